@@ -1,0 +1,120 @@
+package sdk
+
+import "context"
+
+// AnonymousGroup is the group name under which anonymous consumers park.
+const AnonymousGroup = "anonymous"
+
+// ReplayHeader names the only group that a replayed message is meant for. A
+// binder that can replay only to the whole destination sets it, and the hosts
+// of other groups ack such a message without handling it.
+const ReplayHeader = "streamhost_replay_group"
+
+// ConsumerSpec says what a consumer receives.
+type ConsumerSpec struct {
+	// Binding is the input's name, for logs and errors.
+	Binding     string
+	Destination string
+	// Group names a durable subscription, whose members share its messages.
+	// Without one the consumer is anonymous: it gets its own copy of what is
+	// sent while it is bound.
+	Group string
+	// MemberID is unique to this member, and stays the same when the host binds
+	// it again after a failure, so that the new consumer can replace the old.
+	MemberID string
+	// Partitioned says that this member takes the partition numbered
+	// InstanceIndex, one of InstanceCount. A binder that declares
+	// [Capabilities.Rebalances] may assign partitions itself instead.
+	Partitioned   bool
+	InstanceIndex int
+	InstanceCount int
+	// Concurrency is how many messages the host handles side by side.
+	Concurrency int
+	// Window is the most that the host holds unsettled. A binder needs to fetch
+	// this much ahead, and should not fetch much more.
+	Window     Limit
+	HeaderMode HeaderMode
+	// Parked binds the group's parked messages instead of its subscription; only
+	// binders that declare [Capabilities.Parks] see it. Such a consumer creates
+	// nothing. It delivers each message that was parked before it was bound,
+	// once, and then Receive returns [io.EOF]. [Ack] removes a message, [Replay]
+	// returns it to the group, and anything else leaves it parked. Settle must
+	// still work after io.EOF.
+	Parked bool
+	// Recall asks the host to give back a partition's deliveries, up to and
+	// including a token, because the partition is moving to another member. The
+	// host releases those that no handler has started, finishes the others, and
+	// so settles them all soon. It does not block, and is never nil.
+	Recall func(partition int, through Token)
+	// Options holds the values that were set for [Spec.ConsumerOptions].
+	Options Options
+}
+
+// Limit bounds a number of messages by count and by [Message.Size].
+type Limit struct {
+	Messages int
+	// Bytes is reached, not checked ahead: the message that crosses it is the
+	// last, so one large message always gets through.
+	Bytes int
+}
+
+// Consumer receives from one subscription. Receive and Settle may run at the
+// same time, but neither overlaps itself, and Close overlaps neither.
+type Consumer interface {
+	// Receive waits for a message, and returns it with any others that are ready,
+	// within the limit and in order. The caller owns the slice. When its context
+	// ends it returns that error, and loses nothing. Any other error means that
+	// the consumer is broken.
+	Receive(context.Context, Limit) ([]Delivery, error)
+	// Settle ends deliveries, in any order, and reports those that it could not
+	// end: with [ErrStale] when the token is unknown, used or revoked; otherwise
+	// the delivery stays unsettled and can be settled again. The error is for a
+	// broken consumer. Settle does not keep the slice.
+	Settle(context.Context, []Settlement) ([]Failure, error)
+	// Close makes every settlement so far last, gives unsettled deliveries back
+	// to the group, and leaves it.
+	Close(context.Context) error
+}
+
+// Backlogger is a [Consumer] that can count the messages that wait for it at
+// the broker. Backlog may overlap the other methods.
+type Backlogger interface {
+	Backlog(context.Context) (int64, error)
+}
+
+// Token identifies one delivery. Each is greater than zero and than all that
+// its consumer issued before, also when a message is delivered again. A
+// [Ledger] issues them.
+type Token uint64
+
+// Action is how a delivery ends.
+type Action uint8
+
+const (
+	// Ack removes the message from the group.
+	Ack Action = iota + 1
+	// Release gives the message back, to be delivered again to any member,
+	// ahead of those that the binder has not fetched yet.
+	Release
+	// Park moves the message to the group's dead-letter destination, and acks
+	// it once the copy is confirmed. For a binder that does not declare
+	// [Capabilities.Parks] the host does this with a producer and an Ack.
+	Park
+	// Replay returns a parked message to its group, and removes it once the
+	// copy is confirmed. See [ConsumerSpec.Parked].
+	Replay
+)
+
+// Settlement ends one delivery.
+type Settlement struct {
+	Token  Token
+	Action Action
+	// Reason says why the message is parked.
+	Reason string
+}
+
+// Failure is a settlement that did not take effect.
+type Failure struct {
+	Token Token
+	Err   error
+}

@@ -1,0 +1,186 @@
+package sdk
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"time"
+	"unsafe"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Field numbers of the protocol's Headers, Header and Timestamp messages.
+const (
+	fieldEntry protowire.Number = 1
+	fieldName  protowire.Number = 1
+
+	kindText  protowire.Number = 2
+	kindBytes protowire.Number = 3
+	kindInt32 protowire.Number = 4
+	kindInt64 protowire.Number = 5
+	kindFloat protowire.Number = 6
+	kindBool  protowire.Number = 7
+	kindTime  protowire.Number = 8
+	kindList  protowire.Number = 9
+	kindMap   protowire.Number = 10
+
+	fieldSeconds protowire.Number = 1
+	fieldNanos   protowire.Number = 2
+)
+
+const maxHeaderDepth = 32
+
+var (
+	errHeaderDepth   = fmt.Errorf("nested more than %d levels deep", maxHeaderDepth)
+	errHeadersBroken = errors.New("headers are not a valid Headers message")
+)
+
+// wireField is one protobuf field: data if it has a length, and number otherwise.
+type wireField struct {
+	id     protowire.Number
+	data   string
+	number uint64
+}
+
+// readField returns the first field of text and its size, or 0 if it is malformed.
+func readField(text string) (field wireField, size int) {
+	// Nearly every field has a one-byte tag and a one-byte length.
+	if len(text) >= 2 && text[0] >= 8 && text[0]|text[1] < 0x80 && protowire.Type(text[0]&7) == protowire.BytesType {
+		if size = 2 + int(text[1]); size <= len(text) {
+			return wireField{id: protowire.Number(text[0] >> 3), data: text[2:size]}, size
+		}
+	}
+	raw := unsafe.Slice(unsafe.StringData(text), len(text))
+	id, wireType, head := protowire.ConsumeTag(raw)
+	if head < 0 {
+		return field, 0
+	}
+	field.id = id
+	switch wireType {
+	case protowire.BytesType:
+		var data []byte
+		data, size = protowire.ConsumeBytes(raw[head:])
+		field.data = unsafe.String(unsafe.SliceData(data), len(data))
+	case protowire.VarintType:
+		field.number, size = protowire.ConsumeVarint(raw[head:])
+	case protowire.Fixed64Type:
+		field.number, size = protowire.ConsumeFixed64(raw[head:])
+	case protowire.Fixed32Type:
+		_, size = protowire.ConsumeFixed32(raw[head:])
+	}
+	if size <= 0 {
+		return field, 0
+	}
+	return field, head + size
+}
+
+// entry is one header, not yet decoded. Its kind is zero for null, and for a
+// kind that a later protocol adds.
+type entry struct {
+	name   string
+	kind   protowire.Number
+	data   string
+	number uint64
+	size   int
+}
+
+// readEntry returns the first header in packed. Its size is 0 if it is malformed.
+func readEntry(packed string) entry {
+	outer, size := readField(packed)
+	if outer.id != fieldEntry {
+		return entry{}
+	}
+	result := entry{size: size}
+	for rest := outer.data; rest != ""; {
+		field, used := readField(rest)
+		switch {
+		case used == 0:
+			return entry{}
+		case field.id == fieldName:
+			result.name = field.data
+		case field.id <= kindMap:
+			result.kind, result.data, result.number = field.id, field.data, field.number
+		}
+		rest = rest[used:]
+	}
+	return result
+}
+
+// entries walks headers that have been built or checked.
+func entries(packed string) iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		for rest := packed; rest != ""; {
+			each := readEntry(rest)
+			if !yield(each) {
+				return
+			}
+			rest = rest[each.size:]
+		}
+	}
+}
+
+func checkEntries(packed string, depth int) error {
+	for packed != "" {
+		if depth > maxHeaderDepth {
+			return fmt.Errorf("headers are %w", errHeaderDepth)
+		}
+		each := readEntry(packed)
+		if each.size == 0 {
+			return errHeadersBroken
+		}
+		if each.kind == kindList || each.kind == kindMap {
+			if err := checkEntries(each.data, depth+1); err != nil {
+				return err
+			}
+		}
+		packed = packed[each.size:]
+	}
+	return nil
+}
+
+func (e entry) integer() int64 { return protowire.DecodeZigZag(e.number) }
+
+func (e entry) value() any {
+	switch e.kind {
+	case kindText:
+		return e.data
+	case kindBytes:
+		return []byte(e.data)
+	case kindInt32:
+		return int32(e.integer())
+	case kindInt64:
+		return e.integer()
+	case kindFloat:
+		return math.Float64frombits(e.number)
+	case kindBool:
+		return e.number != 0
+	case kindTime:
+		return readTime(e.data)
+	case kindList:
+		list := []any{}
+		for item := range entries(e.data) {
+			list = append(list, item.value())
+		}
+		return list
+	case kindMap:
+		return Headers{e.data}.Map()
+	default:
+		return nil
+	}
+}
+
+func readTime(data string) time.Time {
+	var seconds, nanos int64
+	for field, size := readField(data); size > 0; field, size = readField(data) {
+		switch field.id {
+		case fieldSeconds:
+			seconds = int64(field.number)
+		case fieldNanos:
+			nanos = int64(field.number)
+		}
+		data = data[size:]
+	}
+	return time.Unix(seconds, nanos).UTC()
+}

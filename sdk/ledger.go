@@ -1,0 +1,71 @@
+package sdk
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// lastToken is shared by all ledgers, so that a token which strays from one
+// consumer to another matches nothing there.
+var lastToken atomic.Uint64
+
+// Ledger issues a consumer's tokens, and keeps what the binder needs to settle
+// each delivery. The zero value is ready, and is safe for concurrent use.
+type Ledger[T any] struct {
+	mu   sync.Mutex
+	held map[Token]T
+}
+
+// Add records a delivery and returns its token.
+func (l *Ledger[T]) Add(delivery T) Token {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.held == nil {
+		l.held = map[Token]T{}
+	}
+	token := Token(lastToken.Add(1))
+	l.held[token] = delivery
+	return token
+}
+
+// Get returns a delivery and leaves it unsettled. It reports false for a stale token.
+func (l *Ledger[T]) Get(token Token) (T, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delivery, ok := l.held[token]
+	return delivery, ok
+}
+
+// Take returns a delivery and ends its token. It reports false for a stale token.
+func (l *Ledger[T]) Take(token Token) (T, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delivery, ok := l.held[token]
+	delete(l.held, token)
+	return delivery, ok
+}
+
+// Len counts the unsettled deliveries.
+func (l *Ledger[T]) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.held)
+}
+
+// All yields the deliveries that are unsettled now, oldest first. The loop may
+// call the ledger's other methods.
+func (l *Ledger[T]) All() iter.Seq2[Token, T] {
+	return func(yield func(Token, T) bool) {
+		l.mu.Lock()
+		held := maps.Clone(l.held)
+		l.mu.Unlock()
+		for _, token := range slices.Sorted(maps.Keys(held)) {
+			if !yield(token, held[token]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package sdk
+
+import "time"
+
+// NoPartition marks a delivery from a subscription that has no partitions.
+const NoPartition = -1
+
+// Message is what a producer sends. In Payload and Key, nil differs from empty.
+type Message struct {
+	Payload     []byte
+	Key         []byte
+	ContentType string
+	Headers     Headers
+	// Partition is the host's choice when [ProducerSpec.Partitioned] is set, and
+	// means nothing to other producers. In a delivery it is the partition whose
+	// order the host must keep, or [NoPartition].
+	Partition int
+	// Route is the broker's own address within the destination, such as a
+	// routing key. The host fills it from an option with [RoleRoute].
+	Route string
+	// Delay holds the message back. It needs [Capabilities.Delay].
+	Delay time.Duration
+	// TTL lets the broker discard the message if it has not been delivered
+	// within this time. It needs [Capabilities.Expiry].
+	TTL time.Duration
+}
+
+// Size is what the message counts against limits on bytes.
+func (m *Message) Size() int {
+	return len(m.Payload) + len(m.Key) + len(m.ContentType) + len(m.Headers.packed) + len(m.Route)
+}
+
+// Delivery is a received message. Only Message and Token are required.
+type Delivery struct {
+	Message
+	Token Token
+	// Source is the destination that the message came from, when that differs
+	// from the one bound, as with a pattern.
+	Source string
+	// Offset is the message's position in its partition, in a log.
+	Offset int64
+	// Time is the broker's timestamp.
+	Time time.Time
+	// Redelivered is true when the broker knows of an earlier delivery.
+	Redelivered bool
+	// Rounds counts how often the message has been parked and has come back.
+	Rounds int
+	// Reason says why the message was parked. See [ConsumerSpec.Parked].
+	Reason string
+	// Fault says why the binder could not read the message, such as a corrupt
+	// batch. The host parks it without calling a handler.
+	Fault string
+}
+
+// HeaderMode says how headers travel. Modes other than the default need
+// [Capabilities.HeaderModes].
+type HeaderMode uint8
+
+const (
+	// NativeHeaders uses the broker's own headers.
+	NativeHeaders HeaderMode = iota
+	// NoHeaders writes none.
+	NoHeaders
+	// EmbeddedHeaders puts them before the payload, in Spring's format.
+	EmbeddedHeaders
+)

@@ -1,0 +1,193 @@
+package sdk
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+)
+
+// Option declares one setting. The declaration feeds validation, decoding,
+// the hiding of secrets and the reference manual. [OptionsOf] makes them from
+// a struct.
+type Option struct {
+	// Name is in kebab case, with dots between levels.
+	Name string
+	Type OptionType
+	// Default is written as a user would write it.
+	Default string
+	// Doc is a sentence for users. For an ignored or refused option it says why,
+	// and what to do instead.
+	Doc string
+	// Choices are the only values allowed, in any case.
+	Choices []string
+	// Aliases are older names with the same meaning.
+	Aliases []string
+	// Unit is what a duration written as a bare number counts. Zero means milliseconds.
+	Unit   time.Duration
+	Secret bool
+	// Role asks the host to act on the option.
+	Role Role
+}
+
+// OptionType is the kind of value that an option takes.
+type OptionType string
+
+// The types of option.
+const (
+	TypeText     OptionType = "text"
+	TypeBool     OptionType = "bool"
+	TypeInt      OptionType = "int"
+	TypeFloat    OptionType = "float"
+	TypeDuration OptionType = "duration"
+	TypeSize     OptionType = "size"
+	TypeList     OptionType = "list"
+	TypeMap      OptionType = "map"
+	TypeIgnored  OptionType = "ignored"
+	TypeRefused  OptionType = "refused"
+)
+
+// Size is the field type for a number of bytes, written as 1024, 16KB or 1MB.
+type Size int64
+
+// Ignored is the field type for a setting that has no meaning here. Setting it,
+// or any key below it, draws a warning.
+type Ignored struct{}
+
+// Refused is the field type for a setting that the binder cannot honour.
+// Setting it to anything but its default, or setting any key below it, stops start-up.
+type Refused struct{}
+
+// Role is a job that the host does for a binder's option, because it concerns
+// handlers or payloads, which a binder never sees.
+type Role string
+
+// Roles for producer options. Each such option is an expression that the host
+// evaluates for every message.
+const (
+	// RoleRoute fills [Message.Route].
+	RoleRoute Role = "route"
+	// RoleKey fills [Message.Key].
+	RoleKey Role = "key"
+	// RoleDelay fills [Message.Delay], in milliseconds.
+	RoleDelay Role = "delay"
+)
+
+// Roles for consumer options.
+const (
+	// RoleWindow (int) sets the count in [ConsumerSpec.Window], which the host
+	// raises to fit a batch or its concurrency.
+	RoleWindow Role = "window"
+	// RoleBatchSize (int) is the most messages that a batch handler gets.
+	RoleBatchSize Role = "batch-size"
+	// RoleBatchWait (duration) is how long the host waits to fill a batch.
+	RoleBatchWait Role = "batch-wait"
+	// RoleMaxConcurrency (int) raises the number of handlers that may run side by side.
+	RoleMaxConcurrency Role = "max-concurrency"
+	// RoleRebindInterval (duration) is the longest wait between attempts to bind again.
+	RoleRebindInterval Role = "rebind-interval"
+	// RoleRequeue (bool) releases failed messages instead of parking them.
+	RoleRequeue Role = "requeue"
+)
+
+// OptionsOf declares an option for each field of the struct T that has an
+// option tag. A nested struct adds a level to the name, and an embedded one
+// adds its fields.
+//
+//	type options struct {
+//		URL      string        `option:"url" default:"nats://localhost" doc:"The server."`
+//		Password string        `option:"password,secret"`
+//		Timeout  time.Duration `option:"timeout" default:"30" unit:"1s" alias:"wait"`
+//		Storage  string        `option:"storage" default:"file" choices:"file,memory"`
+//		Prefetch int           `option:"prefetch" role:"window"`
+//		_        sdk.Ignored   `option:"pool-size" doc:"One connection serves all bindings."`
+//	}
+//
+// A field is a string, bool, integer, float, [time.Duration] or [Size], or a
+// pointer to one, which stays nil when the option has no value; a []string or
+// map[string]string; or [Ignored] or [Refused]. OptionsOf panics on any other,
+// since that is a mistake in the program.
+func OptionsOf[T any]() []Option {
+	var options []Option
+	for _, field := range optionFields(reflect.TypeFor[T](), "", nil) {
+		options = append(options, field.Option)
+	}
+	return options
+}
+
+type optionField struct {
+	Option
+	index []int
+}
+
+func optionFields(structure reflect.Type, prefix string, index []int) []optionField {
+	var fields []optionField
+	for field := range structure.Fields() {
+		tag, tagged := field.Tag.Lookup("option")
+		name, flag, _ := strings.Cut(tag, ",")
+		at := append(index[:len(index):len(index)], field.Index...)
+		optionType := optionTypeOf(field.Type)
+		nested := optionType == "" && field.Type.Kind() == reflect.Struct
+		switch {
+		case nested && tagged:
+			fields = append(fields, optionFields(field.Type, prefix+name+".", at)...)
+		case nested && field.Anonymous:
+			fields = append(fields, optionFields(field.Type, prefix, at)...)
+		case !tagged:
+		case optionType == "":
+			panic(fmt.Sprintf("sdk: option %q cannot have type %s; see sdk.OptionsOf", prefix+name, field.Type))
+		default:
+			unit, _ := time.ParseDuration(field.Tag.Get("unit"))
+			option := Option{
+				Name: prefix + name, Type: optionType, Secret: flag == "secret", Unit: unit,
+				Default: field.Tag.Get("default"), Doc: field.Tag.Get("doc"), Role: Role(field.Tag.Get("role")),
+				Choices: splitList(field.Tag.Get("choices")),
+			}
+			for _, alias := range splitList(field.Tag.Get("alias")) {
+				option.Aliases = append(option.Aliases, prefix+alias)
+			}
+			fields = append(fields, optionField{option, at})
+		}
+	}
+	return fields
+}
+
+var optionTypes = map[reflect.Type]OptionType{
+	reflect.TypeFor[time.Duration]():     TypeDuration,
+	reflect.TypeFor[Size]():              TypeSize,
+	reflect.TypeFor[[]string]():          TypeList,
+	reflect.TypeFor[map[string]string](): TypeMap,
+	reflect.TypeFor[Ignored]():           TypeIgnored,
+	reflect.TypeFor[Refused]():           TypeRefused,
+}
+
+func optionTypeOf(t reflect.Type) OptionType {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if known, ok := optionTypes[t]; ok {
+		return known
+	}
+	switch t.Kind() {
+	case reflect.String:
+		return TypeText
+	case reflect.Bool:
+		return TypeBool
+	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
+		return TypeInt
+	case reflect.Float32, reflect.Float64:
+		return TypeFloat
+	default:
+		return ""
+	}
+}
+
+func splitList(text string) []string {
+	var items []string
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}

@@ -1,0 +1,68 @@
+package sdk
+
+// Spec describes a binder to the host, which asks for it before anything else.
+type Spec struct {
+	// Name is the binder's word in configuration keys: its options lie under
+	// spring.cloud.stream.<name>.
+	Name    string
+	Version string
+
+	Capabilities Capabilities
+
+	// BinderOptions lie under <name>.binder, unless they start with one of Prefixes.
+	BinderOptions []Option
+	// ProducerOptions lie under <name>.bindings.<binding>.producer and <name>.default.producer.
+	ProducerOptions []Option
+	// ConsumerOptions lie under <name>.bindings.<binding>.consumer and <name>.default.consumer.
+	ConsumerOptions []Option
+	// Prefixes are other parts of the configuration that this binder reads, such
+	// as "spring.rabbitmq". Binder options that start with one are full keys.
+	Prefixes []string
+
+	// MetadataHeaders gives the broker's own header names for what a [Delivery]
+	// holds in fields, so that expressions can use them at no cost to other messages.
+	MetadataHeaders map[string]Field
+}
+
+// Capabilities are what a binder promises beyond the mandatory rules. The
+// conformance suite verifies each one that is declared, and the host refuses
+// what needs one that is not.
+type Capabilities struct {
+	// Durable: confirmed messages and settlements outlive the binder's process.
+	Durable bool
+	// Shared: the members of a group can be in different processes.
+	Shared bool
+	// Retains: a message that no group can get yet is kept for groups that come
+	// later, instead of being refused with [ErrUnroutable].
+	Retains bool
+	// Rebalances: the binder spreads a group's partitions over its members by
+	// itself, and a partition is the smallest share of the work.
+	Rebalances bool
+	// Delay: [Message.Delay] is honoured.
+	Delay bool
+	// Expiry: [Message.TTL] is honoured.
+	Expiry bool
+	// HeaderModes: every [HeaderMode] is honoured.
+	HeaderModes bool
+	// Parks: the binder implements [Park], [Replay] and [ConsumerSpec.Parked]
+	// itself, to follow its broker's conventions.
+	Parks bool
+	// ReplaysToGroup: [Replay] reaches only the group that parked the message,
+	// whatever software the other groups run.
+	ReplaysToGroup bool
+}
+
+// Field names a part of a [Delivery].
+type Field string
+
+// The fields that [Spec.MetadataHeaders] can name.
+const (
+	FieldKey         Field = "key"
+	FieldPartition   Field = "partition"
+	FieldRoute       Field = "route"
+	FieldSource      Field = "source"
+	FieldGroup       Field = "group"
+	FieldOffset      Field = "offset"
+	FieldTime        Field = "time"
+	FieldRedelivered Field = "redelivered"
+)
