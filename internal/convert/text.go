@@ -1,0 +1,137 @@
+package convert
+
+import (
+	"bytes"
+	"encoding"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	textencoding "golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/ianaindex"
+	"google.golang.org/protobuf/proto"
+)
+
+// textConverter serves text/*. A value with no text form that it can be read
+// back from is JSON, which is also the usual form of numbers and booleans.
+type textConverter struct{}
+
+func (textConverter) Marshal(v any) ([]byte, error) {
+	if data, ok := rawBody(v); ok {
+		return data, nil
+	}
+	switch v := v.(type) {
+	case encoding.TextMarshaler:
+		return v.MarshalText()
+	case proto.Message: // Its String method is deliberately unstable.
+	case fmt.Stringer:
+		return []byte(v.String()), nil
+	}
+	return jsonConverter{}.Marshal(v)
+}
+
+func (textConverter) Unmarshal(data []byte, into any) error {
+	if setText(data, into) {
+		return nil
+	}
+	if u, ok := as[encoding.TextUnmarshaler](into); ok {
+		return u.UnmarshalText(data)
+	}
+	return jsonConverter{}.Unmarshal(data, into)
+}
+
+// setText is setRaw for bodies known to be text, which fill an any as a string.
+func setText(data []byte, into any) bool {
+	if p, ok := into.(*any); ok {
+		*p = string(data)
+		return true
+	}
+	return setRaw(data, into)
+}
+
+type xmlConverter struct {
+	// transcoded is set when the content type names a charset, which overrides
+	// the one that the document declares.
+	transcoded bool
+}
+
+func (xmlConverter) Marshal(v any) ([]byte, error) {
+	if data, ok := rawBody(v); ok {
+		return data, nil
+	}
+	return xml.Marshal(v)
+}
+
+func (c xmlConverter) Unmarshal(data []byte, into any) error {
+	if setText(data, into) {
+		return nil
+	}
+	if kind := targetType(into).Kind(); kind == reflect.Map || kind == reflect.Interface {
+		if _, ok := as[xml.Unmarshaler](into); !ok {
+			return errNoConverter
+		}
+	}
+	decoder := xml.NewDecoder(bytes.NewReader(data))
+	decoder.CharsetReader = func(name string, input io.Reader) (io.Reader, error) {
+		if c.transcoded {
+			return input, nil
+		}
+		charset, err := lookupCharset(name)
+		if err != nil {
+			return nil, err
+		}
+		return charset.NewDecoder().Reader(input), nil
+	}
+	return decoder.Decode(into)
+}
+
+// transcoder adapts a converter that speaks UTF-8 to another charset.
+type transcoder struct {
+	inner   Converter
+	name    string
+	charset textencoding.Encoding
+	err     error // why the charset is unusable
+}
+
+func inCharset(name string, inner Converter) Converter {
+	if name == "" || strings.EqualFold(name, "utf-8") || strings.EqualFold(name, "utf8") {
+		return inner
+	}
+	charset, err := lookupCharset(name)
+	return &transcoder{inner, name, charset, err}
+}
+
+func lookupCharset(name string) (textencoding.Encoding, error) {
+	charset, err := ianaindex.IANA.Encoding(name)
+	if err != nil || charset == nil {
+		return nil, fmt.Errorf("charset %.40q is not supported; use an IANA name such as UTF-8, or register a converter with core.WithConverter", name)
+	}
+	return charset, nil
+}
+
+func (t *transcoder) Marshal(v any) ([]byte, error) {
+	if t.err != nil {
+		return nil, t.err
+	}
+	data, err := t.inner.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	if data, err = t.charset.NewEncoder().Bytes(data); err != nil {
+		return nil, fmt.Errorf("the text has a character that charset %s lacks; use UTF-8: %w", t.name, err)
+	}
+	return data, nil
+}
+
+func (t *transcoder) Unmarshal(data []byte, into any) error {
+	if t.err != nil {
+		return t.err
+	}
+	data, err := t.charset.NewDecoder().Bytes(data)
+	if err != nil {
+		return err
+	}
+	return t.inner.Unmarshal(data, into)
+}
