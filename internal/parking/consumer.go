@@ -1,0 +1,85 @@
+package parking
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// maxReason keeps a stack trace from making the parked copy too large for a broker.
+const maxReason = 8 << 10
+
+// consumer keeps each delivery until it is settled, in case it is parked.
+type consumer struct {
+	sdk.Consumer
+	spec      sdk.ConsumerSpec
+	mover     mover
+	unsettled unsettled
+}
+
+func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	deliveries, err := c.Consumer.Receive(ctx, limit)
+	c.unsettled.add(deliveries)
+	for i := range deliveries {
+		if headers := deliveries[i].Headers; strings.Contains(headers.Packed(), roundsHeader) {
+			rounds, _ := headers.Int(roundsHeader)
+			deliveries[i].Rounds = int(rounds)
+		}
+	}
+	return deliveries, err
+}
+
+func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	var failures []sdk.Failure
+	if slices.ContainsFunc(settlements, func(s sdk.Settlement) bool { return s.Action == sdk.Park }) {
+		if settlements, failures = c.park(ctx, settlements); len(settlements) == 0 {
+			return failures, nil
+		}
+	}
+	unsettled, err := c.Consumer.Settle(ctx, settlements)
+	if err == nil {
+		c.unsettled.remove(settlements, unsettled)
+	}
+	return append(failures, unsettled...), err
+}
+
+// park sends the copies, and returns the settlements for the binder to make.
+func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plain []sdk.Settlement, failures []sdk.Failure) {
+	var moves []move
+	seen := map[sdk.Token]bool{}
+	for _, s := range settlements {
+		message := c.unsettled.find(s.Token)
+		switch {
+		case seen[s.Token], s.Action == sdk.Park && message == nil:
+			failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})
+		case s.Action == sdk.Park:
+			moves = append(moves, move{s.Token, copyOf(message, message.Headers.With(c.parkedHeaders(message, s.Reason)))})
+		default:
+			plain = append(plain, s)
+		}
+		seen[s.Token] = true
+	}
+	return c.mover.move(ctx, sdk.ProducerSpec{
+		Binding:        c.spec.Binding,
+		Destination:    Destination(c.spec.Destination, c.spec.Group),
+		PartitionCount: 1,
+		RequiredGroups: []string{groupName(c.spec.Group)},
+	}, moves, plain, failures)
+}
+
+func (c *consumer) parkedHeaders(message *sdk.Message, reason string) sdk.Headers {
+	var headers sdk.HeaderBuilder
+	headers.AddText(reasonHeader, strings.ToValidUTF8(reason[:min(len(reason), maxReason)], ""))
+	headers.AddText(destinationHeader, c.spec.Destination)
+	_ = headers.Add(partitionHeader, message.Partition) // an int is always a valid header
+	return headers.Headers()
+}
+
+func (c *consumer) Backlog(ctx context.Context) (int64, error) { return backlog(ctx, c.Consumer) }
+
+func (c *consumer) Close(ctx context.Context) error {
+	return errors.Join(c.mover.close(ctx), c.Consumer.Close(ctx))
+}

@@ -1,0 +1,97 @@
+package parking
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// moveTimeout keeps a full or slow destination from holding up other settlements.
+const moveTimeout = 10 * time.Second
+
+// mover sends copies of deliveries, through producers that it binds on first need.
+type mover struct {
+	binder    sdk.Binder
+	producers map[bool]sdk.Producer // by whether they are partitioned
+}
+
+// move is a copy to send, and the delivery that it replaces.
+type move struct {
+	token   sdk.Token
+	message sdk.Message
+}
+
+// move appends an ack for each delivery whose copy is confirmed, and a failure for the others.
+func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move,
+	acks []sdk.Settlement, failures []sdk.Failure,
+) ([]sdk.Settlement, []sdk.Failure) {
+	if len(moves) == 0 {
+		return acks, failures
+	}
+	messages := make([]sdk.Message, len(moves))
+	for i := range moves {
+		messages[i] = moves[i].message
+	}
+	outcomes := m.send(ctx, spec, messages)
+	for i := range moves {
+		if outcomes == nil || outcomes[i] == nil {
+			acks = append(acks, sdk.Settlement{Token: moves[i].token, Action: sdk.Ack})
+		} else {
+			failures = append(failures, sdk.Failure{Token: moves[i].token, Err: outcomes[i]})
+		}
+	}
+	return acks, failures
+}
+
+func (m *mover) send(ctx context.Context, spec sdk.ProducerSpec, messages []sdk.Message) []error {
+	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
+	defer cancel()
+	done := make(chan []error, 1)
+	batch := sdk.NewBatch(messages, func(outcomes []error) { done <- outcomes })
+	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
+
+	producer, err := m.producer(ctx, spec)
+	if err == nil {
+		err = producer.Send(ctx, batch)
+	}
+	if err != nil {
+		batch.ResolveRest(err)
+	}
+	outcomes := <-done
+	if outcomes != nil {
+		// The outcomes say what went wrong; the next move starts afresh.
+		_ = m.close(ctx)
+	}
+	return outcomes
+}
+
+func (m *mover) producer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if producer, ok := m.producers[spec.Partitioned]; ok {
+		return producer, nil
+	}
+	producer, err := m.binder.BindProducer(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if m.producers == nil {
+		m.producers = map[bool]sdk.Producer{}
+	}
+	m.producers[spec.Partitioned] = producer
+	return producer, nil
+}
+
+func (m *mover) close(ctx context.Context) error {
+	var errs []error
+	for _, producer := range m.producers {
+		errs = append(errs, producer.Close(ctx))
+	}
+	m.producers = nil
+	return errors.Join(errs...)
+}
+
+// copyOf returns what of a message is worth keeping, with other headers.
+func copyOf(message *sdk.Message, headers sdk.Headers) sdk.Message {
+	return sdk.Message{Payload: message.Payload, Key: message.Key, ContentType: message.ContentType, Headers: headers}
+}

@@ -1,0 +1,118 @@
+package memory
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+type broker struct {
+	capacity   sdk.Limit
+	maxMessage int
+	log        *slog.Logger
+
+	mu           sync.Mutex
+	destinations map[string]*destination
+}
+
+// destination copies each message to the queues that subscribe to it. Its lock
+// guards those queues and their members too.
+type destination struct {
+	name string
+
+	mu     sync.Mutex
+	queues []*queue
+	// room is closed when a queue shrinks. It is nil while no sender waits.
+	room chan struct{}
+}
+
+func (b *broker) destination(name string) *destination {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.destinations[name] == nil {
+		b.destinations[name] = &destination{name: name}
+	}
+	return b.destinations[name]
+}
+
+func (b *broker) BindProducer(_ context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	d := b.destination(spec.Destination)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, group := range spec.RequiredGroups {
+		if !spec.Partitioned {
+			d.queue(group, sdk.NoPartition)
+			continue
+		}
+		for partition := range spec.PartitionCount {
+			d.queue(group, partition)
+		}
+	}
+	return &producer{broker: b, destination: d, spec: spec}, nil
+}
+
+func (b *broker) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	partition := sdk.NoPartition
+	if spec.Partitioned {
+		partition = spec.InstanceIndex
+	}
+	d := b.destination(spec.Destination)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	q := d.queue(spec.Group, partition)
+	q.members++
+	return &consumer{queue: q, served: make(chan []sdk.Delivery, 1)}, nil
+}
+
+func (b *broker) Ping(context.Context) error { return nil }
+
+func (b *broker) Delete(_ context.Context, name string, groups []string, _ int) error {
+	d := b.destination(name)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.remove(func(q *queue) bool { return slices.Contains(groups, q.group) })
+	return nil
+}
+
+func (b *broker) Close(context.Context) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, d := range b.destinations {
+		d.mu.Lock()
+		d.remove(func(*queue) bool { return true })
+		d.mu.Unlock()
+	}
+	return nil
+}
+
+// queue finds or makes a group's queue. Each anonymous member gets its own.
+func (d *destination) queue(group string, partition int) *queue {
+	for _, q := range d.queues {
+		if group != "" && q.group == group && q.partition == partition {
+			return q
+		}
+	}
+	q := &queue{destination: d, group: group, partition: partition}
+	d.queues = append(d.queues, q)
+	return q
+}
+
+func (d *destination) remove(doomed func(*queue) bool) {
+	d.queues = slices.DeleteFunc(d.queues, func(q *queue) bool {
+		if doomed(q) {
+			q.discard()
+		}
+		return q.removed
+	})
+	d.wakeSenders()
+}
+
+func (d *destination) wakeSenders() {
+	if d.room != nil {
+		close(d.room)
+		d.room = nil
+	}
+}

@@ -1,0 +1,123 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var errRemoved = errors.New("the subscription was deleted")
+
+type consumer struct {
+	queue     *queue
+	unsettled sdk.Ledger[item]
+	// limit is that of the Receive in progress, which served answers.
+	limit  sdk.Limit
+	served chan []sdk.Delivery
+}
+
+func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	q, d := c.queue, c.queue.destination
+	d.mu.Lock()
+	if q.removed {
+		d.mu.Unlock()
+		return nil, errRemoved
+	}
+	c.limit = limit
+	q.waiting = append(q.waiting, c)
+	q.dispatch()
+	d.mu.Unlock()
+
+	var deliveries []sdk.Delivery
+	select {
+	case deliveries = <-c.served:
+	case <-ctx.Done():
+		if c.stopWaiting() {
+			return nil, ctx.Err()
+		}
+		deliveries = <-c.served
+	}
+	if deliveries == nil {
+		return nil, errRemoved
+	}
+	return deliveries, nil
+}
+
+// stopWaiting reports false if the queue has served this member already.
+func (c *consumer) stopWaiting() bool {
+	q := c.queue
+	q.destination.mu.Lock()
+	defer q.destination.mu.Unlock()
+	at := slices.Index(q.waiting, c)
+	if at >= 0 {
+		q.waiting = slices.Delete(q.waiting, at, at+1)
+	}
+	return at >= 0
+}
+
+func (c *consumer) take(share int) []sdk.Delivery {
+	deliveries := make([]sdk.Delivery, 0, max(1, min(share, c.limit.Messages)))
+	for bytes := 0; len(deliveries) == 0 || len(deliveries) < cap(deliveries) && bytes < c.limit.Bytes; {
+		next, redelivered, ok := c.queue.next()
+		if !ok {
+			break
+		}
+		deliveries = deliveries[:len(deliveries)+1]
+		delivery := &deliveries[len(deliveries)-1]
+		delivery.Message, delivery.Token, delivery.Redelivered = *next.message, c.unsettled.Add(next), redelivered
+		delivery.Partition, delivery.Delay, delivery.TTL = c.queue.partition, 0, 0
+		bytes += next.message.Size()
+	}
+	return deliveries
+}
+
+func (c *consumer) Settle(_ context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	q := c.queue
+	q.destination.mu.Lock()
+	defer q.destination.mu.Unlock()
+	var failures []sdk.Failure
+	for _, s := range settlements {
+		if s.Action != sdk.Ack && s.Action != sdk.Release {
+			failures = append(failures, sdk.Failure{Token: s.Token, Err: fmt.Errorf("action %d: %w", s.Action, errors.ErrUnsupported)})
+			continue
+		}
+		switch settled, ok := c.unsettled.Take(s.Token); {
+		case !ok:
+			failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})
+		case s.Action == sdk.Ack:
+			q.forget(settled)
+		default:
+			q.release(settled)
+		}
+	}
+	q.dispatch()
+	return failures, nil
+}
+
+func (c *consumer) Backlog(context.Context) (int64, error) {
+	c.queue.destination.mu.Lock()
+	defer c.queue.destination.mu.Unlock()
+	return int64(c.queue.ready()), nil
+}
+
+func (c *consumer) Close(context.Context) error {
+	q, d := c.queue, c.queue.destination
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for token, unsettled := range c.unsettled.All() {
+		c.unsettled.Take(token)
+		q.release(unsettled)
+	}
+	q.members--
+	if q.group == "" {
+		d.remove(func(other *queue) bool { return other == q })
+	}
+	q.dispatch()
+	return nil
+}
