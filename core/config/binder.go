@@ -1,0 +1,245 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/streamhost/streamhost/internal/suggest"
+)
+
+// Binder is one configured binder. It sees the configuration through its own
+// environment, if it has one. [Config.BinderFor] makes it.
+type Binder struct {
+	// Name tells binders apart. For one that is not declared under binders, it is Type.
+	Name string
+	// Type is the first of its type's names.
+	Type string
+
+	config    *Config
+	typeNames []string
+	// declared is nil for a binder that only its type names.
+	declared *declaredBinder
+}
+
+type declaredBinder struct {
+	binderKeys
+	name   string
+	source *entry
+	// environment holds the binder's own keys, from their root. It is nil if there are none.
+	environment *store
+}
+
+func (c *Config) readBinders(r *report) {
+	binders := readDirectory(c.store.under(bindersRoot), binderTable, r)
+	for _, name := range binders.names() {
+		matches := binders.named(name)
+		p := newPicker(binderTable, c.resolver, r)
+		p.add(matches)
+		b := &declaredBinder{name: name, source: cmp.Or(p.sources["type"], matches[0].entry)}
+		p.decode(&b.binderKeys)
+		b.environment = c.environment(matches, r)
+		c.binders = append(c.binders, b)
+	}
+}
+
+// environment moves the keys below a binder's environment to the root. Their
+// placeholders are filled in first, from the application's configuration.
+func (c *Config) environment(matches []match, r *report) *store {
+	var documents []document
+	layer := -1
+	for _, m := range matches {
+		below, ok := m.cut(path{newSegment("environment")})
+		if !ok || len(below.rest) == 0 {
+			continue
+		}
+		e, v := *m.entry, c.resolver.resolve(m.entry)
+		if !m.loose && below.rest[0].bracketed {
+			below.rest = slices.Concat(parsePath(below.rest[0].text), below.rest[1:])
+		}
+		var short bool
+		e.path, short = below.rest.expanded()
+		e.strict, e.text, e.secret, e.final = e.strict || short, v.text, v.secret, true
+		if inner, ok := (match{&e, e.path}).cut(streamRoot); ok && e.text != "" {
+			if _, ok := inner.binderWord(); !ok {
+				r.object(&e, "has no effect: a binder's environment holds only that binder's own keys")
+			}
+		}
+		if e.layer != layer {
+			documents, layer = append(documents, nil), e.layer
+		}
+		documents[len(documents)-1] = append(documents[len(documents)-1], e)
+	}
+	if documents == nil {
+		return nil
+	}
+	return newStore(documents)
+}
+
+// BinderNames returns the names of the binders that are declared under binders, sorted.
+func (c *Config) BinderNames() []string {
+	var names []string
+	for _, b := range c.binders {
+		names = append(names, b.name)
+	}
+	return names
+}
+
+// BinderFor chooses the binder of b: the one that it names; else default-binder;
+// else the only default candidate; else the only type whose keys appear in the
+// configuration. types lists the names of each known type of binder, as in
+// [[rabbit rabbitmq] [kafka]].
+func (c *Config) BinderFor(b Binding, types [][]string) (Binder, error) {
+	if _, err := c.CheckTypes(types); err != nil {
+		return Binder{}, err
+	}
+	if b.Binder != "" {
+		binder, err := c.binderNamed(b.Binder, types)
+		if err != nil {
+			err = fmt.Errorf("%s: %w", c.binderSource(b), err)
+		}
+		return binder, err
+	}
+	if c.defaultBinder != "" {
+		binder, err := c.binderNamed(c.defaultBinder, types)
+		if err != nil {
+			err = errors.New(c.defaultBinderSource.describe("%v", err))
+		}
+		return binder, err
+	}
+	candidates, reason := c.candidates(types)
+	if len(candidates) == 1 {
+		return c.binderNamed(candidates[0], types)
+	}
+	if len(candidates) == 0 {
+		candidates, reason = c.choices(types), "the configuration names none"
+	}
+	return Binder{}, fmt.Errorf("no binder is chosen for %s: %s; set streamhost.default-binder (--binder) or the binding's binder to one of: %s",
+		cmp.Or(b.Name, "the binding"), reason, strings.Join(candidates, ", "))
+}
+
+// binderSource says where b's binder was set.
+func (c *Config) binderSource(b Binding) string {
+	_, p := c.binding(b.Name, &report{})
+	if e := p.sources["binder"]; e != nil {
+		return e.origin + ": " + e.key
+	}
+	return "binding " + b.Name
+}
+
+// candidates returns the binders that could be the default, and what to say if they are several.
+func (c *Config) candidates(types [][]string) (names []string, reason string) {
+	for _, b := range c.binders {
+		if b.DefaultCandidate {
+			names = append(names, b.name)
+		}
+	}
+	if names != nil {
+		return names, "several binders are default candidates"
+	}
+	for _, typeNames := range types {
+		if slices.ContainsFunc(typeNames, c.mentions) && c.declared(typeNames[0]) == nil {
+			names = append(names, typeNames[0])
+		}
+	}
+	return names, "the configuration has keys for several types"
+}
+
+// mentions reports whether there is a key under spring.cloud.stream.<word> or spring.<word>.
+func (c *Config) mentions(word string) bool {
+	spring := streamRoot[:1].with(word)
+	return len(c.store.below[spring.searchKey(false)])+len(c.store.belowLoose[spring.searchKey(true)]) > 0 ||
+		slices.ContainsFunc(c.sections, func(s match) bool { return s.rest.searchKey(true) == squash(word) })
+}
+
+func (c *Config) choices(types [][]string) []string {
+	names := c.BinderNames()
+	for _, typeNames := range types {
+		if len(typeNames) > 0 && !slices.Contains(names, typeNames[0]) {
+			names = append(names, typeNames[0])
+		}
+	}
+	return names
+}
+
+func (c *Config) declared(name string) *declaredBinder {
+	var relaxed *declaredBinder
+	for _, b := range c.binders {
+		if strings.EqualFold(b.name, name) {
+			return b
+		}
+		if squash(b.name) == squash(name) {
+			relaxed = b
+		}
+	}
+	return relaxed
+}
+
+func typeNamed(name string, types [][]string) []string {
+	for _, typeNames := range types {
+		if slices.ContainsFunc(typeNames, func(typeName string) bool { return squash(typeName) == squash(name) }) {
+			return typeNames
+		}
+	}
+	return nil
+}
+
+func (c *Config) binderNamed(name string, types [][]string) (Binder, error) {
+	declared := c.declared(name)
+	if declared == nil {
+		typeNames := typeNamed(name, types)
+		if typeNames == nil {
+			return Binder{}, errors.New(unknownBinder("binder", name, c.BinderNames(), types))
+		}
+		if declared = c.declared(typeNames[0]); declared == nil {
+			return Binder{Name: typeNames[0], Type: typeNames[0], config: c, typeNames: typeNames}, nil
+		}
+	}
+	typeName := strings.TrimSpace(declared.Type)
+	typeNames := typeNamed(cmp.Or(typeName, declared.name), types)
+	switch {
+	case typeNames != nil:
+		return Binder{Name: declared.name, Type: typeNames[0], config: c, typeNames: typeNames, declared: declared}, nil
+	case typeName == "":
+		return Binder{}, fmt.Errorf("%s: the binder %s needs a type, one of: %s", declared.source.origin, declared.name, knownTypes(types))
+	default:
+		return Binder{}, errors.New(declared.source.describe("%s", unknownBinder("binder type", typeName, nil, types)))
+	}
+}
+
+func knownTypes(types [][]string) string {
+	return cmp.Or(strings.Join(slices.Concat(types...), ", "), "(none)")
+}
+
+func unknownBinder(kind, name string, declared []string, types [][]string) string {
+	message := fmt.Sprintf("unknown %s %q", kind, name)
+	if nearest, ok := suggest.Nearest(name, slices.Concat(declared, slices.Concat(types...))); ok {
+		message += fmt.Sprintf(" (did you mean %q?)", nearest)
+	}
+	if len(declared) > 0 {
+		message += "; the declared binders are " + strings.Join(declared, ", ")
+	}
+	return message + "; the known types are " + knownTypes(types) + ", and a manifest in binders.d adds one"
+}
+
+// CheckTypes finds keys, such as streamhost.rabit.binder.addresses, that are
+// meant for a type of binder that is not among types. A misspelt type under
+// streamhost is an error, which [Config.BinderFor] returns too.
+func (c *Config) CheckTypes(types [][]string) (warnings []string, err error) {
+	var r report
+	for _, section := range c.sections {
+		word := section.rest.join("-")
+		if typeNamed(word, types) != nil {
+			continue
+		}
+		message := unknownBinder("binder type", word, nil, types)
+		if _, misspelt := suggest.Nearest(word, slices.Concat(types...)); misspelt {
+			r.object(section.entry, "%s", message)
+		} else {
+			r.warn(section.entry, "%s", message)
+		}
+	}
+	return r.warnings, r.err()
+}

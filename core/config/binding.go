@@ -1,0 +1,229 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Binding is what the configuration says about one input or output, with all defaults applied.
+type Binding struct {
+	// Name is the final name, after any renaming by function.bindings.
+	Name        string
+	Destination string
+	// Group is empty for an anonymous input.
+	Group       string
+	ContentType string
+	// Binder is empty if the binding names none; see [Config.BinderFor].
+	Binder                 string
+	ErrorHandlerDefinition string
+	// Declared reports whether the configuration mentions the binding.
+	Declared bool
+	Consumer Consumer
+	Producer Producer
+}
+
+// Destinations returns the destinations of an input, which may list several with commas.
+func (b Binding) Destinations() []string {
+	var destinations []string
+	for _, destination := range splitList(b.Destination, ",") {
+		if !slices.Contains(destinations, destination) {
+			destinations = append(destinations, destination)
+		}
+	}
+	return destinations
+}
+
+// The values of [Consumer.OnFailure].
+const (
+	OnFailurePark    = "park"
+	OnFailureRequeue = "requeue"
+	OnFailureDrop    = "drop"
+)
+
+// The values of [Consumer.Ordering].
+const (
+	OrderingPartition = "partition"
+	OrderingKey       = "key"
+)
+
+// Consumer holds the settings of a binding that is used as an input.
+type Consumer struct {
+	AutoStartup            bool          `option:"auto-startup" default:"true" doc:"Whether the input starts with the host."`
+	Concurrency            int           `option:"concurrency" default:"1" doc:"How many handlers run side by side."`
+	Partitioned            bool          `option:"partitioned" default:"false" doc:"Whether the destination is partitioned. It needs a group."`
+	MaxAttempts            int           `option:"max-attempts" default:"3" doc:"How often a message is tried, counting the first time."`
+	BackOffInitialInterval time.Duration `option:"back-off-initial-interval" default:"1s" doc:"The wait before the second attempt."`
+	BackOffMaxInterval     time.Duration `option:"back-off-max-interval" default:"10s" doc:"The longest wait between attempts."`
+	BackOffMultiplier      float64       `option:"back-off-multiplier" default:"2" doc:"How much longer each wait is than the last."`
+	OnFailure              string        `option:"on-failure" default:"park" choices:"park,requeue,drop" doc:"What becomes of a message whose attempts are used up."`
+	BatchMode              bool          `option:"batch-mode" default:"false" doc:"Whether the handler takes batches."`
+	BatchSize              int           `option:"batch-size" doc:"The most messages in a batch. Unset, the binder's setting applies."`
+	BatchWait              time.Duration `option:"batch-wait" doc:"How long to wait for a batch to fill. Unset, the binder's setting applies."`
+	Ordering               string        `option:"ordering" default:"partition" choices:"partition,key" doc:"What is handled in order. With key, different keys of one partition run side by side."`
+	OrderingKeyExpression  string        `option:"ordering-key-expression" doc:"The key for ordering: key. Unset, it is the message's own."`
+	Window                 int           `option:"window" doc:"The most messages that are received and not yet settled. Unset, the binder's setting applies."`
+	WindowBytes            int
+	HeaderMode             sdk.HeaderMode
+	// InstanceCount is at least 1.
+	InstanceCount int
+	// InstanceIndexes has at least one index, and each is below InstanceCount.
+	InstanceIndexes []int
+}
+
+// Producer holds the settings of a binding that is used as an output.
+type Producer struct {
+	AutoStartup                 bool     `option:"auto-startup" default:"true" doc:"Whether the output starts with the host."`
+	PartitionKeyExpression      string   `option:"partition-key-expression" doc:"Gives each message the key that chooses its partition."`
+	PartitionKeyExtractorName   string   `option:"partition-key-extractor-name" alias:"partition-key-extractor-class" doc:"The registered Go function that does so instead."`
+	PartitionSelectorExpression string   `option:"partition-selector-expression" doc:"Turns a key into a partition. Unset, Java's hash of the key does."`
+	PartitionSelectorName       string   `option:"partition-selector-name" alias:"partition-selector-class" doc:"The registered Go function that does so instead."`
+	PartitionCount              int      `option:"partition-count" default:"1" doc:"How many partitions the destination has."`
+	RequiredGroups              []string `option:"required-groups" doc:"Groups that get every message, even if they have never run."`
+	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`
+	Window                      int      `option:"window" default:"4096" doc:"The most messages that are sent and not yet confirmed."`
+	Poller                      Poller   `option:"poller"`
+	WindowBytes                 int
+	HeaderMode                  sdk.HeaderMode
+}
+
+// Poller says when a supplier is called. If Cron is set, FixedDelay does not apply.
+type Poller struct {
+	FixedDelay         time.Duration `option:"fixed-delay" default:"1s" doc:"The wait between polls of a supplier."`
+	InitialDelay       time.Duration `option:"initial-delay" default:"0" doc:"The wait before the first poll."`
+	Cron               string        `option:"cron" doc:"When to poll, in place of fixed-delay."`
+	MaxMessagesPerPoll int           `option:"max-messages-per-poll" default:"1" doc:"How often each poll calls the supplier. Negative means until it has nothing."`
+
+	_ sdk.Refused `option:"fixed-rate" doc:"Use fixed-delay or cron."`
+	_ sdk.Refused `option:"time-unit" default:"MILLISECONDS" doc:"Write the unit with the delay, as in 5s."`
+	_ sdk.Ignored `option:"receive-timeout" doc:"A supplier decides itself how long it waits."`
+}
+
+// BindingNames returns the names of the declared bindings, sorted.
+func (c *Config) BindingNames() []string {
+	return slices.Clone(c.bindingNames)
+}
+
+// Binding returns the settings for any name. One that is not declared gets the
+// defaults, and its name as its destination.
+func (c *Config) Binding(name string) (Binding, error) {
+	if renamed := c.renames[squash(name)]; renamed != "" {
+		name = renamed
+	}
+	if strings.TrimSpace(name) == "" {
+		return Binding{}, errors.New("a binding needs a name")
+	}
+	var r report
+	b, _ := c.binding(name, &r)
+	return b, r.err()
+}
+
+// binding also returns the picker, which knows where each value came from.
+func (c *Config) binding(name string, r *report) (Binding, *picker) {
+	p := newPicker(bindingTable, c.resolver, r)
+	for _, level := range c.defaults {
+		p.add(level)
+	}
+	own := c.bindings.named(name)
+	p.add(own)
+	var keys bindingKeys
+	p.decode(&keys)
+
+	b := Binding{
+		Name: name, Declared: len(own) > 0, Destination: cmp.Or(strings.TrimSpace(keys.Destination), name),
+		Group: strings.TrimSpace(keys.Group), ContentType: cmp.Or(strings.TrimSpace(keys.ContentType), "application/json"),
+		Binder: strings.TrimSpace(keys.Binder), ErrorHandlerDefinition: strings.TrimSpace(keys.ErrorHandlerDefinition),
+		Consumer: keys.Consumer.Consumer, Producer: keys.Producer.Producer,
+	}
+	b.Consumer.HeaderMode, b.Consumer.WindowBytes = keys.Consumer.headerMode(), int(keys.Consumer.MaxBytes)
+	b.Producer.HeaderMode, b.Producer.WindowBytes = keys.Producer.headerMode(), int(keys.Producer.MaxBytes)
+	if p.levels["producer.poller.fixed-delay"] > p.levels["producer.poller.cron"] {
+		b.Producer.Poller.Cron = ""
+	}
+	c.chooseInstances(&b.Consumer, keys.Consumer, p)
+	b.check(p)
+	return b, p
+}
+
+func (k sharedKeys) headerMode() sdk.HeaderMode {
+	switch k.Headers {
+	case "none", "raw":
+		return sdk.NoHeaders
+	case "embeddedHeaders":
+		return sdk.EmbeddedHeaders
+	default:
+		return sdk.NativeHeaders
+	}
+}
+
+func (b Binding) check(p *picker) {
+	p.require(len(b.Destinations()) > 0, "destination", "want a name")
+	p.atLeast(1, "consumer.concurrency", "consumer.max-attempts", "consumer.back-off-multiplier", "consumer.batch-size",
+		"consumer.window", "consumer.window-bytes", "producer.partition-count", "producer.window", "producer.window-bytes")
+	p.atLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait",
+		"producer.poller.fixed-delay", "producer.poller.initial-delay")
+	p.require(b.Producer.Poller.MaxMessagesPerPoll != 0, "producer.poller.max-messages-per-poll", "want a number other than 0")
+	p.require(b.Producer.PartitionKeyExpression == "" || b.Producer.PartitionKeyExtractorName == "",
+		"producer.partition-key-extractor-name", "partition-key-expression is set too; remove one")
+	p.require(b.Producer.PartitionSelectorExpression == "" || b.Producer.PartitionSelectorName == "",
+		"producer.partition-selector-name", "partition-selector-expression is set too; remove one")
+}
+
+// atLeast checks the options with the given names that are set. Durations count milliseconds.
+func (p *picker) atLeast(minimum float64, names ...string) {
+	for _, name := range names {
+		number, _ := strconv.ParseFloat(strings.TrimSuffix(p.values[name], "ms"), 64)
+		p.require(number >= minimum, name, "want at least %v", minimum)
+	}
+}
+
+// instances are the settings that spread partitions over instances.
+type instances struct {
+	// count is 0 if it was not set.
+	count   int
+	indexes []int
+	// source set the indexes.
+	source *entry
+}
+
+// with returns in as overridden by the options that p has picked under prefix.
+func (in instances) with(p *picker, prefix string, count, index int, list []string) instances {
+	if count > 0 {
+		in.count = count
+	}
+	p.require(count != 0, prefix+"instance-count", "want at least 1")
+	if source := p.sources[prefix+"instance-index"]; source != nil && index >= 0 {
+		in.indexes, in.source = []int{index}, source
+	}
+	if len(list) > 0 {
+		in.indexes, in.source = nil, p.sources[prefix+"instance-index-list"]
+		for _, item := range list {
+			index, ok := newSegment(strings.TrimSpace(item)).index()
+			p.require(ok, prefix+"instance-index-list", "want whole numbers from 0")
+			in.indexes = append(in.indexes, index)
+		}
+		slices.Sort(in.indexes)
+		in.indexes = slices.Compact(in.indexes)
+	}
+	return in
+}
+
+func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *picker) {
+	in := c.instances.with(p, "consumer.", keys.Count, keys.Index, keys.IndexList)
+	highest := slices.Max(in.indexes)
+	switch {
+	case in.count <= 1 && !consumer.Partitioned:
+		// Platforms number every instance, whether or not it shares partitions.
+		in.count, in.indexes = 1, []int{0}
+	case in.count == 0:
+		in.count = highest + 1
+	case highest >= in.count:
+		p.report.fail(in.source, "index %d needs an instance-count above it, but that is %d; indexes start at 0", highest, in.count)
+	}
+	consumer.InstanceCount, consumer.InstanceIndexes = in.count, slices.Clone(in.indexes)
+}

@@ -1,0 +1,229 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Config is a resolved configuration. [Load] makes one.
+type Config struct {
+	// Registry lists folders of binder manifests, as absolute paths.
+	Registry []string
+	// Dirs lists the folders of the configuration files, as absolute paths.
+	Dirs []string
+	// Profiles lists the active profiles, of which later ones win.
+	Profiles []string
+	// Functions is function.definition: "a|b;c" gives [[a b] [c]].
+	Functions         [][]string
+	RoutingExpression string
+	// DynamicDestinations lists the undeclared destinations that may be sent to. Empty allows all.
+	DynamicDestinations         []string
+	DynamicDestinationCacheSize int
+	// BindingRetryInterval is zero if a failed binding should stop start-up.
+	BindingRetryInterval time.Duration
+	ShutdownGrace        time.Duration
+	// SendTimeout applies to sends whose context has no deadline.
+	SendTimeout    time.Duration
+	MaxMessageSize int
+	Pipes          map[string]Pipe
+	// Warnings name keys that are unknown or have no effect, each with its file and line.
+	Warnings []string
+
+	store    *store
+	resolver *resolver
+
+	bindings     directory
+	bindingNames []string
+	// renames is keyed by the squashed name.
+	renames map[string]string
+	// defaults are what every binding starts from, in rising order.
+	defaults  [][]match
+	instances instances
+
+	defaultBinder       string
+	defaultBinderSource *entry
+	binders             []*declaredBinder
+	// sections holds the first key under each <word>.binder, .bindings or .default.
+	sections []match
+	// strays are the entries below our roots that turned out to be none of ours.
+	strays map[*entry]bool
+	// extensions caches a directory for each binder's per-binding keys.
+	extensions sync.Map
+}
+
+// Pipe moves messages from one binding to another, without any code.
+type Pipe struct {
+	From      string `option:"from" doc:"The binding or destination to read."`
+	To        string `option:"to" doc:"The binding or destination to write."`
+	Filter    string `option:"filter" doc:"An expression. Messages for which it is false are acknowledged and not passed on."`
+	Transform string `option:"transform" doc:"An expression that gives the new payload."`
+}
+
+// Load reads and checks the configuration. Its error has a line for each fault,
+// with the file, the line and the key.
+func Load(options ...Option) (*Config, error) {
+	s := &sources{environ: os.Environ()}
+	for _, option := range options {
+		option(s)
+	}
+	l, err := newLoader(s)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store(), strays: map[*entry]bool{}}
+	c.resolver = newResolver(c.store.lookup)
+	r := &l.report
+	c.readHost(r)
+	c.readBindings(r)
+	c.readBinders(r)
+	c.readPipes(r)
+	c.checkValues(r)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	c.Warnings = r.warnings
+	return c, nil
+}
+
+func (c *Config) readHost(r *report) {
+	p := newPicker(hostTable, c.resolver, r)
+	for _, m := range p.add(c.store.whole(streamRoot, functionRoot)) {
+		c.sortOut(m, r)
+	}
+	var keys hostKeys
+	p.decode(&keys)
+	p.atLeast(1, "stream.dynamic-destination-cache-size", "stream.max-message-size", "stream.send-timeout")
+	p.atLeast(0, "stream.shutdown-grace", "stream.instance-index", "stream.instance-count")
+
+	stream := keys.Stream
+	c.RoutingExpression = strings.TrimSpace(keys.RoutingExpression)
+	c.DynamicDestinations, c.DynamicDestinationCacheSize = stream.DynamicDestinations, stream.DynamicDestinationCacheSize
+	c.BindingRetryInterval, c.ShutdownGrace = max(stream.BindingRetryInterval, 0), stream.ShutdownGrace
+	c.SendTimeout, c.MaxMessageSize = stream.SendTimeout, int(stream.MaxMessageSize)
+	c.defaultBinder, c.defaultBinderSource = strings.TrimSpace(stream.DefaultBinder), p.sources["stream.default-binder"]
+	c.instances = c.platformInstance(p).with(p, "stream.", stream.InstanceCount, stream.InstanceIndex, stream.InstanceIndexList)
+	for _, definition := range splitList(keys.Definition, ";") {
+		functions := splitList(definition, "|,")
+		p.require(len(functions) > 0, "function.definition", "want names of functions, as in a|b;c")
+		c.Functions = append(c.Functions, functions)
+	}
+	if stream.Routing && c.Functions == nil {
+		c.Functions = [][]string{{"functionRouter"}}
+	}
+	c.renames = map[string]string{}
+	for _, m := range c.store.under(streamRoot.with("function", "bindings")) {
+		c.renames[m.rest.searchKey(true)] = strings.TrimSpace(c.resolver.resolve(m.entry).text)
+	}
+	for _, list := range stream.Registry {
+		for _, dir := range filepath.SplitList(list) {
+			if !filepath.IsAbs(dir) {
+				dir = filepath.Join(p.sources["stream.registry"].dir, dir)
+			}
+			dir, err := filepath.Abs(dir)
+			p.require(err == nil, "stream.registry", "%v", err)
+			c.Registry = append(c.Registry, dir)
+		}
+	}
+}
+
+// platformInstance returns the index that Cloud Foundry and the like give each instance.
+func (c *Config) platformInstance(p *picker) instances {
+	for _, name := range []string{"INSTANCE_INDEX", "CF_INSTANCE_INDEX"} {
+		if e := c.store.lookup(name); e != nil && e.text != "" && p.sources["stream.instance-index"] == nil {
+			v, _ := p.resolve(e)
+			index, ok := newSegment(strings.TrimSpace(v.text)).index()
+			if !ok {
+				p.report.fail(e, "want a whole number from 0")
+			}
+			return instances{indexes: []int{index}, source: e}
+		}
+	}
+	return instances{indexes: []int{0}}
+}
+
+// sortOut deals with a key below our roots that is not one of hostKeys.
+func (c *Config) sortOut(m match, r *report) {
+	if _, ok := m.cutAny(bindingsRoot, defaultRoot, bindersRoot, pipesRoot, pollerRoots[1]); ok {
+		return
+	}
+	below, inStream := m.cut(streamRoot)
+	if word, ok := below.binderWord(); ok && inStream {
+		if !slices.ContainsFunc(c.sections, func(s match) bool { return s.strict == m.strict && s.rest.id() == word.id() }) {
+			c.sections = append(c.sections, match{m.entry, word})
+		}
+		return
+	}
+	c.strays[m.entry] = true
+	if m.loose {
+		// Variables such as STREAMHOST_PORT, which Kubernetes sets, are not meant for us.
+		if name, ok := hostTable.nearest(m); ok {
+			r.warn(m.entry, "unknown variable; did you mean %s?", name)
+		}
+		return
+	}
+	if key, ok := below.nearestSection(); ok && inStream {
+		r.object(m.entry, "unknown key; did you mean %s?", key)
+	} else if len(below.rest) != 1 || m.text != "" {
+		hostTable.unknown(m, r)
+	}
+}
+
+func (c *Config) readBindings(r *report) {
+	for _, root := range pollerRoots {
+		var level []match
+		matches := c.store.under(root)
+		newPicker(pollerTable, c.resolver, r).addAll(matches)
+		for _, m := range matches {
+			level = append(level, match{m.entry, slices.Concat(parsePath("producer.poller"), m.rest)})
+		}
+		c.defaults = append(c.defaults, level)
+	}
+	// The words of STREAMHOST_DEFAULT_BINDER also spell default.binder.
+	defaults := slices.DeleteFunc(c.store.under(defaultRoot), func(m match) bool {
+		option, _ := hostTable.find(match{m.entry, m.path})
+		return option != nil
+	})
+	newPicker(bindingTable, c.resolver, r).addAll(defaults)
+	c.defaults = append(c.defaults, defaults)
+
+	c.bindings = readDirectory(c.store.under(bindingsRoot), bindingTable, r)
+	c.bindingNames = c.bindings.names()
+	for _, name := range c.bindingNames {
+		c.binding(name, r)
+	}
+	if len(c.bindingNames) == 0 {
+		c.binding("default", r)
+	}
+}
+
+func (c *Config) readPipes(r *report) {
+	c.Pipes = map[string]Pipe{}
+	pipes := readDirectory(c.store.under(pipesRoot), pipeTable, r)
+	for _, name := range pipes.names() {
+		matches := pipes.named(name)
+		p := newPicker(pipeTable, c.resolver, r)
+		p.add(matches)
+		var pipe Pipe
+		p.decode(&pipe)
+		if pipe.From, pipe.To = strings.TrimSpace(pipe.From), strings.TrimSpace(pipe.To); pipe.From == "" || pipe.To == "" {
+			r.fail(matches[0].entry, "the pipe %s needs both from and to", name)
+		}
+		c.Pipes[name] = pipe
+	}
+}
+
+// checkValues resolves the keys that only binders read, so that a missing
+// placeholder shows before any of them starts.
+func (c *Config) checkValues(r *report) {
+	for _, e := range c.store.effective {
+		if !e.isOurs() {
+			e.checkRoot(r)
+		} else if v := c.resolver.resolve(e); v.err != nil && !c.strays[e] {
+			r.fail(e, "%v", v.err)
+		}
+	}
+}

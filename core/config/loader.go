@@ -1,0 +1,274 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A loader puts the active documents of all files in order. As in Spring Boot,
+// it goes through them twice: first without anything that depends on a profile,
+// to learn the profiles, and then in full.
+type loader struct {
+	*sources
+	overrides []document
+	budget    budget
+	parsed    map[string][]document
+	// profiles is nil during the first pass.
+	profiles []string
+	// includes holds spring.profiles.include from documents with the old selector.
+	includes map[string][]string
+	platform string
+	baseName string
+
+	pass
+}
+
+// A pass is what one walk through the files has found so far.
+type pass struct {
+	documents []document
+	dirs      []string
+	visited   map[string]bool
+	report    report
+}
+
+// newLoader reads all the sources.
+func newLoader(s *sources) (*loader, error) {
+	l := &loader{sources: s, parsed: map[string][]document{}, includes: map[string][]string{}}
+	var err error
+	if l.overrides, err = s.overrides(&l.budget); err != nil {
+		return nil, err
+	}
+	if err := l.walk(); err != nil {
+		return nil, err
+	}
+	if err := l.chooseProfiles(); err != nil {
+		return nil, err
+	}
+	return l, l.walk()
+}
+
+func (l *loader) store() *store {
+	return newStore(slices.Concat(l.documents, l.overrides))
+}
+
+// items returns the list that the matches set, with placeholders filled in from
+// what has been read so far, and the entry that set it.
+func (l *loader) items(matches []match) ([]string, *entry) {
+	var items []string
+	var source *entry
+	var placeholders *resolver
+	for _, m := range matches {
+		if len(m.rest) > 1 || len(m.rest) == 1 && !m.isItem() {
+			continue
+		}
+		if source != nil && source.layer != m.layer {
+			items = nil
+		}
+		source = m.entry
+		v := value{text: m.text, err: m.check(false)}
+		if strings.Contains(m.text, "${") {
+			if placeholders == nil {
+				placeholders = newResolver(l.store().lookup)
+			}
+			v = placeholders.resolve(m.entry)
+		}
+		if v.err != nil {
+			l.report.fail(m.entry, "%v", v.err)
+			continue
+		}
+		items = append(items, splitList(v.text, ",")...)
+	}
+	return items, source
+}
+
+func (d document) under(prefix path) []match {
+	var matches []match
+	for i := range d {
+		if m, ok := (match{&d[i], d[i].path}).cut(prefix); ok {
+			matches = append(matches, m)
+		}
+	}
+	return matches
+}
+
+var (
+	importKey     = parsePath("spring.config.import")
+	nameKey       = parsePath("spring.config.name")
+	locationKey   = parsePath("spring.config.location")
+	additionalKey = parsePath("spring.config.additional-location")
+)
+
+func (l *loader) walk() error {
+	l.pass = pass{visited: map[string]bool{}}
+	outside := newStore(l.overrides)
+	names, _ := l.items(outside.under(nameKey))
+	l.baseName = cmp.Or(append(names, "application")...)
+
+	for i, text := range l.texts {
+		name := "YAML"
+		if len(l.texts) > 1 {
+			name = fmt.Sprintf("YAML %d", i+1)
+		}
+		documents, err := l.parse(name, name, "", ".yml", func() (string, error) { return text, checkSize(name, len(text)) })
+		if err = cmp.Or(err, l.addAll(documents, false)); err != nil {
+			return err
+		}
+	}
+	if len(l.files) == 0 && !l.noSearch && len(outside.under(locationKey)) == 0 {
+		usual := location{stems: []string{l.baseName, filepath.Join("config", l.baseName)}, endings: allEndings}
+		if err := l.addLocation(usual, false); err != nil {
+			return err
+		}
+	}
+	for _, name := range l.files {
+		if err := l.addPath(name, false); err != nil {
+			return err
+		}
+	}
+	for _, key := range []path{locationKey, additionalKey, importKey} {
+		if len(l.files) > 0 && key.id() == locationKey.id() {
+			continue // the command line beats the environment
+		}
+		if err := l.addImports(outside.under(key), false); err != nil {
+			return err
+		}
+	}
+	return l.report.err()
+}
+
+func (l *loader) addPath(name string, specific bool) error {
+	place, err := locate(name, l.baseName)
+	if err != nil {
+		return err
+	}
+	return l.addLocation(place, specific)
+}
+
+// addLocation adds the files that exist. A specific location is one that only a profile brought in.
+func (l *loader) addLocation(place location, specific bool) error {
+	for _, profile := range slices.Concat([]string{""}, l.profiles) {
+		for _, name := range place.files(profile) {
+			absolute, err := filepath.Abs(name)
+			if err != nil {
+				return describeFileError(name, err)
+			}
+			if l.visited[absolute] {
+				continue // each file counts once, which also ends a cycle of imports
+			}
+			dir := filepath.Dir(absolute)
+			documents, err := l.parse(absolute, name, dir, cmp.Or(place.format, filepath.Ext(name)), func() (string, error) { return readText(name) })
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			l.visited[absolute] = true
+			if !slices.Contains(l.dirs, dir) {
+				l.dirs = append(l.dirs, dir)
+			}
+			if err := l.addAll(documents, specific || profile != ""); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// parse reads a file only once, since it may be a pipe.
+func (l *loader) parse(id, name, dir, ending string, read func() (string, error)) ([]document, error) {
+	if documents, ok := l.parsed[id]; ok {
+		return documents, nil
+	}
+	data, err := read()
+	if err != nil {
+		return nil, err
+	}
+	if len(l.parsed) >= maxFiles {
+		return nil, fmt.Errorf("%s: the configuration has more than %d files", name, maxFiles)
+	}
+	documents, err := parseText(name, data, ending, &l.budget)
+	for _, d := range documents {
+		for i := range d {
+			d[i].dir = cmp.Or(dir, ".")
+		}
+	}
+	l.parsed[id] = documents
+	return documents, err
+}
+
+func (l *loader) addAll(documents []document, specific bool) error {
+	for _, d := range documents {
+		active, gated := l.isActive(d, specific)
+		if !active {
+			continue
+		}
+		l.documents = append(l.documents, d)
+		l.checkRepeats(d)
+		if err := l.addImports(d.under(importKey), specific || gated); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkRepeats finds our keys that one document sets to two values.
+func (l *loader) checkRepeats(d document) {
+	first := map[string]*entry{}
+	for i := range d {
+		e := &d[i]
+		if !e.isOurs() {
+			continue
+		}
+		switch other := first[e.id()]; {
+		case other == nil || other.text == e.text:
+		case other.key == e.key:
+			l.report.warn(e, "duplicate key, which overrides the one at %s", other.origin)
+		default:
+			l.report.fail(e, "duplicate key: %s at %s is another spelling of it, with another value; remove one", other.key, other.origin)
+		}
+		first[e.id()] = e
+	}
+}
+
+// importKind matches the configserver: of an import, but not a drive letter.
+var importKind = regexp.MustCompile(`^([a-zA-Z][\w+-]+):`)
+
+func (l *loader) addImports(matches []match, specific bool) error {
+	items, source := l.items(matches)
+	for _, item := range splitList(strings.Join(items, ";"), ";") {
+		target, optional := strings.CutPrefix(item, "optional:")
+		kind := importKind.FindString(target)
+		target = strings.TrimPrefix(target, kind)
+		if (kind == "" || kind == "classpath:") && source.dir != "" && (kind != "" || !filepath.IsAbs(target)) {
+			target = filepath.Join(source.dir, target)
+		}
+		var err error
+		switch kind {
+		case "", "file:", "classpath:":
+			err = l.addPath(target, specific)
+		case "configtree:":
+			var tree document
+			tree, err = readTree(target, "", 0, &l.budget)
+			l.documents = append(l.documents, tree)
+		default:
+			if optional {
+				l.report.warn(source, "skipped the import of kind %s, since only files can be imported", kind)
+			} else {
+				l.report.fail(source, "cannot import from %s only files can be imported; put those settings in a file or the environment, or write optional: before it", kind)
+			}
+		}
+		switch missing := errors.Is(err, fs.ErrNotExist); {
+		case missing && !optional:
+			l.report.fail(source, "%v; write optional: before it if it may be missing", err)
+		case err != nil && !missing:
+			return err
+		}
+	}
+	return nil
+}

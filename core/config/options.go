@@ -1,0 +1,119 @@
+package config
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Option tells [Load] where to look.
+type Option func(*sources)
+
+type sources struct {
+	files, texts, profiles, pairs, environ []string
+	noSearch                               bool
+}
+
+// Files names configuration files, or folders that hold application.yml. Later
+// ones win. Without any, Load reads application.yml, .yaml and .properties from
+// the working folder and from ./config, if they are there.
+func Files(paths ...string) Option {
+	return func(s *sources) { s.files = append(s.files, paths...) }
+}
+
+// NoSearch keeps Load from reading files that it was not given.
+func NoSearch() Option {
+	return func(s *sources) { s.noSearch = true }
+}
+
+// YAML adds configuration text, which any file overrides. It implies [NoSearch].
+func YAML(text string) Option {
+	return func(s *sources) { s.texts, s.noSearch = append(s.texts, text), true }
+}
+
+// Profiles activates profiles, in place of spring.profiles.active. Later ones win.
+func Profiles(names ...string) Option {
+	return func(s *sources) { s.profiles = append(s.profiles, names...) }
+}
+
+// Set adds key=value pairs, which override every other source.
+func Set(pairs ...string) Option {
+	return func(s *sources) { s.pairs = append(s.pairs, pairs...) }
+}
+
+// Environ replaces the process's environment with NAME=value pairs. Nil means an empty one.
+func Environ(env []string) Option {
+	return func(s *sources) { s.environ = env }
+}
+
+// DefaultBinder chooses the binder for bindings that name none. An empty name changes nothing.
+func DefaultBinder(name string) Option {
+	if name == "" {
+		return Set()
+	}
+	return Set("streamhost.default-binder=" + name)
+}
+
+// Flags registers -c, --profile, --set and --binder on fs. The option reads
+// them when Load runs, so parse fs in between.
+func Flags(fs *flag.FlagSet) Option {
+	var options []Option
+	register := func(name, usage string, option func(...string) Option) {
+		fs.Func(name, usage, func(text string) error {
+			options = append(options, option(text))
+			return nil
+		})
+	}
+	register("c", "read the configuration from `file` (repeatable)", Files)
+	register("profile", "activate the profile `name` (repeatable)", Profiles)
+	register("set", "override one setting with `key=value` (repeatable)", Set)
+	binder := fs.String("binder", "", "use the binder `name` for bindings that name none")
+	return func(s *sources) {
+		for _, option := range options {
+			option(s)
+		}
+		DefaultBinder(*binder)(s)
+	}
+}
+
+const (
+	environmentOrigin = "environment"
+	jsonVariable      = "SPRING_APPLICATION_JSON"
+)
+
+// overrides returns the sources that beat every file, in rising order.
+func (s *sources) overrides(b *budget) ([]document, error) {
+	var variables, pairs document
+	var json []document
+	for _, pair := range s.environ {
+		name, text, _ := strings.Cut(pair, "=")
+		e := newEntry(name, text, environmentOrigin)
+		if !strings.Contains(name, ".") {
+			e.path, e.strict = parseVariable(name).expanded()
+			e.loose = true
+		}
+		variables = append(variables, e)
+		if name == jsonVariable {
+			var err error
+			// JSON is YAML, but for its \/ and its freedom with tabs.
+			if json, err = parseYAML(jsonVariable, strings.NewReplacer(`\\`, `\\`, `\/`, "/", "\t", " ").Replace(text), b); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for i, pair := range s.pairs {
+		key, text, ok := strings.Cut(pair, "=")
+		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
+			// The pair is not quoted, since it may be a password that lost its key.
+			return nil, errors.New("--set: want key=value in pair " + fmt.Sprint(i+1))
+		}
+		pairs = append(pairs, newEntry(key, text, "--set"))
+	}
+	documents := slices.Concat([]document{variables}, json, []document{pairs})
+	if len(s.profiles) > 0 {
+		documents = append(documents, document{newEntry("spring.profiles.active", strings.Join(s.profiles, ","), "--profile")})
+	}
+	return documents, nil
+}

@@ -1,0 +1,213 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/streamhost/streamhost/internal/redact"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// A picker turns the entries of one section into the values of its options.
+type picker struct {
+	table    *table
+	resolver *resolver
+	report   *report
+
+	values sdk.Options
+	// sources holds the entry behind each option that has a value, and levels the call of add that brought it.
+	sources map[string]*entry
+	levels  map[string]int
+	level   int
+}
+
+func newPicker(t *table, placeholders *resolver, r *report) *picker {
+	return &picker{
+		table: t, resolver: placeholders, report: r,
+		values: sdk.Options{}, sources: map[string]*entry{}, levels: map[string]int{},
+	}
+}
+
+// add picks from matches, which override those of earlier calls, and returns the ones that no option takes.
+func (p *picker) add(matches []match) (unknown []match) {
+	p.level++
+	var options []*sdk.Option
+	found := map[*sdk.Option][]match{}
+	for _, m := range matches {
+		option, below := p.table.find(m)
+		if option == nil {
+			unknown = append(unknown, m)
+			continue
+		}
+		if found[option] == nil {
+			options = append(options, option)
+		}
+		found[option] = append(found[option], below)
+	}
+	for _, option := range options {
+		switch matches := found[option]; option.Type {
+		case sdk.TypeMap:
+			p.pickMap(option, matches)
+		case sdk.TypeList:
+			p.pickList(option, matches)
+		case sdk.TypeIgnored, sdk.TypeRefused:
+			p.pickUnsupported(option, matches)
+		default:
+			p.pickOne(*option, matches[len(matches)-1])
+		}
+	}
+	return unknown
+}
+
+// addAll is add for a section in which every key should be known.
+func (p *picker) addAll(matches []match) {
+	for _, m := range p.add(matches) {
+		p.table.unknown(m, p.report)
+	}
+}
+
+func (p *picker) resolve(e *entry) (value, bool) {
+	v := p.resolver.resolve(e)
+	if v.err != nil {
+		p.report.fail(e, "%v", v.err)
+	}
+	return v, v.err == nil
+}
+
+func (p *picker) note(option *sdk.Option, e *entry) {
+	p.sources[option.Name], p.levels[option.Name] = e, p.level
+}
+
+func (p *picker) pickOne(option sdk.Option, m match) {
+	if len(m.rest) > 0 {
+		p.report.fail(m.entry, "want one value, not a list; write several as a,b, and put a value that starts with [ in quotes")
+		return
+	}
+	v, ok := p.resolve(m.entry)
+	// As in Spring, an empty number, switch or choice is one that was not set.
+	if !ok || strings.TrimSpace(v.text) == "" && (option.Type != sdk.TypeText || len(option.Choices) > 0) {
+		return
+	}
+	option.Secret = option.Secret || v.secret || redact.Text(v.text) != v.text
+	text, err := option.Normalize(v.text)
+	if err != nil {
+		p.report.fail(m.entry, "%v", err)
+		return
+	}
+	p.values[option.Name] = text
+	p.note(&option, m.entry)
+}
+
+func (p *picker) pickUnsupported(option *sdk.Option, matches []match) {
+	for _, m := range matches {
+		v, ok := p.resolve(m.entry)
+		text := strings.TrimSpace(v.text)
+		switch {
+		case !ok || text == "" || len(m.rest) == 0 && isDefault(option, text):
+		case option.Type == sdk.TypeIgnored:
+			p.report.warn(m.entry, "has no effect: %s", option.Doc)
+		default:
+			p.report.fail(m.entry, "not supported: %s", option.Doc)
+		}
+	}
+}
+
+func isDefault(option *sdk.Option, text string) bool {
+	if asBool, err := (sdk.Option{Type: sdk.TypeBool}).Normalize(text); err == nil && asBool == option.Default {
+		return true
+	}
+	return strings.EqualFold(text, option.Default)
+}
+
+// items returns the list that the last layer among matches sets: its items in
+// order or, if it is written as one value, that value.
+func (p *picker) items(matches []match) (items []string, single bool) {
+	last := matches[len(matches)-1]
+	if len(last.rest) == 0 {
+		v, _ := p.resolve(last.entry)
+		return []string{v.text}, true
+	}
+	byIndex := map[int]*entry{}
+	for _, m := range matches {
+		if m.layer == last.layer && len(m.rest) > 0 {
+			index, _ := m.rest[0].index()
+			byIndex[index] = m.entry
+		}
+	}
+	for index := range len(byIndex) {
+		if byIndex[index] == nil {
+			p.report.fail(last.entry, "the list lacks item [%d]; one source must give a whole list, from [0] on", index)
+			break
+		}
+		v, _ := p.resolve(byIndex[index])
+		items = append(items, v.text)
+	}
+	return items, false
+}
+
+func (p *picker) pickList(option *sdk.Option, matches []match) {
+	items, single := p.items(matches)
+	if single {
+		items = splitList(items[0], ",")
+	}
+	items = slices.DeleteFunc(items, func(item string) bool { return item == "" })
+	delete(p.values, option.Name)
+	for i := 0; p.values[itemKey(option, i)] != ""; i++ {
+		delete(p.values, itemKey(option, i))
+	}
+	for i, item := range items {
+		p.values[itemKey(option, i)] = item
+	}
+	if len(items) == 0 {
+		p.values[option.Name] = "" // an empty list, which overrides the default
+	}
+	p.note(option, matches[len(matches)-1].entry)
+}
+
+func itemKey(option *sdk.Option, index int) string {
+	return option.Name + "[" + strconv.Itoa(index) + "]"
+}
+
+// pickMap merges maps key by key. A list within a map becomes one value with commas.
+func (p *picker) pickMap(option *sdk.Option, matches []match) {
+	var keys []string
+	byKey := map[string][]match{}
+	for _, m := range matches {
+		if len(m.rest) == 0 {
+			if strings.TrimSpace(m.text) != "" {
+				p.report.fail(m.entry, "want keys with values below it, not one value")
+			}
+			continue
+		}
+		name := m.rest
+		if list, isItem := name.list(); isItem && len(list) > 0 {
+			name = list
+		}
+		key := name.join(".")
+		if byKey[key] == nil {
+			keys = append(keys, key)
+		}
+		byKey[key] = append(byKey[key], match{m.entry, m.rest[len(name):]})
+		p.note(option, m.entry)
+	}
+	for _, key := range keys {
+		items, _ := p.items(byKey[key])
+		p.values[option.Name+"["+key+"]"] = strings.Join(items, ",")
+	}
+}
+
+// decode fills a struct of the type that the table was made from.
+func (p *picker) decode(into any) {
+	if err := p.values.Decode(into); err != nil {
+		p.report.add(&p.report.faults, err.Error())
+	}
+}
+
+// require reports a fault at the entry that set an option, unless ok or the option was not set.
+func (p *picker) require(ok bool, name, format string, args ...any) {
+	if source := p.sources[name]; !ok && source != nil {
+		p.report.fail(source, "%s", fmt.Sprintf(format, args...))
+	}
+}

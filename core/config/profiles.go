@@ -1,0 +1,178 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	profilesKey   = parsePath("spring.profiles")
+	activeKey     = profilesKey.with("active")
+	includeKey    = profilesKey.with("include")
+	onProfileKey  = parsePath("spring.config.activate.on-profile")
+	onPlatformKey = parsePath("spring.config.activate.on-cloud-platform")
+	platformKey   = parsePath("spring.main.cloud-platform")
+
+	profileName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.+@-]*$`)
+)
+
+// chooseProfiles runs between the two passes.
+func (l *loader) chooseProfiles() error {
+	s := l.store()
+	l.platform = l.cloudPlatform(s)
+	l.profiles = []string{}
+	var activate func(names []string, source *entry)
+	activate = func(names []string, source *entry) {
+		for _, name := range names {
+			switch {
+			case slices.Contains(l.profiles, name):
+			case !profileName.MatchString(name):
+				l.report.fail(source, "%q cannot be the name of a profile; use letters, digits and - _ . + @", name)
+			case len(l.profiles) == maxProfiles:
+				l.report.fail(source, "more than %d profiles are active", maxProfiles)
+			default:
+				l.profiles = append(l.profiles, name)
+				activate(l.items(s.under(profilesKey.with("group", name))))
+				activate(l.includes[name], source)
+			}
+		}
+	}
+	for _, d := range slices.Concat(l.documents, l.overrides) {
+		activate(l.items(d.under(includeKey))) // unlike other lists, these add up
+	}
+	activate(l.items(s.under(activeKey)))
+	if len(l.profiles) == 0 {
+		activate(l.items(s.under(profilesKey.with("default"))))
+	}
+	if len(l.profiles) == 0 {
+		activate([]string{"default"}, &entry{origin: "default", key: activeKey.String()})
+	}
+	return l.report.err()
+}
+
+func (l *loader) cloudPlatform(s *store) string {
+	if named, _ := l.items(s.under(platformKey)); len(named) > 0 {
+		return fold(named[0])
+	}
+	for _, sign := range [][2]string{
+		{"VCAP_APPLICATION", "cloudfoundry"}, {"VCAP_SERVICES", "cloudfoundry"}, {"DYNO", "heroku"},
+		{"NOMAD_ALLOC_ID", "nomad"}, {"KUBERNETES_SERVICE_HOST", "kubernetes"},
+	} {
+		if s.variables[sign[0]] != nil {
+			return sign[1]
+		}
+	}
+	return "none"
+}
+
+// isActive reports whether d counts in this pass, and whether that hangs on a condition.
+func (l *loader) isActive(d document, specific bool) (active, gated bool) {
+	conditions, source := l.items(d.under(onProfileKey))
+	old := false
+	if source == nil {
+		conditions, source = l.items(d.under(profilesKey))
+		old = len(conditions) > 0
+	}
+	platforms, _ := l.items(d.under(onPlatformKey))
+	gated = len(conditions) > 0 || len(platforms) > 0
+	if l.profiles == nil {
+		if old {
+			for _, name := range conditions {
+				included, _ := l.items(d.under(includeKey))
+				l.includes[name] = append(l.includes[name], included...)
+			}
+		}
+		return !gated, gated
+	}
+	active = len(platforms) == 0 || fold(platforms[0]) == l.platform
+	if active = active && l.anyHolds(conditions, old, source); active && (gated || specific) {
+		misplaced := d.under(activeKey)
+		if !old {
+			misplaced = append(misplaced, d.under(includeKey)...)
+		}
+		for _, m := range misplaced {
+			l.report.fail(m.entry, "a profile's own settings cannot activate profiles; use spring.profiles.group")
+		}
+	}
+	return active, gated
+}
+
+// anyHolds evaluates a list of profile expressions. Under the old selector, a
+// negated name that fails rules the document out whatever the others say.
+func (l *loader) anyHolds(conditions []string, old bool, source *entry) bool {
+	holds, open := false, true
+	for _, condition := range conditions {
+		ok, err := evaluateProfiles(condition, l.profiles)
+		if err != nil {
+			l.report.fail(source, "%v", err)
+		}
+		if name, negated := strings.CutPrefix(condition, "!"); old && negated && profileName.MatchString(name) {
+			if !ok {
+				return false
+			}
+			continue
+		}
+		holds, open = holds || ok, false
+	}
+	return holds || open
+}
+
+var profileToken = regexp.MustCompile(`[()&|!]|[^()&|!\s]+`)
+
+// evaluateProfiles evaluates an expression such as "prod & (eu | !cloud)".
+func evaluateProfiles(expression string, active []string) (bool, error) {
+	p := profileParser{tokens: profileToken.FindAllString(expression, -1), active: active}
+	holds := p.expression(0)
+	if p.bad || len(p.tokens) > 0 {
+		return false, errors.New(fmt.Sprintf("%.100q is not a profile expression; ", expression) +
+			"join names with !, & and |, and use parentheses to mix & with |")
+	}
+	return holds, nil
+}
+
+type profileParser struct {
+	tokens, active []string
+	bad            bool
+}
+
+func (p *profileParser) take(token string) bool {
+	found := len(p.tokens) > 0 && p.tokens[0] == token
+	if found {
+		p.tokens = p.tokens[1:]
+	}
+	return found
+}
+
+func (p *profileParser) expression(depth int) bool {
+	holds := p.operand(depth)
+	if p.take("&") {
+		for more := true; more; more = p.take("&") {
+			holds = p.operand(depth) && holds
+		}
+		return holds
+	}
+	for p.take("|") {
+		holds = p.operand(depth) || holds
+	}
+	return holds
+}
+
+func (p *profileParser) operand(depth int) bool {
+	switch {
+	case depth > maxDepth || len(p.tokens) == 0 || strings.Contains(")&|", p.tokens[0]):
+		p.bad = true
+		return false
+	case p.take("!"):
+		return !p.operand(depth + 1)
+	case p.take("("):
+		holds := p.expression(depth + 1)
+		p.bad = !p.take(")") || p.bad
+		return holds
+	}
+	name := p.tokens[0]
+	p.tokens = p.tokens[1:]
+	return slices.Contains(p.active, name)
+}

@@ -1,0 +1,63 @@
+package config
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/magiconair/properties"
+)
+
+// parseProperties hands the library one logical line at a time, since it keeps
+// neither line numbers nor Spring's document separators.
+func parseProperties(name, text string, b *budget) ([]document, error) {
+	documents := []document{nil}
+	lines := strings.Split(text, "\n")
+	for next := 0; next < len(lines); {
+		first, origin := next, name+":"+strconv.Itoa(next+1)
+		line := strings.TrimSpace(lines[first])
+		next++
+		if (line == "#---" || line == "!---") && strings.HasPrefix(lines[first], line) {
+			documents = append(documents, nil)
+		}
+		if line == "" || line[0] == '#' || line[0] == '!' {
+			continue
+		}
+		for next < len(lines) && endsInEscape(lines[next-1]) {
+			next++
+		}
+		e, err := parseProperty(strings.Join(lines[first:next], "\n"), origin)
+		if err == nil {
+			err = b.spend(len(e.key) + len(e.text))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", origin, err)
+		}
+		documents[len(documents)-1] = append(documents[len(documents)-1], e)
+	}
+	return documents, nil
+}
+
+func endsInEscape(line string) bool {
+	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
+}
+
+func parseProperty(line, origin string) (entry, error) {
+	line = strings.TrimLeft(line, " \t\f\u00a0")
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(line + "\n"))
+	if err != nil || parsed.Len() != 1 {
+		return entry{}, fmt.Errorf(`want key=value, with any backslash doubled unless it starts an escape such as \u00e9`)
+	}
+	key := parsed.Keys()[0]
+	if len(key) > maxKeyBytes {
+		return entry{}, fmt.Errorf("a key is longer than %d bytes", maxKeyBytes)
+	}
+	text, _ := parsed.Get(key)
+	e := newEntry(key, text, origin)
+	// Blanks at the end of a line cannot be seen, and would name another queue.
+	if trimmed := strings.TrimRight(line, " \t"); trimmed != line && !endsInEscape(trimmed) && !e.isSecret() {
+		e.text = strings.TrimRight(text, " \t")
+	}
+	return e, nil
+}
