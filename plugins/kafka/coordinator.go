@@ -1,0 +1,124 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// askCoordinator sends a request about a group, until result accepts the answer.
+func askCoordinator[Q, R any](ctx context.Context, c *cluster, group string, hold time.Duration,
+	method func(*sarama.Broker, Q) (R, error), request Q, result func(R) sarama.KError,
+) (response R, err error) {
+	err = c.persist(ctx, func() error {
+		address, err := c.coordinator(ctx, group)
+		if err != nil {
+			return err
+		}
+		if response, err = ask(ctx, c, target{address, hold}, method, request); err == nil {
+			err = check(result(response), "group", group)
+		}
+		if passing(err) {
+			c.forgetCoordinator(group)
+		}
+		return err
+	})
+	return response, err
+}
+
+func (c *cluster) coordinator(ctx context.Context, group string) (string, error) {
+	c.mu.Lock()
+	address := c.coordinators[group]
+	c.mu.Unlock()
+	if address != "" {
+		return address, nil
+	}
+	response, err := askAny(ctx, c, (*sarama.Broker).FindCoordinator, &sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: group})
+	if err != nil {
+		return "", err
+	}
+	if err := check(response.Err, "group", group); err != nil {
+		return "", err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.coordinators[group] = response.Coordinator.Addr()
+	return response.Coordinator.Addr(), nil
+}
+
+func (c *cluster) forgetCoordinator(group string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.coordinators, group)
+}
+
+// commit is a group's position in one partition.
+type commit struct {
+	offset int64
+	note   string
+}
+
+// committed returns what a group has committed in the given places, or everywhere for nil.
+func (c *cluster) committed(ctx context.Context, group string, places []place) (map[place]commit, error) {
+	request := &sarama.OffsetFetchRequest{Version: 5, ConsumerGroup: group}
+	for _, at := range places {
+		request.AddPartition(at.topic, at.partition)
+	}
+	commits := map[place]commit{}
+	_, err := askCoordinator(ctx, c, group, 0, (*sarama.Broker).FetchOffset, request, func(response *sarama.OffsetFetchResponse) sarama.KError {
+		for topic, blocks := range response.Blocks {
+			for partition, block := range blocks {
+				if block.Err != sarama.ErrNoError {
+					return block.Err
+				}
+				if block.Offset >= 0 {
+					commits[place{topic, partition}] = commit{block.Offset, block.Metadata}
+				}
+			}
+		}
+		return response.Err
+	})
+	return commits, err
+}
+
+func (c *cluster) storeCommits(ctx context.Context, by membership, commits map[place]commit) error {
+	request := &sarama.OffsetCommitRequest{
+		Version: 7, ConsumerGroup: by.group, ConsumerGroupGeneration: by.generation, ConsumerID: by.id, GroupInstanceId: by.instance,
+	}
+	for at, commit := range commits {
+		request.AddBlockWithLeaderEpoch(at.topic, at.partition, commit.offset, -1, 0, commit.note)
+	}
+	_, err := askCoordinator(ctx, c, by.group, 0, (*sarama.Broker).CommitOffset, request, func(response *sarama.OffsetCommitResponse) sarama.KError {
+		for _, codes := range response.Errors {
+			for _, code := range codes {
+				// The position in a topic that has been deleted is of no use.
+				if code != sarama.ErrNoError && (code != sarama.ErrUnknownTopicOrPartition || !c.lacksAny(ctx, commits)) {
+					return code
+				}
+			}
+		}
+		return sarama.ErrNoError
+	})
+	return err
+}
+
+// lacksAny reports whether one of the partitions is known not to exist.
+func (c *cluster) lacksAny(ctx context.Context, commits map[place]commit) bool {
+	places := slices.Collect(maps.Keys(commits))
+	found, err := c.layout(ctx, topicsOf(places))
+	return err == nil && slices.ContainsFunc(places, func(at place) bool { return int(at.partition) >= len(found[at.topic]) })
+}
+
+// deleteGroup removes a group, unless it has members.
+func (c *cluster) deleteGroup(ctx context.Context, group string) error {
+	defer c.forgetCoordinator(group)
+	_, err := askCoordinator(ctx, c, group, 0, (*sarama.Broker).DeleteGroups, &sarama.DeleteGroupsRequest{Version: 1, Groups: []string{group}},
+		func(response *sarama.DeleteGroupsResponse) sarama.KError { return response.GroupErrorCodes[group] })
+	if isAny(err, sarama.ErrGroupIDNotFound, sarama.ErrNonEmptyGroup) {
+		return nil
+	}
+	return err
+}

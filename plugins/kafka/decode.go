@@ -1,0 +1,137 @@
+package kafka
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"unsafe"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Bounds on the remembered lists of classes.
+const maxCachedClasses, maxCachedClassBytes = 64, 4096
+
+// decoder reads records as messages. Every record gives one: a header that is
+// not what its class says arrives as bytes.
+type decoder struct {
+	mode    sdk.HeaderMode
+	builder sdk.HeaderBuilder
+	classes map[string]classes // by their JSON
+
+	// What the last record gave, since a run of records often has the same headers.
+	last            []*sarama.RecordHeader
+	lastEmbedded    bool
+	lastContentType []byte
+	headers         sdk.Headers
+	contentType     string // of lastContentType
+	typed           bool   // the last record had a content type
+	rounds          int
+}
+
+// view returns bytes that never change as text, without a copy.
+func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+
+func sameHeader(a, b *sarama.RecordHeader) bool {
+	return bytes.Equal(a.Value, b.Value) && bytes.Equal(a.Key, b.Key) && (a.Value == nil) == (b.Value == nil)
+}
+
+// envelope is a record's headers and payload, wherever the headers lie.
+type envelope struct {
+	headers  []*sarama.RecordHeader
+	payload  []byte
+	embedded bool
+}
+
+func openRecord(record *sarama.Record, mode sdk.HeaderMode) envelope {
+	if mode == sdk.EmbeddedHeaders {
+		if headers, payload, ok := extract(record); ok {
+			return envelope{headers, payload, true}
+		}
+	}
+	return envelope{record.Headers, record.Value, false}
+}
+
+func (d *decoder) decode(record *sarama.Record, into *sdk.Delivery) {
+	opened := openRecord(record, d.mode)
+	if opened.embedded != d.lastEmbedded || !slices.EqualFunc(opened.headers, d.last, sameHeader) {
+		d.readHeaders(opened)
+	}
+	into.Payload, into.Key, into.Headers, into.Rounds = opened.payload, record.Key, d.headers, d.rounds
+	if d.typed {
+		into.ContentType = d.contentType
+	}
+}
+
+func (d *decoder) readHeaders(opened envelope) {
+	d.last, d.lastEmbedded, d.typed, d.rounds = opened.headers, opened.embedded, false, 0
+	listing := typesHeader
+	if opened.embedded {
+		listing = embeddedTypesHeader
+	}
+	listed := d.readClasses(opened.find(listing))
+	for _, header := range opened.headers {
+		switch name := view(header.Key); name {
+		case listing:
+		case contentTypeHeader:
+			if d.typed = true; !bytes.Equal(header.Value, d.lastContentType) {
+				d.lastContentType, d.contentType = bytes.Clone(header.Value), readContentType(header.Value)
+			}
+		case roundsHeader:
+			d.rounds, _ = strconv.Atoi(view(header.Value))
+		default:
+			d.add(name, header.Value, listed, opened.embedded)
+		}
+	}
+	d.headers = d.builder.Headers()
+}
+
+func (d *decoder) add(name string, data []byte, listed classes, embedded bool) {
+	class := listed[name]
+	isText := class == classString || class == "" && (isTracing(name) || name == sdk.ReplayHeader)
+	switch {
+	case data == nil:
+		_ = d.builder.Add(name, nil)
+		return
+	case !embedded && isText && (len(data) == 0 || data[0] != '"' || class == ""):
+		d.builder.AddText(name, view(data))
+		return
+	case embedded || class != "" && class != classBytes:
+		if value, ok := listed.readJSON(name, data); ok && d.builder.Add(name, value) == nil {
+			return
+		}
+	}
+	if isText {
+		d.builder.AddText(name, view(data))
+	} else {
+		_ = d.builder.Add(name, data) // bytes are always taken
+	}
+}
+
+func (d *decoder) readClasses(data []byte) classes {
+	listed, cached := d.classes[string(data)]
+	if cached || data == nil {
+		return listed
+	}
+	_ = json.Unmarshal(data, &listed) // what cannot be read lists nothing
+	if d.classes == nil || len(d.classes) == maxCachedClasses {
+		d.classes = map[string]classes{}
+	}
+	if len(data) <= maxCachedClassBytes {
+		d.classes[string(data)] = listed
+	}
+	return listed
+}
+
+// find returns the last header of a name.
+func (e *envelope) find(name string) []byte {
+	for _, header := range slices.Backward(e.headers) {
+		if string(header.Key) == name {
+			return header.Value
+		}
+	}
+	return nil
+}

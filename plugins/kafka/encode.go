@@ -1,0 +1,223 @@
+package kafka
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const (
+	contentTypeHeader = "contentType"
+	typesHeader       = "spring_json_header_types"
+	// embeddedTypesHeader does typesHeader's job among embedded headers, where Spring has none.
+	embeddedTypesHeader = "streamhost_header_types"
+	keyHeader           = "kafka_messageKey"
+	partitionHeader     = "kafka_partitionId"
+	topicHeader         = "kafka_topic"
+	chosenHeader        = "scst_partition"
+)
+
+// neverSent reports whether a header describes one delivery or one send, and not the message.
+func neverSent(name string) bool {
+	switch name {
+	case keyHeader, partitionHeader, topicHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
+		"kafka_receivedTopic", "kafka_receivedPartitionId", "kafka_receivedMessageKey", "kafka_receivedTimestamp",
+		"kafka_offset", "kafka_timestampType", "kafka_groupId":
+		return true
+	}
+	return false
+}
+
+// isTracing reports whether a header is text that tracers read without Spring's types.
+func isTracing(name string) bool {
+	return name == "traceparent" || name == "tracestate" || name == "b3"
+}
+
+var alwaysEmbedded = []string{"correlationId", "sequenceSize", "sequenceNumber", contentTypeHeader}
+
+// routing is what a message's headers say about where it goes.
+type routing struct {
+	key       []byte
+	topic     string
+	partition int
+	placed    bool
+}
+
+type headerPattern struct {
+	*regexp.Regexp
+	send bool
+}
+
+// encoder writes messages as records.
+type encoder struct {
+	mode        sdk.HeaderMode
+	partitioned bool
+	patterns    []headerPattern
+	embedOnly   []string
+
+	// What the last message gave, since a run of messages often has the same headers.
+	last    sdk.Message
+	headers []*sarama.RecordHeader
+	route   routing
+	types   *sarama.RecordHeader
+
+	// Records take their headers from these, to spare the allocator.
+	text     []byte
+	slots    []sarama.RecordHeader
+	pointers []*sarama.RecordHeader
+
+	list    []*sarama.RecordHeader // the headers being written
+	listed  []byte                 // their classes, as JSON
+	scratch []byte
+}
+
+func newEncoder(spec sdk.ProducerSpec, patterns, embedOnly []string) *encoder {
+	e := &encoder{mode: spec.HeaderMode, partitioned: spec.Partitioned, last: sdk.Message{Partition: sdk.NoPartition}}
+	if len(embedOnly) > 0 && e.mode == sdk.EmbeddedHeaders {
+		e.embedOnly = slices.Concat(alwaysEmbedded, embedOnly)
+	}
+	for _, pattern := range patterns {
+		pattern, negated := strings.CutPrefix(strings.TrimSpace(pattern), "!")
+		expression := strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "*")), `\*`, ".*")
+		e.patterns = append(e.patterns, headerPattern{regexp.MustCompile("(?is)^" + expression + "$"), !negated})
+	}
+	return e
+}
+
+func (e *encoder) sends(name string) bool {
+	if e.mode == sdk.NoHeaders || neverSent(name) || e.embedOnly != nil && !slices.Contains(e.embedOnly, name) {
+		return false
+	}
+	for _, pattern := range e.patterns {
+		if pattern.MatchString(name) {
+			return pattern.send
+		}
+	}
+	return len(e.patterns) == 0
+}
+
+// encode sets a record's value and headers.
+func (e *encoder) encode(message *sdk.Message, record *sarama.Record) (_ routing, err error) {
+	// A tombstone must stay null, so its headers go beside it.
+	embedded := e.mode == sdk.EmbeddedHeaders && message.Payload != nil
+	if e.mode == sdk.EmbeddedHeaders || message.Headers != e.last.Headers || message.ContentType != e.last.ContentType ||
+		e.partitioned && message.Partition != e.last.Partition {
+		route, err := e.writeHeaders(message, embedded)
+		if err != nil {
+			return route, err
+		}
+		e.last = sdk.Message{Headers: message.Headers, ContentType: message.ContentType, Partition: message.Partition}
+		e.route, e.headers = route, append(carve(&e.pointers, len(e.list))[:0], e.list...)
+	}
+	if embedded {
+		record.Value, err = embed(e.headers, message.Payload)
+	} else {
+		record.Value, record.Headers = message.Payload, e.headers
+	}
+	return e.route, err
+}
+
+// carve cuts a slice from a larger allocation.
+func carve[T any](pool *[]T, length int) []T {
+	if *pool == nil || len(*pool) < length {
+		*pool = make([]T, max(length, 1024))
+	}
+	cut := (*pool)[:length:length]
+	*pool = (*pool)[length:]
+	return cut
+}
+
+func (e *encoder) writeHeaders(message *sdk.Message, embedded bool) (route routing, err error) {
+	e.list, e.listed = e.list[:0], e.listed[:0]
+	if message.ContentType != "" && e.sends(contentTypeHeader) {
+		e.addText(contentTypeHeader, message.ContentType, embedded)
+	}
+	if e.partitioned && e.sends(chosenHeader) {
+		e.add(chosenHeader, int32(message.Partition), embedded)
+	}
+	for name, value := range message.Headers.All() {
+		switch {
+		case name == keyHeader && value != nil:
+			var isBytes bool
+			if route.key, isBytes = value.([]byte); !isBytes {
+				route.key = fmt.Append([]byte{}, value)
+			}
+		case name == topicHeader:
+			route.topic = message.Headers.Text(name)
+		case name == partitionHeader && value != nil:
+			partition, ok := message.Headers.Int(name)
+			if route.partition, route.placed = int(partition), true; !ok {
+				return route, refused("the header %s must be a whole number", name)
+			}
+		case name == contentTypeHeader && message.ContentType != "", name == chosenHeader && e.partitioned:
+		case e.sends(name):
+			e.add(name, value, embedded)
+		}
+	}
+	if len(e.listed) == 0 {
+		return route, nil
+	}
+	e.listed[0], e.listed = '{', append(e.listed, '}')
+	if embedded {
+		e.put(embeddedTypesHeader, e.listed)
+		return route, nil
+	}
+	if e.types == nil || !bytes.Equal(e.types.Value, e.listed) {
+		e.types = &sarama.RecordHeader{Key: []byte(typesHeader), Value: bytes.Clone(e.listed)}
+	}
+	e.list = append(e.list, e.types)
+	return route, nil
+}
+
+func (e *encoder) addText(name, text string, embedded bool) {
+	if embedded || strings.HasPrefix(text, `"`) && !isTracing(name) { // Spring reads such text as JSON
+		e.scratch = appendQuoted(e.scratch[:0], text)
+	} else {
+		e.scratch = append(e.scratch[:0], text...)
+	}
+	e.put(name, e.scratch)
+	if !embedded && !isTracing(name) {
+		e.listClass(name, classString)
+	}
+}
+
+func (e *encoder) add(name string, value any, embedded bool) {
+	if text, ok := value.(string); ok {
+		e.addText(name, text, embedded)
+		return
+	}
+	if data, isBytes := value.([]byte); !embedded && (isBytes || value == nil) {
+		if header := e.put(name, data); value == nil {
+			header.Value = nil
+		}
+		return
+	}
+	var class string
+	e.scratch, class = appendJSON(e.scratch[:0], value, name, func(path, class string) {
+		if embedded || path != name {
+			e.listClass(path, class)
+		}
+	})
+	e.put(name, e.scratch)
+	if !embedded {
+		e.listClass(name, class)
+	}
+}
+
+func (e *encoder) listClass(name, class string) {
+	e.listed = append(append(append(appendQuoted(append(e.listed, ','), name), ':', '"'), class...), '"')
+}
+
+func (e *encoder) put(name string, value []byte) *sarama.RecordHeader {
+	text := append(append(carve(&e.text, len(name)+len(value))[:0], name...), value...)
+	header := &carve(&e.slots, 1)[0]
+	header.Key, header.Value = text[:len(name)], text[len(name):]
+	e.list = append(e.list, header)
+	return header
+}

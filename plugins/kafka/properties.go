@@ -1,0 +1,243 @@
+package kafka
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// connection holds the client properties that decide how brokers are reached.
+// Bindings that agree on them share their connections.
+type connection struct {
+	Servers        string        `option:"bootstrap.servers" doc:"Brokers to ask first."`
+	ClientID       string        `option:"client.id" default:"streamhost" doc:"The name in the broker's logs and quotas."`
+	DialTimeout    time.Duration `option:"socket.connection.setup.timeout.ms" default:"5000" doc:"The longest wait to connect and log in."`
+	RequestTimeout time.Duration `option:"request.timeout.ms" default:"30000" doc:"The longest wait for an answer, or for a new leader or coordinator."`
+	security
+}
+
+// properties are the Java client's settings, under its names.
+type properties struct {
+	connection
+	MetadataAge time.Duration `option:"metadata.max.age.ms" default:"15000" doc:"How often to look for new partitions and topics."`
+
+	Acks            string        `option:"acks" default:"all" choices:"all,-1,1" doc:"The replicas that must store a record. 0 is refused, since nothing could be confirmed."`
+	Idempotence     bool          `option:"enable.idempotence" default:"true" doc:"Let the broker discard a batch that is sent twice. It applies with acks all."`
+	Compression     string        `option:"compression.type" default:"none" choices:"none,gzip,snappy,lz4,zstd" doc:"How record batches are compressed."`
+	MaxRequestSize  sdk.Size      `option:"max.request.size" doc:"Refuse larger records. Without it, the topic's own limit decides."`
+	BufferMemory    sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
+	DeliveryTimeout time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a batch is tried on a reachable cluster before the host binds again."`
+	KeySerializer   string        `option:"key.serializer" doc:"IntegerSerializer, LongSerializer and ShortSerializer write a decimal key in binary. The String, UUID, Bytes and ByteArray ones leave it as it is. Others are refused."`
+
+	OffsetReset      string        `option:"auto.offset.reset" choices:"earliest,latest,none" doc:"Where a new group starts; none makes that an error."`
+	Isolation        string        `option:"isolation.level" default:"read_committed" choices:"read_committed,read_uncommitted" doc:"Whether records of open and aborted transactions are delivered."`
+	InstanceID       string        `option:"group.instance.id" doc:"A fixed name for this member, which then keeps its partitions for session.timeout.ms after it stops."`
+	SessionTimeout   time.Duration `option:"session.timeout.ms" default:"10000" doc:"How long the group waits for a silent member."`
+	Heartbeat        time.Duration `option:"heartbeat.interval.ms" default:"500" doc:"How often a member reports, and so how soon it learns of a rebalance."`
+	RebalanceTimeout time.Duration `option:"max.poll.interval.ms" default:"300000" doc:"How long a rebalance waits for this member. Running handlers get nine tenths of it."`
+	Assignors        []string      `option:"partition.assignment.strategy" default:"RangeAssignor,CooperativeStickyAssignor,RoundRobinAssignor,StickyAssignor" doc:"The assignors to offer, best first."`
+	FetchMinBytes    sdk.Size      `option:"fetch.min.bytes" default:"1" doc:"The bytes that a fetch waits for."`
+	FetchWait        time.Duration `option:"fetch.max.wait.ms" default:"500" doc:"How long a fetch waits for them."`
+	FetchMaxBytes    sdk.Size      `option:"fetch.max.bytes" default:"4MB" doc:"The most that one fetch asks for, within the binding's window."`
+	PartitionBytes   sdk.Size      `option:"max.partition.fetch.bytes" default:"1MB" doc:"The most that one fetch asks of a partition."`
+
+	_ sdk.Refused `option:"transactional.id" doc:"Kafka transactions are not available. Remove it, and make handlers tolerate a repeat."`
+	_ sdk.Refused `option:"partitioner.class" doc:"A Java partitioner cannot run here. Use producer.partition-key-expression and partition-selector-expression."`
+	_ sdk.Refused `option:"partitioner.ignore.keys" default:"false" doc:"A key always decides the partition. Use producer.partition-key-expression to choose otherwise."`
+	_ sdk.Refused `option:"interceptor.classes" doc:"Java interceptors cannot run here. Remove it, and do their work in the application."`
+	_ sdk.Ignored `option:"group.protocol" doc:"The classic protocol is used, which the broker also admits to groups of the consumer protocol."`
+	_ sdk.Ignored `option:"group.id" doc:"The binding's group names the group."`
+	_ sdk.Ignored `option:"enable.auto.commit" alias:"auto.commit.interval.ms" doc:"Only finished records are committed; see ack-mode."`
+	_ sdk.Ignored `option:"max.poll.records" doc:"The host's window bounds what is delivered."`
+	_ sdk.Ignored `option:"batch.size" alias:"linger.ms,max.in.flight.requests.per.connection" doc:"Each broker has one request in flight, and the next carries whatever is queued."`
+	_ sdk.Ignored `option:"retries" alias:"retry.backoff.ms,retry.backoff.max.ms,reconnect.backoff.ms,reconnect.backoff.max.ms,max.block.ms" doc:"The host sends again until the caller's deadline."`
+	_ sdk.Ignored `option:"value.serializer" alias:"value.deserializer,key.deserializer" doc:"The host converts payloads by content type, and keys arrive as bytes."`
+	_ sdk.Ignored `option:"allow.auto.create.topics" doc:"The binder's auto-create-topics decides."`
+}
+
+var propertyOptions = sdk.OptionsOf[properties]()
+
+func findProperty(name string) (sdk.Option, bool) {
+	for _, option := range propertyOptions {
+		if option.Name == name || slices.Contains(option.Aliases, name) {
+			return option, true
+		}
+	}
+	return sdk.Option{}, false
+}
+
+// decodeProperties merges the client properties of one side, "consumer" or
+// "producer", in Spring's order, with a binding's own on top.
+func (b *binder) decodeProperties(side string, binding map[string]string) (properties, error) {
+	merged := sdk.Options{}
+	b.addSpringProperties(merged, "")
+	b.addSpringProperties(merged, side+".")
+	if _, set := b.config.Options["required-acks"]; set {
+		merged["acks"] = b.options.RequiredAcks
+	}
+	// As in Spring, brokers gives way when it is only the default spelled out.
+	brokers := withPorts(b.options.Brokers, b.options.DefaultBrokerPort)
+	if brokers != "" && (brokers != "localhost:9092" || merged["bootstrap.servers"] == "") {
+		merged["bootstrap.servers"] = brokers
+	}
+	maps.Copy(merged, b.options.Configuration)
+	if side == "consumer" {
+		maps.Copy(merged, b.options.ConsumerProperties)
+	} else {
+		maps.Copy(merged, b.options.ProducerProperties)
+	}
+	maps.Copy(merged, binding)
+
+	var p properties
+	if err := merged.Decode(&p); err != nil {
+		return p, err
+	}
+	if err := b.reportUnused(merged); err != nil {
+		return p, err
+	}
+	p.Servers = withPorts(strings.Split(cmp.Or(p.Servers, "localhost"), ","), b.options.DefaultBrokerPort)
+	if strings.Contains(p.Servers, "@") {
+		return p, invalid("brokers must be host:port; put credentials in configuration.sasl.jaas.config")
+	}
+	for name, value := range map[string]int64{
+		"socket.connection.setup.timeout.ms": int64(p.DialTimeout), "request.timeout.ms": int64(p.RequestTimeout),
+		"metadata.max.age.ms": int64(p.MetadataAge), "heartbeat.interval.ms": int64(p.Heartbeat),
+		"buffer.memory": int64(p.BufferMemory), "bootstrap.servers": int64(len(p.Servers)),
+	} {
+		if value <= 0 {
+			return p, invalid("%s must not be zero, negative or empty", name)
+		}
+	}
+	if p.Heartbeat >= p.SessionTimeout {
+		return p, invalid("heartbeat.interval.ms must be less than session.timeout.ms")
+	}
+	return p, nil
+}
+
+// reportUnused warns of each property that has no effect, unless that could
+// weaken security.
+func (b *binder) reportUnused(merged sdk.Options) error {
+	for _, name := range slices.Sorted(maps.Keys(merged)) {
+		option, known := findProperty(name)
+		family, _, _ := strings.Cut(name, ".")
+		switch {
+		case !known && (family == "ssl" || family == "sasl" || family == "security"):
+			return invalid("the client property %s is not supported, and ignoring it could weaken security; remove it", name)
+		case !known:
+			b.warn("the client property " + name + " has no meaning here")
+		case option.Type == sdk.TypeIgnored:
+			b.warn("the client property " + name + " has no meaning here. " + option.Doc)
+		}
+	}
+	return nil
+}
+
+// withPorts lists addresses as host:port, without a listener's name before them.
+func withPorts(addresses []string, port int) string {
+	var complete []string
+	for _, address := range addresses {
+		if _, rest, found := strings.Cut(address, "://"); found {
+			address = rest
+		}
+		if address = strings.TrimSpace(address); address == "" {
+			continue
+		}
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			address = net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(port))
+		}
+		complete = append(complete, address)
+	}
+	return strings.Join(complete, ",")
+}
+
+// className returns a Java class's name without its package.
+func className(qualified string) string {
+	return strings.TrimSpace(qualified[strings.LastIndexByte(qualified, '.')+1:])
+}
+
+// springNames gives Spring Boot's names for client properties, below
+// spring.kafka and each of its sides.
+var springNames = map[string][][2]string{
+	"": {
+		{"bootstrap-servers", "bootstrap.servers"}, {"client-id", "client.id"}, {"security.protocol", "security.protocol"},
+		{"ssl.bundle", "ssl.bundle"}, {"ssl.protocol", "ssl.protocol"}, {"ssl.key-password", "ssl.key.password"},
+		{"ssl.key-store-location", "ssl.keystore.location"}, {"ssl.key-store-password", "ssl.keystore.password"},
+		{"ssl.key-store-type", "ssl.keystore.type"}, {"ssl.key-store-key", "ssl.keystore.key"},
+		{"ssl.key-store-certificate-chain", "ssl.keystore.certificate.chain"},
+		{"ssl.trust-store-location", "ssl.truststore.location"}, {"ssl.trust-store-password", "ssl.truststore.password"},
+		{"ssl.trust-store-type", "ssl.truststore.type"}, {"ssl.trust-store-certificates", "ssl.truststore.certificates"},
+	},
+	"consumer.": {
+		{"auto-commit-interval", "auto.commit.interval.ms"}, {"auto-offset-reset", "auto.offset.reset"},
+		{"enable-auto-commit", "enable.auto.commit"}, {"fetch-max-wait", "fetch.max.wait.ms"},
+		{"fetch-min-size", "fetch.min.bytes"}, {"group-id", "group.id"}, {"heartbeat-interval", "heartbeat.interval.ms"},
+		{"isolation-level", "isolation.level"}, {"key-deserializer", "key.deserializer"},
+		{"value-deserializer", "value.deserializer"}, {"max-poll-records", "max.poll.records"},
+		{"max-poll-interval", "max.poll.interval.ms"},
+	},
+	"producer.": {
+		{"acks", "acks"}, {"batch-size", "batch.size"}, {"buffer-memory", "buffer.memory"},
+		{"compression-type", "compression.type"}, {"key-serializer", "key.serializer"},
+		{"value-serializer", "value.serializer"}, {"retries", "retries"}, {"transaction-id-prefix", "transactional.id"},
+	},
+}
+
+const springPrefix = "spring.kafka"
+
+func springNamesOf(side string) [][2]string {
+	if side == "" {
+		return springNames[""]
+	}
+	return slices.Concat(springNames[""], springNames[side])
+}
+
+// springOptions declares each of springNames as the property that it stands for.
+func springOptions() []sdk.Option {
+	var options []sdk.Option
+	for _, side := range slices.Sorted(maps.Keys(springNames)) {
+		prefix := springPrefix + "." + side
+		for _, names := range springNamesOf(side) {
+			option, _ := findProperty(names[1])
+			option.Name, option.Aliases = prefix+names[0], nil
+			if option.Type != sdk.TypeIgnored && option.Type != sdk.TypeRefused {
+				option.Doc, option.Default = fmt.Sprintf("Sets %s.", names[1]), ""
+			}
+			if names[1] == "bootstrap.servers" {
+				option.Type = sdk.TypeList
+			}
+			options = append(options, option)
+		}
+		options = append(options, sdk.Option{Name: prefix + "properties", Type: sdk.TypeMap, Secret: true, Doc: "Client properties."})
+	}
+	return options
+}
+
+func (b *binder) addSpringProperties(merged sdk.Options, side string) {
+	below := sdk.Options{}
+	for key, value := range b.config.Options {
+		if name, ok := strings.CutPrefix(key, springPrefix+"."+side); ok {
+			below[name] = value
+		}
+	}
+	for _, names := range springNamesOf(side) {
+		if value, set := below[names[0]]; set {
+			merged[names[1]] = value
+		}
+	}
+	var collections struct {
+		Servers    []string          `option:"bootstrap-servers"`
+		Properties map[string]string `option:"properties"`
+	}
+	_ = below.Decode(&collections) // lists and maps take any text
+	if len(collections.Servers) > 0 {
+		merged["bootstrap.servers"] = strings.Join(collections.Servers, ",")
+	}
+	maps.Copy(merged, collections.Properties)
+}

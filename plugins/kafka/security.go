@@ -1,0 +1,222 @@
+package kafka
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/IBM/sarama"
+	"github.com/xdg-go/scram"
+	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// security holds the client properties for TLS and SASL.
+type security struct {
+	Protocol  string `option:"security.protocol" choices:"PLAINTEXT,SSL,SASL_PLAINTEXT,SASL_SSL" doc:"What the broker's listener speaks. It must be set if a store or a login is; otherwise it is PLAINTEXT."`
+	Mechanism string `option:"sasl.mechanism" choices:"PLAIN,SCRAM-SHA-256,SCRAM-SHA-512" doc:"How to log in."`
+	JAAS      string `option:"sasl.jaas.config,secret" doc:"A login module with a username and a password."`
+
+	TrustStore    string `option:"ssl.truststore.location" doc:"A PEM or PKCS #12 file of authorities, instead of the system's."`
+	TrustPassword string `option:"ssl.truststore.password,secret" doc:"Its password."`
+	TrustPEM      string `option:"ssl.truststore.certificates" doc:"The authorities, as PEM text."`
+	TrustType     string `option:"ssl.truststore.type" choices:"PEM,PKCS12,JKS" doc:"The file's content decides. Java's JKS type also covers PKCS #12 files; a true JKS file is refused."`
+	KeyStore      string `option:"ssl.keystore.location" doc:"A PEM or PKCS #12 file with the client's certificate and key."`
+	StorePassword string `option:"ssl.keystore.password,secret" doc:"Its password."`
+	KeyPassword   string `option:"ssl.key.password,secret" doc:"Its password, if ssl.keystore.password is not set."`
+	KeyPEM        string `option:"ssl.keystore.key,secret" doc:"The client's key, as unencrypted PEM text."`
+	ChainPEM      string `option:"ssl.keystore.certificate.chain" doc:"The client's certificates, as PEM text."`
+	KeyType       string `option:"ssl.keystore.type" choices:"PEM,PKCS12,JKS" doc:"As ssl.truststore.type."`
+	Identify      string `option:"ssl.endpoint.identification.algorithm" default:"https" doc:"If empty, the broker's certificate may be for another host name. It must still be trusted."`
+	Versions      string `option:"ssl.enabled.protocols" default:"TLSv1.2,TLSv1.3" doc:"The versions of TLS to allow, from 1.2 up."`
+	Newest        string `option:"ssl.protocol" default:"TLSv1.3" choices:"TLS,TLSv1.2,TLSv1.3" doc:"The newest version of TLS to use."`
+
+	_ sdk.Refused `option:"ssl.bundle" doc:"Name the files in ssl.trust-store-location and ssl.key-store-location instead."`
+
+	username, password string
+}
+
+func (s *security) usesTLS() bool  { return strings.HasSuffix(s.Protocol, "SSL") }
+func (s *security) usesSASL() bool { return strings.HasPrefix(s.Protocol, "SASL") }
+
+var (
+	jaasOption = regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"']+))`)
+	jaasEscape = regexp.MustCompile(`\\(.)`)
+)
+
+// resolve checks that the settings agree, and finds the credentials.
+func (s *security) resolve(login map[string]string, warn func(string)) error {
+	if s.JAAS != "" {
+		login = map[string]string{}
+		for _, match := range jaasOption.FindAllStringSubmatch(s.JAAS, -1) {
+			login[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3], "$1") + match[4]
+		}
+	}
+	hasStore := s.TrustStore+s.TrustPEM+s.KeyStore+s.KeyPEM != ""
+	if hasStore && !s.usesTLS() || (s.JAAS != "" || len(login) > 0) && !s.usesSASL() {
+		if s.Protocol == "" {
+			return invalid("TLS or SASL is configured but not turned on; set security.protocol to SSL, SASL_SSL or SASL_PLAINTEXT")
+		}
+		warn("some TLS or SASL settings have no effect, because security.protocol is " + s.Protocol)
+	}
+	s.username, s.password = login["username"], login["password"]
+	switch {
+	case !s.usesSASL():
+		return nil
+	case s.Mechanism == "":
+		return invalid("set sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; Java's default, GSSAPI, is not supported")
+	case s.username == "" || s.password == "":
+		return invalid(`sasl.jaas.config needs a login such as: PlainLoginModule required username="..." password="...";`)
+	case strings.EqualFold(login["tokenauth"], "true"):
+		return invalid("sasl.jaas.config: delegation tokens are not supported; use a SCRAM user")
+	}
+	return nil
+}
+
+func (s *security) configureSASL(config *sarama.Config) {
+	sasl := &config.Net.SASL
+	sasl.Enable, sasl.Mechanism = s.usesSASL(), sarama.SASLMechanism(s.Mechanism)
+	sasl.User, sasl.Password = s.username, s.password
+	hash := scram.SHA256
+	if s.Mechanism == sarama.SASLTypeSCRAMSHA512 {
+		hash = scram.SHA512
+	}
+	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: hash} }
+}
+
+type scramClient struct {
+	hash scram.HashGeneratorFcn
+	*scram.ClientConversation
+}
+
+// Begin leaves the password as it is written, since Kafka does not apply SASLprep.
+func (c *scramClient) Begin(username, password, authzID string) error {
+	client, err := c.hash.NewClientUnprepped(username, password, authzID)
+	if err == nil {
+		c.ClientConversation = client.NewConversation()
+	}
+	return err
+}
+
+// tlsConfig reads the stores. It returns nil if the protocol has no TLS.
+func (s *security) tlsConfig() (*tls.Config, error) {
+	if !s.usesTLS() {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, MaxVersion: tls.VersionTLS13}
+	if !strings.Contains(s.Versions, "TLSv1.2") {
+		config.MinVersion = tls.VersionTLS13
+	}
+	if !strings.Contains(s.Versions, "TLSv1.3") || s.Newest == "TLSv1.2" {
+		config.MaxVersion = tls.VersionTLS12
+	}
+	if config.MinVersion > config.MaxVersion {
+		return nil, invalid("ssl.enabled.protocols and ssl.protocol must allow TLSv1.2 or TLSv1.3")
+	}
+	var err error
+	if config.RootCAs, err = s.authorities(); err != nil {
+		return nil, err
+	}
+	if config.Certificates, err = s.certificates(); err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(s.Identify) == "" {
+		config.InsecureSkipVerify = true // only the name goes unchecked
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			chain := state.PeerCertificates
+			if _, err := chain[0].Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: poolOf(chain[1:])}); err != nil {
+				return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+			}
+			return nil
+		}
+	}
+	return config, nil
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool
+}
+
+func (s *security) authorities() (*x509.CertPool, error) {
+	store, err := readStore("ssl.truststore.location", s.TrustStore, s.TrustPEM)
+	if err != nil || len(store) == 0 {
+		return nil, err
+	}
+	if isPEM(store) {
+		pool := x509.NewCertPool()
+		if !pool.AppendCertsFromPEM(store) {
+			return nil, invalid("ssl.truststore.location or ssl.truststore.certificates holds no PEM certificate")
+		}
+		return pool, nil
+	}
+	certificates, err := pkcs12.DecodeTrustStore(store, s.TrustPassword)
+	if err != nil {
+		return nil, invalid("cannot read the trust store as PKCS #12 (%w); check ssl.truststore.password, or give PEM", err)
+	}
+	return poolOf(certificates), nil
+}
+
+func (s *security) certificates() ([]tls.Certificate, error) {
+	store, err := readStore("ssl.keystore.location", s.KeyStore, s.ChainPEM+"\n"+s.KeyPEM)
+	if err != nil || len(store) == 0 {
+		return nil, err
+	}
+	if isPEM(store) {
+		certificate, err := tls.X509KeyPair(store, store)
+		if err != nil {
+			return nil, invalid("ssl.keystore needs a certificate and its unencrypted key as PEM, or a PKCS #12 file: %w", err)
+		}
+		return []tls.Certificate{certificate}, nil
+	}
+	key, leaf, chain, err := pkcs12.DecodeChain(store, cmp.Or(s.StorePassword, s.KeyPassword))
+	if err != nil {
+		return nil, invalid("cannot read the key store as PKCS #12 (%w); check ssl.keystore.password, or give PEM", err)
+	}
+	certificate := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
+	for _, issuer := range chain {
+		certificate.Certificate = append(certificate.Certificate, issuer.Raw)
+	}
+	return []tls.Certificate{certificate}, nil
+}
+
+var (
+	pemMarker = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)`)
+	jksMagic  = []byte{0xfe, 0xed, 0xfe, 0xed}
+)
+
+func isPEM(store []byte) bool { return bytes.Contains(store, []byte("-----BEGIN ")) }
+
+// readStore returns the file at location, or else the text.
+func readStore(property, location, text string) ([]byte, error) {
+	store := []byte(strings.TrimSpace(text))
+	if strings.HasPrefix(location, "classpath:") {
+		return nil, invalid("%s: there is no class path; give the file's path", property)
+	}
+	if location != "" {
+		var err error
+		if store, err = os.ReadFile(strings.TrimPrefix(strings.TrimPrefix(location, "file:"), "//")); err != nil {
+			return nil, invalid("%s: %w", property, err)
+		}
+		if len(store) == 0 {
+			return nil, invalid("%s: %s is empty", property, location)
+		}
+	}
+	if bytes.HasPrefix(store, jksMagic) {
+		return nil, invalid("%s: %s is a JKS file; convert it with: keytool -importkeystore -srckeystore FILE "+
+			"-destkeystore FILE.p12 -deststoretype PKCS12", property, location)
+	}
+	if isPEM(store) {
+		// Java also takes PEM whose lines have been joined, as properties files do.
+		store = pemMarker.ReplaceAll(store, []byte("\n$1\n"))
+	}
+	return store, nil
+}

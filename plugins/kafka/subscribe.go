@@ -1,0 +1,238 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// joinPatience is how long BindConsumer waits for a slow rebalance that is not
+// needed to fix where the group starts.
+const joinPatience = 3 * time.Second
+
+// BindConsumer implements [sdk.Binder].
+func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	c, err := b.newConsumer(spec)
+	if err != nil {
+		return nil, err
+	}
+	found, err := c.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.ctx, c.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	c.commitCtx, c.abandon = context.WithCancel(context.WithoutCancel(ctx))
+	c.unwatch = b.watch(c.cluster, c.topics)
+	c.running.Go(c.commitInBackground)
+	c.running.Go(func() {
+		run := c.runAlone
+		if c.member != nil {
+			run = c.runMember
+		}
+		if err := run(found); err != nil {
+			c.fail(err)
+		}
+	})
+	if err := c.awaitReady(ctx, found); err != nil {
+		c.fail(err)
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = c.Close(cleanup)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
+	spec.MemberID = cmp.Or(spec.MemberID, rand.Text())
+	spec.Window = sdk.Limit{Messages: max(1, spec.Window.Messages), Bytes: cmp.Or(spec.Window.Bytes, 16<<20)}
+	c := &consumer{
+		binder: b, spec: spec, group: spec.Group, decoder: decoder{mode: spec.HeaderMode}, noteBytes: maxNoteBytes,
+		ready: make(chan struct{}), arrived: newSignal(), settled: newSignal(), dirty: newSignal(), overdue: newSignal(),
+		claims: map[place]*claim{},
+	}
+	c.markReady = sync.OnceFunc(func() { close(c.ready) })
+	err := spec.Options.Decode(&c.options)
+	if err != nil {
+		return nil, err
+	}
+	if c.cluster, c.props, err = b.connect("consumer", c.options.Configuration); err != nil {
+		return nil, err
+	}
+	if err := c.readDestination(); err != nil {
+		return nil, err
+	}
+	if c.props.Isolation == "read_committed" {
+		c.isolation = sarama.ReadCommitted
+	}
+	if c.options.AckMode == "" && c.options.AckEachRecord && c.options.AutoCommitOffset {
+		c.options.AckMode = "RECORD"
+	}
+	if c.options.EnableDLQ != nil && !*c.options.EnableDLQ {
+		b.warn("enable-dlq=false does not discard failed messages: they are parked unless consumer.on-failure says otherwise")
+	}
+	c.start = cmp.Or(c.options.StartOffset, c.props.OffsetReset)
+	switch {
+	case spec.Parked:
+		c.group, c.start = parkedGroup(spec.Destination, c.parksAs()), "earliest"
+		c.options.AckMode, c.options.ResetOffsets = "RECORD", false
+	case spec.Group == "":
+		// The commits let this consumer go on where it was after a failure.
+		c.group, c.start = "anonymous."+digest(spec.MemberID, spec.Destination), cmp.Or(c.start, "latest")
+	case c.options.AutoRebalance:
+		c.member, err = newMember(c.cluster, c.props, c.group, cmp.Or(c.props.InstanceID, spec.MemberID))
+	}
+	if c.options.ResetOffsets {
+		c.resetMark = " reset:" + digest(spec.MemberID)
+	}
+	return c, err
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return fmt.Sprintf("%x", sum[:12])
+}
+
+func (c *consumer) readDestination() (err error) {
+	if c.options.Pattern {
+		if c.pattern, err = regexp.Compile("^(?:" + c.spec.Destination + ")$"); err != nil {
+			return invalid("with destination-is-pattern the destination must be a regular expression: %w", err)
+		}
+		return nil
+	}
+	for topic := range strings.SplitSeq(c.spec.Destination, ",") {
+		c.topics = append(c.topics, strings.TrimSpace(topic))
+		err = errors.Join(err, checkTopicName(strings.TrimSpace(topic)))
+	}
+	slices.Sort(c.topics)
+	c.topics = slices.Compact(c.topics)
+	return err
+}
+
+// prepare provisions the topics, and notes where they end now.
+func (c *consumer) prepare(ctx context.Context) (found layout, err error) {
+	if _, _, err := c.deadLetterSettings(); err != nil {
+		return nil, err
+	}
+	if c.spec.Parked {
+		if found, err = c.findDeadLetterTopics(ctx); err == nil {
+			c.ends, err = c.cluster.listOffsets(ctx, found.places(), sarama.OffsetNewest, c.isolation)
+		}
+		return found, err
+	}
+	need := max(1, c.spec.InstanceCount) * max(1, c.spec.Concurrency)
+	for _, topic := range c.topics {
+		plan := topicPlan{topicOptions: c.options.Topic, name: topic, partitions: max(need, c.binder.options.MinPartitionCount)}
+		if !c.options.AutoRebalance {
+			plan.required = c.spec.InstanceCount
+		}
+		if _, err := c.binder.provision(ctx, c.cluster, plan); err != nil {
+			return nil, err
+		}
+		if c.options.EnableDLQ != nil && *c.options.EnableDLQ {
+			if err := c.provisionDeadLetters(ctx, topic); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if found, err = c.findTopics(ctx); err == nil && c.start == "latest" {
+		c.ends, err = c.cluster.listOffsets(ctx, found.places(), sarama.OffsetNewest, c.isolation)
+	}
+	return found, err
+}
+
+// findTopics describes the topics that the destination stands for.
+func (c *consumer) findTopics(ctx context.Context) (layout, error) {
+	found, err := c.cluster.layout(ctx, c.topics)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range c.topics {
+		if found[topic] == nil {
+			return nil, errDeleted(topic)
+		}
+	}
+	if c.pattern != nil {
+		// A group that read its own dead letters would park them without end.
+		maps.DeleteFunc(found, func(topic string, _ []string) bool {
+			return !c.pattern.MatchString(topic) || c.isDeadLetterTopic(topic)
+		})
+	}
+	return found, nil
+}
+
+// awaitReady returns once every record written from now on is sure to reach the group.
+func (c *consumer) awaitReady(ctx context.Context, found layout) error {
+	for {
+		select {
+		case <-c.ready:
+			return nil
+		case <-c.ctx.Done():
+			return context.Cause(c.ctx)
+		case <-ctx.Done():
+			return fmt.Errorf("joining group %q at %s: %w", c.group, c.cluster.Servers, ctx.Err())
+		case <-time.After(joinPatience):
+		}
+		places := c.share(found)
+		commits, err := c.cluster.committed(ctx, c.group, places)
+		if err != nil || c.member != nil && (c.start != "latest" || len(commits) >= len(places)) {
+			return err
+		}
+	}
+}
+
+// Backlog implements [sdk.Backlogger]. It is the group's lag, less what this member has delivered.
+func (c *consumer) Backlog(ctx context.Context) (int64, error) {
+	find := c.findTopics
+	if c.spec.Parked {
+		find = c.findDeadLetterTopics
+	}
+	found, err := find(ctx)
+	if err != nil {
+		return 0, err
+	}
+	places := c.share(found)
+	commits, firsts, err := c.positions(ctx, places)
+	if err != nil {
+		return 0, err
+	}
+	ends, err := c.cluster.listOffsets(ctx, places, sarama.OffsetNewest, c.isolation)
+	if err != nil {
+		return 0, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var backlog int64
+	for at, end := range ends {
+		next := commits[at].offset
+		if claim := c.claims[at]; claim != nil {
+			next = claim.next
+			backlog += int64(claim.waiting())
+		}
+		backlog += max(0, end-max(next, firsts[at]))
+	}
+	return backlog, nil
+}
+
+// positions returns the group's commits, and the first offset that each partition still holds.
+func (c *consumer) positions(ctx context.Context, places []place) (map[place]commit, map[place]int64, error) {
+	commits, err := c.cluster.committed(ctx, c.group, places)
+	if err != nil {
+		return nil, nil, err
+	}
+	firsts, err := c.cluster.listOffsets(ctx, places, sarama.OffsetOldest, c.isolation)
+	return commits, firsts, err
+}
