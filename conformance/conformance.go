@@ -1,0 +1,67 @@
+// Package conformance checks a binder against the binder specification.
+//
+// The suite drives the real plugin program, below the host's retries, on fresh
+// destinations that it removes afterwards. From a test it takes one call:
+//
+//	func TestConformance(t *testing.T) {
+//		conformance.Test(t, conformance.Target{Command: conformance.Build(t, "./cmd/streamhost-x")})
+//	}
+package conformance
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Target is the binder to check, and how to check it. Set either Command or Plugin.
+type Target struct {
+	// Command is the plugin program, in any language.
+	Command string
+	Args    []string
+	// Env names the environment variables that are passed on to the program.
+	Env []string
+	// SHA256, if set, is the checksum that the program must have.
+	SHA256 string
+
+	// Plugin is a binder linked into this process. The cases that kill a process
+	// are skipped for it.
+	Plugin *sdk.Plugin
+
+	// Options are given to the binder, and the others to each producer and consumer.
+	Options         sdk.Options
+	ProducerOptions sdk.Options
+	ConsumerOptions sdk.Options
+
+	// RestartBroker stops the broker and starts it again, with its data and at
+	// the same address. The cases that need it run last, one at a time.
+	RestartBroker func(context.Context) error
+	// CutConnections breaks every connection to the broker, and lets new ones
+	// through. The cases that need it run last, one at a time.
+	CutConnections func(context.Context) error
+
+	// Run is a regular expression that selects cases by id. A run that leaves
+	// any out is marked incomplete.
+	Run string
+	// Seed fixes the steps of the model-based cases. Zero picks one at random.
+	Seed uint64
+	// Patience is how long a case waits without progress before it fails. The
+	// default is 30 s. It is tripled after a kill or an outage.
+	Patience time.Duration
+	// Parallel is how many cases run at once, each with a binder to itself. The
+	// default is 12.
+	Parallel int
+	// Progress is called as each selected case ends. Calls do not overlap.
+	Progress func(Result)
+	// Logger gets the binder's log, which is otherwise discarded.
+	Logger *slog.Logger
+}
+
+// Run checks the target. Broken rules are in the report. The error is for a
+// target that cannot be started or cannot reach its broker, and for the end of
+// the context, which also returns the incomplete report.
+func Run(ctx context.Context, target Target) (*Report, error) {
+	return run(ctx, target, target.launch, func(_ string, check func() Result) { check() })
+}

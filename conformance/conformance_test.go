@@ -1,0 +1,12 @@
+package conformance_test
+
+import (
+	"testing"
+
+	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/plugins/memory"
+)
+
+func TestLinkedBinder(t *testing.T) {
+	conformance.Test(t, conformance.Target{Plugin: &memory.Plugin})
+}

@@ -1,0 +1,46 @@
+package conformance
+
+import (
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Test checks the target with one subtest for each case, so that go test's
+// -run flag selects cases too.
+func Test(t *testing.T, target Target) *Report {
+	t.Helper()
+	report, err := run(t.Context(), target, target.launch, func(id string, check func() Result) {
+		t.Run(id, func(t *testing.T) {
+			switch result := check(); {
+			case result.Status == Fail:
+				t.Error(result.Detail)
+			case result.Status == Skip:
+				t.Skip(result.Detail)
+			case result.Detail != "":
+				t.Log(result.Detail)
+			}
+		})
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Log(report.Summary())
+	return report
+}
+
+// Build compiles a main package, such as "./cmd/streamhost-x", and returns the
+// program's path for [Target.Command]. The program is removed after the test.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), "binder")
+	if runtime.GOOS == "windows" {
+		program += ".exe"
+	}
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, pkg)
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("go build %s: %v\n%s", pkg, err, output)
+	}
+	return program
+}
