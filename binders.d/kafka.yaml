@@ -1,0 +1,2 @@
+types: [kafka]
+command: streamhost-kafka

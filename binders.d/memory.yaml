@@ -1,0 +1,2 @@
+types: [memory]
+command: streamhost-memory

@@ -1,0 +1,237 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/streamhost/streamhost/internal/wire"
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var errOverCredit = errors.New("it delivered more than its credit allowed")
+
+// consumer is an [sdk.Consumer] in another process.
+type consumer struct {
+	*stream
+	parked  bool
+	recall  func(partition int, through sdk.Token)
+	changed wire.Signal
+
+	mu sync.Mutex
+	// credit is what the plugin may still deliver, and ready what it has
+	// delivered and Receive has not yet returned.
+	credit     sdk.Limit
+	ready      []sdk.Delivery
+	readyBytes int
+	lastToken  sdk.Token
+	// recalled holds, by partition, the recalls that came before their deliveries.
+	recalled map[int]sdk.Token
+	// end is io.EOF after the last parked message, or why the consumer is broken.
+	end      error
+	lastID   uint64
+	requests map[uint64]*request
+}
+
+func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
+	c := &consumer{
+		stream: s, parked: spec.Parked, recall: spec.Recall, changed: wire.NewSignal(),
+		recalled: map[int]sdk.Token{}, requests: map[uint64]*request{},
+	}
+	s.start(c.handle, c.fail)
+	return c
+}
+
+func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	// The upper bounds keep sums of credit from overflowing, in any language.
+	limit.Messages = min(max(limit.Messages, 1), math.MaxInt32/2)
+	limit.Bytes = min(max(limit.Bytes, 1), math.MaxInt/4)
+	for ctx.Err() == nil {
+		if deliveries, err := c.take(limit); len(deliveries) > 0 || err != nil {
+			return deliveries, err
+		}
+		select {
+		case <-c.changed:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.end == nil {
+		c.topUp(limit)
+	}
+	if len(c.ready) == 0 {
+		return nil, c.end
+	}
+	count, bytes := len(c.ready), c.readyBytes
+	if count > limit.Messages || bytes > limit.Bytes {
+		for count, bytes = 0, 0; count < min(limit.Messages, len(c.ready)) && bytes < limit.Bytes; count++ {
+			bytes += c.ready[count].Size()
+		}
+	}
+	taken := c.ready[:count:count]
+	if c.ready, c.readyBytes = c.ready[count:], c.readyBytes-bytes; len(c.ready) == 0 {
+		c.ready = nil
+	}
+	return taken, nil
+}
+
+// topUp raises what is ready or on its way to the limit, once it has fallen to
+// half of that, so that one credit frame serves many messages.
+func (c *consumer) topUp(limit sdk.Limit) {
+	messages, bytes := c.credit.Messages+len(c.ready), c.credit.Bytes+c.readyBytes
+	if messages > limit.Messages/2 && bytes > limit.Bytes/2 {
+		return
+	}
+	more := sdk.Limit{Messages: max(limit.Messages-messages, 0), Bytes: max(limit.Bytes-bytes, 0)}
+	c.credit.Messages += more.Messages
+	c.credit.Bytes += more.Bytes
+	credit := &pb.Credit{Messages: int64(more.Messages), Bytes: int64(more.Bytes)}
+	c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Credit{Credit: credit}})
+}
+
+func (c *consumer) Close(ctx context.Context) error {
+	return c.close(ctx, func(unbind *pb.Unbind) any {
+		return &pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Unbind{Unbind: unbind}}
+	})
+}
+
+// fail breaks the consumer. What is ready goes back to the group when it is closed.
+func (c *consumer) fail(reason error) {
+	c.mu.Lock()
+	if c.end == nil || errors.Is(c.end, io.EOF) {
+		c.end = reason
+	}
+	c.ready, c.readyBytes = nil, 0
+	c.mu.Unlock()
+	c.changed.Raise()
+}
+
+func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
+	if deliveries, ok := frame.Deliveries(); ok {
+		return nil, c.accept(deliveries)
+	}
+	var response pb.ConsumeResponse
+	if err := proto.Unmarshal(frame, &response); err != nil {
+		return nil, err
+	}
+	switch frame := response.GetFrame().(type) {
+	case *pb.ConsumeResponse_Settled:
+		return nil, c.answer(frame.Settled.GetId(), &response)
+	case *pb.ConsumeResponse_Backlog:
+		return nil, c.answer(frame.Backlog.GetId(), &response)
+	case *pb.ConsumeResponse_Recall:
+		c.handleRecall(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
+	case *pb.ConsumeResponse_Broken:
+		c.fail(decodeFailure(frame.Broken))
+	case *pb.ConsumeResponse_EndOfParked:
+		if !c.parked {
+			return nil, errors.New("it sent end_of_parked to an ordinary consumer")
+		}
+		c.mu.Lock()
+		c.end = cmp.Or(c.end, io.EOF)
+		c.mu.Unlock()
+		c.changed.Raise()
+	}
+	return response.GetUnbound(), nil
+}
+
+func (c *consumer) accept(encoded wire.Deliveries) error {
+	count := encoded.Len()
+	c.mu.Lock()
+	allowed := c.credit.Messages
+	c.mu.Unlock()
+	if count > allowed {
+		return errOverCredit
+	}
+	deliveries, err := decodeDeliveries(encoded, count)
+	if err != nil {
+		return err
+	}
+	defer c.changed.Raise()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	bytes, err := c.charge(deliveries)
+	switch {
+	case err != nil:
+		return err
+	case errors.Is(c.end, io.EOF):
+		return errors.New("it delivered a message after end_of_parked")
+	case c.end != nil:
+		return nil
+	case c.ready == nil:
+		c.ready = deliveries
+	default:
+		c.ready = append(c.ready, deliveries...)
+	}
+	c.readyBytes += bytes
+	if len(c.recalled) > 0 {
+		c.releaseRecalled()
+	}
+	return nil
+}
+
+// charge checks deliveries, takes them from the credit, and returns their size.
+func (c *consumer) charge(deliveries []sdk.Delivery) (bytes int, err error) {
+	for i := range deliveries {
+		d := &deliveries[i]
+		switch {
+		case bytes >= c.credit.Bytes:
+			return 0, errOverCredit
+		case d.Token <= c.lastToken:
+			return 0, fmt.Errorf("its tokens must increase, but %d came after %d", d.Token, c.lastToken)
+		case d.Partition < sdk.NoPartition:
+			return 0, fmt.Errorf("it delivered a message from partition %d", d.Partition)
+		}
+		c.lastToken = d.Token
+		bytes += d.Size()
+	}
+	c.credit.Messages -= len(deliveries)
+	c.credit.Bytes -= bytes
+	return bytes, nil
+}
+
+func (c *consumer) handleRecall(partition int, through sdk.Token) {
+	c.mu.Lock()
+	c.recalled[partition] = max(c.recalled[partition], through)
+	c.releaseRecalled()
+	c.mu.Unlock()
+	c.changed.Raise() // A waiting Receive may now have credit to give.
+	if c.recall != nil {
+		c.recall(partition, through)
+	}
+}
+
+// releaseRecalled gives back the recalled deliveries that the host has not seen,
+// since it may be a long time before it calls Receive again.
+func (c *consumer) releaseRecalled() {
+	var releases []sdk.Settlement
+	c.ready = slices.DeleteFunc(c.ready, func(d sdk.Delivery) bool {
+		if d.Token > c.recalled[d.Partition] {
+			return false
+		}
+		releases = append(releases, sdk.Settlement{Token: d.Token, Action: sdk.Release})
+		c.readyBytes -= d.Size()
+		return true
+	})
+	for partition, through := range c.recalled {
+		if through <= c.lastToken {
+			delete(c.recalled, partition)
+		}
+	}
+	if len(releases) > 0 {
+		c.send(&request{settlements: encodeSettlements(releases)})
+	}
+}

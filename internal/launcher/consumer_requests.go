@@ -1,0 +1,122 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// request is a Settle or, without settlements, a CountBacklog that awaits its answer.
+type request struct {
+	settlements []*pb.Settlement
+	// answered is nil for the consumer's own releases, for which nobody waits.
+	answered chan *pb.ConsumeResponse
+}
+
+func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	if len(settlements) == 0 {
+		return nil, nil
+	}
+	response, err := c.ask(ctx, encodeSettlements(settlements))
+	if err != nil {
+		return nil, err
+	}
+	return decodeSettled(response.GetSettled())
+}
+
+func (c *consumer) Backlog(ctx context.Context) (int64, error) {
+	response, err := c.ask(ctx, nil)
+	if err != nil {
+		return 0, err
+	}
+	return response.GetBacklog().GetMessages(), decodeError(response.GetBacklog().GetError())
+}
+
+func decodeSettled(settled *pb.Settled) (failures []sdk.Failure, err error) {
+	for _, failure := range settled.GetFailures() {
+		failures = append(failures, sdk.Failure{Token: sdk.Token(failure.GetToken()), Err: decodeFailure(failure.GetError())})
+	}
+	return failures, decodeError(settled.GetError())
+}
+
+func (c *consumer) ask(ctx context.Context, settlements []*pb.Settlement) (*pb.ConsumeResponse, error) {
+	r := &request{settlements: settlements, answered: make(chan *pb.ConsumeResponse, 1)}
+	c.mu.Lock()
+	c.send(r)
+	c.mu.Unlock()
+	select {
+	case response := <-r.answered:
+		return response, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-c.ended:
+		if len(r.answered) > 0 {
+			return <-r.answered, nil
+		}
+		return nil, c.err
+	}
+}
+
+// send needs the lock.
+func (c *consumer) send(r *request) {
+	if c.ctx.Err() != nil {
+		return
+	}
+	c.lastID++
+	c.requests[c.lastID] = r
+	if r.settlements == nil {
+		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_CountBacklog{CountBacklog: &pb.CountBacklog{Id: c.lastID}}})
+		return
+	}
+	c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Settle{Settle: &pb.Settle{Id: c.lastID, Settlements: r.settlements}}})
+}
+
+// answer hands a Settled or a Backlog to whoever asked for it.
+func (c *consumer) answer(id uint64, response *pb.ConsumeResponse) error {
+	c.mu.Lock()
+	r := c.requests[id]
+	delete(c.requests, id)
+	c.mu.Unlock()
+	if r == nil || (r.settlements == nil) != (response.GetSettled() == nil) {
+		return fmt.Errorf("it answered request %d, which is not waiting for such an answer", id)
+	}
+	if err := r.checkFailures(response.GetSettled().GetFailures()); err != nil {
+		return err
+	}
+	if r.answered != nil {
+		r.answered <- response
+		return nil
+	}
+	// The host never saw these deliveries, so only closing can still give them back.
+	failures, err := decodeSettled(response.GetSettled())
+	for _, failure := range failures {
+		if !errors.Is(failure.Err, sdk.ErrStale) {
+			err = failure.Err
+		}
+	}
+	if err != nil {
+		c.fail(fmt.Errorf("releasing recalled messages: %w", err))
+	}
+	return nil
+}
+
+func (r *request) checkFailures(failures []*pb.SettleFailure) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	asked := map[uint64]int{}
+	for _, run := range r.settlements {
+		for _, token := range run.GetTokens() {
+			asked[token]++
+		}
+	}
+	for _, failure := range failures {
+		if asked[failure.GetToken()]--; asked[failure.GetToken()] < 0 {
+			return fmt.Errorf("it reported a failure for token %d, which it was not asked to settle", failure.GetToken())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package launcher
+
+import (
+	"time"
+
+	"github.com/streamhost/streamhost/internal/wire"
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
+	can := encoded.GetCapabilities()
+	spec := sdk.Spec{
+		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(),
+		Capabilities: sdk.Capabilities{
+			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
+			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
+			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(),
+		},
+		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
+		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),
+		ConsumerOptions: decodeOptions(encoded.GetConsumerOptions()),
+	}
+	for name, field := range encoded.GetMetadataHeaders() {
+		if spec.MetadataHeaders == nil {
+			spec.MetadataHeaders = map[string]sdk.Field{}
+		}
+		spec.MetadataHeaders[name] = sdk.Field(field)
+	}
+	return spec
+}
+
+func decodeOptions(encoded []*pb.Option) (options []sdk.Option) {
+	for _, o := range encoded {
+		options = append(options, sdk.Option{
+			Name: o.GetName(), Type: sdk.OptionType(o.GetType()), Default: o.GetDefaultValue(), Doc: o.GetDoc(),
+			Choices: o.GetChoices(), Aliases: o.GetAliases(), Unit: time.Duration(o.GetUnitNanos()),
+			Secret: o.GetSecret(), Role: sdk.Role(o.GetRole()),
+		})
+	}
+	return options
+}
+
+func encodeSettings(options sdk.Options) (settings []*pb.Setting) {
+	for name, value := range options {
+		settings = append(settings, &pb.Setting{Name: []byte(name), Value: []byte(value)})
+	}
+	return settings
+}
+
+func encodeTexts(texts []string) (encoded [][]byte) {
+	for _, text := range texts {
+		encoded = append(encoded, []byte(text))
+	}
+	return encoded
+}
+
+func encodeProducerSpec(spec sdk.ProducerSpec) *pb.ProduceRequest {
+	return &pb.ProduceRequest{Frame: &pb.ProduceRequest_Bind{Bind: &pb.BindProducer{
+		Binding:         []byte(spec.Binding),
+		Destination:     []byte(spec.Destination),
+		Partitioned:     spec.Partitioned,
+		PartitionCount:  int64(spec.PartitionCount),
+		RequiredGroups:  encodeTexts(spec.RequiredGroups),
+		AllowUnroutable: spec.AllowUnroutable,
+		HeaderMode:      pb.HeaderMode(spec.HeaderMode),
+		Settings:        encodeSettings(spec.Options),
+	}}}
+}
+
+func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
+	return &pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Bind{Bind: &pb.BindConsumer{
+		Binding:        []byte(spec.Binding),
+		Destination:    []byte(spec.Destination),
+		Group:          []byte(spec.Group),
+		MemberId:       []byte(spec.MemberID),
+		Partitioned:    spec.Partitioned,
+		InstanceIndex:  int64(spec.InstanceIndex),
+		InstanceCount:  int64(spec.InstanceCount),
+		Concurrency:    int64(spec.Concurrency),
+		WindowMessages: int64(spec.Window.Messages),
+		WindowBytes:    int64(spec.Window.Bytes),
+		HeaderMode:     pb.HeaderMode(spec.HeaderMode),
+		Parked:         spec.Parked,
+		Settings:       encodeSettings(spec.Options),
+	}}}
+}
+
+func encodeBatch(id uint64, messages []sdk.Message) (frame *wire.Frame, count int) {
+	return wire.EncodeBatch(id, len(messages), func(i int, to *wire.Message) {
+		m := &messages[i]
+		to.Payload, to.Key, to.ContentType, to.Headers = m.Payload, m.Key, m.ContentType, m.Headers.Packed()
+		to.Partition, to.Route, to.Delay, to.TTL = m.Partition, m.Route, m.Delay, m.TTL
+	})
+}
+
+func decodeDeliveries(encoded wire.Deliveries, count int) ([]sdk.Delivery, error) {
+	deliveries := make([]sdk.Delivery, count)
+	next := 0
+	return deliveries, encoded.Decode(func(d *wire.Delivery) (err error) {
+		to := &deliveries[next]
+		next++
+		to.Payload, to.Key, to.ContentType = d.Payload, d.Key, d.ContentType
+		to.Partition, to.Route, to.Delay, to.TTL = d.Partition, d.Route, d.Delay, d.TTL
+		to.Token, to.Source, to.Offset, to.Time = sdk.Token(d.Token), d.Source, d.Offset, d.Time
+		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, d.Reason, d.Fault
+		to.Headers, err = sdk.UnpackHeaders(d.Headers)
+		return err
+	})
+}
+
+// encodeSettlements groups neighbours that end in the same way, which keeps their order.
+func encodeSettlements(settlements []sdk.Settlement) (runs []*pb.Settlement) {
+	tokens := make([]uint64, len(settlements))
+	start := 0
+	for i, each := range settlements {
+		tokens[i] = uint64(each.Token)
+		if next := i + 1; next == len(settlements) || settlements[next].Action != each.Action || settlements[next].Reason != each.Reason {
+			runs = append(runs, &pb.Settlement{Action: pb.Action(each.Action), Reason: []byte(each.Reason), Tokens: tokens[start:next]})
+			start = next
+		}
+	}
+	return runs
+}

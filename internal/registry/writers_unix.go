@@ -1,0 +1,51 @@
+//go:build unix
+
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// checkWriters refuses a file that any user could change or replace, whether by
+// the absolute path given or by where its links lead.
+func checkWriters(path string) error {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	for _, start := range []string{path, target} {
+		child := ""
+		for at := start; at != child; at, child = filepath.Dir(at), at {
+			if err := checkStep(at, child); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkStep checks a file, or a folder on the way to child.
+func checkStep(path, child string) error {
+	info, err := os.Stat(path)
+	// Kubernetes mounts configuration read-only, in folders of mode 0777.
+	if err != nil || info.Mode()&0o002 == 0 || errors.Is(unix.Access(path, unix.W_OK), unix.EROFS) {
+		return err
+	}
+	if !info.IsDir() || info.Mode()&fs.ModeSticky == 0 {
+		return fmt.Errorf("%s is world-writable, so any user could run code as this application; run chmod o-w on it", path)
+	}
+	if info, err = os.Lstat(child); err != nil {
+		return err
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user and lies in the world-writable folder %s; move it, or make it your own", child, path)
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/streamhost/streamhost/internal/wire"
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+)
+
+type consumeStream = grpc.BidiStreamingServer[pb.ConsumeRequest, pb.ConsumeResponse]
+
+// Consume is the counterpart of Produce.
+func (s *session) Consume(stream consumeStream) error {
+	first, err := stream.Recv()
+	if err != nil || first.GetBind() == nil {
+		return errOutOfOrder
+	}
+	c, err := s.begin(stream.Context())
+	if err != nil {
+		return err
+	}
+	spec := decodeConsumerSpec(first.GetBind())
+	served := &servedConsumer{parked: spec.Parked, out: wire.NewOutbox(), credited: wire.NewSignal()}
+	spec.Recall = served.recall
+	served.consumer, err = bindWith(c.ctx, c.binder.BindConsumer, spec)
+	// This bypasses the outbox, where a recall may be waiting already.
+	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: encodeError(err)}}})
+	if err != nil {
+		c.done()
+		return sendErr
+	}
+	go func() {
+		served.run(c.ctx, stream)
+		c.done()
+	}()
+	return served.out.Run(c.ctx, stream.SendMsg)
+}
+
+type servedConsumer struct {
+	consumer Consumer
+	parked   bool
+	out      *wire.Outbox
+	credited wire.Signal
+
+	mu     sync.Mutex
+	credit Limit
+}
+
+// run serves the stream to its end, and closes the consumer.
+func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
+	var workers sync.WaitGroup
+	receiving, stopReceiving := context.WithCancel(ctx)
+	workers.Go(func() { c.deliver(receiving) })
+	// Settlements that have arrived are worth applying even if the host has died.
+	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSettling()
+	settles := make(chan *pb.Settle, 64)
+	workers.Go(func() { c.settle(settling, settles) })
+
+	var unbind *pb.Unbind
+	for unbind == nil {
+		request, err := stream.Recv()
+		if err != nil {
+			break
+		}
+		switch frame := request.GetFrame().(type) {
+		case *pb.ConsumeRequest_Credit:
+			c.addCredit(int(frame.Credit.GetMessages()), int(frame.Credit.GetBytes()))
+			c.credited.Raise()
+		case *pb.ConsumeRequest_Settle:
+			select {
+			case settles <- frame.Settle:
+			case <-ctx.Done():
+			}
+		case *pb.ConsumeRequest_CountBacklog:
+			workers.Go(func() { c.countBacklog(receiving, frame.CountBacklog.GetId()) })
+		case *pb.ConsumeRequest_Unbind:
+			unbind = frame.Unbind
+		}
+	}
+
+	stopReceiving()
+	close(settles)
+	closing, cancel := closeContext(ctx, unbind)
+	defer cancel()
+	// A Settle that is stuck must leave Close time to make the earlier ones last.
+	context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace/2, stopSettling) })
+	if deadline, ok := closing.Deadline(); ok {
+		defer time.AfterFunc(time.Until(deadline)/2, stopSettling).Stop()
+	}
+	workers.Wait()
+	unbound := &pb.Unbound{Error: encodeError(c.consumer.Close(closing))}
+	c.out.PutLast(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Unbound{Unbound: unbound}})
+}
+
+// addCredit returns the new balance.
+func (c *servedConsumer) addCredit(messages, bytes int) Limit {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.credit.Messages += messages
+	c.credit.Bytes += bytes
+	return c.credit
+}
+
+// deliver sends the host whatever its credit allows.
+func (c *servedConsumer) deliver(ctx context.Context) {
+	var credit Limit
+	for ctx.Err() == nil {
+		if credit.Messages <= 0 || credit.Bytes <= 0 {
+			select {
+			case <-c.credited:
+				credit = c.addCredit(0, 0)
+			case <-ctx.Done():
+			}
+			continue
+		}
+		deliveries, err := c.consumer.Receive(ctx, credit)
+		if err != nil {
+			c.endDeliveries(ctx, err)
+			return
+		}
+		size := 0
+		for i := range deliveries {
+			size += deliveries[i].Size()
+		}
+		credit = c.addCredit(-len(deliveries), -size)
+		for len(deliveries) > 0 {
+			frame, count := encodeDeliveries(deliveries)
+			c.out.Put(frame)
+			deliveries = deliveries[count:]
+		}
+	}
+}
+
+func (c *servedConsumer) endDeliveries(ctx context.Context, err error) {
+	switch {
+	case ctx.Err() != nil:
+	case c.parked && err == io.EOF: //nolint:errorlint // A wrapped EOF is a lost connection.
+		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_EndOfParked{EndOfParked: &pb.EndOfParked{}}})
+	default:
+		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Broken{Broken: encodeError(err)}})
+	}
+}
+
+func (c *servedConsumer) settle(ctx context.Context, requests <-chan *pb.Settle) {
+	var settlements []Settlement
+	for request := range requests {
+		settlements = appendSettlements(settlements[:0], request)
+		failures, err := c.consumer.Settle(ctx, settlements)
+		settled := &pb.Settled{Id: request.GetId(), Error: encodeError(err)}
+		for _, failure := range failures {
+			settled.Failures = append(settled.Failures, &pb.SettleFailure{Token: uint64(failure.Token), Error: encodeError(failure.Err)})
+		}
+		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Settled{Settled: settled}})
+	}
+}
+
+func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
+	count, err := int64(0), errors.ErrUnsupported
+	if backlogger, ok := c.consumer.(Backlogger); ok {
+		count, err = backlogger.Backlog(ctx)
+	}
+	backlog := &pb.Backlog{Id: id, Messages: count, Error: encodeError(err)}
+	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Backlog{Backlog: backlog}})
+}
+
+func (c *servedConsumer) recall(partition int, through Token) {
+	recall := &pb.Recall{Partition: int64(partition), ThroughToken: uint64(through)}
+	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Recall{Recall: recall}})
+}

@@ -1,0 +1,146 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/streamhost/streamhost/internal/wire"
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+)
+
+// errorCodes lists the more specific of two errors first.
+var errorCodes = []struct {
+	err  error
+	code pb.ErrorCode
+}{
+	{ErrUnroutable, pb.ErrorCode_ERROR_CODE_UNROUTABLE},
+	{ErrTooLarge, pb.ErrorCode_ERROR_CODE_TOO_LARGE},
+	{ErrRefused, pb.ErrorCode_ERROR_CODE_REFUSED},
+	{ErrStale, pb.ErrorCode_ERROR_CODE_STALE},
+	{ErrInvalid, pb.ErrorCode_ERROR_CODE_INVALID},
+	{errors.ErrUnsupported, pb.ErrorCode_ERROR_CODE_UNSUPPORTED},
+	{context.DeadlineExceeded, pb.ErrorCode_ERROR_CODE_TIMEOUT},
+}
+
+func encodeError(err error) *pb.Error {
+	if err == nil {
+		return nil
+	}
+	encoded := &pb.Error{Text: []byte(err.Error())}
+	for _, known := range errorCodes {
+		if errors.Is(err, known.err) {
+			encoded.Code = known.code
+			break
+		}
+	}
+	return encoded
+}
+
+func encodeSpec(spec Spec) *pb.DescribeResponse {
+	can := spec.Capabilities
+	encoded := &pb.DescribeResponse{
+		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes,
+		Capabilities: &pb.Capabilities{
+			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
+			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
+			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup,
+		},
+		BinderOptions:   encodeOptions(spec.BinderOptions),
+		ProducerOptions: encodeOptions(spec.ProducerOptions),
+		ConsumerOptions: encodeOptions(spec.ConsumerOptions),
+		MetadataHeaders: map[string]string{},
+	}
+	for name, field := range spec.MetadataHeaders {
+		encoded.MetadataHeaders[name] = string(field)
+	}
+	return encoded
+}
+
+func encodeOptions(options []Option) (encoded []*pb.Option) {
+	for _, o := range options {
+		encoded = append(encoded, &pb.Option{
+			Name: o.Name, Type: string(o.Type), DefaultValue: o.Default, Doc: strings.ToValidUTF8(o.Doc, "?"),
+			Choices: o.Choices, Aliases: o.Aliases, UnitNanos: int64(o.Unit), Secret: o.Secret, Role: string(o.Role),
+		})
+	}
+	return encoded
+}
+
+func decodeSettings(settings []*pb.Setting) Options {
+	options := make(Options, len(settings))
+	for _, setting := range settings {
+		options[string(setting.GetName())] = string(setting.GetValue())
+	}
+	return options
+}
+
+func decodeTexts(encoded [][]byte) (texts []string) {
+	for _, text := range encoded {
+		texts = append(texts, string(text))
+	}
+	return texts
+}
+
+func decodeProducerSpec(bind *pb.BindProducer) ProducerSpec {
+	return ProducerSpec{
+		Binding:         string(bind.GetBinding()),
+		Destination:     string(bind.GetDestination()),
+		Partitioned:     bind.GetPartitioned(),
+		PartitionCount:  int(bind.GetPartitionCount()),
+		RequiredGroups:  decodeTexts(bind.GetRequiredGroups()),
+		AllowUnroutable: bind.GetAllowUnroutable(),
+		HeaderMode:      HeaderMode(bind.GetHeaderMode()),
+		Options:         decodeSettings(bind.GetSettings()),
+	}
+}
+
+func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
+	return ConsumerSpec{
+		Binding:       string(bind.GetBinding()),
+		Destination:   string(bind.GetDestination()),
+		Group:         string(bind.GetGroup()),
+		MemberID:      string(bind.GetMemberId()),
+		Partitioned:   bind.GetPartitioned(),
+		InstanceIndex: int(bind.GetInstanceIndex()),
+		InstanceCount: int(bind.GetInstanceCount()),
+		Concurrency:   int(bind.GetConcurrency()),
+		Window:        Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
+		HeaderMode:    HeaderMode(bind.GetHeaderMode()),
+		Parked:        bind.GetParked(),
+		Options:       decodeSettings(bind.GetSettings()),
+	}
+}
+
+func decodeBatch(batch wire.Batch) (id uint64, messages []Message, err error) {
+	messages = make([]Message, 0, batch.Len())
+	id, err = batch.Decode(func(m *wire.Message) error {
+		// The host packed these headers from a Headers value, so they need no check.
+		messages = append(messages, Message{
+			Payload: m.Payload, Key: m.Key, ContentType: m.ContentType, Headers: Headers{m.Headers},
+			Partition: m.Partition, Route: m.Route, Delay: m.Delay, TTL: m.TTL,
+		})
+		return nil
+	})
+	return id, messages, err
+}
+
+func encodeDeliveries(deliveries []Delivery) (frame *wire.Frame, count int) {
+	return wire.EncodeDeliveries(len(deliveries), func(i int, to *wire.Delivery) {
+		d := &deliveries[i]
+		to.Payload, to.Key, to.ContentType, to.Headers = d.Payload, d.Key, d.ContentType, d.Headers.packed
+		to.Partition, to.Route, to.Delay, to.TTL = d.Partition, d.Route, d.Delay, d.TTL
+		to.Token, to.Source, to.Offset, to.Time = uint64(d.Token), d.Source, d.Offset, d.Time
+		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, d.Reason, d.Fault
+	})
+}
+
+func appendSettlements(settlements []Settlement, request *pb.Settle) []Settlement {
+	for _, run := range request.GetSettlements() {
+		action, reason := Action(run.GetAction()), string(run.GetReason())
+		for _, token := range run.GetTokens() {
+			settlements = append(settlements, Settlement{Token: Token(token), Action: action, Reason: reason})
+		}
+	}
+	return settlements
+}

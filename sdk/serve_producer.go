@@ -1,0 +1,103 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/streamhost/streamhost/internal/wire"
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+)
+
+// Produce binds a producer, and then writes the stream while another goroutine
+// reads it. Returning ends the stream, and so that goroutine.
+func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.ProduceResponse]) error {
+	first, err := stream.Recv()
+	if err != nil || first.GetBind() == nil {
+		return errOutOfOrder
+	}
+	c, err := s.begin(stream.Context())
+	if err != nil {
+		return err
+	}
+	producer, err := bindWith(c.ctx, c.binder.BindProducer, decodeProducerSpec(first.GetBind()))
+	bound := &pb.Bound{Error: encodeError(err)}
+	answer := &pb.ProduceResponse{Frame: &pb.ProduceResponse_Bound{Bound: bound}}
+	if err != nil {
+		c.done()
+		return stream.Send(answer)
+	}
+	if counter, ok := producer.(PartitionCounter); ok {
+		bound.PartitionCount = int64(counter.PartitionCount())
+	}
+	p := &servedProducer{producer: producer, out: wire.NewOutbox()}
+	p.out.Put(answer)
+	go func() {
+		p.close(c.ctx, p.read(c.ctx, stream))
+		c.done()
+	}()
+	return p.out.Run(c.ctx, stream.SendMsg)
+}
+
+type servedProducer struct {
+	producer Producer
+	out      *wire.Outbox
+	broken   error
+}
+
+// read handles requests, and returns the host's Unbind, or nil if the stream ends first.
+func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb.Unbind {
+	var frame wire.Frame
+	for stream.RecvMsg(&frame) == nil {
+		if batch, ok := frame.Batch(); ok {
+			id, messages, err := decodeBatch(batch)
+			if err != nil || len(messages) == 0 {
+				return nil
+			}
+			p.send(ctx, NewBatch(messages, func(outcomes []error) { p.report(id, outcomes) }))
+			continue
+		}
+		var request pb.ProduceRequest
+		if proto.Unmarshal(frame, &request) != nil || request.GetUnbind() != nil {
+			return request.GetUnbind()
+		}
+	}
+	return nil
+}
+
+func (p *servedProducer) send(ctx context.Context, batch *Batch) {
+	if p.broken != nil {
+		batch.ResolveRest(p.broken)
+		return
+	}
+	err := p.producer.Send(ctx, batch)
+	if err == nil {
+		return
+	}
+	p.broken = err
+	if errors.Is(err, ErrRefused) {
+		// A refusal is about this batch. Those behind it can be sent again.
+		p.broken = errors.New(err.Error())
+	}
+	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Broken{Broken: encodeError(p.broken)}})
+	batch.ResolveRest(err)
+}
+
+func (p *servedProducer) report(id uint64, outcomes []error) {
+	outcome := &pb.Outcome{BatchId: id}
+	for i, err := range outcomes {
+		if err != nil {
+			outcome.Failures = append(outcome.Failures, &pb.SendFailure{Index: uint32(i), Error: encodeError(err)})
+		}
+	}
+	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Outcome{Outcome: outcome}})
+}
+
+func (p *servedProducer) close(stream context.Context, unbind *pb.Unbind) {
+	ctx, cancel := closeContext(stream, unbind)
+	defer cancel()
+	unbound := &pb.Unbound{Error: encodeError(p.producer.Close(ctx))}
+	p.out.PutLast(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Unbound{Unbound: unbound}})
+}

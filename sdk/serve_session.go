@@ -1,0 +1,226 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+)
+
+const (
+	// closeGrace is how long a binding gets to close when the host has stopped waiting.
+	closeGrace = time.Second
+	// exitGrace is how long a plugin outlives its host at most.
+	exitGrace = closeGrace + closeGrace/2
+)
+
+var (
+	errNotOpen     = status.Error(codes.FailedPrecondition, "the binder is not open")
+	errClosed      = status.Error(codes.Aborted, "the binder was closed")
+	errOutOfOrder  = status.Error(codes.InvalidArgument, "a stream must begin with a bind request")
+	errOpenedTwice = errors.New("a plugin process can be opened only once")
+)
+
+// session serves one host.
+type session struct {
+	pb.UnimplementedBinderServiceServer
+	plugin Plugin
+	logs   func(slog.Level) slog.Handler
+
+	connected, hostGone <-chan struct{}
+	connect, hangUp     func()
+
+	// open ends when the binder begins to close, and with it all calls.
+	open       context.Context
+	endCalls   context.CancelCauseFunc
+	calls      sync.WaitGroup
+	closeOnce  sync.Once
+	closeError error
+
+	mu     sync.Mutex
+	binder Binder
+}
+
+func newSession(p Plugin, logs func(slog.Level) slog.Handler) *session {
+	s := &session{plugin: p, logs: logs}
+	s.connected, s.connect = newEvent()
+	s.hostGone, s.hangUp = newEvent()
+	s.open, s.endCalls = context.WithCancelCause(context.Background())
+	return s
+}
+
+func newEvent() (happened <-chan struct{}, happen func()) {
+	event := make(chan struct{})
+	return event, sync.OnceFunc(func() { close(event) })
+}
+
+// jsonLogs writes records in the form that the host reads from standard error.
+func jsonLogs(to io.Writer) func(slog.Level) slog.Handler {
+	readable := func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Value.Kind() == slog.KindDuration {
+			return slog.String(attr.Key, attr.Value.String())
+		}
+		return attr
+	}
+	return func(level slog.Level) slog.Handler {
+		return slog.NewJSONHandler(to, &slog.HandlerOptions{Level: level, ReplaceAttr: readable})
+	}
+}
+
+// awaitEnd returns when the host is gone, or has failed to come.
+func (s *session) awaitEnd() error {
+	select {
+	case <-s.connected:
+		<-s.hostGone
+	case <-s.hostGone:
+	case <-time.After(connectTimeout):
+		return fmt.Errorf("no host connected within %s", connectTimeout)
+	}
+	return nil
+}
+
+// abandon closes what the host has left open, and waits only briefly for that.
+func (s *session) abandon() {
+	ctx, cancel := context.WithTimeout(context.Background(), exitGrace)
+	defer cancel()
+	go func() {
+		_ = s.close(ctx)
+		cancel()
+	}()
+	<-ctx.Done()
+}
+
+func (s *session) close(ctx context.Context) error {
+	s.closeOnce.Do(func() {
+		s.endCalls(errClosed)
+		// Once the lock has been had, no further call can begin.
+		s.mu.Lock()
+		binder := s.binder
+		s.mu.Unlock()
+		s.calls.Wait()
+		if binder != nil {
+			s.closeError = binder.Close(ctx)
+		}
+	})
+	return s.closeError
+}
+
+// call is a use of the binder, which is not closed until the call is done.
+type call struct {
+	binder Binder
+	ctx    context.Context
+	done   func()
+}
+
+func (s *session) begin(ctx context.Context) (call, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.open.Err() != nil:
+		return call{}, errClosed
+	case s.binder == nil:
+		return call{}, errNotOpen
+	}
+	s.calls.Add(1)
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(s.open, func() { cancel(errClosed) })
+	return call{s.binder, ctx, func() {
+		// The context still ends with its parent, when the gRPC call does.
+		stop()
+		s.calls.Done()
+	}}, nil
+}
+
+func (s *session) Lifeline(_ *pb.LifelineRequest, stream grpc.ServerStreamingServer[pb.LifelineResponse]) error {
+	s.connect()
+	defer s.hangUp()
+	if err := stream.Send(&pb.LifelineResponse{Pid: int64(os.Getpid())}); err != nil {
+		return err
+	}
+	<-stream.Context().Done()
+	return nil
+}
+
+func (s *session) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeResponse, error) {
+	return encodeSpec(s.plugin.Spec), nil
+}
+
+func (s *session) Open(ctx context.Context, request *pb.OpenRequest) (*pb.OpenResponse, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.binder != nil || s.open.Err() != nil {
+		return &pb.OpenResponse{Error: encodeError(errOpenedTwice)}, nil
+	}
+	binder, err := s.plugin.Open(ctx, Config{
+		Name:            string(request.GetName()),
+		Options:         decodeSettings(request.GetSettings()),
+		MaxMessageBytes: int(request.GetMaxMessageBytes()),
+		Logger:          slog.New(s.logs(slog.Level(request.GetLogLevel()))),
+	})
+	if err == nil {
+		s.binder = binder
+	}
+	return &pb.OpenResponse{Error: encodeError(err)}, nil
+}
+
+func (s *session) Close(ctx context.Context, _ *pb.CloseRequest) (*pb.CloseResponse, error) {
+	return &pb.CloseResponse{Error: encodeError(s.close(ctx))}, nil
+}
+
+func (s *session) Ping(ctx context.Context, _ *pb.PingRequest) (*pb.PingResponse, error) {
+	failure, err := callOptional(ctx, s, Pinger.Ping)
+	return &pb.PingResponse{Error: failure}, err
+}
+
+func (s *session) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.DeleteResponse, error) {
+	failure, err := callOptional(ctx, s, func(deleter Deleter, ctx context.Context) error {
+		return deleter.Delete(ctx, string(request.GetDestination()), decodeTexts(request.GetGroups()), int(request.GetPartitions()))
+	})
+	return &pb.DeleteResponse{Error: failure}, err
+}
+
+// callOptional calls a method of the interface T, if the binder has it.
+func callOptional[T any](ctx context.Context, s *session, method func(T, context.Context) error) (*pb.Error, error) {
+	c, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.done()
+	able, ok := c.binder.(T)
+	if !ok {
+		return encodeError(errors.ErrUnsupported), nil
+	}
+	return encodeError(method(able, c.ctx)), nil
+}
+
+// bindWith calls a Bind method with a context that ends when it returns.
+func bindWith[S, T any](ctx context.Context, bind func(context.Context, S) (T, error), spec S) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return bind(ctx, spec)
+}
+
+// closeContext bounds the closing of a binding: by the host's timeout, and by
+// closeGrace once the stream has ended. unbind is nil if none came.
+func closeContext(stream context.Context, unbind *pb.Unbind) (context.Context, context.CancelFunc) {
+	timeout := time.Duration(unbind.GetTimeoutNanos())
+	if unbind == nil {
+		timeout = closeGrace
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stream))
+	context.AfterFunc(stream, func() { time.AfterFunc(closeGrace, cancel) })
+	if timeout > 0 {
+		return context.WithTimeout(ctx, timeout)
+	}
+	return ctx, cancel
+}
