@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -40,14 +41,14 @@ func (c *Config) readBinders(r *report) {
 		p.add(matches)
 		b := &declaredBinder{name: name, source: cmp.Or(p.sources["type"], matches[0].entry)}
 		p.decode(&b.binderKeys)
-		b.environment = c.environment(matches, r)
+		b.environment = c.environment(matches)
 		c.binders = append(c.binders, b)
 	}
 }
 
 // environment moves the keys below a binder's environment to the root. Their
 // placeholders are filled in first, from the application's configuration.
-func (c *Config) environment(matches []match, r *report) *store {
+func (c *Config) environment(matches []match) *store {
 	var documents []document
 	layer := -1
 	for _, m := range matches {
@@ -62,11 +63,7 @@ func (c *Config) environment(matches []match, r *report) *store {
 		var short bool
 		e.path, short = below.rest.expanded()
 		e.strict, e.text, e.secret, e.final = e.strict || short, v.text, v.secret, true
-		if inner, ok := (match{&e, e.path}).cut(streamRoot); ok && e.text != "" {
-			if _, ok := inner.binderWord(); !ok {
-				r.object(&e, "has no effect: a binder's environment holds only that binder's own keys")
-			}
-		}
+		e.overridden = nil
 		if e.layer != layer {
 			documents, layer = append(documents, nil), e.layer
 		}
@@ -151,7 +148,7 @@ func (c *Config) candidates(types [][]string) (names []string, reason string) {
 func (c *Config) mentions(word string) bool {
 	spring := streamRoot[:1].with(word)
 	return len(c.store.below[spring.searchKey(false)])+len(c.store.belowLoose[spring.searchKey(true)]) > 0 ||
-		slices.ContainsFunc(c.sections, func(s match) bool { return s.rest.searchKey(true) == squash(word) })
+		c.sections[squash(word)].entry != nil
 }
 
 func (c *Config) choices(types [][]string) []string {
@@ -229,7 +226,7 @@ func unknownBinder(kind, name string, declared []string, types [][]string) strin
 // streamhost is an error, which [Config.BinderFor] returns too.
 func (c *Config) CheckTypes(types [][]string) (warnings []string, err error) {
 	var r report
-	for _, section := range c.sections {
+	for _, section := range slices.SortedFunc(maps.Values(c.sections), byRank) {
 		word := section.rest.join("-")
 		if typeNamed(word, types) != nil {
 			continue

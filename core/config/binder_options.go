@@ -68,10 +68,22 @@ func (b Binder) binderOptions(spec sdk.Spec) (*table, []path) {
 func (b Binder) Options(spec sdk.Spec) (sdk.Options, []string, error) {
 	var r report
 	t, roots := b.binderOptions(spec)
+	for _, name := range b.typeNames {
+		roots = append(roots, streamRoot[:1].with(name)) // so that spring.rabbit.host is not passed over in silence
+	}
 	p := newPicker(t, b.config.resolver, &r)
 	for _, s := range b.stores() {
 		p.addAll(s.whole(roots...))
 		b.checkSides(spec, s, &r)
+	}
+	if b.declared != nil && b.declared.environment != nil {
+		roots = slices.Concat(roots, b.roots(spec, "bindings"), b.roots(spec, "default"))
+		for _, e := range b.declared.environment.effective {
+			if _, ok := (match{e, e.path}).cutAny(roots...); !ok && e.text != "" {
+				r.object(e, "has no effect: a %s binder reads only keys under %s", b.Type,
+					strings.Join(append([]string{streamRoot.with(spec.Name).String()}, spec.Prefixes...), " and "))
+			}
+		}
 	}
 	return p.values, r.warnings, r.err()
 }

@@ -163,6 +163,11 @@ func (k sharedKeys) headerMode() sdk.HeaderMode {
 
 func (b Binding) check(p *picker) {
 	p.require(len(b.Destinations()) > 0, "destination", "want a name")
+	for _, name := range []string{"destination", "group"} {
+		if text := p.values[name]; strings.ContainsAny(text, `"'“”‘’#`) {
+			p.report.warn(p.sources[name], "quotes, and a # with all that follows it, are part of the name here")
+		}
+	}
 	p.atLeast(1, "consumer.concurrency", "consumer.max-attempts", "consumer.back-off-multiplier", "consumer.batch-size",
 		"consumer.window", "consumer.window-bytes", "producer.partition-count", "producer.window", "producer.window-bytes")
 	p.atLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait",

@@ -47,8 +47,8 @@ type Config struct {
 	defaultBinder       string
 	defaultBinderSource *entry
 	binders             []*declaredBinder
-	// sections holds the first key under each <word>.binder, .bindings or .default.
-	sections []match
+	// sections holds, by the squashed word, a key under each <word>.binder, .bindings or .default.
+	sections map[string]match
 	// strays are the entries below our roots that turned out to be none of ours.
 	strays map[*entry]bool
 	// extensions caches a directory for each binder's per-binding keys.
@@ -74,7 +74,7 @@ func Load(options ...Option) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store(), strays: map[*entry]bool{}}
+	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store(), sections: map[string]match{}, strays: map[*entry]bool{}}
 	c.resolver = newResolver(c.store.lookup)
 	r := &l.report
 	c.readHost(r)
@@ -152,8 +152,8 @@ func (c *Config) sortOut(m match, r *report) {
 	}
 	below, inStream := m.cut(streamRoot)
 	if word, ok := below.binderWord(); ok && inStream {
-		if !slices.ContainsFunc(c.sections, func(s match) bool { return s.strict == m.strict && s.rest.id() == word.id() }) {
-			c.sections = append(c.sections, match{m.entry, word})
+		if key := word.searchKey(true); c.sections[key].entry == nil || m.strict && !c.sections[key].strict {
+			c.sections[key] = match{m.entry, word}
 		}
 		return
 	}

@@ -29,6 +29,8 @@ type entry struct {
 	// flaw says why text cannot be trusted. It matters only if the entry is used.
 	flaw string
 
+	// overridden holds the keys of the entries that this one overrides.
+	overridden []path
 	// Of two entries, the one with the higher rank wins. All items of a list come from one layer.
 	layer, rank int
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -59,6 +60,9 @@ func locate(name, baseName string) (location, error) {
 func describeFileError(name string, err error) error {
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
+	}
+	if errors.Is(err, syscall.ENOTDIR) { // such as config/application.yml, where config is a program
+		err = fs.ErrNotExist
 	}
 	return fmt.Errorf("cannot read the configuration in %s: %w", name, err)
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -127,7 +127,7 @@ func (l *loader) walk() error {
 		}
 	}
 	for _, name := range l.files {
-		if err := l.addPath(name, false); err != nil {
+		if err := l.addGiven(name); err != nil {
 			return err
 		}
 	}
@@ -142,12 +142,21 @@ func (l *loader) walk() error {
 	return l.report.err()
 }
 
-func (l *loader) addPath(name string, specific bool) error {
+// addGiven adds a path from the command line, which must hold something.
+func (l *loader) addGiven(name string) error {
 	place, err := locate(name, l.baseName)
 	if err != nil {
 		return err
 	}
-	return l.addLocation(place, specific)
+	if !slices.ContainsFunc(place.files(""), exists) {
+		return fmt.Errorf("the folder %s has no %s.yml, .yaml or .properties", name, l.baseName)
+	}
+	return l.addLocation(place, false)
+}
+
+func exists(name string) bool {
+	_, err := os.Stat(name)
+	return err == nil
 }
 
 // addLocation adds the files that exist. A specific location is one that only a profile brought in.
@@ -234,41 +243,4 @@ func (l *loader) checkRepeats(d document) {
 		}
 		first[e.id()] = e
 	}
-}
-
-// importKind matches the configserver: of an import, but not a drive letter.
-var importKind = regexp.MustCompile(`^([a-zA-Z][\w+-]+):`)
-
-func (l *loader) addImports(matches []match, specific bool) error {
-	items, source := l.items(matches)
-	for _, item := range splitList(strings.Join(items, ";"), ";") {
-		target, optional := strings.CutPrefix(item, "optional:")
-		kind := importKind.FindString(target)
-		target = strings.TrimPrefix(target, kind)
-		if (kind == "" || kind == "classpath:") && source.dir != "" && (kind != "" || !filepath.IsAbs(target)) {
-			target = filepath.Join(source.dir, target)
-		}
-		var err error
-		switch kind {
-		case "", "file:", "classpath:":
-			err = l.addPath(target, specific)
-		case "configtree:":
-			var tree document
-			tree, err = readTree(target, "", 0, &l.budget)
-			l.documents = append(l.documents, tree)
-		default:
-			if optional {
-				l.report.warn(source, "skipped the import of kind %s, since only files can be imported", kind)
-			} else {
-				l.report.fail(source, "cannot import from %s only files can be imported; put those settings in a file or the environment, or write optional: before it", kind)
-			}
-		}
-		switch missing := errors.Is(err, fs.ErrNotExist); {
-		case missing && !optional:
-			l.report.fail(source, "%v; write optional: before it if it may be missing", err)
-		case err != nil && !missing:
-			return err
-		}
-	}
-	return nil
 }

@@ -15,7 +15,7 @@ var (
 // words name binders is not known until the registry has been read.
 func (m match) binderWord() (path, bool) {
 	for i := 1; i < len(m.rest) && (i == 1 || m.loose); i++ {
-		if slices.Contains(binderSections, m.rest[i].folded) {
+		if slices.Contains(binderSections, m.rest[i].folded) && (!m.loose || i+1 < len(m.rest)) {
 			return m.rest[:i], true
 		}
 	}

@@ -21,8 +21,12 @@ type directory struct {
 func newDirectory(section []match, takes func(match) bool) (d directory, unnamed []match) {
 	d = directory{matches: map[string][]match{}, spellings: map[string][]string{}, guesses: map[string]string{}}
 	for _, m := range section {
-		if !m.loose && len(m.rest) > 0 {
-			name, key := strings.ReplaceAll(m.rest[0].text, "|", ""), squash(m.rest[0].text)
+		if m.loose || len(m.rest) == 0 {
+			continue
+		}
+		for _, p := range append(slices.Clip(m.overridden), m.path) {
+			written := p[max(len(p)-len(m.rest), 0)].text
+			name, key := strings.ReplaceAll(written, "|", ""), squash(written)
 			if !containsFold(d.spellings[key], name) {
 				d.spellings[key] = append(d.spellings[key], name)
 			}

@@ -1,7 +1,7 @@
 package config
 
 import (
-	"errors"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"slices"
@@ -86,19 +86,21 @@ const (
 // overrides returns the sources that beat every file, in rising order.
 func (s *sources) overrides(b *budget) ([]document, error) {
 	var variables, pairs document
-	var json []document
+	var inline []document
 	for _, pair := range s.environ {
 		name, text, _ := strings.Cut(pair, "=")
+		if len(name) > maxKeyBytes {
+			continue
+		}
 		e := newEntry(name, text, environmentOrigin)
 		if !strings.Contains(name, ".") {
 			e.path, e.strict = parseVariable(name).expanded()
 			e.loose = true
 		}
 		variables = append(variables, e)
-		if name == jsonVariable {
+		if name == jsonVariable && strings.TrimSpace(text) != "" {
 			var err error
-			// JSON is YAML, but for its \/ and its freedom with tabs.
-			if json, err = parseYAML(jsonVariable, strings.NewReplacer(`\\`, `\\`, `\/`, "/", "\t", " ").Replace(text), b); err != nil {
+			if inline, err = parseJSON(text, b); err != nil {
 				return nil, err
 			}
 		}
@@ -107,13 +109,25 @@ func (s *sources) overrides(b *budget) ([]document, error) {
 		key, text, ok := strings.Cut(pair, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
 			// The pair is not quoted, since it may be a password that lost its key.
-			return nil, errors.New("--set: want key=value in pair " + fmt.Sprint(i+1))
+			return nil, fmt.Errorf("--set: want key=value in pair %d", i+1)
 		}
 		pairs = append(pairs, newEntry(key, text, "--set"))
 	}
-	documents := slices.Concat([]document{variables}, json, []document{pairs})
+	documents := slices.Concat([]document{variables}, inline, []document{pairs})
 	if len(s.profiles) > 0 {
 		documents = append(documents, document{newEntry("spring.profiles.active", strings.Join(s.profiles, ","), "--profile")})
 	}
 	return documents, nil
+}
+
+// parseJSON writes the JSON out again, in the part of its syntax that YAML shares.
+func parseJSON(text string, b *budget) ([]document, error) {
+	var object map[string]any
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&object); err != nil {
+		return nil, fmt.Errorf("%s: want a JSON object: %w", jsonVariable, err)
+	}
+	plain, _ := json.Marshal(object) // it has just been decoded
+	return parseYAML(jsonVariable, string(plain), b)
 }

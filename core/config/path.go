@@ -52,18 +52,22 @@ func squash(text string) string {
 func parsePath(key string) path {
 	var p path
 	for key != "" {
-		text, bracketed := "", false
-		if end := strings.IndexByte(key, ']'); key[0] == '[' && end > 0 {
-			text, bracketed, key = key[1:end], true, key[end+1:]
-		} else if end := strings.IndexAny(key[1:], ".["); end >= 0 && key[0] != '.' {
-			text, key = key[:end+1], key[end+1:]
-		} else if key[0] == '.' {
+		if key[0] == '.' {
 			key = key[1:]
-		} else {
-			text, key = key, ""
+			continue
 		}
-		if text != "" {
-			p = append(p, segment{text, fold(text), bracketed})
+		var s segment
+		if end := strings.IndexByte(key, ']'); key[0] == '[' && end > 0 {
+			s, key = newSegment(key[1:end]), key[end+1:]
+			s.bracketed = true
+		} else {
+			if end = 1 + strings.IndexAny(key[1:], ".["); end == 0 {
+				end = len(key)
+			}
+			s, key = newSegment(strings.TrimSpace(key[:end])), key[end:]
+		}
+		if s.text != "" {
+			p = append(p, s)
 		}
 	}
 	return p
@@ -81,7 +85,7 @@ func parseVariable(name string) path {
 
 // expanded spells out the short root, and reports whether p had it.
 func (p path) expanded() (path, bool) {
-	if len(p) < 2 || p[0].folded != shortRoot.folded {
+	if len(p) == 0 || p[0].folded != shortRoot.folded {
 		return p, false
 	}
 	return slices.Concat(streamRoot, p[1:]), true

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -61,7 +60,7 @@ func (l *loader) cloudPlatform(s *store) string {
 		{"VCAP_APPLICATION", "cloudfoundry"}, {"VCAP_SERVICES", "cloudfoundry"}, {"DYNO", "heroku"},
 		{"NOMAD_ALLOC_ID", "nomad"}, {"KUBERNETES_SERVICE_HOST", "kubernetes"},
 	} {
-		if s.variables[sign[0]] != nil {
+		if s.byKey[sign[0]] != nil {
 			return sign[1]
 		}
 	}
@@ -93,8 +92,9 @@ func (l *loader) isActive(d document, specific bool) (active, gated bool) {
 		if !old {
 			misplaced = append(misplaced, d.under(includeKey)...)
 		}
-		for _, m := range misplaced {
-			l.report.fail(m.entry, "a profile's own settings cannot activate profiles; use spring.profiles.group")
+		names, source := l.items(misplaced)
+		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(l.profiles, name) }) {
+			l.report.fail(source, "a profile's own settings cannot activate profiles; use spring.profiles.group")
 		}
 	}
 	return active, gated
@@ -127,8 +127,7 @@ func evaluateProfiles(expression string, active []string) (bool, error) {
 	p := profileParser{tokens: profileToken.FindAllString(expression, -1), active: active}
 	holds := p.expression(0)
 	if p.bad || len(p.tokens) > 0 {
-		return false, errors.New(fmt.Sprintf("%.100q is not a profile expression; ", expression) +
-			"join names with !, & and |, and use parentheses to mix & with |")
+		return false, fmt.Errorf("%.100q is not a profile expression; join names with !, & and |, and use parentheses to mix & with |", expression)
 	}
 	return holds, nil
 }

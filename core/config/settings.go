@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/streamhost/streamhost/internal/redact"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -44,8 +43,6 @@ func (c *Config) Settings(specs ...sdk.Spec) []Setting {
 			continue
 		}
 		v := c.resolver.resolve(m.entry)
-		list, _ := m.path.list()
-		v.secret = v.secret || redact.IsSecretName(list.String())
 		for ; len(secrets) > 0 && len(m.rest) > 0 && !v.secret; m.rest = m.rest[1:] {
 			option, _ := secretTable.find(m)
 			v.secret = option != nil

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/knadh/koanf/v2"
 )
@@ -16,8 +17,8 @@ type store struct {
 	all    []entry
 	// effective is in rising order of rank.
 	effective []*entry
-	// variables holds the environment by exact name.
-	variables map[string]*entry
+	// byKey holds the last entry for each key exactly as it was written.
+	byKey map[string]*entry
 	// below lists, for each prefix of a key, the entries that start with it.
 	below, belowLoose map[string][]match
 }
@@ -31,13 +32,14 @@ type match struct {
 // newStore merges documents, of which later ones win.
 func newStore(documents []document) *store {
 	s := &store{
-		merged: koanf.New("\x01"), all: slices.Concat(documents...), variables: map[string]*entry{},
+		merged: koanf.New("\x01"), all: slices.Concat(documents...), byKey: map[string]*entry{},
 		below: map[string][]match{}, belowLoose: map[string][]match{},
 	}
 	rank := 0
 	for layer, d := range documents {
 		for range d {
 			s.all[rank].layer, s.all[rank].rank = layer, rank
+			s.byKey[s.all[rank].key] = &s.all[rank]
 			rank++
 		}
 	}
@@ -46,12 +48,18 @@ func newStore(documents []document) *store {
 
 	listLayers := map[string]int{}
 	for i := range s.all {
-		list, _ := s.all[i].path.list()
-		listLayers[list.id()] = s.all[i].layer
+		if list, _ := s.all[i].path.list(); !s.all[i].loose {
+			listLayers[list.id()] = s.all[i].layer
+		}
 	}
 	for i := range s.all {
 		e := &s.all[i]
-		if list, _ := e.path.list(); s.get(e.id()) == e && (e.loose || listLayers[list.id()] == e.layer) {
+		list, _ := e.path.list()
+		switch winner := s.get(e.id()); {
+		case winner == nil:
+		case winner != e:
+			winner.overridden = append(winner.overridden, e.path)
+		case e.loose || listLayers[list.id()] == e.layer:
 			s.add(e)
 		}
 	}
@@ -64,7 +72,6 @@ func (s *store) adoptSpellings() {
 	variables := map[string][]*entry{}
 	for i := range s.all {
 		if e := &s.all[i]; e.loose {
-			s.variables[e.key] = e
 			key := e.path.searchKey(true)
 			variables[key] = append(variables[key], e)
 		}
@@ -93,7 +100,7 @@ func (s *store) adoptSpellings() {
 
 func (e *entry) id() string {
 	if e.loose {
-		return e.path.searchKey(true)
+		return e.key // no id of a path, which all end in levelEnd
 	}
 	return e.path.id()
 }
@@ -134,17 +141,23 @@ func (s *store) add(e *entry) {
 
 // lookup finds what a placeholder names.
 func (s *store) lookup(name string) *entry {
-	if e, ok := s.variables[name]; ok && !e.strict && len(parsePath(name)) == 1 {
-		return e
+	// As in Spring, a name such as RABBIT_HOST does not stand for the key
+	// rabbit-host, which may well be defined by it.
+	if !strings.Contains(name, ".") && (strings.Contains(name, "_") || name != strings.ToLower(name)) {
+		exact, variable := s.byKey[name], s.byKey[strings.ToUpper(strings.ReplaceAll(name, "-", "_"))]
+		if variable != nil && variable.origin == environmentOrigin && (exact == nil || variable.rank > exact.rank) {
+			return variable
+		}
+		return exact
 	}
 	p, _ := parsePath(name).expanded()
-	if e := s.get(p.id()); e != nil {
-		return e
+	found := s.get(p.id())
+	for _, m := range s.belowLoose[p.searchKey(true)] {
+		if (found == nil || m.rank > found.rank) && len(m.rest) == 0 && p.spelledBy(m.path) {
+			found = m.entry
+		}
 	}
-	if e := s.get(p.searchKey(true)); e != nil && p.spelledBy(e.path) {
-		return e
-	}
-	return nil
+	return found
 }
 
 // under returns the entries at and below prefix, in rising order of rank.

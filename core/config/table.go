@@ -11,7 +11,7 @@ import (
 // A table finds declared options by any spelling of their names and aliases.
 type table struct {
 	exact, loose map[string]*sdk.Option
-	names        []string
+	names        []path
 	// sections holds the levels above the names, which may stand empty in a file.
 	sections map[string]bool
 }
@@ -28,7 +28,7 @@ func newTable(options []sdk.Option, keysOf func(name string) []string) *table {
 			for _, key := range keysOf(name) {
 				p, _ := parsePath(key).expanded()
 				t.exact[p.searchKey(false)], t.loose[p.searchKey(true)] = &options[i], &options[i]
-				t.names = append(t.names, key)
+				t.names = append(t.names, p)
 				for level := range p {
 					t.sections[p[:level].searchKey(false)] = true
 				}
@@ -80,7 +80,7 @@ func (t *table) nearest(m match) (string, bool) {
 	if !ok {
 		return "", false
 	}
-	key := slices.Concat(m.path[:max(len(m.path)-len(m.rest), 0)], parsePath(name))
+	key := slices.Concat(m.path[:len(m.path)-len(m.rest)], name)
 	if m.strict && key.hasPrefix(streamRoot) {
 		key = slices.Concat(path{shortRoot}, key[len(streamRoot):])
 	}
@@ -92,12 +92,13 @@ func (t *table) nearest(m match) (string, bool) {
 
 // misspelt compares only the part in which rest differs from each name, so that
 // a long common start does not make unlike names look close.
-func (t *table) misspelt(rest path, loose bool) (string, bool) {
+func (t *table) misspelt(rest path, loose bool) (path, bool) {
 	for shared := len(rest) - 1; shared >= 0; shared-- {
-		var tails, names []string
+		var tails []string
+		var names []path
 		for _, name := range t.names {
-			if p := parsePath(name); p.hasPrefix(rest[:shared]) {
-				tails, names = append(tails, p[shared:].searchKey(true)), append(names, name)
+			if name.hasPrefix(rest[:shared]) {
+				tails, names = append(tails, name[shared:].searchKey(true)), append(names, name)
 			}
 		}
 		if tail, ok := suggest.Nearest(rest[shared:].searchKey(true), tails); ok {
@@ -107,18 +108,17 @@ func (t *table) misspelt(rest path, loose bool) (string, bool) {
 			break
 		}
 	}
-	return "", false
+	return nil, false
 }
 
 // misplaced finds a right name at the wrong level.
-func (t *table) misplaced(rest path) (string, bool) {
-	for _, name := range t.names {
-		p := parsePath(name)
+func (t *table) misplaced(rest path) (path, bool) {
+	for _, p := range t.names {
 		if len(rest) > 0 && p[len(p)-1].folded == rest[len(rest)-1].folded && !takesKeys(t.exact[p.searchKey(false)]) {
-			return name, true
+			return p, true
 		}
 	}
-	return "", false
+	return nil, false
 }
 
 // unknown reports a key that t lacks, unless it is a section left empty.
@@ -129,9 +129,11 @@ func (t *table) unknown(m match, r *report) {
 		}
 		return
 	}
-	if key, ok := t.nearest(m); ok {
-		r.object(m.entry, "unknown key; did you mean %s?", key)
-	} else {
-		r.object(m.entry, "unknown key")
+	if len(r.seen) < maxHints {
+		if key, ok := t.nearest(m); ok {
+			r.object(m.entry, "unknown key; did you mean %s?", key)
+			return
+		}
 	}
+	r.object(m.entry, "unknown key")
 }

@@ -19,7 +19,7 @@ func (b *budget) spend(bytes int) error {
 	b.keys++
 	b.bytes += bytes
 	if b.keys > maxKeys || b.bytes > maxExpansion {
-		return fmt.Errorf("the configuration has more than %d keys or %d MiB once its aliases are expanded", maxKeys, maxExpansion>>20)
+		return fmt.Errorf("the configuration has more than %d keys and values or %d MiB once its aliases are expanded", maxKeys, maxExpansion>>20)
 	}
 	return nil
 }
@@ -68,10 +68,15 @@ func yamlRoots(text string) ([]*yaml.Node, error) {
 var (
 	yamlFault     = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	oddColon      = regexp.MustCompile(`^[\w.-]+:[\x{a0}\x{3000}]`)
+	oddColonLine  = regexp.MustCompile(`(?m)^ *` + oddColon.String()[1:])
 	oddIndent     = regexp.MustCompile(`(?m)^ *[\t\x{a0}\x{3000}][\t \x{a0}\x{3000}]*[^\s#]`)
 )
 
-const oddIndentCause = "the line is indented with a tab or a special space; YAML allows only plain spaces"
+const (
+	oddIndentCause = "the line is indented with a tab or a special space; YAML allows only plain spaces"
+	oddColonCause  = "a special space follows the colon; YAML needs a plain one"
+)
 
 func explainYAML(name, text string, err error) error {
 	lineAt := func(offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
@@ -85,6 +90,8 @@ func explainYAML(name, text string, err error) error {
 		line, cause = lineAt(strings.Index(text, "*"+anchor[1])), "a value that starts with * names an anchor, and there is no such anchor; put text in quotes"
 	} else if at := oddIndent.FindStringIndex(text); at != nil && lineAt(at[0]) <= line+1 {
 		line, cause = lineAt(at[0]), oddIndentCause
+	} else if at := oddColonLine.FindStringIndex(text); at != nil && lineAt(at[0]) <= line+1 {
+		line, cause = lineAt(at[0]), oddColonCause
 	}
 	return fmt.Errorf("%s:%d: invalid YAML: %s", name, line, cause)
 }
@@ -122,6 +129,8 @@ func (f *flattener) walk(node *yaml.Node, key string, line, depth int) error {
 	switch {
 	case err != nil:
 		return err
+	case node.Style == 0 && oddColon.MatchString(node.Value):
+		return f.errorAt(node, "invalid YAML: %s", oddColonCause)
 	case len(node.Content) == 0:
 		f.leaf(node, key, line)
 	case node.Kind == yaml.SequenceNode:

@@ -12,21 +12,27 @@ import (
 const Mask = "******"
 
 var (
-	secretName = regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|pwd|secrets?|token|credentials?|authorization|user[._-]?info|` +
-		`(api|access|account|secret|private|client|keystore|ssl|tls|signing|license)[._-]?key)([._-]?(value|pem|\d+))?[\]_]?$`)
-	lastWord = regexp.MustCompile(`[A-Za-z]+$`)
+	// secretName matches a telling word in the last level of a name, a shorter
+	// word at its end, or a level that holds nothing but secrets.
+	secretName = regexp.MustCompile(`(?i)(password|passwd|passphrase|secret|credential)[^.]*$|(^|\.)(secrets?|credentials)\.|` +
+		`(pass|pwd|token|authorization|user[._-]?info|(api|access|account|secret|private|client|keystore|ssl|tls|signing|license)[._-]?key)` +
+		`[._\[-]?(value|pem|\d*)[\]_]?$`)
+	// addressName matches names such as PASSWORD_RESET_TOPIC.
+	addressName = regexp.MustCompile(`(?i)(destination|group|topic|queue|exchange)$`)
+	lastWord    = regexp.MustCompile(`[A-Za-z]+$`)
 
 	urlToken     = regexp.MustCompile(`(://)[^:@/\s]+@`)
-	assignSecret = regexp.MustCompile(`(?i)((?:password|passwd|pwd|secret|token|key)\w*["']?\s*=\s*)("(?:\\.|[^"\\])*"|'[^']*'|[^\s;&=][^\s;&]*)`)
+	assignSecret = regexp.MustCompile(`(?i)((?:password|passwd|pwd|secret|token)\w*["']?\s*[=:]\s*|key\w*\s*=\s*)` +
+		`("(?:\\.|[^"\\])*"|'[^']*'|[^\s;&=][^\s;&]*)`)
 )
 
 // IsSecretName reports whether a key or variable is named like a secret.
 func IsSecretName(name string) bool {
-	if secretName.MatchString(name) {
-		return true
+	if addressName.MatchString(name) {
+		return false
 	}
 	_, misspelt := suggest.Nearest(lastWord.FindString(name), []string{"password"})
-	return misspelt
+	return misspelt || secretName.MatchString(name)
 }
 
 // Text hides the secrets within a value: credentials in addresses, assignments
