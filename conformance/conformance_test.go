@@ -10,3 +10,7 @@ import (
 func TestLinkedBinder(t *testing.T) {
 	conformance.Test(t, conformance.Target{Plugin: &memory.Plugin})
 }
+
+func TestProgram(t *testing.T) {
+	conformance.Test(t, conformance.Target{Command: conformance.Build(t, "../plugins/memory/cmd/streamhost-memory")})
+}

@@ -75,12 +75,11 @@ func (m *model) script() []func(roll int) {
 	for i := range steps {
 		steps[i] = kinds[m.dice.IntN(len(kinds))]
 	}
-	// The first steps stay as they are, so that there is something to lose.
-	for i, place := range m.dice.Perm(modelSteps - 30)[:modelChanges+modelKills] {
+	for i, place := range m.dice.Perm(modelSteps)[:modelChanges+modelKills] {
 		if i < modelChanges {
-			steps[30+place] = m.change
+			steps[place] = m.change
 		} else if m.p.caps.Durable && m.p.runner.killable {
-			steps[30+place] = m.kill
+			steps[place] = m.kill
 		}
 	}
 	return steps
@@ -121,7 +120,7 @@ func (m *model) release(roll int) { m.settle(roll, sdk.Release, "releases") }
 
 // settle ends up to two of the deliveries in hand, if there soon are any.
 func (m *model) settle(roll int, action sdk.Action, verb string) {
-	m.p.watch(m.p.ctx, time.After(10*time.Millisecond), func() bool { return slices.ContainsFunc(m.group.all, (*delivery).held) })
+	m.linger()
 	m.p.update(func() {
 		for _, pick := range []int{roll, roll >> 10} {
 			held := slices.DeleteFunc(slices.Clone(m.group.all), func(d *delivery) bool { return !d.held() })
@@ -134,6 +133,11 @@ func (m *model) settle(roll int, action sdk.Action, verb string) {
 	})
 }
 
+// linger waits a moment for a delivery to be in hand. None may be due.
+func (m *model) linger() {
+	m.p.watch(m.p.ctx, time.After(10*time.Millisecond), func() bool { return slices.ContainsFunc(m.group.all, (*delivery).held) })
+}
+
 // change fills a seat, or empties it.
 func (m *model) change(roll int) {
 	seat := roll % len(m.seats)
@@ -142,8 +146,7 @@ func (m *model) change(roll int) {
 		m.join(seat)
 		return
 	}
-	m.note("%s leaves", leaver.label)
-	m.upset(leaver.leave)
+	m.upset(leaver.label+" leaves", leaver.leave)
 	m.seats[seat] = nil
 }
 
@@ -158,8 +161,7 @@ func (m *model) join(seat int, options ...memberOption) {
 }
 
 func (m *model) kill(int) {
-	m.note("the program is killed, and its members bind again")
-	m.upset(m.p.crash)
+	m.upset("the program is killed, and its members bind again", m.p.crash)
 	m.out = m.out.again()
 	m.p.together(len(m.seats), func(seat int) {
 		if old := m.seats[seat]; old != nil {
@@ -169,8 +171,12 @@ func (m *model) kill(int) {
 }
 
 // upset makes a change after which fetched messages go back to the group.
-func (m *model) upset(change func()) {
+func (m *model) upset(event string, change func()) {
+	// Some messages are on their way, so that there is something to lose.
+	m.send(3)
+	m.linger()
 	m.p.update(func() { m.upheaval = m.p.serial })
+	m.note("%s", event)
 	change()
 }
 
