@@ -1,0 +1,197 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/spel"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// input is a binding that receives.
+type input struct {
+	host   *Host
+	config config.Binding
+	// aliases are the names under which an application may refer to it.
+	aliases      []string
+	log          *slog.Logger
+	form         form
+	errorHandler ErrorHandler
+	stats        stats
+	run          atomic.Pointer[run]
+
+	// These are set by prepare.
+	binder         *binder
+	prepared       atomic.Bool
+	specs          []sdk.ConsumerSpec
+	concurrency    int
+	batchSize      int
+	batchWait      time.Duration
+	rebindInterval time.Duration
+	onFailure      string
+	orderingKey    *spel.Expression
+	warnings       []string
+}
+
+// form is a way of handling an input's messages: one by one, in batches, as a
+// stream, or by polling.
+type form interface {
+	// start starts the workers of a run.
+	start(*run)
+}
+
+// consumerRoles are the binder's options that the host acts on.
+type consumerRoles struct {
+	Window         int           `option:"window"`
+	BatchSize      int           `option:"batch-size"`
+	BatchWait      time.Duration `option:"batch-wait"`
+	MaxConcurrency int           `option:"max-concurrency"`
+	RebindInterval time.Duration `option:"rebind-interval"`
+	Requeue        bool          `option:"requeue"`
+}
+
+func (h *Host) newInput(binding config.Binding) *input {
+	return &input{host: h, config: binding, log: h.log.With("binding", binding.Name)}
+}
+
+// prepare combines the binding's configuration with its binder's options.
+func (in *input) prepare(ctx context.Context) (err error) {
+	if in.prepared.Load() {
+		return nil
+	}
+	if in.binder, err = in.host.binders.of(ctx, in.config); err != nil {
+		return err
+	}
+	options, err := in.binder.consumerOptions(in.config)
+	var roles consumerRoles
+	if err = errors.Join(err, options.decodeRoles(&roles)); err != nil {
+		return in.wrap(err)
+	}
+	c := in.config.Consumer
+	if in.orderingKey, err = compile("consumer.ordering-key-expression", c.OrderingKeyExpression, "core.Key when sending"); err != nil {
+		return in.wrap(err)
+	}
+	in.warnings, in.rebindInterval = options.warnings, roles.RebindInterval
+	in.concurrency = max(c.Concurrency, roles.MaxConcurrency)
+	if in.onFailure = c.OnFailure; roles.Requeue && c.OnFailure == config.OnFailurePark {
+		in.onFailure = config.OnFailureRequeue
+	}
+	window := cmp.Or(c.Window, roles.Window, defaultWindow)
+	switch in.form.(type) {
+	case *batchForm:
+		in.batchSize, in.batchWait = cmp.Or(c.BatchSize, roles.BatchSize, defaultBatchSize), cmp.Or(c.BatchWait, roles.BatchWait)
+	case *pollForm:
+		// Polled work is often slow, and what is fetched ahead is kept from the other members.
+		window = c.Window
+	}
+	window = max(window, in.concurrency*max(in.batchSize, 1))
+
+	in.specs = nil
+	for _, destination := range in.config.Destinations() {
+		for _, index := range c.InstanceIndexes {
+			in.specs = append(in.specs, sdk.ConsumerSpec{
+				Binding: in.config.Name, Destination: destination, Group: in.config.Group,
+				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: c.InstanceCount,
+				Concurrency: in.concurrency, Window: sdk.Limit{Messages: window, Bytes: c.WindowBytes},
+				HeaderMode: c.HeaderMode, Options: options.values,
+			})
+			if !c.Partitioned {
+				break
+			}
+		}
+	}
+	in.stats.describe(in.host, operationProcess, in.config, in.binder)
+	in.prepared.Store(true)
+	return nil
+}
+
+func (in *input) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("input %q: %w", in.config.Name, err)
+}
+
+func (in *input) autoStart(ctx context.Context) error {
+	if err := in.prepare(ctx); err != nil {
+		return err
+	}
+	in.host.warn(in.warnings)
+	if !in.config.Consumer.AutoStartup {
+		return nil
+	}
+	return in.bind(ctx)
+}
+
+// bind starts a run, paused.
+func (in *input) bind(ctx context.Context) error {
+	r := newRun(in)
+	in.run.Store(r)
+	if err := r.start(ctx); err != nil {
+		_ = in.close(ctx) // nothing has been handled
+		return in.wrap(err)
+	}
+	return nil
+}
+
+func (in *input) start(ctx context.Context) error {
+	if in.run.Load() != nil {
+		return nil
+	}
+	defer in.resume()
+	return in.bind(ctx)
+}
+
+func (in *input) stop(ctx context.Context) error { return in.close(ctx) }
+
+func (in *input) close(ctx context.Context) error {
+	r := in.run.Load()
+	if r == nil {
+		return nil
+	}
+	defer in.run.Store(nil)
+	return in.wrap(r.stop(ctx))
+}
+
+func (in *input) resume() { in.setPaused(false) }
+
+func (in *input) setPaused(paused bool) {
+	if r := in.run.Load(); r != nil {
+		r.queue.setPaused(paused)
+	}
+}
+
+// acceptReplay reports whether a replayed message is for this group, and removes its mark.
+func (in *input) acceptReplay(d *sdk.Delivery) bool {
+	if group := d.Headers.Text(sdk.ReplayHeader); group != "" && group != cmp.Or(in.config.Group, sdk.AnonymousGroup) {
+		return false
+	}
+	d.Headers = d.Headers.Without(func(name string) bool { return name == sdk.ReplayHeader })
+	return true
+}
+
+// inspect finds a delivery's ordering key, or why no handler may see it.
+func (in *input) inspect(d *delivery) (err error) {
+	if d.Fault != "" {
+		return errors.New(d.Fault)
+	}
+	if err := in.host.checkLimits(&d.Message); err != nil {
+		return err
+	}
+	switch {
+	case in.config.Consumer.Ordering != config.OrderingKey:
+	case in.orderingKey == nil:
+		d.orderingKey = string(d.Key)
+	default:
+		if d.orderingKey, err = in.orderingKey.Text(in.view(d.Delivery)); err != nil {
+			return fmt.Errorf("consumer.ordering-key-expression: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const (
+	firstRebindWait = 20 * time.Millisecond
+	lastRebindWait  = 5 * time.Second
+	// stableTime is how long a binding must last for its failure to count as the first.
+	stableTime = 2 * time.Second
+)
+
+// link keeps one producer or consumer bound. Lost connections and dead plugins
+// are both mended here, by binding again.
+type link[E any] struct {
+	log     *slog.Logger
+	bind    func(context.Context) (E, error)
+	maxWait time.Duration
+
+	problem problem
+	wait    time.Duration
+	boundAt time.Time
+}
+
+// problem holds what is wrong with a binding, for its health.
+type problem struct{ err atomic.Pointer[error] }
+
+func (p *problem) set(err error) { p.err.Store(&err) }
+
+func (p *problem) get() error {
+	if err := p.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (l *link[E]) try(ctx context.Context) (E, error) {
+	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
+	defer cancel()
+	endpoint, err := l.bind(ctx)
+	l.problem.set(err)
+	l.boundAt = time.Now()
+	return endpoint, err
+}
+
+// first binds for the first time. With a retry interval, a failure that time
+// may mend is no error, and leaves the binding to again.
+func (l *link[E]) first(ctx context.Context, retryInterval time.Duration) (endpoint E, bound bool, err error) {
+	endpoint, err = l.try(ctx)
+	if err == nil || retryInterval <= 0 || ctx.Err() != nil || errors.Is(err, sdk.ErrInvalid) {
+		return endpoint, err == nil, err
+	}
+	l.log.Warn("cannot bind yet, and will keep trying", "error", err)
+	l.maxWait = min(retryInterval, cmp.Or(l.maxWait, lastRebindWait))
+	return endpoint, false, nil
+}
+
+// lost records why the endpoint broke.
+func (l *link[E]) lost(cause error) {
+	l.log.Warn("binding lost, and will be bound again", "error", cause)
+	l.problem.set(fmt.Errorf("binding lost: %w", cause))
+	if time.Since(l.boundAt) > stableTime {
+		l.wait = 0
+	}
+}
+
+// again binds with back-off. It reports false if the context ended first.
+func (l *link[E]) again(ctx context.Context) (endpoint E, bound bool) {
+	// Jitter keeps the members of a group from coming back in step.
+	for logged := ""; sleep(ctx, l.wait/2+rand.N(l.wait/2+1)); {
+		l.wait = min(max(2*l.wait, firstRebindWait), cmp.Or(l.maxWait, lastRebindWait))
+		endpoint, err := l.try(ctx)
+		if err == nil {
+			l.log.Info("bound")
+			return endpoint, true
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			l.log.Warn("cannot bind, and will keep trying", "error", err)
+		}
+	}
+	return endpoint, false
+}

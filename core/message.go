@@ -1,0 +1,117 @@
+package core
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Headers is an immutable set of named values.
+type Headers = sdk.Headers
+
+// NoPartition is the partition of a message from a subscription that has none.
+const NoPartition = sdk.NoPartition
+
+// Message is a received message, with its payload decoded into a T. A null
+// payload needs a T that can be nil.
+type Message[T any] struct {
+	Payload T
+	Metadata
+}
+
+// Metadata is all of a message but its payload.
+type Metadata struct {
+	// Key is read-only, and nil if the message has none.
+	Key     []byte
+	Headers Headers
+	// ContentType is the message's own, or else the binding's.
+	ContentType string
+	Destination string
+	Partition   int
+	// Time is the broker's timestamp, if it keeps one.
+	Time time.Time
+	// Attempt counts the handler's tries since the message was delivered, from 1.
+	Attempt int
+	// Rounds counts how often the message has been parked and has come back.
+	Rounds int
+	// Redelivered is true when the broker knows of an earlier delivery.
+	Redelivered bool
+}
+
+func metadataOf(d *sdk.Delivery, attempt int) Metadata {
+	return Metadata{
+		Key: d.Key, Headers: d.Headers, ContentType: d.ContentType, Destination: d.Source, Partition: d.Partition,
+		Time: d.Time, Attempt: attempt, Rounds: d.Rounds, Redelivered: d.Redelivered,
+	}
+}
+
+// rawMessage copies the payload, since a retry or the binder may need it unchanged.
+func rawMessage(d *sdk.Delivery, attempt int) Message[[]byte] {
+	return Message[[]byte]{bytes.Clone(d.Payload), metadataOf(d, attempt)}
+}
+
+// complete fills in what a binder may leave out of a delivery.
+func complete(d *sdk.Delivery, destination, contentType string) {
+	d.Source, d.ContentType = cmp.Or(d.Source, destination), cmp.Or(d.ContentType, contentType)
+}
+
+// decode returns the payload as a T. Its errors are permanent.
+func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
+	if raw, ok := any(&payload).(*[]byte); ok {
+		*raw = bytes.Clone(d.Payload)
+		return payload, nil
+	}
+	if payload, err = convertTo[T](converters, d); err != nil {
+		return payload, Permanent(fmt.Errorf("cannot decode %s into %s: %w", d.ContentType, reflect.TypeFor[T](), err))
+	}
+	return payload, nil
+}
+
+// convertTo stands apart from decode because its result escapes to the heap.
+func convertTo[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
+	if d.Payload == nil {
+		if !nillable(reflect.TypeFor[T]().Kind()) {
+			err = errors.New("the payload is null; use a pointer to receive such messages")
+		}
+		return payload, err
+	}
+	converter, err := converters.For(d.ContentType)
+	if err == nil {
+		err = converter.Unmarshal(d.Payload, &payload)
+	}
+	return payload, err
+}
+
+// encode returns the body for a payload, which is null for nil.
+func encode(converters *convert.Registry, contentType string, payload any) ([]byte, error) {
+	if isNil(payload) {
+		return nil, nil
+	}
+	converter, err := converters.For(contentType)
+	if err != nil {
+		return nil, err
+	}
+	body, err := converter.Marshal(payload)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encode %T as %s: %w", payload, contentType, err)
+	}
+	if body == nil {
+		body = []byte{}
+	}
+	return body, nil
+}
+
+func nillable(kind reflect.Kind) bool {
+	return kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map || kind == reflect.Interface
+}
+
+func isNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return !v.IsValid() || nillable(v.Kind()) && v.IsNil()
+}

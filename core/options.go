@@ -1,0 +1,89 @@
+package core
+
+import (
+	"context"
+	"log/slog"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Option configures a host.
+type Option func(*Host) error
+
+// WithLogger sets where the host and its plugins log. The default is [slog.Default].
+func WithLogger(log *slog.Logger) Option {
+	return func(h *Host) error {
+		h.log = log
+		return nil
+	}
+}
+
+// WithBinder links a binder into the application. It takes the place of the
+// plugin program of the same type.
+func WithBinder(plugin sdk.Plugin) Option {
+	return func(h *Host) error {
+		h.binders.linked[plugin.Spec.Name] = plugin
+		return nil
+	}
+}
+
+// Converter turns payloads into message bodies and back. It must be safe for
+// concurrent use, and keep none of its arguments.
+type Converter interface {
+	Marshal(payload any) ([]byte, error)
+	Unmarshal(body []byte, into any) error
+}
+
+// WithConverter converts the payloads of a media type, such as text/csv, or of
+// a pattern, such as application/*+avro.
+func WithConverter(mediaType string, converter Converter) Option {
+	return func(h *Host) error { return h.converters.Register(mediaType, converter) }
+}
+
+// Handler handles a message that has not been decoded yet.
+type Handler func(context.Context, Message[[]byte]) error
+
+// Middleware wraps every attempt to handle a message. It may change the message
+// that it passes on, and acks the message by returning nil without passing it
+// on. For batch and stream handlers, next returns once the message has joined
+// the batch or stream.
+type Middleware func(next Handler) Handler
+
+// WithMiddleware wraps the handlers of all inputs. The first is outermost.
+func WithMiddleware(middleware ...Middleware) Option {
+	return func(h *Host) error {
+		h.middleware = append(h.middleware, middleware...)
+		return nil
+	}
+}
+
+// ErrorHandler gets a message that has failed for the last time. Returning nil
+// acks it. Returning an error, such as the one given, parks it.
+type ErrorHandler func(ctx context.Context, m Message[[]byte], cause error) error
+
+// WithErrorHandler sets the error handler of inputs that have none of their own.
+func WithErrorHandler(handler ErrorHandler) Option {
+	return func(h *Host) error {
+		h.errorHandler = handler
+		return nil
+	}
+}
+
+// WithTracerProvider traces every send and every attempt to handle a message.
+func WithTracerProvider(provider trace.TracerProvider) Option {
+	return func(h *Host) error {
+		h.tracer = provider.Tracer(instrumentation)
+		return nil
+	}
+}
+
+// WithMeterProvider reports the metrics of each binding and binder.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return func(h *Host) (err error) {
+		h.meters, err = newMeters(h, provider.Meter(instrumentation))
+		return err
+	}
+}

@@ -1,0 +1,338 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// output is a binding that sends.
+type output struct {
+	host       *Host
+	config     config.Binding
+	nameInCode string
+	log        *slog.Logger
+	stats      stats
+	link       link[sdk.Producer]
+	outbox     outbox
+
+	// These are set by prepare.
+	binder     *binder
+	prepared   atomic.Bool
+	spec       sdk.ProducerSpec
+	addressing addressing
+	callback   func(Message[[]byte], error)
+	warnings   []string
+
+	// ready is set, and bound closed, once the partition count is known.
+	ready atomic.Bool
+	bound chan struct{}
+	// gone is closed when the output will never send again.
+	gone chan struct{}
+
+	asyncFailure atomic.Pointer[error]
+
+	lifecycle sync.Mutex
+	// attempted is set once the output has been started, or left stopped on purpose.
+	attempted bool
+	stopPump  func(closing context.Context) error
+}
+
+func (h *Host) newOutput(binding config.Binding) *output {
+	o := &output{host: h, config: binding, log: h.log.With("binding", binding.Name), bound: make(chan struct{}), gone: make(chan struct{})}
+	o.outbox.init(sdk.Limit{Messages: binding.Producer.Window, Bytes: binding.Producer.WindowBytes})
+	o.link.log = o.log
+	o.link.bind = func(ctx context.Context) (sdk.Producer, error) { return o.binder.BindProducer(ctx, o.spec) }
+	return o
+}
+
+// output returns the output for a name in code, and makes it on first use.
+func (h *Host) output(name string, byConvention bool) (*output, error) {
+	binding, err := h.resolve(name, outputSuffix, byConvention)
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.outputs[binding.Name] == nil {
+		if h.phase == stopped {
+			return nil, errShutDown
+		}
+		h.outputs[binding.Name] = h.newOutput(binding)
+		h.outputs[binding.Name].nameInCode = name
+	}
+	return h.outputs[binding.Name], nil
+}
+
+var errShutDown = fmt.Errorf("%w: the host has shut down", ErrStopped)
+
+// aliases are the names under which an application may refer to the output.
+func (o *output) aliases() []string {
+	return []string{o.config.Name, stem(o.config.Name), o.nameInCode}
+}
+
+// prepare combines the binding's configuration with its binder's options.
+func (o *output) prepare(ctx context.Context) (err error) {
+	if o.prepared.Load() {
+		return nil
+	}
+	if o.binder, err = o.host.binders.of(ctx, o.config); err != nil {
+		return err
+	}
+	options, err := o.binder.producerOptions(o.config)
+	if err == nil {
+		o.addressing, err = o.compileAddressing(options)
+	}
+	if err != nil {
+		return o.wrap(err)
+	}
+	p := o.config.Producer
+	o.spec = sdk.ProducerSpec{
+		Binding: o.config.Name, Destination: o.config.Destination, Partitioned: o.addressing.partitioner != nil,
+		PartitionCount: p.PartitionCount, RequiredGroups: p.RequiredGroups, AllowUnroutable: p.AllowUnroutable, Options: options.values,
+	}
+	if o.binder.spec.Capabilities.HeaderModes {
+		o.spec.HeaderMode = p.HeaderMode
+	}
+	o.warnings = options.warnings
+	o.callback, _ = lookup(o.host.registered.sendCallbacks, o.aliases())
+	o.stats.describe(o.host, operationSend, o.config, o.binder)
+	o.prepared.Store(true)
+	return nil
+}
+
+func (o *output) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("output %q: %w", o.config.Name, err)
+}
+
+func (o *output) autoStart(ctx context.Context) error {
+	return o.startOnce(ctx, o.host.config.BindingRetryInterval)
+}
+
+func (o *output) startOnce(ctx context.Context, retryInterval time.Duration) error {
+	o.lifecycle.Lock()
+	defer o.lifecycle.Unlock()
+	if o.attempted {
+		return nil
+	}
+	if err := o.prepare(ctx); err != nil {
+		return err
+	}
+	o.host.warn(o.warnings)
+	if !o.config.Producer.AutoStartup {
+		o.attempted = true
+		o.outbox.setState(outboxStopped)
+		return nil
+	}
+	return o.bind(ctx, retryInterval)
+}
+
+func (o *output) start(ctx context.Context) error {
+	o.lifecycle.Lock()
+	defer o.lifecycle.Unlock()
+	if err := o.prepare(ctx); err != nil || o.stopPump != nil {
+		return err
+	}
+	return o.bind(ctx, o.host.config.BindingRetryInterval)
+}
+
+func (o *output) bind(ctx context.Context, retryInterval time.Duration) error {
+	producer, bound, err := o.link.first(ctx, retryInterval)
+	if err != nil {
+		return o.wrap(err)
+	}
+	o.attempted = true
+	o.outbox.setState(outboxRunning)
+	if bound {
+		o.becomeReady(producer)
+	}
+	pumping, stop := context.WithCancel(context.Background())
+	closing, stopClosing := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	go func() { result <- o.pump(pumping, closing, producer, bound) }()
+	o.stopPump = func(ctx context.Context) error {
+		defer stopClosing()
+		defer context.AfterFunc(ctx, stopClosing)()
+		stop()
+		return <-result
+	}
+	return nil
+}
+
+func (o *output) becomeReady(producer sdk.Producer) {
+	if o.ready.Load() {
+		return
+	}
+	if counter, ok := producer.(sdk.PartitionCounter); ok && o.spec.Partitioned {
+		o.addressing.partitioner.count = max(o.spec.PartitionCount, counter.PartitionCount())
+	}
+	o.ready.Store(true)
+	close(o.bound)
+}
+
+func (o *output) stop(ctx context.Context) error { return o.drain(ctx, outboxStopped) }
+
+func (o *output) close(ctx context.Context) error {
+	err := o.drain(ctx, outboxClosed)
+	close(o.gone)
+	if lost := o.abandonAll(o.unconfirmed(errShutDown)); lost > 0 {
+		err = errors.Join(err, o.wrap(fmt.Errorf("%d messages were %w at the end of the grace period", lost, ErrUnconfirmed)))
+	}
+	if failure := o.asyncFailure.Swap(nil); failure != nil {
+		err = errors.Join(err, fmt.Errorf("a SendAsync failed, and no Flush followed: %w", *failure))
+	}
+	return err
+}
+
+// drain takes no more messages, and waits for those that it has.
+func (o *output) drain(ctx context.Context, state outboxState) error {
+	o.lifecycle.Lock()
+	defer o.lifecycle.Unlock()
+	o.attempted = true
+	o.outbox.setState(state)
+	if o.stopPump == nil {
+		return nil
+	}
+	o.outbox.waitEmpty(ctx)
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	stopPump := o.stopPump
+	o.stopPump = nil
+	o.link.problem.set(nil)
+	return o.wrap(stopPump(ctx))
+}
+
+func (o *output) setPaused(paused bool) { o.outbox.setPaused(paused) }
+
+// send accepts a message for sending, or says why not.
+func (o *output) send(ctx context.Context, d draft) (*Pending, error) {
+	target := o
+	if name, ok := d.redirect(); ok {
+		var err error
+		if target, err = o.host.dynamic.acquire(o.host, name, o.config.Binder); err != nil {
+			return nil, err
+		}
+		defer o.host.dynamic.release(target)
+	}
+	terms := sendTerms{origin: o, target: target, tied: d.tied, async: d.async, started: now()}
+	if d.tied == nil && !d.patient {
+		timeout := o.host.config.SendTimeout
+		if deadline, ok := ctx.Deadline(); ok {
+			timeout = time.Until(deadline)
+		}
+		terms.deadline = terms.started + instant(min(timeout, 1<<62))
+	}
+	p, err := target.accept(ctx, &d, &terms)
+	if err != nil {
+		target.stats.failed.Add(1)
+		if terms.span != nil {
+			endSpan(terms.span, err)
+		}
+	}
+	return p, err
+}
+
+func (o *output) accept(ctx context.Context, d *draft, terms *sendTerms) (*Pending, error) {
+	if !o.ready.Load() {
+		if err := o.awaitReady(ctx, terms); err != nil {
+			return nil, err
+		}
+	}
+	m, err := o.build(d)
+	if err == nil {
+		m.Headers, terms.span = o.propagate(ctx, d.tied, m.Headers)
+		if o.config.Producer.HeaderMode == sdk.NoHeaders && o.spec.HeaderMode != sdk.NoHeaders {
+			m.Headers = Headers{}
+		}
+		err = o.host.checkLimits(&m)
+	}
+	if err != nil {
+		return nil, o.refused(err)
+	}
+	if o.callback != nil {
+		terms.message = new(m)
+	}
+	return o.enqueue(ctx, &m, terms)
+}
+
+// awaitReady waits for the host to start, and binds an output that was made after that.
+func (o *output) awaitReady(ctx context.Context, terms *sendTerms) error {
+	ctx, cancel := terms.limit(ctx)
+	defer cancel()
+	select {
+	case <-o.host.started:
+	case <-o.host.quit.Done():
+		if !o.host.isRunning() {
+			return o.wrap(errShutDown)
+		}
+	case <-ctx.Done():
+		return o.refused(fmt.Errorf("the host has not started: %w", ctx.Err()))
+	}
+	if err := o.startOnce(ctx, lastRebindWait); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	if err := o.outbox.admits(terms); err != nil {
+		return o.wrap(err)
+	}
+	select {
+	case <-o.bound:
+		return nil
+	case <-o.gone:
+		return o.wrap(errShutDown)
+	case <-ctx.Done():
+		return o.unconfirmed(ctx.Err())
+	}
+}
+
+func (o *output) refused(err error) error {
+	if !errors.Is(err, ErrRefused) {
+		err = fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	return o.wrap(err)
+}
+
+// unconfirmed says why a send was given up, and what was wrong at the time.
+func (o *output) unconfirmed(why error) error {
+	// Only a context's error keeps its identity, so that this is never also a refusal.
+	if !errors.Is(why, context.Canceled) && !errors.Is(why, context.DeadlineExceeded) {
+		why = errors.New(why.Error())
+	}
+	if problem := o.link.problem.get(); problem != nil {
+		return o.wrap(fmt.Errorf("%w: %w (%s)", ErrUnconfirmed, why, problem.Error()))
+	}
+	return o.wrap(fmt.Errorf("%w: %w", ErrUnconfirmed, why))
+}
+
+func (o *output) noteAsyncFailure(err error) {
+	if o.asyncFailure.CompareAndSwap(nil, &err) {
+		o.log.Warn("a SendAsync failed; further failures are not logged until the next Flush", "error", err)
+	}
+}
+
+func (o *output) flush(ctx context.Context) error {
+	pendings := o.outbox.pendings(o)
+	for _, other := range append(o.host.allOutputs(), o.host.dynamic.all()...) {
+		if other != o {
+			pendings = append(pendings, other.outbox.pendings(o)...)
+		}
+	}
+	for _, p := range pendings {
+		if err := p.Wait(ctx); err != nil && ctx.Err() != nil {
+			return o.unconfirmed(ctx.Err())
+		}
+	}
+	if failure := o.asyncFailure.Swap(nil); failure != nil {
+		return *failure
+	}
+	return nil
+}

@@ -1,0 +1,224 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const (
+	inputSuffix  = "-in-0"
+	outputSuffix = "-out-0"
+	// routerName is Spring's name for the function that routing-expression drives.
+	routerName = "functionRouter"
+)
+
+// planner turns registrations and function.definition into bindings.
+type planner struct {
+	host   *Host
+	byName map[string][]*function
+	inputs map[string]*input
+	routes map[*input][]route
+
+	ordered   []*input
+	suppliers []*supplier
+}
+
+func (h *Host) plan() error {
+	p := &planner{host: h, byName: map[string][]*function{}, inputs: map[string]*input{}, routes: map[*input][]route{}}
+	for _, f := range h.registered.functions {
+		p.byName[f.name] = append(p.byName[f.name], f)
+	}
+	errs := slices.Clone(h.registered.errs)
+	definitions := h.config.Functions
+	if h.config.RoutingExpression != "" && len(definitions) == 0 {
+		definitions = [][]string{{routerName}}
+	}
+	defined := map[string]bool{}
+	for _, names := range definitions {
+		errs = append(errs, p.addDefinition(names))
+		for _, name := range names {
+			defined[name] = true
+		}
+	}
+	for _, f := range h.registered.functions {
+		switch {
+		case defined[f.name]:
+		case len(definitions) > 0 && !p.standsAlone(f):
+			h.log.Debug("not bound, since function.definition leaves it out", "function", f.name)
+		default:
+			errs = append(errs, p.add([]*function{f}, f.input, f.output, false))
+		}
+	}
+	for _, in := range p.ordered {
+		errs = append(errs, in.wrap(p.finish(in)))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	h.inputs, h.suppliers = p.ordered, p.suppliers
+	h.mu.Unlock()
+	return errors.Join(p.checkBindingNames(), p.checkCallbackNames())
+}
+
+// standsAlone reports whether a function names its bindings outright, and so
+// does not depend on function.definition.
+func (p *planner) standsAlone(f *function) bool {
+	binding, err := p.host.config.Binding(f.name)
+	return err != nil || binding.Declared || f.input != "" && f.output != "" && f.input != f.output || f.form != nil ||
+		strings.HasSuffix(f.name, inputSuffix) || strings.HasSuffix(f.name, outputSuffix)
+}
+
+// addDefinition binds one entry of function.definition, such as a|b.
+func (p *planner) addDefinition(names []string) error {
+	if slices.Equal(names, []string{routerName}) {
+		return p.addRouter()
+	}
+	var chain []*function
+	for i, name := range names {
+		functions := p.byName[name]
+		switch {
+		case len(functions) == 0:
+			return fmt.Errorf("function.definition names %q, which is not registered%s", name, hint(name, slices.Collect(maps.Keys(p.byName))))
+		case len(names) == 1:
+			var errs []error
+			for _, f := range functions {
+				errs = append(errs, p.add([]*function{f}, f.input, f.output, true))
+			}
+			return errors.Join(errs...)
+		case len(functions) > 1 || functions[0].form != nil || functions[0].conditions != nil:
+			return fmt.Errorf("function.definition: %q cannot be composed; only a single Function, Consume or Supply without conditions can", name)
+		case i > 0 && functions[0].input == "":
+			return fmt.Errorf("function.definition: the supplier %q must come first", name)
+		case i < len(names)-1 && functions[0].output == "":
+			return fmt.Errorf("function.definition: the consumer %q must come last", name)
+		}
+		chain = append(chain, functions[0])
+	}
+	var input, output string
+	if chain[0].input != "" {
+		input = strings.Join(names, "")
+	}
+	if chain[len(chain)-1].output != "" {
+		output = strings.Join(names, "")
+	}
+	return p.add(chain, input, output, true)
+}
+
+// add binds a chain of functions. byConvention prefers Spring's names for its bindings.
+func (p *planner) add(chain []*function, inputName, outputName string, byConvention bool) (err error) {
+	h, first := p.host, chain[0]
+	byConvention = byConvention && (inputName == outputName || inputName == "" || outputName == "") || inputName == outputName
+	var out *output
+	if outputName != "" {
+		if out, err = h.output(outputName, byConvention); err != nil {
+			return err
+		}
+	}
+	if inputName == "" {
+		s, err := h.newSupplier(chain, out)
+		p.suppliers = append(p.suppliers, s)
+		return err
+	}
+	in, err := p.input(inputName, first.name, byConvention)
+	if err != nil {
+		return err
+	}
+	if in.form != nil || first.form != nil && p.routes[in] != nil {
+		return in.wrap(errors.New("a batch handler, stream or poller cannot share it with another handler"))
+	}
+	if first.form != nil {
+		in.form = first.form(in, out)
+		return nil
+	}
+	r, err := newRoute(first.name, first.conditions, h.compose(chain, out.sink))
+	p.routes[in] = append(p.routes[in], r)
+	return in.wrap(err)
+}
+
+func (p *planner) addRouter() error {
+	h := p.host
+	in, err := p.input(routerName, routerName, true)
+	if err != nil {
+		return err
+	}
+	targets := map[string]stage{}
+	for name, functions := range p.byName {
+		f := functions[0]
+		if f.input == "" || f.form != nil || p.standsAlone(f) {
+			continue
+		}
+		var out *output
+		if f.output != "" {
+			if out, err = h.output(routerName, true); err != nil {
+				return err
+			}
+		}
+		targets[name] = f.chain(out.sink)
+	}
+	handle, err := in.routing(h.config.RoutingExpression, targets)
+	p.routes[in] = append(p.routes[in], route{name: routerName, handle: handle})
+	return err
+}
+
+func (p *planner) input(name, function string, byConvention bool) (*input, error) {
+	binding, err := p.host.resolve(name, inputSuffix, byConvention)
+	if err != nil {
+		return nil, err
+	}
+	in := p.inputs[binding.Name]
+	if in == nil {
+		in = p.host.newInput(binding)
+		in.aliases = []string{binding.Name, name, function}
+		p.inputs[binding.Name] = in
+		p.ordered = append(p.ordered, in)
+	}
+	return in, nil
+}
+
+func (p *planner) finish(in *input) error {
+	h := p.host
+	in.errorHandler = h.errorHandler
+	if handler, ok := lookup(h.registered.errorHandlers, in.aliases); ok {
+		in.errorHandler = handler
+	}
+	if name := in.config.ErrorHandlerDefinition; name != "" {
+		if in.errorHandler = h.registered.errorHandlers[name]; in.errorHandler == nil {
+			return fmt.Errorf("error-handler-definition names %q; register it with core.OnError%s",
+				name, hint(name, slices.Collect(maps.Keys(h.registered.errorHandlers))))
+		}
+	}
+	if _, batch := in.form.(*batchForm); in.config.Consumer.BatchMode && !batch {
+		in.log.Warn("consumer.batch-mode has no effect, since the handler was not registered with core.ConsumeBatch")
+	}
+	if in.form != nil {
+		return nil
+	}
+	handle, err := in.choosing(p.routes[in])
+	if err == nil {
+		in.form = &singleForm{h.withMiddleware(handle)}
+	}
+	return err
+}
+
+// compose returns a stage that passes a message through the functions to last.
+func (h *Host) compose(chain []*function, last sink) stage {
+	if len(chain) == 1 {
+		return chain[0].chain(last)
+	}
+	rest := h.compose(chain[1:], last)
+	return chain[0].chain(func(ctx context.Context, a *attempt, d *sdk.Delivery, result Reply) error {
+		next := *d
+		next.Payload = nil
+		if err := applyOptions(&next.Message, result.Options); err != nil {
+			return Permanent(err)
+		}
+		return rest(ctx, a, &next, result.Payload)
+	})
+}

@@ -1,0 +1,181 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// pump feeds the outbox to a producer, and to a new one whenever that breaks,
+// until ctx ends. closing bounds the last producer's Close.
+func (o *output) pump(ctx, closing context.Context, producer sdk.Producer, bound bool) error {
+	for ; ; bound = false {
+		if !bound {
+			if producer, bound = o.link.again(ctx); !bound {
+				return nil
+			}
+			o.becomeReady(producer)
+		}
+		cause := o.feed(ctx, producer)
+		if ctx.Err() != nil {
+			defer o.reclaim(cause)
+			return producer.Close(closing)
+		}
+		o.link.lost(cause)
+		brief, cancel := context.WithTimeout(closing, closeTime)
+		_ = producer.Close(brief) // it is broken, and cause says why
+		cancel()
+		o.reclaim(cause)
+	}
+}
+
+// feed returns why the producer can be used no longer.
+func (o *output) feed(ctx context.Context, producer sdk.Producer) error {
+	ctx, broken := context.WithCancelCause(ctx)
+	defer broken(nil)
+	for ctx.Err() == nil {
+		f := o.outbox.nextFlight()
+		if f == nil {
+			select {
+			case <-o.outbox.work:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if f.batch = o.newBatch(f, broken); f.batch == nil {
+			o.outbox.retire(f)
+		} else if err := producer.Send(ctx, f.batch); err != nil {
+			broken(err)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// newBatch returns the messages of a flight whose sends have not ended, or nil.
+func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
+	messages := f.messages
+	var indexes []int // into the flight; nil while the batch is all of it
+	for i := range f.pendings {
+		switch ended := f.pendings[i].claimed.Load(); {
+		case ended && indexes == nil:
+			messages, indexes = slices.Clone(f.messages[:i]), make([]int, i, len(f.pendings))
+			for j := range indexes {
+				indexes[j] = j
+			}
+		case !ended && indexes != nil:
+			messages, indexes = append(messages, f.messages[i]), append(indexes, i)
+		}
+	}
+	if len(messages) == 0 {
+		return nil
+	}
+	return sdk.NewBatch(messages, func(outcomes []error) {
+		moment := now()
+		var unknown error
+		for i := range messages {
+			at := i
+			if indexes != nil {
+				at = indexes[i]
+			}
+			switch {
+			case outcomes == nil || outcomes[i] == nil:
+				o.finish(&f.pendings[at], nil, moment)
+			case errors.Is(outcomes[i], ErrRefused):
+				o.finish(&f.pendings[at], o.wrap(outcomes[i]), moment)
+			case unknown == nil:
+				unknown = outcomes[i]
+			}
+		}
+		if unknown != nil {
+			broken(unknown)
+		} else {
+			o.outbox.retire(f)
+		}
+	})
+}
+
+// reclaim takes back the flights of a closed producer, to be sent again in their order.
+func (o *output) reclaim(cause error) {
+	b := &o.outbox
+	b.mu.Lock()
+	sent := slices.Clone(b.flights[:b.sent])
+	b.mu.Unlock()
+	for _, f := range sent {
+		f.batch.ResolveRest(errors.New(cause.Error())) // whatever the cause, it is no refusal of these
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.sent = 0
+}
+
+// finish gives a send its outcome, unless it has one. It never blocks.
+func (o *output) finish(p *Pending, outcome error, moment instant) {
+	if p.claimed.Swap(true) {
+		return
+	}
+	if p.err = outcome; outcome == nil {
+		o.stats.confirmed.Add(1)
+		o.stats.observe(moment.since(p.started))
+	} else {
+		o.stats.failed.Add(1)
+		if p.async {
+			p.origin.noteAsyncFailure(outcome)
+		}
+		outcome = tiedFailure(outcome)
+	}
+	if p.span != nil {
+		endSpan(p.span, p.err)
+	}
+	if p.message != nil {
+		o.notify(notice{p.message, p.err})
+	}
+	if p.tied != nil {
+		p.tied.done(outcome)
+	}
+	if waiting := p.finished.Swap(closedSignal); waiting != nil {
+		close(*waiting)
+	}
+}
+
+// notice is an outcome for the send callback.
+type notice struct {
+	message *sdk.Message
+	outcome error
+}
+
+func (o *output) notify(n notice) {
+	b := &o.outbox
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held.Messages++
+	b.held.Bytes += n.message.Size()
+	if b.notices = append(b.notices, n); len(b.notices) == 1 {
+		go o.callBack(n)
+	}
+}
+
+// callBack works through the notices. Each stays listed until it is done, so
+// that there is never a second such goroutine.
+func (o *output) callBack(n notice) {
+	for b, more := &o.outbox, true; more; b.changed.announce() {
+		if err := o.callOnce(n); err != nil {
+			o.log.Error("send callback failed", "error", err)
+		}
+		b.mu.Lock()
+		b.held.Messages--
+		b.held.Bytes -= n.message.Size()
+		b.notices[0], b.notices = notice{}, b.notices[1:]
+		if more = len(b.notices) > 0; more {
+			n = b.notices[0]
+		}
+		b.mu.Unlock()
+	}
+}
+
+func (o *output) callOnce(n notice) (err error) {
+	defer catch(&err)
+	o.callback(rawMessage(&sdk.Delivery{Message: *n.message, Source: o.config.Destination}, 0), n.outcome)
+	return nil
+}

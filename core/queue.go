@@ -1,0 +1,220 @@
+package core
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/gammazero/deque"
+)
+
+// laneID names a run of messages that must be handled in order.
+type laneID struct {
+	subscription *subscription
+	partition    int
+	key          string
+}
+
+// lane holds the deliveries of one laneID that no handler has taken.
+type lane struct {
+	id         laneID
+	head, tail *delivery
+	// unordered lanes can serve several handlers at once.
+	unordered bool
+	// busy is set while a handler has a delivery of an ordered lane.
+	busy   bool
+	listed bool
+}
+
+// queue hands an input's deliveries to its handlers: each lane in order, and
+// the lanes in turn.
+type queue struct {
+	// shareUnpartitioned lets handlers take unpartitioned, unkeyed messages side by side.
+	shareUnpartitioned bool
+
+	mu      sync.Mutex
+	changed sync.Cond
+	lanes   map[laneID]*lane
+	ready   deque.Deque[*lane]
+	size    int
+	paused  bool
+	closed  bool
+}
+
+func newQueue(concurrency int) *queue {
+	q := &queue{shareUnpartitioned: concurrency > 1, lanes: map[laneID]*lane{}, paused: true}
+	q.changed.L = &q.mu
+	return q
+}
+
+func (q *queue) laneOf(d *delivery, last *lane) *lane {
+	id := laneID{d.session.subscription, d.Partition, d.orderingKey}
+	if last != nil && last.id == id {
+		return last
+	}
+	if q.lanes[id] == nil {
+		q.lanes[id] = &lane{id: id, unordered: q.shareUnpartitioned && id.partition == NoPartition && id.key == ""}
+	}
+	return q.lanes[id]
+}
+
+// review lists a lane that has work for a handler, and forgets one that is idle.
+func (q *queue) review(l *lane) {
+	switch {
+	case l.busy || l.listed:
+	case l.head != nil:
+		l.listed = true
+		q.ready.PushBack(l)
+	case l.id.key != "":
+		delete(q.lanes, l.id)
+	}
+}
+
+func (q *queue) push(deliveries []delivery) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var l *lane
+	for i := range deliveries {
+		d := &deliveries[i]
+		if l = q.laneOf(d, l); l.head == nil {
+			l.head = d
+		} else {
+			l.tail.next = d
+		}
+		l.tail = d
+		q.review(l)
+	}
+	q.size += len(deliveries)
+	q.changed.Signal()
+}
+
+// putBack returns a delivery that failed after its handler had let go of the lane.
+func (q *queue) putBack(d *delivery) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := q.laneOf(d, nil)
+	at := &l.head
+	for *at != nil && (*at).Token < d.Token {
+		at = &(*at).next
+	}
+	if d.next, *at = *at, d; d.next == nil {
+		l.tail = d
+	}
+	q.size++
+	q.review(l)
+	q.changed.Signal()
+}
+
+// remove takes out the deliveries that match.
+func (q *queue) remove(match func(*delivery) bool) (removed []*delivery) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, l := range q.lanes {
+		for at := &l.head; *at != nil; {
+			if d := *at; match(d) {
+				*at, d.next = d.next, nil
+				removed = append(removed, d)
+			} else {
+				l.tail, at = d, &d.next
+			}
+		}
+		q.review(l)
+	}
+	q.size -= len(removed)
+	return removed
+}
+
+// hand is what one handler has taken.
+type hand struct {
+	deliveries []*delivery
+	lanes      []*lane
+}
+
+// take frees the lanes of a hand, and fills it with up to limit deliveries.
+// After the first it waits up to linger for the rest. It reports false when the
+// queue is closed, or when the context has ended and nothing is ready. Whoever
+// passes a context that can end must call wake when it does.
+func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Duration) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.free(h)
+	for len(h.deliveries) == 0 {
+		if q.closed {
+			return false
+		}
+		if q.paused || q.ready.Len() == 0 {
+			if ctx.Err() != nil {
+				return false
+			}
+			q.changed.Wait()
+			continue
+		}
+		if linger > 0 && q.size < limit && !q.linger(limit, linger) {
+			continue
+		}
+		q.fill(h, limit)
+	}
+	if q.ready.Len() > 0 {
+		q.changed.Signal()
+	}
+	return true
+}
+
+func (q *queue) linger(limit int, duration time.Duration) (mayTake bool) {
+	deadline := time.Now().Add(duration)
+	defer time.AfterFunc(duration, q.wake).Stop()
+	for q.size < limit && !q.closed && time.Now().Before(deadline) {
+		q.changed.Wait()
+	}
+	return !q.closed && !q.paused
+}
+
+func (q *queue) fill(h *hand, limit int) {
+	for len(h.deliveries) < limit && q.ready.Len() > 0 {
+		l := q.ready.PopFront()
+		l.listed = false
+		if l.head != nil && !l.unordered {
+			l.busy = true
+			h.lanes = append(h.lanes, l)
+		}
+		for len(h.deliveries) < limit && l.head != nil {
+			d := l.head
+			l.head, d.next = d.next, nil
+			d.session.run.active.Add(1)
+			h.deliveries = append(h.deliveries, d)
+		}
+		q.review(l)
+	}
+	q.size -= len(h.deliveries)
+}
+
+func (q *queue) free(h *hand) {
+	for _, l := range h.lanes {
+		l.busy = false
+		q.review(l)
+	}
+	clear(h.deliveries)
+	h.deliveries, h.lanes = h.deliveries[:0], h.lanes[:0]
+}
+
+// finish frees the lanes of a hand that will not take again.
+func (q *queue) finish(h *hand) { q.update(func() { q.free(h) }) }
+
+func (q *queue) wake() { q.update(func() {}) }
+
+func (q *queue) setPaused(paused bool) { q.update(func() { q.paused = paused }) }
+
+func (q *queue) close() { q.update(func() { q.closed = true }) }
+
+func (q *queue) update(change func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	change()
+	q.changed.Broadcast()
+}
+
+func (q *queue) isPaused() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.paused
+}

@@ -1,0 +1,278 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// resettleWait spaces the tries at a settlement that failed, such as parking
+// in a dead-letter destination that cannot be written.
+const resettleWait = time.Second
+
+// session is the life of one bound consumer. Its tokens die with it.
+type session struct {
+	run          *run
+	subscription *subscription
+	consumer     sdk.Consumer
+
+	ended atomic.Bool
+	// recalls holds the last token recalled in each partition. The map is never changed.
+	recalls atomic.Pointer[map[int]sdk.Token]
+	room    signal
+	work    signal
+
+	mu sync.Mutex
+	// held is what has been received and not yet passed to Settle.
+	held        sdk.Limit
+	settlements []sdk.Settlement
+	freed       sdk.Limit
+	parks       int
+}
+
+func newSession(r *run, sub *subscription) *session {
+	return &session{run: r, subscription: sub, room: newSignal(), work: newSignal()}
+}
+
+// serve receives and settles until the run has drained or the consumer breaks,
+// and then closes the consumer.
+func (s *session) serve() error {
+	r := s.run
+	calls, cancel := context.WithCancelCause(r.closing)
+	defer cancel(nil)
+	intake, stopIntake := context.WithCancel(calls)
+	defer stopIntake()
+	defer context.AfterFunc(r.intake, stopIntake)()
+
+	var receiver sync.WaitGroup
+	receiver.Go(func() {
+		if err := s.receive(intake); intake.Err() == nil {
+			cancel(err)
+		}
+	})
+	err := s.settle(calls)
+	if calls.Err() != nil {
+		err = context.Cause(calls)
+	}
+	s.ended.Store(true)
+	cancel(nil)
+	receiver.Wait()
+	s.withdraw()
+	r.lapse.announce()
+	s.mu.Lock()
+	r.input.stats.inFlight.Add(-int64(s.held.Messages))
+	s.mu.Unlock()
+
+	closing := r.closing
+	if err != nil {
+		var stop context.CancelFunc
+		closing, stop = context.WithTimeout(closing, 5*closeTime)
+		defer stop()
+	}
+	if closeErr := s.consumer.Close(closing); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+func (s *session) receive(ctx context.Context) error {
+	r, window := s.run, s.subscription.spec.Window
+	for {
+		s.mu.Lock()
+		free := sdk.Limit{Messages: window.Messages - s.held.Messages, Bytes: window.Bytes - s.held.Bytes}
+		s.mu.Unlock()
+		if free.Messages <= 0 || free.Bytes <= 0 {
+			select {
+			case <-s.room:
+				continue
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		received, err := s.consumer.Receive(ctx, free)
+		if err != nil {
+			return err
+		}
+		deliveries := s.admit(received)
+		r.queue.push(deliveries)
+		if s.anyRecalled(received) {
+			s.withdraw()
+		}
+	}
+}
+
+// admit prepares deliveries for the queue, and acks replays meant for another group.
+func (s *session) admit(received []sdk.Delivery) []delivery {
+	in, spec := s.run.input, &s.subscription.spec
+	deliveries := make([]delivery, len(received))
+	var foreign []*sdk.Delivery
+	count, bytes := 0, 0
+	for i := range received {
+		raw := &received[i]
+		if strings.Contains(raw.Headers.Packed(), sdk.ReplayHeader) && !in.acceptReplay(raw) {
+			foreign = append(foreign, raw)
+			continue
+		}
+		complete(raw, spec.Destination, in.config.ContentType)
+		d := &deliveries[count]
+		d.Delivery, d.session, d.size = raw, s, raw.Size()
+		if err := in.inspect(d); err != nil {
+			d.failure = &failure{err: Permanent(err)}
+		}
+		count, bytes = count+1, bytes+d.size
+	}
+	in.stats.received.Add(int64(count))
+	s.hold(len(received), bytes)
+	for _, raw := range foreign {
+		s.submit(sdk.Settlement{Token: raw.Token, Action: sdk.Ack}, 0)
+	}
+	return deliveries[:count]
+}
+
+func (s *session) hold(messages, bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held.Messages += messages
+	s.held.Bytes += bytes
+	s.run.input.stats.inFlight.Add(int64(messages))
+}
+
+// submit queues a settlement. It never blocks.
+func (s *session) submit(settlement sdk.Settlement, size int) {
+	if s.ended.Load() {
+		return
+	}
+	s.mu.Lock()
+	s.settlements = append(s.settlements, settlement)
+	s.freed.Messages++
+	s.freed.Bytes += size
+	if settlement.Action == sdk.Park {
+		s.parks++
+	}
+	first := len(s.settlements) == 1
+	s.mu.Unlock()
+	if first {
+		s.work.raise()
+	}
+}
+
+// settle passes on whatever has gathered while the last call was in flight,
+// until the run has drained.
+func (s *session) settle(ctx context.Context) error {
+	var (
+		batch, failed []sdk.Settlement
+		retry         <-chan time.Time
+	)
+	for drained := false; !drained; {
+		again := false
+		select {
+		case <-s.work:
+		case <-retry:
+			again = true
+		case <-s.run.drained:
+			drained = true
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		s.mu.Lock()
+		batch, s.settlements = s.settlements, batch[:0]
+		freed, parks := s.freed, s.parks
+		s.freed, s.parks = sdk.Limit{}, 0
+		s.mu.Unlock()
+		s.hold(-freed.Messages, -freed.Bytes)
+		s.room.raise()
+
+		stuck, err := s.apply(ctx, batch, parks > 0)
+		// What is stuck goes on counting against the window, with an even share of the bytes.
+		share := s.subscription.spec.Window.Bytes / s.subscription.spec.Window.Messages
+		s.hold(len(stuck), len(stuck)*share)
+		if err == nil && again {
+			before := len(failed)
+			failed, err = s.apply(ctx, failed, true)
+			s.hold(len(failed)-before, (len(failed)-before)*share)
+			s.room.raise()
+		}
+		if err != nil {
+			return err
+		}
+		if failed = append(failed, stuck...); len(failed) == 0 && retry != nil {
+			s.subscription.settling.set(nil)
+			retry = nil
+		} else if len(failed) > 0 && (again || retry == nil) {
+			retry = time.After(resettleWait)
+		}
+	}
+	return nil
+}
+
+// apply returns the settlements that failed and can be tried again.
+func (s *session) apply(ctx context.Context, batch []sdk.Settlement, mayPark bool) (stuck []sdk.Settlement, _ error) {
+	if len(batch) == 0 {
+		return nil, nil
+	}
+	failures, err := s.consumer.Settle(ctx, batch)
+	if err != nil || len(failures) == 0 && !mayPark {
+		return nil, err
+	}
+	in := s.run.input
+	byToken := make(map[sdk.Token]error, len(failures))
+	for _, failure := range failures {
+		byToken[failure.Token] = failure.Err
+	}
+	for _, settlement := range batch {
+		switch err := byToken[settlement.Token]; {
+		case err == nil && settlement.Action == sdk.Park:
+			in.stats.parked.Add(1)
+		case err == nil, errors.Is(err, sdk.ErrStale):
+		default:
+			if stuck = append(stuck, settlement); s.subscription.settling.get() == nil {
+				in.log.Error("cannot park or settle a message; it stays unacked, and will be tried again", "error", err)
+			}
+			s.subscription.settling.set(fmt.Errorf("cannot park or settle a message: %w", err))
+		}
+	}
+	return stuck, nil
+}
+
+// recall is the binder's request to give a partition back.
+func (s *session) recall(partition int, through sdk.Token) {
+	recalls := map[int]sdk.Token{}
+	s.mu.Lock()
+	if old := s.recalls.Load(); old != nil {
+		maps.Copy(recalls, *old)
+	}
+	recalls[partition] = max(through, recalls[partition])
+	s.recalls.Store(&recalls)
+	s.mu.Unlock()
+	s.withdraw()
+	s.run.lapse.announce()
+}
+
+func (s *session) recalled(d *sdk.Delivery) bool {
+	recalls := s.recalls.Load()
+	return recalls != nil && d.Token <= (*recalls)[d.Partition]
+}
+
+// anyRecalled finds deliveries that a recall has overtaken.
+func (s *session) anyRecalled(received []sdk.Delivery) bool {
+	for i := range received {
+		if s.recalled(&received[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+// withdraw gives back the lapsed deliveries that are in the queue.
+func (s *session) withdraw() {
+	for _, d := range s.run.queue.remove(func(d *delivery) bool { return d.session == s && d.lapsed() }) {
+		s.submit(sdk.Settlement{Token: d.Token, Action: sdk.Release}, d.size)
+	}
+}

@@ -1,0 +1,82 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const traceParentHeader = "traceparent"
+
+var w3c = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
+
+func isTraceHeader(name string) bool {
+	return name == traceParentHeader || name == "tracestate" || name == "baggage"
+}
+
+// carrier lets a propagator read one set of headers and write another.
+type carrier struct {
+	read    Headers
+	written sdk.HeaderBuilder
+}
+
+func (c *carrier) Get(name string) string { return c.read.Text(name) }
+func (c *carrier) Set(name, value string) { c.written.AddText(name, value) }
+func (*carrier) Keys() []string           { return w3c.Fields() }
+
+// traceAttempt starts a span in the sender's trace, and makes it the handler's.
+func (in *input) traceAttempt(a *attempt) (span trace.Span) {
+	d := a.delivery
+	a.Context, span = in.host.tracer.Start(w3c.Extract(a.Context, &carrier{read: d.Headers}), in.stats.spanName, in.stats.spanOptions...)
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", d.attempts))
+		if d.Partition != NoPartition {
+			span.SetAttributes(attribute.String("messaging.destination.partition.id", strconv.Itoa(d.Partition)))
+		}
+	}
+	return span
+}
+
+// traceBatch starts a span that links to each message's.
+func (in *input) traceBatch(batch *attempt) (span trace.Span) {
+	batch.Context, span = in.host.tracer.Start(batch.Context, in.stats.spanName, in.stats.spanOptions...)
+	span.SetAttributes(attribute.Int("messaging.batch.message_count", len(batch.parts)))
+	for _, part := range batch.parts {
+		span.AddLink(trace.LinkFromContext(part))
+	}
+	return span
+}
+
+// propagate starts a send's span and puts it in the headers. A host that does
+// not trace passes on its input's context, so that the trace stays in one piece.
+func (o *output) propagate(ctx context.Context, from *attempt, headers Headers) (Headers, trace.Span) {
+	if o.host.tracer == nil {
+		if from == nil {
+			from = attemptOf(ctx)
+		}
+		if from != nil && from.delivery != nil && strings.Contains(from.delivery.Headers.Packed(), traceParentHeader) {
+			headers = from.delivery.Headers.Without(func(name string) bool { return !isTraceHeader(name) }).With(headers)
+		}
+		return headers, nil
+	}
+	ctx, span := o.host.tracer.Start(ctx, o.stats.spanName, o.stats.spanOptions...)
+	var c carrier
+	w3c.Inject(ctx, &c)
+	return headers.With(c.written.Headers()), span
+}
+
+func endSpan(span trace.Span, err error) {
+	if err != nil {
+		span.SetAttributes(attribute.String("error.type", fmt.Sprintf("%T", err)))
+		span.SetStatus(codes.Error, reasonOf(err))
+	}
+	span.End()
+}
