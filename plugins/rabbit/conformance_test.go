@@ -1,0 +1,23 @@
+package rabbit_test
+
+import (
+	"flag"
+	"testing"
+
+	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/plugins/rabbit"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var linked = flag.Bool("linked", false, "run the conformance suite on the linked binder instead of its program")
+
+func TestConformance(t *testing.T) {
+	target := conformance.Target{Options: sdk.Options{"addresses": testbroker.Rabbit(t)}}
+	if *linked {
+		target.Plugin = &rabbit.Plugin
+	} else {
+		target.Command = conformance.Build(t, "./cmd/streamhost-rabbit")
+	}
+	conformance.Test(t, target)
+}
