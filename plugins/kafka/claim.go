@@ -74,8 +74,6 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 	c.mu.Lock()
 	places = slices.DeleteFunc(places, func(at place) bool { return c.claims[at] != nil })
 	c.mu.Unlock()
-	reset := c.options.ResetOffsets && !c.claimedBefore
-	c.claimedBefore = true
 	if len(places) == 0 {
 		return nil
 	}
@@ -97,7 +95,7 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 		switch {
 		case !known && c.start == "none":
 			return invalid("group %q has no position in topic %q, and auto.offset.reset is none; set start-offset", c.group, at.topic)
-		case !known || reset && !strings.HasSuffix(from.note, c.resetMark):
+		case !known || c.options.ResetOffsets && !c.isReady() && !strings.HasSuffix(from.note, c.resetMark):
 			// A partition that has no end on record was made after the binding, so all of it is new.
 			if from = (commit{offset: firsts[at]}); c.start == "latest" {
 				from.offset = max(from.offset, c.ends[at])
@@ -129,6 +127,15 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 	defer c.mu.Unlock()
 	c.wakeFetchers()
 	return nil
+}
+
+func (c *consumer) isReady() bool {
+	select {
+	case <-c.ready:
+		return true
+	default:
+		return false
+	}
 }
 
 func (c *consumer) warnOutOfRange(at place, position, first int64) {
@@ -189,11 +196,15 @@ func (c *consumer) commitInBackground() {
 		pause, early = timedCommitPause, nil
 	}
 	for c.dirty.wait(c.ctx) {
-		// The heartbeat learns of a rebalance too, and acts on it.
-		if err := c.commit(); err != nil && !mustRejoin(err) {
-			c.fail(err)
-		}
+		c.commitOrFail()
 		sleep(c.ctx, pause, early)
+	}
+}
+
+func (c *consumer) commitOrFail() {
+	// The heartbeat learns of a rebalance too, and acts on it.
+	if err := c.commit(); err != nil && !mustRejoin(err) {
+		c.fail(err)
 	}
 }
 

@@ -30,7 +30,6 @@ const (
 type cluster struct {
 	connection
 	config *sarama.Config
-	tls    *tls.Config
 
 	mu           sync.Mutex
 	idle         map[string][]*link
@@ -60,12 +59,8 @@ func newCluster(settings connection) (*cluster, error) {
 	if err := config.Validate(); err != nil {
 		return nil, invalid("%w", err)
 	}
-	tlsConfig, err := settings.tlsConfig()
-	if err != nil {
-		return nil, err
-	}
 	return &cluster{
-		connection: settings, config: config, tls: tlsConfig, known: strings.Split(settings.Servers, ","),
+		connection: settings, config: config, known: strings.Split(settings.Servers, ","),
 		idle: map[string][]*link{}, coordinators: map[string]string{},
 	}, nil
 }
@@ -92,6 +87,10 @@ func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 func (c *cluster) dial(ctx context.Context, address string) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
 	defer cancel()
+	tlsConfig, err := c.tlsConfig() // anew, so that renewed certificates take effect
+	if err != nil {
+		return nil, err
+	}
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -99,10 +98,9 @@ func (c *cluster) dial(ctx context.Context, address string) (*link, error) {
 	l := &link{Broker: sarama.NewBroker(address), socket: socket}
 	return l, l.do(ctx, func(broker *sarama.Broker) error {
 		conn := socket
-		if c.tls != nil {
-			config := c.tls.Clone()
-			config.ServerName, _, _ = net.SplitHostPort(address)
-			secured := tls.Client(socket, config)
+		if tlsConfig != nil {
+			tlsConfig.ServerName, _, _ = net.SplitHostPort(address)
+			secured := tls.Client(socket, tlsConfig)
 			if err := secured.HandshakeContext(ctx); err != nil {
 				return err
 			}
@@ -254,68 +252,4 @@ func (c *cluster) persist(ctx context.Context, attempt func() error) error {
 			return err
 		}
 	}
-}
-
-// backoff spaces the attempts of one run of failures. The zero value is ready.
-type backoff struct{ since time.Time }
-
-// pause waits a little, and reports whether to try again.
-func (b *backoff) pause(ctx context.Context, limit time.Duration) bool {
-	if b.since.IsZero() {
-		b.since = time.Now()
-	}
-	failing := time.Since(b.since)
-	return failing < limit && sleep(ctx, min(5*time.Millisecond+failing/4, 500*time.Millisecond), nil)
-}
-
-// sleep waits for a time or a signal, and reports whether the context is still live.
-func sleep(ctx context.Context, duration time.Duration, wake signal) bool {
-	select {
-	case <-time.After(duration):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// signal wakes one goroutine, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) wait(ctx context.Context) bool {
-	select {
-	case <-s:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// crew runs a goroutine for each broker that has work. Its owner's lock guards it.
-type crew struct {
-	ctx     context.Context
-	work    func(ctx context.Context, address string, wake signal)
-	wakes   map[string]signal
-	running sync.WaitGroup
-}
-
-func newCrew(ctx context.Context, work func(context.Context, string, signal)) *crew {
-	return &crew{ctx: ctx, work: work, wakes: map[string]signal{}}
-}
-
-func (c *crew) wake(address string) {
-	wake, started := c.wakes[address]
-	if !started && c.ctx.Err() == nil {
-		wake = newSignal()
-		c.wakes[address] = wake
-		c.running.Go(func() { c.work(c.ctx, address, wake) })
-	}
-	wake.raise()
 }

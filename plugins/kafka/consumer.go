@@ -31,10 +31,9 @@ type consumer struct {
 	ends      map[place]int64
 	member    *member // nil unless the group rebalances
 
-	claimedBefore bool
-	ready         chan struct{} // closed once the first claims are committed
-	markReady     func()
-	unwatch       func()
+	ready     chan struct{} // closed once the first claims are committed
+	markReady func()
+	unwatch   func()
 
 	ctx     context.Context // its cause is why the consumer is broken
 	fail    context.CancelCauseFunc
@@ -49,15 +48,16 @@ type consumer struct {
 
 	arrived, settled, dirty, overdue signal
 
-	mu       sync.Mutex
-	as       membership
-	claims   map[place]*claim
-	fetchers *crew
-	revoking bool
-	buffered int // bytes in all claims
-	acks     int // since the last commit
-	ledger   sdk.Ledger[fetched]
-	decoder  decoder
+	mu         sync.Mutex
+	as         membership
+	claims     map[place]*claim
+	fetchers   *crew
+	revoking   bool
+	buffered   int // bytes in all claims
+	fetchBytes int // to ask for next
+	acks       int // since the last commit
+	ledger     sdk.Ledger[fetched]
+	decoder    decoder
 
 	copier *writer // parks or replays; only Settle and Close use it
 }
@@ -189,9 +189,10 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 		failures = append(failures, c.copyAndFinish(ctx, copies)...)
 	}
 	if c.options.AckMode == "RECORD" || c.options.AckMode == "MANUAL_IMMEDIATE" {
-		defer context.AfterFunc(ctx, c.abandon)()
-		if err := c.commit(); err != nil && !mustRejoin(err) {
-			c.fail(err)
+		committed := newSignal()
+		c.running.Go(func() { c.commitOrFail(); committed.raise() })
+		if !committed.wait(ctx) {
+			return failures, ctx.Err()
 		}
 	}
 	return failures, context.Cause(c.ctx)

@@ -89,8 +89,8 @@ func (d *decoder) readHeaders(opened envelope) {
 	d.headers = d.builder.Headers()
 }
 
-func (d *decoder) add(name string, data []byte, listed classes, embedded bool) {
-	class := listed[name]
+func (d *decoder) add(written string, data []byte, listed classes, embedded bool) {
+	name, class := plainName(written), listed[written]
 	isText := class == classString || class == "" && (isTracing(name) || name == sdk.ReplayHeader)
 	switch {
 	case data == nil:
@@ -100,7 +100,7 @@ func (d *decoder) add(name string, data []byte, listed classes, embedded bool) {
 		d.builder.AddText(name, view(data))
 		return
 	case embedded || class != "" && class != classBytes:
-		if value, ok := listed.readJSON(name, data); ok && d.builder.Add(name, value) == nil {
+		if value, ok := listed.readJSON(written, data); ok && d.builder.Add(name, value) == nil {
 			return
 		}
 	}

@@ -28,8 +28,7 @@ func refused(format string, args ...any) error {
 }
 
 func isAny(err error, codes ...sarama.KError) bool {
-	code, ok := errors.AsType[sarama.KError](err)
-	return ok && slices.Contains(codes, code)
+	return err != nil && slices.ContainsFunc(codes, func(code sarama.KError) bool { return errors.Is(err, code) })
 }
 
 // passing reports whether an error is one that a working cluster gets over, as
@@ -70,6 +69,10 @@ func (c *cluster) explain(address string, err error) error {
 	_, unreadable := errors.AsType[sarama.PacketDecodingError](err)
 	network, _ := errors.AsType[*net.OpError](err)
 	switch {
+	case errors.Is(err, sdk.ErrInvalid):
+		return err
+	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
+		return fmt.Errorf("cannot read a batch from %s (%w); move the group's offset past it", address, err)
 	case isAny(err, sarama.ErrSASLAuthenticationFailed):
 		return invalid("Kafka at %s refused the login; check the username and password in sasl.jaas.config", address)
 	case isAny(err, sarama.ErrUnsupportedSASLMechanism):

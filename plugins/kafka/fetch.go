@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
-	"reflect"
 	"slices"
 	"time"
 
@@ -14,8 +12,6 @@ import (
 )
 
 const (
-	// recordOverhead is about what a decoded record takes beyond its bytes.
-	recordOverhead = 160
 	// minFetchBytes keeps a small window from costing a request for each record.
 	minFetchBytes = 64 << 10
 	// busyPause spaces the fetches of quiet partitions while others have records waiting.
@@ -64,7 +60,10 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 		progress, err := c.fetch(ctx, address, request, asked)
 		if passing(err) {
 			// While the cluster answers, a partition without a leader must not stop the others.
-			retry.pause(ctx, math.MaxInt64)
+			if !retry.pause(ctx, c.props.RequestTimeout) && ctx.Err() == nil {
+				c.binder.config.Logger.Warn("some partitions cannot be fetched; still trying", "binding", c.spec.Binding, "error", err)
+				retry = backoff{}
+			}
 			err = c.findLeaders(ctx)
 		} else if retry = (backoff{}); err == nil && !progress && request.MaxWaitTime == 0 {
 			sleep(ctx, busyPause, wake)
@@ -82,7 +81,7 @@ func (c *consumer) planFetch(address string) (*sarama.FetchRequest, map[*claim]i
 	request := &sarama.FetchRequest{
 		Version: 11, Isolation: c.isolation, SessionEpoch: -1, MaxWaitTime: millis(c.props.FetchWait),
 		MinBytes: clampBytes(int(c.props.FetchMinBytes)),
-		MaxBytes: clampBytes(min(int(c.props.FetchMaxBytes), max(c.spec.Window.Bytes-c.buffered, minFetchBytes))),
+		MaxBytes: clampBytes(min(int(c.props.FetchMaxBytes), c.fetchBytes)),
 	}
 	asked := map[*claim]int64{}
 	for _, claim := range c.claims {
@@ -106,6 +105,7 @@ func (c *consumer) fetch(ctx context.Context, address string, request *sarama.Fe
 	if err != nil {
 		return false, err
 	}
+	var parts []haul
 	for claim, from := range asked {
 		block := response.GetBlock(claim.topic, claim.partition)
 		var problem error
@@ -116,23 +116,45 @@ func (c *consumer) fetch(ctx context.Context, address string, request *sarama.Fe
 		case block.Err != sarama.ErrNoError:
 			problem = check(block.Err, "topic", claim.topic)
 		default:
-			if records, next, bytes := readBlock(block, claim, from); next > from {
-				progress = true
-				c.store(claim, from, records, next, bytes)
+			if part := readBlock(block, claim, from); part.next > from {
+				progress, parts = true, append(parts, part)
 			}
 		}
 		if err == nil || problem != nil && passing(err) {
 			err = problem
 		}
 	}
+	c.storeAll(parts)
 	return progress, err
 }
 
-// store queues what a fetch from one offset brought.
-func (c *consumer) store(claim *claim, from int64, records []fetched, next int64, bytes int) {
+// storeAll queues what one fetch brought, and sizes the next.
+func (c *consumer) storeAll(parts []haul) {
+	total := 0
+	for _, part := range parts {
+		total += part.bytes
+	}
+	for _, part := range parts {
+		if total > minFetchBytes && part.bytes < total/8 {
+			part.detach()
+		}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if claim.next != from {
+	for _, part := range parts {
+		c.store(part)
+	}
+	// Records expand, above all compressed ones, so what they came to decides what to ask for.
+	if target := c.spec.Window.Bytes / 2; total > target {
+		c.fetchBytes = max(minFetchBytes, int(float64(c.fetchBytes)*float64(target)/float64(total)))
+	} else if total > c.fetchBytes/2 && total < target/2 {
+		c.fetchBytes = min(2*c.fetchBytes, int(c.props.FetchMaxBytes))
+	}
+}
+
+func (c *consumer) store(part haul) {
+	claim, records, next := part.claim, part.records, part.next
+	if claim.next != part.from {
 		return // the partition's new leader was quicker
 	}
 	position := claim.tracker.Position()
@@ -145,8 +167,8 @@ func (c *consumer) store(claim *claim, from int64, records []fetched, next int64
 	claim.tracker.Skip(next)
 	claim.next = next
 	if len(records) > 0 {
-		claim.bytes += bytes
-		c.buffered += bytes
+		claim.bytes += part.bytes
+		c.buffered += part.bytes
 		claim.fresh = slices.Insert(records, 0, claim.fresh...)
 	}
 	if claim.tracker.Position() != position && !c.spec.Parked {
@@ -167,7 +189,7 @@ func (c *consumer) skipExpired(ctx context.Context, claim *claim, from int64) er
 		return fmt.Errorf("partition %d of topic %q now ends before offset %d", claim.partition, claim.topic, from)
 	}
 	c.warnOutOfRange(claim.place, from, first)
-	c.store(claim, from, nil, first, 0)
+	c.storeAll([]haul{{claim: claim, from: from, next: first}})
 	return nil
 }
 
@@ -189,75 +211,4 @@ func (c *consumer) findLeaders(ctx context.Context) error {
 	}
 	c.wakeFetchers()
 	return nil
-}
-
-// readBlock returns the records from an offset on, without the markers and the
-// aborted records of transactions; the offset to fetch next; and their memory.
-func readBlock(block *sarama.FetchResponseBlock, claim *claim, from int64) (records []fetched, next int64, bytes int) {
-	aborted := block.AbortedTransactions // listed only for read_committed
-	slices.SortFunc(aborted, func(a, b *sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	aborting := map[int64]bool{}
-	batches, count := recordBatches(block)
-	records, next = make([]fetched, 0, count), from
-	for _, batch := range batches {
-		for ; len(aborted) > 0 && aborted[0].FirstOffset <= batch.LastOffset(); aborted = aborted[1:] {
-			aborting[aborted[0].ProducerID] = true
-		}
-		next = max(next, batch.LastOffset()+1)
-		if batch.Control {
-			// The key is a version and a type, two bytes each.
-			if key := batch.Records[0].Key; len(key) >= 4 && key[2] == 0 && key[3] == byte(sarama.ControlRecordAbort) {
-				delete(aborting, batch.ProducerID)
-			}
-			continue
-		}
-		if batch.IsTransactional && aborting[batch.ProducerID] {
-			continue
-		}
-		for _, record := range batch.Records {
-			bytes += recordSize(record) + recordOverhead
-			if record := (fetched{record, batch, claim}); record.offset() >= from {
-				records = append(records, record)
-			}
-		}
-	}
-	if len(block.RecordsSet) == 0 && !block.Partial {
-		next = max(next, offsetAfterEmptyBatches(block))
-	}
-	return records, next, bytes
-}
-
-// offsetAfterEmptyBatches gets past batches that compaction has emptied. sarama
-// drops them, and keeps their end only in a private field.
-func offsetAfterEmptyBatches(block *sarama.FetchResponseBlock) int64 {
-	if field := reflect.ValueOf(block).Elem().FieldByName("recordsNextOffset"); field.IsValid() && !field.IsNil() {
-		return field.Elem().Int()
-	}
-	return 0
-}
-
-// recordBatches returns the complete batches, and counts their records. A
-// message in the format from before Kafka 0.11 becomes a batch of one.
-func recordBatches(block *sarama.FetchResponseBlock) (batches []*sarama.RecordBatch, count int) {
-	for _, set := range block.RecordsSet {
-		if batch := set.RecordBatch; batch != nil && len(batch.Records) > 0 {
-			batches, count = append(batches, batch), count+len(batch.Records)
-		}
-		if set.MsgSet == nil {
-			continue
-		}
-		for _, wrapper := range set.MsgSet.Messages {
-			inner := wrapper.Messages()
-			for _, old := range inner {
-				offset := old.Offset
-				if old.Msg.Version >= 1 {
-					offset += wrapper.Offset - inner[len(inner)-1].Offset
-				}
-				batches, count = append(batches, &sarama.RecordBatch{
-					FirstOffset: offset, FirstTimestamp: old.Msg.Timestamp, Records: []*sarama.Record{{Key: old.Msg.Key, Value: old.Msg.Value}},
-				}), count+1
-			}
-		}
-	}
-	return batches, count
 }

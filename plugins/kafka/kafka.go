@@ -156,8 +156,9 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 	if err != nil {
 		return err
 	}
+	groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return group == "" })
 	topics, names := []string{destination}, slices.Clone(groups)
-	for _, group := range append(slices.Clone(groups), sdk.AnonymousGroup) {
+	for _, group := range append(groups, sdk.AnonymousGroup) {
 		if topic := deadLetterTopic(destination, group); !slices.Contains(topics, topic) {
 			topics, names = append(topics, topic), append(names, parkedGroup(destination, group))
 		}

@@ -38,6 +38,9 @@ type security struct {
 
 	_ sdk.Refused `option:"ssl.bundle" doc:"Name the files in ssl.trust-store-location and ssl.key-store-location instead."`
 
+	_ sdk.Ignored `option:"ssl.keymanager.algorithm" alias:"ssl.trustmanager.algorithm,ssl.secure.random.implementation" doc:"It picks a Java implementation."`
+	_ sdk.Ignored `option:"sasl.kerberos.service.name" doc:"Kerberos is not used."`
+
 	username, password string
 }
 

@@ -62,7 +62,7 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 	c := &consumer{
 		binder: b, spec: spec, group: spec.Group, decoder: decoder{mode: spec.HeaderMode}, noteBytes: maxNoteBytes,
 		ready: make(chan struct{}), arrived: newSignal(), settled: newSignal(), dirty: newSignal(), overdue: newSignal(),
-		claims: map[place]*claim{},
+		claims: map[place]*claim{}, fetchBytes: 4 * minFetchBytes,
 	}
 	c.markReady = sync.OnceFunc(func() { close(c.ready) })
 	err := spec.Options.Decode(&c.options)
@@ -74,6 +74,9 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 	}
 	if err := c.readDestination(); err != nil {
 		return nil, err
+	}
+	if group, set := c.options.Configuration["group.id"]; set && group != spec.Group {
+		return nil, invalid("configuration.group.id differs from the binding's group; set group to %q instead", group)
 	}
 	if c.props.Isolation == "read_committed" {
 		c.isolation = sarama.ReadCommitted
@@ -93,7 +96,9 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 		// The commits let this consumer go on where it was after a failure.
 		c.group, c.start = "anonymous."+digest(spec.MemberID, spec.Destination), cmp.Or(c.start, "latest")
 	case c.options.AutoRebalance:
-		c.member, err = newMember(c.cluster, c.props, c.group, cmp.Or(c.props.InstanceID, spec.MemberID))
+		// A member may replace only one that read the same topics.
+		instance := cmp.Or(c.props.InstanceID, spec.MemberID+"-"+digest(spec.Destination)[:8])
+		c.member, err = newMember(c.cluster, c.props, c.group, instance)
 	}
 	if c.options.ResetOffsets {
 		c.resetMark = " reset:" + digest(spec.MemberID)
@@ -149,9 +154,27 @@ func (c *consumer) prepare(ctx context.Context) (found layout, err error) {
 		}
 	}
 	if found, err = c.findTopics(ctx); err == nil && c.start == "latest" {
-		c.ends, err = c.cluster.listOffsets(ctx, found.places(), sarama.OffsetNewest, c.isolation)
+		err = c.noteEnds(ctx, c.share(found))
 	}
 	return found, err
+}
+
+// noteEnds fixes what "latest" means. It leaves out topics that the group has
+// read before: a partition there without a position is new, and is read whole.
+func (c *consumer) noteEnds(ctx context.Context, places []place) error {
+	commits, err := c.cluster.committed(ctx, c.group, places)
+	if err != nil {
+		return err
+	}
+	known := map[string]bool{}
+	for at, commit := range commits {
+		if !c.options.ResetOffsets || strings.HasSuffix(commit.note, c.resetMark) {
+			known[at.topic] = true
+		}
+	}
+	places = slices.DeleteFunc(places, func(at place) bool { return known[at.topic] || c.pattern != nil && len(known) > 0 })
+	c.ends, err = c.cluster.listOffsets(ctx, places, sarama.OffsetNewest, c.isolation)
+	return err
 }
 
 // findTopics describes the topics that the destination stands for.
