@@ -90,7 +90,7 @@ func appendValue(packed []byte, value any, depth int) ([]byte, error) {
 		})
 	}
 	switch v := reflect.ValueOf(value); {
-	case !v.IsValid():
+	case !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil():
 		return packed, nil
 	case v.Kind() == reflect.String:
 		return appendText(packed, kindText, v.String()), nil

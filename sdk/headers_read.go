@@ -39,9 +39,10 @@ var (
 
 // wireField is one protobuf field: data if it has a length, and number otherwise.
 type wireField struct {
-	id     protowire.Number
-	data   string
-	number uint64
+	id       protowire.Number
+	wireType protowire.Type
+	data     string
+	number   uint64
 }
 
 // readField returns the first field of text and its size, or 0 if it is malformed.
@@ -49,15 +50,15 @@ func readField(text string) (field wireField, size int) {
 	// Nearly every field has a one-byte tag and a one-byte length.
 	if len(text) >= 2 && text[0] >= 8 && text[0]|text[1] < 0x80 && protowire.Type(text[0]&7) == protowire.BytesType {
 		if size = 2 + int(text[1]); size <= len(text) {
-			return wireField{id: protowire.Number(text[0] >> 3), data: text[2:size]}, size
+			return wireField{id: protowire.Number(text[0] >> 3), wireType: protowire.BytesType, data: text[2:size]}, size
 		}
 	}
 	raw := unsafe.Slice(unsafe.StringData(text), len(text))
 	id, wireType, head := protowire.ConsumeTag(raw)
-	if head < 0 {
+	if head < 0 || !id.IsValid() {
 		return field, 0
 	}
-	field.id = id
+	field.id, field.wireType = id, wireType
 	switch wireType {
 	case protowire.BytesType:
 		var data []byte
@@ -121,23 +122,46 @@ func entries(packed string) iter.Seq[entry] {
 	}
 }
 
+// wireTypes holds the type of each field of a Header.
+var wireTypes = [...]protowire.Type{
+	fieldName: protowire.BytesType, kindText: protowire.BytesType, kindBytes: protowire.BytesType,
+	kindInt32: protowire.VarintType, kindInt64: protowire.VarintType, kindFloat: protowire.Fixed64Type,
+	kindBool: protowire.VarintType, kindTime: protowire.BytesType, kindList: protowire.BytesType, kindMap: protowire.BytesType,
+}
+
+// checkEntries accepts nothing that protobuf would refuse, since headers are
+// passed on as they are to binders in any language.
 func checkEntries(packed string, depth int) error {
 	for packed != "" {
 		if depth > maxHeaderDepth {
 			return fmt.Errorf("headers are %w", errHeaderDepth)
 		}
-		each := readEntry(packed)
-		if each.size == 0 {
+		outer, size := readField(packed)
+		if size == 0 || outer.id != fieldEntry || outer.wireType != protowire.BytesType {
 			return errHeadersBroken
 		}
-		if each.kind == kindList || each.kind == kindMap {
-			if err := checkEntries(each.data, depth+1); err != nil {
-				return err
-			}
+		if err := checkEntry(outer.data, depth); err != nil {
+			return err
 		}
-		packed = packed[each.size:]
+		packed = packed[size:]
 	}
 	return nil
+}
+
+func checkEntry(fields string, depth int) (err error) {
+	for fields != "" && err == nil {
+		field, size := readField(fields)
+		switch {
+		case size == 0 || field.id <= kindMap && field.wireType != wireTypes[field.id]:
+			err = errHeadersBroken
+		case field.id == kindList || field.id == kindMap:
+			err = checkEntries(field.data, depth+1)
+		case field.id == kindTime:
+			_, err = readTime(field.data)
+		}
+		fields = fields[size:]
+	}
+	return err
 }
 
 func (e entry) integer() int64 { return protowire.DecodeZigZag(e.number) }
@@ -157,7 +181,8 @@ func (e entry) value() any {
 	case kindBool:
 		return e.number != 0
 	case kindTime:
-		return readTime(e.data)
+		moment, _ := readTime(e.data)
+		return moment
 	case kindList:
 		list := []any{}
 		for item := range entries(e.data) {
@@ -171,9 +196,13 @@ func (e entry) value() any {
 	}
 }
 
-func readTime(data string) time.Time {
+func readTime(data string) (time.Time, error) {
 	var seconds, nanos int64
-	for field, size := readField(data); size > 0; field, size = readField(data) {
+	for data != "" {
+		field, size := readField(data)
+		if size == 0 {
+			return time.Time{}, errHeadersBroken
+		}
 		switch field.id {
 		case fieldSeconds:
 			seconds = int64(field.number)
@@ -182,5 +211,5 @@ func readTime(data string) time.Time {
 		}
 		data = data[size:]
 	}
-	return time.Unix(seconds, nanos).UTC()
+	return time.Unix(seconds, nanos).UTC(), nil
 }

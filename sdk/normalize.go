@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
@@ -95,19 +96,21 @@ func normalDuration(text string, unit time.Duration) string {
 	if unit == 0 {
 		unit = time.Millisecond
 	}
-	var whole float64
-	if count, err := strconv.ParseInt(text, 10, 64); err == nil {
-		whole, text = float64(count)*float64(unit), "0"
+	whole := "0"
+	if normalInt(text) != "" {
+		whole, text = text, "0"
 	} else if match := daysPattern.FindStringSubmatch(text); match != nil && text != "p" {
-		days, _ := strconv.ParseFloat(match[1], 64)
-		whole, text = days*float64(24*time.Hour), "0"+match[2]
+		whole, unit, text = "0"+match[1], 24*time.Hour, "0"+match[2]
 	}
-	rest, err := time.ParseDuration(text)
-	nanoseconds := whole + float64(rest)
-	if err != nil || math.Abs(nanoseconds) >= math.MaxInt64 {
+	count, countErr := strconv.ParseInt(whole, 10, 64)
+	rest, restErr := time.ParseDuration(text)
+	total := big.NewInt(count)
+	total.Mul(total, big.NewInt(int64(unit))).Add(total, big.NewInt(int64(rest)))
+	if countErr != nil || restErr != nil || !total.IsInt64() {
 		return ""
 	}
-	return strconv.FormatFloat(nanoseconds/float64(time.Millisecond), 'f', -1, 64) + "ms"
+	milliseconds := new(big.Rat).SetFrac(total, big.NewInt(int64(time.Millisecond))).FloatString(6)
+	return strings.TrimSuffix(strings.TrimRight(milliseconds, "0"), ".") + "ms"
 }
 
 var separators = strings.NewReplacer("-", "", "_", "")

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -136,8 +137,13 @@ func optionFields(structure reflect.Type, prefix string, index []int) []optionFi
 		case !tagged:
 		case optionType == "":
 			panic(fmt.Sprintf("sdk: option %q cannot have type %s; see sdk.OptionsOf", prefix+name, field.Type))
+		case flag != "" && flag != "secret":
+			panic(fmt.Sprintf("sdk: option %q has the flag %q; the only one is secret", prefix+name, flag))
 		default:
-			unit, _ := time.ParseDuration(field.Tag.Get("unit"))
+			unit, err := time.ParseDuration(cmp.Or(field.Tag.Get("unit"), "0"))
+			if err != nil {
+				panic(fmt.Sprintf("sdk: option %q needs a unit such as 1s: %v", prefix+name, err))
+			}
 			option := Option{
 				Name: prefix + name, Type: optionType, Secret: flag == "secret", Unit: unit,
 				Default: field.Tag.Get("default"), Doc: field.Tag.Get("doc"), Role: Role(field.Tag.Get("role")),
@@ -162,7 +168,7 @@ var optionTypes = map[reflect.Type]OptionType{
 }
 
 func optionTypeOf(t reflect.Type) OptionType {
-	if t.Kind() == reflect.Pointer {
+	if t.Kind() == reflect.Pointer && t.Elem().Kind() != reflect.Slice && t.Elem().Kind() != reflect.Map {
 		t = t.Elem()
 	}
 	if known, ok := optionTypes[t]; ok {
