@@ -50,7 +50,9 @@ type servedProducer struct {
 // read handles requests, and returns the host's Unbind, or nil if the stream ends first.
 func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb.Unbind {
 	var frame wire.Frame
-	for stream.RecvMsg(&frame) == nil {
+	// Batches that are buffered when the stream ends may be on their way through
+	// a new producer already.
+	for stream.RecvMsg(&frame) == nil && ctx.Err() == nil {
 		if batch, ok := frame.Batch(); ok {
 			id, messages, err := decodeBatch(batch)
 			if err != nil || len(messages) == 0 {

@@ -111,12 +111,20 @@ func TestOpenSucceedsOnce(t *testing.T) {
 
 func TestBindEndsWithItsContext(t *testing.T) {
 	f := scriptedPlugin(t)
-	if _, err := f.binder.BindProducer(within(t, 4*moment), sdk.ProducerSpec{Destination: "slow"}); !errors.Is(err, context.DeadlineExceeded) {
+	ctx, cancel := context.WithCancel(f.ctx)
+	failed := make(chan error, 1)
+	go func(ctx context.Context) {
+		_, err := f.binder.BindProducer(ctx, sdk.ProducerSpec{Destination: "slow"})
+		failed <- err
+	}(ctx)
+	f.book.await(t, "binding slowly")
+	cancel()
+	if err := <-failed; !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v, want the context's error", err)
 	}
 	f.book.await(t, "bind cancelled")
 
-	ctx, cancel := context.WithCancel(f.ctx)
+	ctx, cancel = context.WithCancel(f.ctx)
 	producer := must(f.binder.BindProducer(ctx, sdk.ProducerSpec{}))(t)
 	cancel()
 	f.publish(producer, texts("the binding outlives the context")...)

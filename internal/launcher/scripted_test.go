@@ -104,6 +104,7 @@ func (b *scripted) bind(ctx context.Context, script string, spec any) error {
 	case "echo":
 		return fmt.Errorf("%#v", spec)
 	case "slow":
+		b.record("binding slowly")
 		<-ctx.Done()
 		b.record("bind cancelled")
 		return ctx.Err()

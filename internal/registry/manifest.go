@@ -66,15 +66,25 @@ func isBare(command string) bool {
 	return !strings.ContainsAny(command, "/"+string(filepath.Separator))
 }
 
+// readSmallFile returns the start of a file that is too large, with the error.
 func readSmallFile(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	if !info.Mode().IsRegular() || info.Size() > maxManifestBytes {
-		return nil, fmt.Errorf("%s: a manifest is a plain file of at most %d KiB", path, maxManifestBytes>>10)
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a plain file", path)
 	}
-	return os.ReadFile(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info.Size() > maxManifestBytes {
+		err = fmt.Errorf("%s: a manifest has at most %d KiB", path, maxManifestBytes>>10)
+	}
+	text, readErr := io.ReadAll(io.LimitReader(file, maxManifestBytes))
+	return text, errors.Join(err, readErr)
 }
 
 // parse reads a manifest. One that is broken still claims its types, so that a
