@@ -3,6 +3,8 @@ package conformance
 import (
 	"context"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -135,11 +137,16 @@ var crashCases = []testCase{
 		run: func(p *probe) {
 			out, g := p.pipe()
 			flights := out.pipeline(20, 10)
+			var cut atomic.Bool
 			p.together(2, func(i int) {
 				if i == 0 {
 					p.disturb("cut the connections", p.runner.CutConnections)
-				} else {
-					flights = append(flights, out.pipeline(40, 10)...)
+					cut.Store(true)
+				}
+				// Batches stay in flight for as long as the command takes, within reason.
+				for i == 1 && !cut.Load() && len(flights) < 1000 {
+					flights = append(flights, out.post(out.numbered(5)...))
+					p.pause(time.Millisecond)
 				}
 			})
 			g.join().persistUntilAcked(out.persist(append(flights, out.pipeline(5, 10)...)...))

@@ -21,7 +21,8 @@ type Target struct {
 	// Command is the plugin program, in any language.
 	Command string
 	Args    []string
-	// Env names the environment variables that are passed on to the program.
+	// Env lists variables for the program: NAME passes on this process's, and
+	// NAME=value sets one.
 	Env []string
 	// SHA256, if set, is the checksum that the program must have.
 	SHA256 string

@@ -7,10 +7,18 @@ import (
 	"github.com/streamhost/streamhost/plugins/memory"
 )
 
-func TestLinkedBinder(t *testing.T) {
-	conformance.Test(t, conformance.Target{Plugin: &memory.Plugin})
-}
-
-func TestProgram(t *testing.T) {
-	conformance.Test(t, conformance.Target{Command: conformance.Build(t, "../plugins/memory/cmd/streamhost-memory")})
+// The binders' own tests run the whole suite. This shows that both kinds of target start.
+func TestKindsOfTarget(t *testing.T) {
+	for name, target := range map[string]conformance.Target{
+		"linked":  {Plugin: &memory.Plugin},
+		"program": {Command: conformance.Build(t, "../plugins/memory/cmd/streamhost-memory")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			target.Run = "^(binder|groups|model)/"
+			report := conformance.Test(t, target)
+			if report.Binder != "memory" || report.Linked != (name == "linked") {
+				t.Errorf("the report is of %q, linked=%t", report.Binder, report.Linked)
+			}
+		})
+	}
 }

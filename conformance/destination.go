@@ -28,7 +28,7 @@ type group struct {
 }
 
 func (p *probe) destination() *destination {
-	return p.destinationNamed(fmt.Sprintf("%s-d%d", p.name, p.next()))
+	return p.destinationNamed(fmt.Sprintf("%s-d%d", p.name, p.next(&p.names)))
 }
 
 func (p *probe) destinationNamed(name string) *destination {

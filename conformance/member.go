@@ -66,7 +66,7 @@ func replacing(old *member) memberOption {
 
 func (g *group) join(options ...memberOption) *member {
 	p := g.p
-	number := p.next()
+	number := p.next(&p.members)
 	m := &member{
 		inbox: newInbox(p, fmt.Sprintf("member %d of %s", number, g.label)), group: g, process: p.home,
 		receiving: newGate(), settling: newGate(), recalls: map[int]sdk.Token{},

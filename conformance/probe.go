@@ -35,8 +35,10 @@ type probe struct {
 	// changed is closed and replaced whenever that state changes.
 	changed chan struct{}
 	// progress grows with each message that is resolved or seen for the first time.
-	progress     int
-	serial       int
+	progress int
+	// These count what the case has made, to name it.
+	serial, members, names int
+
 	sent         map[string]origin
 	duplicates   int
 	processes    []*process
@@ -246,9 +248,9 @@ func (p *probe) pause(duration time.Duration) {
 	p.stopIfEnded()
 }
 
-// next numbers the case's messages, members and destinations.
-func (p *probe) next() int {
-	return read(p, func() int { p.serial++; return p.serial })
+// next advances one of the case's counters.
+func (p *probe) next(counter *int) int {
+	return read(p, func() int { *counter++; return *counter })
 }
 
 // start opens another binder.

@@ -95,7 +95,7 @@ func (o *producer) numbered(n int) []sdk.Message { return o.marked(subjectMark, 
 func (o *producer) marked(mark string, n int) []sdk.Message {
 	messages := make([]sdk.Message, n)
 	for i := range messages {
-		from := origin{producer: o, serial: o.p.next()}
+		from := origin{producer: o, serial: o.p.next(&o.p.serial)}
 		if o.spec.Partitioned {
 			from.partition = o.turn % o.partitions
 			o.turn++
