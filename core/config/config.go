@@ -193,6 +193,9 @@ func (c *Config) readBindings(r *report) {
 	c.bindings = readDirectory(c.store.under(bindingsRoot), bindingTable, r)
 	c.bindingNames = c.bindings.names()
 	for _, name := range c.bindingNames {
+		if strings.TrimSpace(name) == "" {
+			r.fail(c.bindings.matches[""][0].entry, "a binding needs a name")
+		}
 		c.binding(name, r)
 	}
 	if len(c.bindingNames) == 0 {

@@ -24,7 +24,7 @@ type entry struct {
 	// strict entries were written under the short root, where an unknown key is an error.
 	strict bool
 	secret bool
-	// final entries have their placeholders filled in already.
+	// final entries are taken as they stand, with no placeholders to fill in.
 	final bool
 	// flaw says why text cannot be trusted. It matters only if the entry is used.
 	flaw string

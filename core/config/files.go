@@ -127,7 +127,7 @@ func readTree(dir, prefix string, depth int, b *budget) (document, error) {
 			var text string
 			text, err = readText(name)
 			more = document{newEntry(prefix+item.Name(), strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r"), name)}
-			more[0].secret = true
+			more[0].secret, more[0].final = true, true
 		}
 		if err != nil {
 			return nil, err

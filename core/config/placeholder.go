@@ -65,6 +65,10 @@ func (r *resolver) entry(e *entry, depth int) value {
 	v := value{secret: e.isSecret()}
 	if v.err = e.check(v.secret); v.err == nil {
 		v.text, v.err = r.expand(e.text, depth, &v.secret)
+		if v.err != nil && e.isSecret() && !strings.HasPrefix(e.text, "${") {
+			// What looks like the name of a placeholder may be part of a password.
+			v.err = fmt.Errorf(`a placeholder within the secret %s cannot be filled in; if its ${ is text, write \${`, e.key)
+		}
 	} else if depth > 0 {
 		v.err = errors.New(e.describe("%v", v.err))
 	}

@@ -142,7 +142,7 @@ func TestImports(t *testing.T) {
 		"etc/app.yml":        "spring.config.import: [one.yml, 'optional:gone.yml', 'optional:configserver:http://u:hunter2@h']\n" + inYAML + "app",
 		"etc/one.yml":        "spring.config.import: app.yml,classpath:/${NEXT:two}.properties\n" + inYAML + "one",
 		"etc/two.properties": groupKey + "=two\n#---\nspring.config.activate.on-profile=p\n" + groupKey + "=two-p",
-		"vars":               "name=hinted", "mounts/a/app/name": "mounted\n",
+		"vars":               "name=hinted", "mounts/a/app/name": "${mounted}\n",
 	})
 	c := load(t, config.Files("etc/app.yml"))
 	equal(t, binding(t, c, "in").Group, "two")
@@ -151,7 +151,7 @@ func TestImports(t *testing.T) {
 	equal(t, strings.Contains(c.Warnings[0], "hunter2"), false)
 	equal(t, group(t, config.Files("etc/app.yml"), config.Profiles("p")), "two-p")
 	equal(t, group(t, config.YAML("spring.config.import: file:vars[.properties]\n"+inYAML+"${name}")), "hinted")
-	equal(t, group(t, config.YAML("spring.config.import: configtree:mounts/*/\n"+inYAML+"${app.name}")), "mounted")
+	equal(t, group(t, config.YAML("spring.config.import: configtree:mounts/*/\n"+inYAML+"${app.name}")), "${mounted}")
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -242,6 +242,8 @@ func TestFaults(t *testing.T) {
 		{"bang.yml", "spring.rabbitmq.password: !hunter2", "put the value in quotes"},
 		{"ampersand.yml", "spring.rabbitmq.password: &hunter2", "put the value in quotes"},
 		{"secret.yml", "db.password: hunter2\n" + in + "consumer.concurrency: ${db.password}", "want a whole number"},
+		{"dollar.yml", "spring.rabbitmq.password: a${hunter2}", `if its ${ is text, write \${`},
+		{"nameless.yml", "streamhost.bindings.|.group: a", "a binding needs a name"},
 		{"url.yml", in + "consumer.concurrency: amqp://a:hunter2@h", "want a whole number"},
 		{"unresolved.yml", "spring.kafka.bootstrap-servers: ${BROKERS}", ":1: spring.kafka.bootstrap-servers: nothing sets ${BROKERS}"},
 		{"maven.yml", "app.name: @project.artifactId@\n" + inYAML + "${app.name}", "@project.artifactId@ is a token"},
