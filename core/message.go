@@ -61,6 +61,13 @@ func complete(d *sdk.Delivery, destination, contentType string) {
 	d.Source, d.ContentType = cmp.Or(d.Source, destination), cmp.Or(d.ContentType, contentType)
 }
 
+// Decode decodes a message as the host would for a handler of T. It is for
+// middleware, error handlers and parked messages.
+func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
+	payload, err := decode[T](h.converters, &sdk.Delivery{Message: sdk.Message{Payload: m.Payload, ContentType: m.ContentType}})
+	return Message[T]{payload, m.Metadata}, err
+}
+
 // decode returns the payload as a T. Its errors are permanent.
 func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
 	if raw, ok := any(&payload).(*[]byte); ok {

@@ -78,14 +78,14 @@ func (b *browser) fetch(ctx context.Context) error {
 		for _, delivery := range deliveries {
 			room.Messages--
 			room.Bytes -= delivery.Size()
-			b.unread = append(b.unread, restore(delivery))
+			b.unread = append(b.unread, Restore(delivery))
 		}
 	}
 	return errMore
 }
 
-// restore turns a parked copy back into the delivery that failed.
-func restore(parked sdk.Delivery) sdk.Delivery {
+// Restore turns a parked copy back into the delivery that failed.
+func Restore(parked sdk.Delivery) sdk.Delivery {
 	parked.Reason = parked.Headers.Text(reasonHeader)
 	parked.Partition = sdk.NoPartition
 	if partition, ok := parked.Headers.Int(partitionHeader); ok && partition >= 0 && partition < math.MaxInt32 {

@@ -1,0 +1,229 @@
+package streamtest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/streamhost/streamhost/plugins/memory"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// recorder is a memory broker that remembers what the application sent, and
+// knows when its subscriptions have settled everything.
+type recorder struct {
+	broker sdk.Binder
+
+	mu      sync.Mutex
+	changed sync.Cond
+	sent    map[string][]sdk.Message
+	queues  []*queue
+}
+
+// queue mirrors one of the broker's.
+type queue struct {
+	destination, group string
+	partition          int
+	members, unsettled int
+}
+
+func newRecorder(ctx context.Context) (r *recorder, err error) {
+	r = &recorder{sent: map[string][]sdk.Message{}}
+	r.changed.L = &r.mu
+	r.broker, err = memory.Plugin.Open(ctx, sdk.Config{Logger: slog.Default()})
+	return r, err
+}
+
+// plugin returns the broker as the application sees it, or as the services outside do.
+func (r *recorder) plugin(outside bool) *sdk.Plugin {
+	spec := memory.Plugin.Spec
+	spec.Capabilities.HeaderModes = true
+	return &sdk.Plugin{Spec: spec, Open: func(context.Context, sdk.Config) (sdk.Binder, error) { return binder{r, outside}, nil }}
+}
+
+func (r *recorder) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+	r.changed.Broadcast()
+}
+
+// await reports whether a condition, which is called under the lock, came true in time.
+func (r *recorder) await(patience time.Duration, condition func() bool) bool {
+	expired := false
+	defer time.AfterFunc(patience, func() { r.update(func() { expired = true }) }).Stop()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for !condition() && !expired {
+		r.changed.Wait()
+	}
+	return condition()
+}
+
+func (r *recorder) unsettled() (destinations []string) {
+	for _, q := range r.queues {
+		if q.members > 0 && q.unsettled > 0 {
+			destinations = append(destinations, q.destination)
+		}
+	}
+	return destinations
+}
+
+func (r *recorder) peek(destination string) []sdk.Message {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.sent[destination])
+}
+
+func (r *recorder) take(destination string, count int) (messages []sdk.Message) {
+	r.update(func() { messages, r.sent[destination] = r.sent[destination][:count], r.sent[destination][count:] })
+	return messages
+}
+
+func (r *recorder) queue(destination, group string, partition int) *queue {
+	for _, q := range r.queues {
+		if group != "" && q.destination == destination && q.group == group && q.partition == partition {
+			return q
+		}
+	}
+	r.queues = append(r.queues, &queue{destination: destination, group: group, partition: partition})
+	return r.queues[len(r.queues)-1]
+}
+
+type binder struct {
+	*recorder
+	outside bool
+}
+
+func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	p := &producer{binder: b, destination: spec.Destination, partitioned: spec.Partitioned}
+	b.update(func() {
+		for _, group := range spec.RequiredGroups {
+			for partition := range spec.PartitionCount {
+				if !spec.Partitioned {
+					partition = sdk.NoPartition
+				}
+				b.queue(spec.Destination, group, partition)
+			}
+		}
+	})
+	// The test is a subscriber to all that the application sends.
+	spec.AllowUnroutable, spec.Partitioned, spec.RequiredGroups = !b.outside, true, nil
+	var err error
+	p.Producer, err = b.broker.BindProducer(ctx, spec)
+	if err == nil && !b.outside {
+		err = b.declare(ctx, spec.Destination)
+	}
+	return p, err
+}
+
+// declare makes the broker's queues for required groups.
+func (r *recorder) declare(ctx context.Context, destination string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, q := range r.queues {
+		if q.destination != destination || q.group == "" {
+			continue
+		}
+		c, err := r.broker.BindConsumer(ctx, sdk.ConsumerSpec{
+			Destination: destination, Group: q.group, Partitioned: q.partition != sdk.NoPartition, InstanceIndex: q.partition,
+		})
+		if err == nil {
+			err = c.Close(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("declaring group %q: %w", q.group, err)
+		}
+	}
+	return nil
+}
+
+func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	inner, err := b.broker.BindConsumer(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	partition := sdk.NoPartition
+	if spec.Partitioned {
+		partition = spec.InstanceIndex
+	}
+	c := &consumer{Consumer: inner, recorder: b.recorder}
+	b.update(func() {
+		c.queue = b.queue(spec.Destination, spec.Group, partition)
+		c.queue.members++
+	})
+	return c, nil
+}
+
+// Close leaves the broker to the test's cleanup, since two hosts share it.
+func (binder) Close(context.Context) error { return nil }
+
+type producer struct {
+	sdk.Producer
+	binder      binder
+	destination string
+	partitioned bool
+}
+
+func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
+	messages := slices.Clone(batch.Messages)
+	p.binder.update(func() {
+		for i := range messages {
+			p.record(&messages[i])
+		}
+	})
+	return p.Producer.Send(ctx, sdk.NewBatch(messages, func(outcomes []error) {
+		for i, outcome := range outcomes {
+			batch.Resolve(i, outcome)
+		}
+		batch.ResolveRest(nil)
+	}))
+}
+
+func (p *producer) record(m *sdk.Message) {
+	r := p.binder.recorder
+	if !p.partitioned {
+		m.Partition = sdk.NoPartition
+	}
+	for _, q := range r.queues {
+		owned := q.destination == p.destination && q.members > 0 && q.partition != sdk.NoPartition
+		if p.binder.outside && owned && (m.Partition == sdk.NoPartition || q.partition < m.Partition) {
+			m.Partition = q.partition
+		}
+	}
+	if !p.binder.outside {
+		r.sent[p.destination] = append(r.sent[p.destination], *m)
+	}
+	m.TTL = 0 // a message that expired would never be settled
+	for _, q := range r.queues {
+		if q.destination == p.destination && (q.partition == sdk.NoPartition || q.partition == m.Partition) {
+			q.unsettled++
+		}
+	}
+}
+
+type consumer struct {
+	sdk.Consumer
+	recorder *recorder
+	queue    *queue
+}
+
+func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	failures, err := c.Consumer.Settle(ctx, settlements)
+	c.recorder.update(func() {
+		for _, s := range settlements {
+			if s.Action == sdk.Ack {
+				c.queue.unsettled--
+			}
+		}
+	})
+	return failures, err
+}
+
+func (c *consumer) Close(ctx context.Context) error {
+	c.recorder.update(func() { c.queue.members-- })
+	return c.Consumer.Close(ctx)
+}

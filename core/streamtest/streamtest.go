@@ -1,0 +1,172 @@
+// Package streamtest tests an application without a broker, a plugin program or
+// a sleep.
+//
+// The application keeps its real configuration. Every binding goes to one
+// memory broker in the test's process, whatever its binder, and the options of
+// particular binders are left out. Failed messages are retried without waiting.
+// Delays and schedules take their real time; use [testing/synctest] to skip it.
+package streamtest
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/parking"
+	"github.com/streamhost/streamhost/internal/testmode"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// App is an application under test. Call its methods from the test's goroutine.
+type App struct {
+	// Host is where the test registers the application's handlers and outputs.
+	Host *core.Host
+	// Patience is how long a wait may take before it fails the test. It starts at 10 s.
+	Patience time.Duration
+
+	t        testing.TB
+	config   *config.Config
+	recorder *recorder
+	// outside stands for the services that send to the application.
+	outside *core.Host
+	started bool
+}
+
+// New returns an application that starts when it is first used, and shuts down
+// with the test. It logs to the test's output.
+func New(t testing.TB, cfg *config.Config, options ...core.Option) *App {
+	t.Helper()
+	app := &App{Patience: 10 * time.Second, t: t, config: cfg}
+	options = append([]core.Option{core.WithLogger(slog.New(slog.NewTextHandler(t.Output(), nil)))}, options...)
+	empty, err := config.Load(config.NoSearch(), config.Environ(nil))
+	app.check(err)
+	app.Host, err = core.New(cfg, options...)
+	app.check(err)
+	app.outside, err = core.New(empty, options...)
+	app.check(err)
+	app.recorder, err = newRecorder(t.Context())
+	app.check(err)
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), app.Patience)
+		defer cancel()
+		for _, stop := range []func(context.Context) error{app.Host.Shutdown, app.outside.Shutdown, app.recorder.broker.Close} {
+			if err := stop(ctx); err != nil {
+				t.Errorf("shutting down: %v", err)
+			}
+		}
+	})
+	return app
+}
+
+func (a *App) check(err error) {
+	a.t.Helper()
+	if err != nil {
+		a.t.Fatal(err)
+	}
+}
+
+// Start starts the host, unless it has started. The other methods call it.
+func (a *App) Start() {
+	a.t.Helper()
+	if a.started {
+		return
+	}
+	a.started = true
+	a.check(a.Host.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(false), SkipBackOff: true})))
+	a.check(a.outside.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(true)})))
+}
+
+// Send sends a message to the destination of an input, as another service
+// would. A partitioned input gets it on its first partition.
+func (a *App) Send(input string, payload any, options ...core.SendOption) {
+	a.t.Helper()
+	binding := a.binding(input, true)
+	options = append([]core.SendOption{core.ContentType(binding.ContentType)}, options...)
+	a.check(a.outside.Send(a.t.Context(), binding.Destinations()[0], payload, options...))
+}
+
+// Wait returns once every message for the application's inputs has been acked or parked.
+func (a *App) Wait() {
+	a.t.Helper()
+	a.Start()
+	if !a.recorder.await(a.Patience, func() bool { return a.recorder.unsettled() == nil }) {
+		a.recorder.mu.Lock()
+		defer a.recorder.mu.Unlock()
+		a.t.Fatalf("after %s, messages are still unsettled on %q", a.Patience, a.recorder.unsettled())
+	}
+}
+
+// Parked waits as [App.Wait] does, and returns what an input has parked.
+func (a *App) Parked(input string) []core.ParkedMessage {
+	a.t.Helper()
+	binding := a.binding(input, true)
+	a.Wait()
+	var parked []core.ParkedMessage
+	for _, destination := range binding.Destinations() {
+		for _, m := range a.recorder.peek(parking.Destination(destination, binding.Group)) {
+			d := parking.Restore(sdk.Delivery{Message: m})
+			parked = append(parked, core.ParkedMessage{Message: rawMessage(d.Message, destination), Reason: d.Reason})
+		}
+	}
+	return parked
+}
+
+// Receive waits for the next message that the application sends to an output or destination.
+func Receive[T any](a *App, output string) core.Message[T] {
+	a.t.Helper()
+	destination := a.binding(output, false).Destination
+	if !a.recorder.await(a.Patience, func() bool { return len(a.recorder.sent[destination]) > 0 }) {
+		a.t.Fatalf("after %s, nothing has been sent to %q", a.Patience, destination)
+	}
+	return decodeAll[T](a, destination, 1)[0]
+}
+
+// ReceiveAll waits as [App.Wait] does, and returns the messages for an output
+// or destination that have not been received yet.
+func ReceiveAll[T any](a *App, output string) []core.Message[T] {
+	a.t.Helper()
+	destination := a.binding(output, false).Destination
+	a.Wait()
+	return decodeAll[T](a, destination, len(a.recorder.peek(destination)))
+}
+
+func decodeAll[T any](a *App, destination string, count int) (messages []core.Message[T]) {
+	a.t.Helper()
+	for _, m := range a.recorder.take(destination, count) {
+		decoded, err := core.Decode[T](a.Host, rawMessage(m, destination))
+		a.check(err)
+		messages = append(messages, decoded)
+	}
+	return messages
+}
+
+func rawMessage(m sdk.Message, destination string) core.Message[[]byte] {
+	return core.Message[[]byte]{Payload: m.Payload, Metadata: core.Metadata{
+		Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Destination: destination, Partition: m.Partition,
+	}}
+}
+
+// binding finds the binding that the host has for a name, or else treats it as a destination.
+func (a *App) binding(name string, input bool) config.Binding {
+	a.t.Helper()
+	a.Start()
+	suffix := "-out-0"
+	if input {
+		suffix = "-in-0"
+	}
+	bound := a.Host.Bindings()
+	for _, candidate := range []string{name, name + suffix} {
+		binding, err := a.config.Binding(candidate)
+		a.check(err)
+		if slices.ContainsFunc(bound, func(b core.BindingStatus) bool { return b.Name == binding.Name && b.Input == input }) {
+			return binding
+		}
+	}
+	binding, err := a.config.Binding(name)
+	a.check(err)
+	return binding
+}
