@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
+	"google.golang.org/grpc"
 
 	"github.com/streamhost/streamhost/internal/registry"
 	"github.com/streamhost/streamhost/internal/wire"
@@ -54,7 +55,7 @@ func (p *Process) launch(ctx context.Context, program string, m registry.Manifes
 		HandshakeConfig:  wire.Handshake,
 		Plugins:          plugin.PluginSet{},
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		GRPCDialOptions:  wire.DialOptions(),
+		GRPCDialOptions:  append(wire.DialOptions(), grpc.WithStreamInterceptor(c.noteConnection)),
 		AutoMTLS:         mutualTLS,
 		SkipHostEnv:      true,
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: wire.SocketRoot()},
@@ -76,11 +77,9 @@ func (p *Process) launch(ctx context.Context, program string, m registry.Manifes
 	}()
 	protocol, err := c.client.Client()
 	if err != nil {
-		c.abort()
-		return err
+		return c.abort(err)
 	}
 	client, _ := protocol.(*plugin.GRPCClient)
-	c.closers = append(c.closers, client.Conn)
 	p.conn, p.link, p.pid = client.Conn, c, c.cmd.Process.Pid
 	return nil
 }
@@ -94,6 +93,7 @@ type child struct {
 	folder string
 	output *output
 
+	connections   sync.Map // of *grpc.ClientConn
 	stdin         io.Closer
 	closers       []io.Closer
 	stopKillTimer func() bool
@@ -173,12 +173,37 @@ func (c *child) exitError() error {
 }
 
 // abort cleans up after a launch that failed at any step.
-func (c *child) abort() {
+func (c *child) abort(err error) error {
 	if c.cmd != nil && c.cmd.Process != nil {
-		c.kill()
-		<-c.exited
+		select {
+		case <-c.exited:
+			if c.handshake != "" {
+				err = c.exitError()
+			}
+		default:
+			c.kill()
+			<-c.exited
+		}
 	}
 	c.free()
+	return err
+}
+
+// noteConnection learns of go-plugin's connections, since it leaks those that
+// it makes to a plugin which has just died.
+func (c *child) noteConnection(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+	open grpc.Streamer, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	c.connections.Store(conn, nil)
+	return open(ctx, desc, conn, method, options...)
+}
+
+func (c *child) closeConnections() {
+	for key := range c.connections.Range {
+		if conn, ok := key.(*grpc.ClientConn); ok {
+			_ = conn.Close()
+		}
+	}
 }
 
 func (c *child) free() {
@@ -186,7 +211,9 @@ func (c *child) free() {
 	for _, closer := range c.closers {
 		_ = closer.Close()
 	}
+	c.closeConnections() // Otherwise Kill could wait on a socket that a grandchild holds.
 	c.client.Kill()
+	c.closeConnections() // Kill dials again if the first attempt failed.
 	_ = os.RemoveAll(c.folder)
 }
 

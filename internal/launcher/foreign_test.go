@@ -79,8 +79,7 @@ func (foreign) Consume(stream grpc.BidiStreamingServer[pb.ConsumeRequest, pb.Con
 		return stream.Send(deliver())
 	}
 	bound := &pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{}}}
-	name := string(first.GetBind().GetDestination())
-	return misbehave(stream, bound, consumerFaults[name])
+	return misbehave(stream, bound, consumerFaults[string(first.GetBind().GetDestination())])
 }
 
 func outcome(id uint64, failures ...*pb.SendFailure) *pb.ProduceResponse {

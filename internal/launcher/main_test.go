@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -39,6 +41,15 @@ func TestMain(m *testing.M) {
 	case "print":
 		fmt.Println(argument)
 		time.Sleep(patience)
+	case "vanish", "mute":
+		socket := filepath.Join(os.Getenv("PLUGIN_UNIX_SOCKET_DIR"), "s")
+		listener, _ := new(net.ListenConfig).Listen(context.Background(), "unix", socket)
+		fmt.Printf("1|1|unix|%s|grpc\n", socket)
+		if role == "mute" {
+			time.Sleep(patience)
+		}
+		_, _ = listener.Accept()
+		os.Exit(4)
 	case "hang":
 		fmt.Fprintln(os.Stderr, os.Getpid(), os.Getenv("PLUGIN_UNIX_SOCKET_DIR"))
 		time.Sleep(patience)

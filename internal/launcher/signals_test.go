@@ -58,6 +58,16 @@ func TestSupervisorReplacesAFrozenPlugin(t *testing.T) {
 	f.roundTrip()
 }
 
+func TestPluginThatFailsAfterItsHandshake(t *testing.T) {
+	for range 10 {
+		_, err := Start(testContext(t), manifest("vanish"), nil)
+		wantError(t, err, "exit status 4")
+	}
+	set(t, &startTimeout, 4*moment)
+	_, err := Start(testContext(t), manifest("mute"), nil)
+	wantError(t, err, "did not complete the handshake")
+}
+
 func TestLongTemporaryFolder(t *testing.T) {
 	long := filepath.Join(t.TempDir(), strings.Repeat("x", 120))
 	check(t, os.Mkdir(long, 0o700))

@@ -79,7 +79,7 @@ func readSmallFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	if info.Size() > maxManifestBytes {
 		err = fmt.Errorf("%s: a manifest has at most %d KiB", path, maxManifestBytes>>10)
 	}

@@ -94,7 +94,7 @@ func checksum(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)
 	return hex.EncodeToString(hash.Sum(nil)), err
@@ -168,7 +168,7 @@ func writeManifest(path string, m Manifest, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
+	defer func() { _ = os.Remove(file.Name()) }()
 	_, err = file.Write(text)
 	if err := errors.Join(err, file.Chmod(mode), file.Close(), checkWriters(file.Name())); err != nil {
 		return err
