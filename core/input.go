@@ -123,6 +123,9 @@ func (in *input) autoStart(ctx context.Context) error {
 		return err
 	}
 	in.host.warn(in.warnings)
+	if in.config.Consumer.Partitioned && in.config.Group == "" {
+		return in.wrap(errors.New("consumer.partitioned needs a group; set the binding's group"))
+	}
 	if !in.config.Consumer.AutoStartup {
 		return nil
 	}

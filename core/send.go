@@ -154,6 +154,15 @@ func failedPending(err error) *Pending {
 	return p
 }
 
+// Err returns the send's failure without waiting: nil while its outcome is not
+// known, and once it is confirmed.
+func (p *Pending) Err() error {
+	if p.finished.Load() != closedSignal {
+		return nil
+	}
+	return p.err
+}
+
 // Wait returns the send's outcome, as [Sender.Send] would. If the context ends
 // first the error wraps [ErrUnconfirmed], and the send goes on.
 func (p *Pending) Wait(ctx context.Context) error {
