@@ -19,6 +19,7 @@ const (
 	headerExact      = "streamhost_exact"
 	headerSequence   = "streamhost_sequence"
 	headerQueue      = "streamhost_queue"
+	headerSurplus    = "streamhost_surplus"
 	headerRungPrefix = "streamhost_delay_"
 )
 
@@ -52,12 +53,6 @@ func isFraming(name string) bool {
 func isDeathHeader(name string) bool {
 	return name == headerDeath || strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }
-
-// The AMQP client ends its connection on reading a table past these limits.
-const (
-	maxFieldDepth = 32
-	maxFieldItems = 8192
-)
 
 var errFieldLimit = fmt.Errorf("it has more than %d items or %d levels", maxFieldItems, maxFieldDepth)
 

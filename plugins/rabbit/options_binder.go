@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -10,7 +11,7 @@ import (
 
 const springPrefix = "spring.rabbitmq"
 
-// connectionOptions can be set under spring.rabbitmq and, with priority, under the binder.
+// connectionOptions can be set under spring.rabbitmq as well as under the binder.
 type connectionOptions struct {
 	Addresses   []string      `option:"addresses,secret" doc:"Nodes to try in turn, each [amqp[s]://][user:password@]host[:port][/vhost]. Replaces host and port; the first entry's user and virtual host apply to all."`
 	Shuffle     string        `option:"address-shuffle-mode" default:"none" choices:"none,random,inorder" doc:"Where each connection starts in addresses: at the first, anywhere, or at the next."`
@@ -53,47 +54,34 @@ type springOptions struct {
 }
 
 type binderOptions struct {
-	connectionOptions
+	connectionOptions // first, for declaredBinderOptions
+
 	AuthMechanism    string   `option:"auth-mechanism" default:"plain" choices:"plain,external" doc:"Log in with the password, or with the client certificate."`
 	NamePrefix       string   `option:"connection-name-prefix" default:"streamhost" doc:"Starts the names that the broker shows for connections."`
 	CompressionLevel int      `option:"compression-level" default:"1" doc:"The gzip level of outputs that compress, from 0 to 9."`
 	Nodes            []string `option:"nodes" doc:"The node name at each of addresses. A consumer then connects to the node that holds its queue."`
 	AdminAddresses   []string `option:"admin-addresses,secret" doc:"The management URLs that are asked where a queue is."`
-	OverrideCloud    bool     `option:"override-cloud-connectors" default:"false" doc:"Use these options even when VCAP_SERVICES has a RabbitMQ service."`
+	OverrideCloud    bool     `option:"override-cloud-connectors" alias:"spring.cloud.stream.override-cloud-connectors" default:"false" doc:"Use these options even when VCAP_SERVICES has a RabbitMQ service."`
 }
 
 func declaredBinderOptions() []sdk.Option {
 	type spring struct {
-		Connection connectionOptions `option:"spring.rabbitmq"`
-	}
-	type rest struct {
 		Rest springOptions `option:"spring.rabbitmq"`
 	}
 	options := sdk.OptionsOf[binderOptions]()
-	for _, option := range sdk.OptionsOf[spring]() {
-		option.Doc = fmt.Sprintf("Spring's name for %s.", strings.TrimPrefix(option.Name, springPrefix+"."))
-		options = append(options, option)
+	for i := range sdk.OptionsOf[connectionOptions]() {
+		options[i].Aliases = []string{springPrefix + "." + options[i].Name}
 	}
-	return append(options, sdk.OptionsOf[rest]()...)
+	return append(options, sdk.OptionsOf[spring]()...)
 }
 
 func decodeBinderOptions(set sdk.Options) (options binderOptions, err error) {
-	own := map[string]bool{}
-	for key := range set {
-		name, _, _ := strings.Cut(key, "[")
-		own[name] = true
-	}
-	merged := sdk.Options{}
+	// A program that opens the binder itself may use Spring's names too.
+	short := sdk.Options{}
 	for key, value := range set {
-		short, spring := strings.CutPrefix(key, springPrefix+".")
-		if name, _, _ := strings.Cut(short, "["); !spring || !own[name] {
-			merged[short] = value
-		}
+		short[strings.TrimPrefix(key, springPrefix+".")] = value
 	}
-	if err := merged.Decode(&springOptions{}); err != nil {
-		return options, err
-	}
-	if err := merged.Decode(&options); err != nil {
+	if err := errors.Join(short.Decode(&options), short.Decode(&springOptions{})); err != nil {
 		return options, err
 	}
 	switch {

@@ -26,7 +26,7 @@ var Plugin = sdk.Plugin{
 		BinderOptions:   declaredBinderOptions(),
 		ProducerOptions: sdk.OptionsOf[producerOptions](),
 		ConsumerOptions: sdk.OptionsOf[consumerOptions](),
-		Prefixes:        []string{springPrefix},
+		Prefixes:        []string{springPrefix, "spring.cloud.stream.override-cloud-connectors"},
 		MetadataHeaders: map[string]sdk.Field{
 			"amqp_receivedRoutingKey": sdk.FieldRoute,
 			"amqp_receivedExchange":   sdk.FieldSource,

@@ -299,7 +299,7 @@ func (p *producer) delay(out *outgoing, rungs uint32) error {
 // check refuses what would make the broker end the connection or the channel.
 func (p *producer) check(out *outgoing) error {
 	frame := p.publisher.frameSize()
-	if size := propertiesSize(&out.Publishing); size > frame-frameReserve || len(out.Headers) > maxFieldItems-64 {
+	if size := propertiesSize(&out.Publishing); size > frame-frameReserve || len(out.Headers) > maxHeaders-64 {
 		return fmt.Errorf("%w: %d headers and the key take %d bytes, and must fit the broker's frame_max of %d with %d to spare",
 			sdk.ErrTooLarge, len(out.Headers), size, frame, frameReserve)
 	}

@@ -32,7 +32,7 @@ type socket struct {
 // newSocket wraps stream, which is tcp itself or TLS over it.
 func newSocket(tcp, stream net.Conn) *socket {
 	s := &socket{tcp: tcp, writer: bufio.NewWriterSize(stream, socketBuffer)}
-	s.reader = bufio.NewReaderSize(watchedReader{s, stream}, socketBuffer)
+	s.reader = &frameReader{source: bufio.NewReaderSize(watchedReader{s, stream}, socketBuffer)}
 	return s
 }
 

@@ -1,0 +1,247 @@
+package rabbit_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// proxy forwards connections to a broker, and can cut or stall them.
+type proxy struct {
+	net.Listener
+	url      string
+	accepted atomic.Int32
+	stalled  atomic.Bool
+
+	mu    sync.Mutex
+	conns []net.Conn
+}
+
+func newProxy(t *testing.T, broker string) *proxy {
+	parsed := must(url.Parse(broker))(t)
+	target := parsed.Host
+	p := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))(t)}
+	parsed.Host = p.Addr().String()
+	p.url = parsed.String()
+	t.Cleanup(p.stop)
+	forward := func(to, from net.Conn) {
+		_, _ = io.Copy(unlessStalled{p, to}, from)
+		if !p.stalled.Load() {
+			_ = to.Close()
+		}
+	}
+	go func() {
+		for client, err := p.Accept(); err == nil; client, err = p.Accept() {
+			server, err := net.Dial("tcp", target)
+			if err != nil {
+				_ = client.Close()
+				continue
+			}
+			p.accepted.Add(1)
+			p.mu.Lock()
+			p.conns = append(p.conns, client, server)
+			p.mu.Unlock()
+			go forward(client, server)
+			go forward(server, client)
+		}
+	}()
+	return p
+}
+
+type unlessStalled struct {
+	proxy *proxy
+	io.Writer
+}
+
+func (w unlessStalled) Write(data []byte) (int, error) {
+	if w.proxy.stalled.Load() {
+		return len(data), nil
+	}
+	return w.Writer.Write(data)
+}
+
+func (p *proxy) cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range p.conns {
+		_ = conn.Close()
+	}
+	p.conns = nil
+}
+
+func (p *proxy) stop() {
+	_ = p.Close()
+	p.cut()
+}
+
+func ping(t *testing.T, options sdk.Options) error {
+	binder, err := tryOpen(options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = binder.Close(context.Background()) }()
+	return binder.(sdk.Pinger).Ping(t.Context())
+}
+
+func TestConnectionErrorsSayWhatToChange(t *testing.T) {
+	broker := must(url.Parse(testbroker.Rabbit(t)))(t)
+	t.Parallel()
+	const secret = "not-the-password"
+	down := newProxy(t, broker.String())
+	down.stop()
+	for name, test := range map[string]struct {
+		options sdk.Options
+		invalid bool
+		words   []string
+	}{
+		"down": {sdk.Options{"addresses": "u:" + secret + "@" + down.Addr().String()}, false, []string{down.Addr().String(), "spring.rabbitmq.addresses"}},
+		"password": {
+			sdk.Options{"spring.rabbitmq.host": broker.Hostname(), "spring.rabbitmq.port": broker.Port(), "spring.rabbitmq.password": secret},
+			true, []string{broker.Host, "spring.rabbitmq.password"},
+		},
+		"virtual host": {sdk.Options{"addresses": broker.String(), "virtual-host": "nowhere"}, true, []string{"nowhere", "virtual-host"}},
+		"malformed":    {sdk.Options{"addresses": "amqp://u:" + secret}, true, []string{"entry 1"}},
+		"no TLS there": {sdk.Options{"addresses": broker.String(), "ssl.enabled": "true"}, false, []string{"ssl.enabled"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := ping(t, test.options)
+			wantError(t, err, nil, test.words...)
+			if errors.Is(err, sdk.ErrInvalid) != test.invalid || strings.Contains(err.Error(), secret) {
+				t.Errorf("wrong kind of error, or it shows the secret: %v", err)
+			}
+		})
+	}
+}
+
+func TestTLS(t *testing.T) {
+	address, certificates := testbroker.RabbitTLS(t), testbroker.TLS(t)
+	t.Parallel()
+	strangers := must(testbroker.NewCertificates(t.TempDir()))(t)
+	write := func(data []byte) string {
+		path := filepath.Join(t.TempDir(), "store")
+		check(t, os.WriteFile(path, data, 0o600))
+		return path
+	}
+	pemStore := func(c testbroker.Certificates) string {
+		return write(append(must(os.ReadFile(c.ClientCert))(t), must(os.ReadFile(c.ClientKey))(t)...))
+	}
+	block, _ := pem.Decode(must(os.ReadFile(certificates.CA))(t))
+	authority := []*x509.Certificate{must(x509.ParseCertificate(block.Bytes))(t)}
+	client := must(tls.LoadX509KeyPair(certificates.ClientCert, certificates.ClientKey))(t)
+	keyStore := write(must(pkcs12.Modern.Encode(client.PrivateKey, client.Leaf, authority, "k"))(t))
+	trustStore := write(must(pkcs12.Modern.EncodeTrustStore(authority, "t"))(t))
+
+	for name, test := range map[string]struct {
+		options sdk.Options
+		refusal string
+	}{
+		"trusted":             {sdk.Options{"ssl.trust-store": certificates.CA}, ""},
+		"verified by default": {sdk.Options{}, "not trusted"},
+		"wrong authority":     {sdk.Options{"ssl.trust-store": strangers.CA}, "not trusted"},
+		"any name":            {sdk.Options{"ssl.trust-store": certificates.CA, "ssl.verify-hostname": "false"}, ""},
+		"any name, untrusted": {sdk.Options{"ssl.trust-store": strangers.CA, "ssl.verify-hostname": "false"}, "not trusted"},
+		"unchecked":           {sdk.Options{"ssl.validate-server-certificate": "false"}, ""},
+		"client PEM":          {sdk.Options{"ssl.trust-store": certificates.CA, "ssl.key-store": pemStore(certificates), "auth-mechanism": "external"}, ""},
+		"wrong client":        {sdk.Options{"ssl.trust-store": certificates.CA, "ssl.key-store": pemStore(strangers), "auth-mechanism": "external"}, "ssl.key-store"},
+		"PKCS12": {sdk.Options{
+			"ssl.trust-store": "file:" + trustStore, "ssl.trust-store-password": "t",
+			"ssl.key-store": keyStore, "ssl.key-store-password": "k", "auth-mechanism": "external",
+		}, ""},
+		"store password": {sdk.Options{"ssl.key-store": keyStore}, "password"},
+		"JKS":            {sdk.Options{"ssl.key-store": write([]byte{0xfe, 0xed, 0xfe, 0xed})}, "keytool"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			test.options["addresses"] = address
+			if err := ping(t, test.options); test.refusal == "" {
+				check(t, err)
+			} else {
+				wantError(t, err, sdk.ErrInvalid, test.refusal)
+			}
+		})
+	}
+}
+
+func TestFailover(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	first, second := newProxy(t, broker), newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": first.url + "," + second.url})
+	in, out := f.consumer(nil), f.producer(nil)
+	out.send(texts("a")...)
+	stale := in.expect("a")
+	first.stop()
+	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
+	wantError(t, err, nil, first.Addr().String())
+	wantError(t, out.try(texts("lost")...)[0], nil, first.Addr().String())
+	wantError(t, in.try(sdk.Ack, "", stale...), nil)
+	f.consumer(nil).expect("a")
+	f.producer(nil).send(texts("b")...)
+	wantEqual(t, second.accepted.Load(), int32(2))
+}
+
+func TestASilentBrokerBreaksItsBindings(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	through := newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": through.url, "requested-heartbeat": "2"})
+	in, out := f.consumer(nil), f.producer(nil)
+	through.stalled.Store(true)
+	wantError(t, out.try(texts("a")...)[0], nil, "lost the channel")
+	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
+	wantError(t, err, nil, "lost the channel")
+	through.cut()
+	through.stalled.Store(false)
+}
+
+func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {
+	broker, management := testbroker.Rabbit(t), testbroker.RabbitAdmin(t)
+	t.Parallel()
+	far, near := newProxy(t, broker), newProxy(t, broker)
+	f := newFixture(t, broker, nil)
+	f.consumer(nil).close()
+	var info struct{ Node string }
+	eventually(t, "the management API knows the queue", func() bool {
+		return getJSON(management+"/api/queues/%2F/"+f.queue, &info) == nil && info.Node != ""
+	})
+	binder := openBinder(t, sdk.Options{"addresses": far.url + "," + near.url, "nodes": "elsewhere," + info.Node, "admin-addresses": management})
+	check(t, must(binder.BindConsumer(f.ctx, f.consumerSpec(nil)))(t).Close(f.ctx))
+	wantEqual(t, []int32{far.accepted.Load(), near.accepted.Load()}, []int32{0, 1})
+}
+
+func getJSON(address string, into any) error {
+	response, err := http.Get(address)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	return json.NewDecoder(response.Body).Decode(into)
+}
+
+func TestABoundServiceWinsUnlessOverridden(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	bound, configured := newProxy(t, broker), newProxy(t, broker)
+	t.Setenv("VCAP_SERVICES", fmt.Sprintf(`{"p.rabbitmq": [{"name": "mq", "credentials": {"uri": %q}}], "other": [{"credentials": {"uri": 1}}]}`, bound.url))
+	check(t, ping(t, sdk.Options{"addresses": configured.url}))
+	wantEqual(t, []int32{bound.accepted.Load(), configured.accepted.Load()}, []int32{1, 0})
+	check(t, ping(t, sdk.Options{"addresses": configured.url, "override-cloud-connectors": "true"}))
+	wantEqual(t, []int32{bound.accepted.Load(), configured.accepted.Load()}, []int32{1, 1})
+}

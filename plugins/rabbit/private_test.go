@@ -1,0 +1,111 @@
+package rabbit_test
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/plugins/rabbit"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// These change the broker's settings or stop it, so they take turns on a node of their own.
+func TestOnAPrivateNode(t *testing.T) {
+	testbroker.Rabbit(t)
+	t.Parallel()
+	cluster := testbroker.PrivateRabbit(t, testbroker.Options{Config: []string{"max_message_size = 2000000"}})
+	node := cluster.Nodes[0]
+	// One call, since each starts an Erlang runtime.
+	must(node.Ctl(t.Context(), "eval", `
+		application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 200),
+		rabbit_auth_backend_internal:add_user(<<"limited">>, <<"secret">>, <<"test">>),
+		rabbit_auth_backend_internal:set_permissions(<<"limited">>, <<"/">>,
+			<<"^rabbit-test">>, <<"\\.g$">>, <<".*">>, <<"test">>).`))(t)
+
+	t.Run("size limit", func(t *testing.T) { testSizeLimit(newFixture(t, node.Addr, nil)) })
+	t.Run("permissions", func(t *testing.T) {
+		limited := must(url.Parse(node.Addr))(t)
+		limited.User = url.UserPassword("limited", "secret")
+		testPermissions(newFixture(t, node.Addr, sdk.Options{"addresses": limited.String()}))
+	})
+	t.Run("unroutable when due", func(t *testing.T) { testUnroutableWhenDue(newFixture(t, node.Addr, nil)) })
+	t.Run("memory alarm", func(t *testing.T) { testMemoryAlarm(newFixture(t, node.Addr, nil), node) })
+	t.Run("outages", func(t *testing.T) {
+		through := newProxy(t, node.Addr)
+		conformance.Test(t, conformance.Target{
+			Plugin: &rabbit.Plugin, Options: sdk.Options{"addresses": through.url}, Run: "^(restart|cut)/",
+			CutConnections: func(context.Context) error { through.cut(); return nil },
+			RestartBroker: func(ctx context.Context) error {
+				return errors.Join(node.Shutdown(ctx), node.Restart(ctx))
+			},
+		})
+	})
+}
+
+func testSizeLimit(f *fixture) {
+	in, out := f.consumer(nil), f.producer(nil)
+	for range 2 { // The first refusal comes from the broker, and the second from memory.
+		outcomes := out.try(texts("before")[0], sdk.Message{Payload: make([]byte, 3<<20)}, texts("after")[0])
+		check(f, errors.Join(outcomes[0], outcomes[2]))
+		wantError(f, outcomes[1], sdk.ErrTooLarge, "max_message_size")
+		in.expect("before", "after")
+	}
+}
+
+// The user may write to nothing but the group's queue, which lets it be bound.
+func testPermissions(f *fixture) {
+	in := f.consumer(nil)
+	wantError(f, f.producer(nil).try(texts("a")...)[0], sdk.ErrRefused, "permission")
+	f.publish(f.name, "k", springBatch())
+	wantError(f, in.try(sdk.Park, "", in.expect("a", "bb", "c")...), nil, f.dlq, "permission")
+	in.close()
+	f.wantCount(f.queue, 1)
+
+	spec := f.producerSpec(nil)
+	spec.Destination = "forbidden"
+	_, err := f.binder.BindProducer(f.ctx, spec)
+	wantError(f, err, sdk.ErrInvalid, "declare-exchange=false")
+}
+
+func testUnroutableWhenDue(f *fixture) {
+	witness := f.consumerSpec(sdk.Options{"binding-routing-key": "witness"})
+	witness.Group = "other"
+	in := f.bindConsumer(witness)
+	f.producer(nil).send(
+		sdk.Message{Payload: []byte("early"), Delay: 10 * time.Millisecond},
+		sdk.Message{Payload: []byte("due"), Delay: 10 * time.Millisecond, Route: "witness"})
+	in.expect("due")
+	f.consumer(nil).expect("early")
+}
+
+func testMemoryAlarm(f *fixture, node *testbroker.Node) {
+	in, out := f.consumer(nil), f.producer(nil)
+	out.send(texts("ack", "park")...)
+	got := in.expect("ack", "park")
+	check(f, node.MemoryAlarm(f.ctx, true))
+	defer func() { check(f, node.MemoryAlarm(f.ctx, false)) }()
+
+	// More than the sockets hold, so that the write itself is stuck.
+	flood := make([]sdk.Message, 64)
+	for i := range flood {
+		flood[i].Payload = make([]byte, 512<<10)
+	}
+	outcomes := out.start(flood...)
+	wantError(f, in.try(sdk.Park, "", got[1]), nil, "blocking publishers")
+	in.settle(sdk.Ack, got[0])
+	in.close()
+	wantEqual(f, string(f.get(f.queue).Body), "park")
+
+	ctx, cancel := context.WithTimeout(f.ctx, 100*time.Millisecond)
+	defer cancel()
+	check(f, out.Close(ctx))
+	if outcome := (<-outcomes)[len(flood)-1]; outcome == nil || errors.Is(outcome, sdk.ErrRefused) {
+		f.Errorf("a blocked send ended with %v, want an unknown outcome", outcome)
+	}
+	check(f, f.binder.Close(f.ctx))
+	check(f, f.ctx.Err())
+}
