@@ -27,8 +27,8 @@ type delivery struct {
 	member *member
 	// action is set once the suite has decided how to settle the delivery.
 	action sdk.Action
-	// settled says that the binder has answered, and acked that it took an Ack.
-	settled, acked bool
+	// acked says that an Ack was sent, and that the binder did not turn it down.
+	acked bool
 	// recalled says that the binder took the delivery back, so that another
 	// delivery of the message is due.
 	recalled bool

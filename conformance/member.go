@@ -247,17 +247,13 @@ func (m *member) submit(ctx context.Context, deliveries []*delivery, reason stri
 	m.p.update(func() {
 		for _, d := range deliveries {
 			failed := slices.ContainsFunc(failures, func(f sdk.Failure) bool { return f.Token == d.Token })
-			d.recalled = d.recalled || failed
-			m.markSettled(d, err == nil && !failed && d.action == sdk.Ack)
+			// An ack may have taken effect even though the consumer broke.
+			d.recalled, d.acked = d.recalled || failed, !failed && d.action == sdk.Ack
+			m.unsettled.Messages--
+			m.unsettled.Bytes -= d.Size()
 		}
 	})
 	return failures, err
-}
-
-func (m *member) markSettled(d *delivery, acked bool) {
-	d.settled, d.acked = true, acked
-	m.unsettled.Messages--
-	m.unsettled.Bytes -= d.Size()
 }
 
 func (m *member) settleTokens(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
