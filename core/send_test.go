@@ -37,12 +37,13 @@ func (r *rig) withhold() (release func()) {
 		}
 	})
 	return func() {
-		synctest.Wait()
-		r.set(func() { r.onSend = nil })
-		for _, forward := range held {
+		// Batches that follow meanwhile must queue up behind the others.
+		for synctest.Wait(); len(held) > 0; synctest.Wait() {
+			forward := held[0]
+			held = held[1:]
 			must(r.t, forward())
 		}
-		synctest.Wait()
+		r.set(func() { r.onSend = nil })
 	}
 }
 

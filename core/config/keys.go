@@ -30,7 +30,7 @@ type streamKeys struct {
 	InstanceIndexList           []string          `option:"instance-index-list" doc:"Several indexes for this instance, in place of instance-index."`
 	DynamicDestinations         []string          `option:"dynamic-destinations" doc:"The only undeclared destinations that may be sent to. Empty allows all."`
 	DynamicDestinationCacheSize int               `option:"dynamic-destination-cache-size" default:"10" doc:"How many dynamic destinations stay bound."`
-	BindingRetryInterval        time.Duration     `option:"binding-retry-interval" unit:"1s" doc:"How often to try a failed binding again. Unset or 0, a failed binding stops start-up."`
+	BindingRetryInterval        time.Duration     `option:"binding-retry-interval" unit:"1s" doc:"If set, a broker that is down does not stop start-up, and its bindings are tried again at least this often."`
 	ShutdownGrace               time.Duration     `option:"shutdown-grace" default:"30s" doc:"How long handlers and unconfirmed sends get to finish at shutdown."`
 	SendTimeout                 time.Duration     `option:"send-timeout" default:"30s" doc:"The deadline for a send whose context has none."`
 	MaxMessageSize              sdk.Size          `option:"max-message-size" default:"64MB" doc:"The largest message that is sent or handled."`
