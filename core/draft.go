@@ -13,17 +13,16 @@ import (
 // draft is a message as an application gives it.
 type draft struct {
 	// The payload is value, to be encoded, or else body.
-	value   any
-	body    []byte
-	options []SendOption
+	value any
+	body  []byte
+	// immutable is set for a body that came from a binder, and so needs no copy.
+	immutable bool
+	options   []SendOption
 
 	tied *attempt
 	// async sends report their failure to Flush, and patient ones have no deadline.
 	async, patient bool
 }
-
-// received is a body that came from a binder, and so needs no copy.
-type received []byte
 
 func draftOf(payload any, options []SendOption) draft {
 	if body, ok := payload.([]byte); ok {
@@ -72,9 +71,9 @@ func (o *output) build(d *draft) (m sdk.Message, err error) {
 		return m, err
 	}
 	value := d.value
-	switch body, isReceived := value.(received); {
-	case isReceived:
-		m.Payload, value = body, nil
+	switch {
+	case d.immutable:
+		m.Payload = d.body
 	case value == nil:
 		m.Payload = keep(d.body)
 	default:

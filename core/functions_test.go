@@ -251,7 +251,7 @@ func TestASuppliedMessageWaitsForASubscription(t *testing.T) {
 }
 
 func TestPipes(t *testing.T) {
-	app := streamtest.New(t, load(t, "pipes.copy.from=a", "pipes.copy.to=b", "pipes.shape.from=c", "pipes.shape.to=d",
+	app := streamtest.New(t, load(t, "pipes.copy.from=a", "pipes.copy.to=b", "pipes.also.from=c", "pipes.also.to=e", "pipes.shape.from=c", "pipes.shape.to=d",
 		"pipes.shape.filter=payload.id > 1", "pipes.shape.transform={n: payload.id * 2}"))
 	core.Pipes(app.Host)
 	app.Send("a", []byte{0xff}, core.Key("k"), core.Header("h", int64(1)), core.ContentType("image/png"))
@@ -266,4 +266,5 @@ func TestPipes(t *testing.T) {
 	app.Send("c", "not JSON")
 	equal(t, payloads(streamtest.ReceiveAll[string](app, "d")), []string{`{"n":4}`})
 	parkedFor(t, app, "c", "filter")
+	equal(t, len(streamtest.ReceiveAll[string](app, "e")), 3)
 }

@@ -243,6 +243,9 @@ func (o *output) send(ctx context.Context, d draft) (*Pending, error) {
 }
 
 func (o *output) accept(ctx context.Context, d *draft, terms *sendTerms) (*Pending, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, o.unconfirmed(err)
+	}
 	if !o.ready.Load() {
 		if err := o.awaitReady(ctx, terms); err != nil {
 			return nil, err

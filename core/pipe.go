@@ -8,44 +8,69 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/spel"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 // Pipes registers the configuration's streamhost.pipes. Each passes the
-// messages of one binding to another, with their keys and headers.
+// messages of one binding to another, with their keys and headers. Pipes that
+// share an input each get every message.
 func Pipes(h *Host) {
+	byInput := map[string][]pipe{}
 	for _, name := range slices.Sorted(maps.Keys(h.config.Pipes)) {
-		pipe := h.config.Pipes[name]
-		chain, err := h.pipeChain(name, pipe)
+		settings := h.config.Pipes[name]
+		p, err := h.newPipe(name, settings)
 		if err != nil {
 			h.register(func(r *registrations) { r.errs = append(r.errs, err) })
-			continue
 		}
-		h.addFunction(&function{name: pipe.From, input: pipe.From, output: pipe.To, chain: chain})
+		byInput[settings.From] = append(byInput[settings.From], p)
+	}
+	for _, from := range slices.Sorted(maps.Keys(byInput)) {
+		pipes := byInput[from]
+		h.addFunction(&function{name: from, input: from, always: true, chain: func(sink) stage {
+			return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) error {
+				for i := range pipes {
+					if err := pipes[i].pass(ctx, a, d); err != nil {
+						return err
+					}
+				}
+				return nil
+			}
+		}})
 	}
 }
 
-func (h *Host) pipeChain(name string, pipe config.Pipe) (func(sink) stage, error) {
-	filter, filterErr := compile("pipes."+name+".filter", pipe.Filter, "core.Process")
-	transform, transformErr := compile("pipes."+name+".transform", pipe.Transform, "core.Process")
-	return func(next sink) stage {
-		return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) (err error) {
-			in := a.delivery.session.run.input
-			if filter != nil {
-				if keep, err := filter.Bool(in.view(d)); err != nil {
-					return Permanent(fmt.Errorf("filter: %w", err))
-				} else if !keep {
-					return nil
-				}
-			}
-			result := ReplyWith(received(d.Payload), CopyHeaders(d.Headers), Key(d.Key), ContentType(d.ContentType))
-			if transform != nil {
-				if result.Payload, err = transform.Eval(in.view(d)); err != nil {
-					return Permanent(fmt.Errorf("transform: %w", err))
-				}
-				result.Options = result.Options[:2] // the output's content type describes the new payload
-			}
-			return next(ctx, a, d, result)
+type pipe struct {
+	filter, transform *spel.Expression
+	to                *output
+}
+
+func (h *Host) newPipe(name string, settings config.Pipe) (p pipe, _ error) {
+	var errs [3]error
+	p.filter, errs[0] = compile("pipes."+name+".filter", settings.Filter, "core.Process")
+	p.transform, errs[1] = compile("pipes."+name+".transform", settings.Transform, "core.Process")
+	p.to, errs[2] = h.output(settings.To, false)
+	return p, errors.Join(errs[:]...)
+}
+
+func (p *pipe) pass(ctx context.Context, a *attempt, d *sdk.Delivery) (err error) {
+	in := a.delivery.session.run.input
+	if p.filter != nil {
+		if keep, err := p.filter.Bool(in.view(d)); err != nil {
+			return Permanent(fmt.Errorf("filter: %w", err))
+		} else if !keep {
+			return nil
 		}
-	}, errors.Join(filterErr, transformErr)
+	}
+	options := [...]SendOption{CopyHeaders(d.Headers), Key(d.Key), ContentType(d.ContentType)}
+	message := draft{body: d.Payload, immutable: true, options: options[:]}
+	if p.transform != nil {
+		payload, err := p.transform.Eval(in.view(d))
+		if err != nil {
+			return Permanent(fmt.Errorf("transform: %w", err))
+		}
+		message = draftOf(payload, options[:2]) // the output's content type describes the new payload
+	}
+	message.tied = a
+	return p.to.emit(ctx, message)
 }

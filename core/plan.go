@@ -71,7 +71,7 @@ func (h *Host) plan() error {
 // does not depend on function.definition.
 func (p *planner) standsAlone(f *function) bool {
 	binding, err := p.host.config.Binding(f.name)
-	return err != nil || binding.Declared || f.input != "" && f.output != "" && f.input != f.output || f.form != nil ||
+	return f.always || err != nil || binding.Declared || f.input != "" && f.output != "" && f.input != f.output || f.form != nil ||
 		strings.HasSuffix(f.name, inputSuffix) || strings.HasSuffix(f.name, outputSuffix)
 }
 
