@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,7 +44,21 @@ func (a *app) logger() *slog.Logger {
 	if a.verbose {
 		level = slog.LevelDebug
 	}
-	return slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level}))
+	return slog.New(logHandler{slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level})})
+}
+
+// logHandler leaves out the host's warning of a failed SendAsync, which send reports with its line.
+type logHandler struct{ slog.Handler }
+
+func (h logHandler) Handle(ctx context.Context, record slog.Record) error {
+	if strings.HasPrefix(record.Message, "a SendAsync failed") {
+		return nil
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
+func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return logHandler{h.Handler.WithAttrs(attrs)}
 }
 
 // newHost leaves out the configuration's functions, which only its application has.

@@ -126,8 +126,6 @@ func (s *sending) sendLines(ctx context.Context, input io.Reader, sent chan<- se
 	lines := newLineReader(interruptible(ctx, input), limit)
 	// An interrupt stops the reading, and leaves no send with an unknown outcome.
 	sendCtx := context.WithoutCancel(ctx)
-	over, cancel := context.WithCancel(ctx)
-	cancel()
 	for {
 		payload, err := lines.next()
 		var options []core.SendOption
@@ -142,7 +140,7 @@ func (s *sending) sendLines(ctx context.Context, input io.Reader, sent chan<- se
 		}
 		pending := s.output.SendAsync(sendCtx, payload, options...)
 		sent <- sentLine{lines.number, pending}
-		if err := pending.Wait(over); errors.Is(err, core.ErrRefused) {
+		if err := pending.Err(); err != nil {
 			return lines.number, err
 		}
 	}

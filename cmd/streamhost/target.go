@@ -115,7 +115,7 @@ func (t *target) mirror(side string, declared []sdk.Option) {
 	}
 	for _, option := range declared {
 		_, isSet := own[option.Name]
-		usable := option.Type != sdk.TypeIgnored && option.Type != sdk.TypeRefused
+		usable := option.Role == "" && option.Type != sdk.TypeIgnored && option.Type != sdk.TypeRefused
 		if value := other[option.Name]; value != "" && !isSet && usable {
 			t.pairs = append(t.pairs, fmt.Sprintf("streamhost.%s.bindings[%s].%s.%s=%s", t.plugin.spec.Name, t.Name, side, option.Name, value))
 		}

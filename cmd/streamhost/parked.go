@@ -1,0 +1,106 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// parkedFilter selects the messages that meet all of its conditions.
+type parkedFilter struct {
+	reason, payload string
+	headers         []string
+	count           int
+}
+
+func (f *parkedFilter) matches(m *core.ParkedMessage) bool {
+	for _, header := range f.headers {
+		name, want, hasValue := strings.Cut(header, "=")
+		value, ok := m.Headers.Get(name)
+		if text, isBytes := value.([]byte); isBytes {
+			value = string(text)
+		}
+		if plain, _ := plainHeader(value); !ok || hasValue && fmt.Sprint(plain) != want {
+			return false
+		}
+	}
+	return strings.Contains(m.Reason, f.reason) && bytes.Contains(m.Payload, []byte(f.payload))
+}
+
+// parked is a selection of one group's parked messages.
+type parked struct {
+	*target
+	host   *core.Host
+	filter parkedFilter
+}
+
+func (a *app) openParked(ctx context.Context, name, group string, filter parkedFilter) (*parked, error) {
+	// The input that reads a destination knows where its dead letters go.
+	t, err := a.findTarget(ctx, name, func(b config.Binding) bool { return b.Group != "" && b.Group == cmp.Or(group, b.Group) })
+	if err != nil {
+		return nil, err
+	}
+	if group = cmp.Or(group, t.Group); group == "" && !t.Declared {
+		return nil, usagef("%q is not a binding, so say whose parked messages are meant: --group NAME, or --group %s for consumers without one",
+			name, sdk.AnonymousGroup)
+	}
+	if group == sdk.AnonymousGroup && t.Group != group {
+		group = ""
+	}
+	t.asInput(group)
+	t.warnIfPrivate()
+	host, err := t.newHost()
+	return &parked{t, host, filter}, err
+}
+
+func (p *parked) describe(count int) string {
+	return fmt.Sprintf("%s that the group %q parked from %q", counted(count, "message"), cmp.Or(p.Group, sdk.AnonymousGroup), p.Destination)
+}
+
+var errEnough = errors.New("enough messages")
+
+// visit gives each selected message the verdict, and counts them. show may be nil.
+func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*core.ParkedMessage) error) (selected int, err error) {
+	var seen atomic.Int64
+	if show == nil || !isTerminal(os.Stdout) {
+		defer p.app.console.progress(func() string { return fmt.Sprintf("%d read", seen.Load()) })()
+	}
+	err = p.host.VisitParked(ctx, p.Name, func(m core.ParkedMessage) (core.Verdict, error) {
+		switch seen.Add(1); {
+		case ctx.Err() != nil:
+			return core.Keep, ctx.Err()
+		case p.filter.count > 0 && selected == p.filter.count:
+			return core.Keep, errEnough
+		case !p.filter.matches(&m):
+			return core.Keep, nil
+		}
+		if selected++; show == nil {
+			return verdict, nil
+		}
+		return verdict, show(&m)
+	})
+	return selected, without(err, errEnough)
+}
+
+// without removes one error from those that were joined.
+func without(err, unwanted error) error {
+	if !errors.Is(err, unwanted) {
+		return err
+	}
+	var rest []error
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			rest = append(rest, without(part, unwanted))
+		}
+	}
+	return errors.Join(rest...)
+}

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/plugins/kafka"
+	"github.com/streamhost/streamhost/plugins/rabbit"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const patience = 2 * time.Minute
+
+// system is a folder with an application.yml for the shared brokers.
+type system struct {
+	*testing.T
+	dir string
+	// name is a fresh destination. Its groups are a and b, and name.next is fresh too.
+	name string
+}
+
+// newSystem writes the YAML with NAME replaced. The first binder is the default.
+func newSystem(t *testing.T, yaml string, binders ...string) *system {
+	s := &system{t, t.TempDir(), "cmd." + strings.ToLower(rand.Text()[:10])}
+	yaml = strings.ReplaceAll(yaml, "NAME", s.name) + "\nstreamhost.default-binder: " + binders[0]
+	for _, binder := range binders {
+		plugin := kafka.Plugin
+		if binder == "rabbit" {
+			plugin, yaml = rabbit.Plugin, yaml+"\nstreamhost.rabbit.binder.addresses: "+testbroker.Rabbit(t)
+		} else {
+			yaml += "\nstreamhost.kafka.binder.brokers: " + testbroker.Kafka(t)
+		}
+		t.Cleanup(func() { s.delete(plugin) })
+	}
+	check(t, os.WriteFile(filepath.Join(s.dir, "application.yml"), []byte(yaml), 0o600))
+	return s
+}
+
+func (s *system) delete(plugin sdk.Plugin) {
+	ctx := context.Background()
+	cfg, err := config.Load(config.Files(s.dir), config.Environ(nil))
+	check(s, err)
+	chosen, err := cfg.BinderFor(config.Binding{Binder: plugin.Spec.Name}, [][]string{{"rabbit"}, {"kafka"}})
+	check(s, err)
+	options, _, err := chosen.Options(plugin.Spec)
+	check(s, err)
+	binder, err := plugin.Open(ctx, sdk.Config{Options: options, Logger: slog.New(slog.DiscardHandler)})
+	check(s, err)
+	for _, destination := range []string{s.name, s.name + ".next"} {
+		check(s, binder.(sdk.Deleter).Delete(ctx, destination, []string{"a", "b"}, 3))
+	}
+	check(s, binder.Close(ctx))
+}
+
+func onBothBrokers(t *testing.T, yaml string, test func(s *system, binder string)) {
+	t.Parallel()
+	for _, binder := range []string{"rabbit", "kafka"} {
+		t.Run(binder, func(t *testing.T) {
+			t.Parallel()
+			test(newSystem(t, yaml, binder), binder)
+		})
+	}
+}
+
+// transcript is what a process has written so far.
+type transcript struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (w *transcript) Write(data []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.text.Write(data)
+}
+
+func (w *transcript) String() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.text.String()
+}
+
+type process struct {
+	*exec.Cmd
+	t        *testing.T
+	out, log transcript
+}
+
+// command prepares streamhost with arguments that spaces separate.
+func (s *system) command(args string) *process {
+	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	s.Cleanup(cancel)
+	p := &process{t: s.T, Cmd: exec.CommandContext(ctx, filepath.Join(programs, "streamhost"), strings.Fields(strings.ReplaceAll(args, "NAME", s.name))...)}
+	p.Dir, p.Env, p.Stdout, p.Stderr = s.dir, []string{"HOME=" + s.dir}, &p.out, &p.log
+	return p
+}
+
+func (p *process) start() *process {
+	check(p.t, p.Start())
+	return p
+}
+
+// startOnTerminal returns the keyboard, and puts the screen in log.
+func (p *process) startOnTerminal() io.Writer {
+	p.Stdout, p.Stderr = nil, nil
+	terminal, err := pty.Start(p.Cmd)
+	check(p.t, err)
+	p.t.Cleanup(func() { terminal.Close() })
+	go func() { _, _ = io.Copy(&p.log, terminal) }()
+	return terminal
+}
+
+// says waits for text on standard error.
+func (p *process) says(text string) *process {
+	p.t.Helper()
+	for deadline := time.Now().Add(patience); !strings.Contains(p.log.String(), text); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			p.t.Fatalf("%v never said %q:\n%s", p.Args[1:], text, &p.log)
+		}
+	}
+	return p
+}
+
+// exits waits for the exit code, and returns standard output.
+func (p *process) exits(code int) string {
+	p.t.Helper()
+	if err := p.Wait(); p.ProcessState.ExitCode() != code {
+		p.t.Fatalf("%v: %v, want exit code %d:\n%s", p.Args[1:], err, code, &p.log)
+	}
+	return p.out.String()
+}
+
+func (p *process) signal(signal os.Signal) *process {
+	check(p.t, p.Process.Signal(signal))
+	return p
+}
+
+func (s *system) send(args, input string) {
+	s.Helper()
+	p := s.command("send " + args)
+	p.Stdin = strings.NewReader(input)
+	p.start().exits(0)
+}
+
+func (s *system) output(args string) string {
+	s.Helper()
+	return s.command(args).start().exits(0)
+}
+
+func (s *system) expect(args, want string) {
+	s.Helper()
+	s.equal(s.output(args), want)
+}
+
+func (s *system) equal(got, want string) {
+	if s.Helper(); got != want {
+		s.Fatalf("got %d bytes: %.600q\nwant %d: %.600q", len(got), got, len(want), want)
+	}
+}
+
+// numbers returns the lines from first to last.
+func numbers(first, last int) string {
+	var text strings.Builder
+	for n := first; n <= last; n++ {
+		fmt.Fprintln(&text, n)
+	}
+	return text.String()
+}
