@@ -50,9 +50,6 @@ func (g *guarded) Unmarshal(data []byte, into any) (err error) {
 
 // name quotes the media type, which may come from a message.
 func (g *guarded) name() string {
-	if g.media == "" {
-		return `"application/json"`
-	}
 	return fmt.Sprintf("%.100q", g.media)
 }
 

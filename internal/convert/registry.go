@@ -118,7 +118,7 @@ func (r *Registry) resolve(contentType string) Converter {
 
 func builtin(media, charset string) Converter {
 	switch {
-	case isJSON(media):
+	case hasSyntax(media, "json"):
 		return inCharset(charset, jsonConverter{})
 	case hasSyntax(media, "xml"):
 		return inCharset(charset, xmlConverter{transcoded: charset != ""})
@@ -142,10 +142,8 @@ func IsJSON(contentType string) bool {
 		return true
 	}
 	media, _ := split(contentType)
-	return isJSON(media)
+	return hasSyntax(media, "json")
 }
-
-func isJSON(media string) bool { return media == "" || hasSyntax(media, "json") }
 
 // hasSyntax reports whether media's subtype is name, x-name or ends in +name.
 func hasSyntax(media, name string) bool {
@@ -161,7 +159,7 @@ func split(contentType string) (media, params string) {
 		contentType = unquote([]byte(contentType))
 	}
 	media, params, _ = strings.Cut(contentType, ";")
-	return strings.ToLower(strings.TrimSpace(media)), params
+	return cmp.Or(strings.ToLower(strings.TrimSpace(media)), "application/json"), params
 }
 
 // charsetOf reads each parameter alone, so a malformed one hides no other.
