@@ -60,14 +60,20 @@ func BenchmarkBroker(b *testing.B) {
 	}
 	run("publish/binder", func(b *testing.B, r *rig, producer sdk.Producer) { r.flood(producer, b.N) })
 	run("publish/sarama", func(b *testing.B, r *rig, _ sdk.Producer) {
-		producer, record := must(sarama.NewAsyncProducerFromClient(r.client)), plainRecord(r.topic)
+		config := plainConfig()
+		config.Producer.MaxMessageBytes = 512 << 10
+		producer, record := must(sarama.NewAsyncProducer([]string{address}, config)), plainRecord(r.topic)
 		go func() {
 			for range b.N {
 				producer.Input() <- new(*record)
 			}
 		}()
 		for range b.N {
-			<-producer.Successes()
+			select {
+			case <-producer.Successes():
+			case err := <-producer.Errors():
+				b.Fatal(err)
+			}
 		}
 		r.ok(producer.Close())
 	})

@@ -7,13 +7,13 @@ import (
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/plugins/kafka"
-	"github.com/streamhost/streamhost/sdk"
 )
 
 var linked = flag.Bool("linked", false, "run the conformance suite on the linked binder instead of the plugin program")
 
 func TestConformance(t *testing.T) {
-	target := conformance.Target{Options: sdk.Options{"brokers": testbroker.Kafka(t)}}
+	target := conformance.Target{Options: optionsOf("brokers="+testbroker.Kafka(t), property("session.timeout.ms", "6000"))}
+	t.Parallel()
 	if *linked {
 		target.Plugin = &kafka.Plugin
 	} else {

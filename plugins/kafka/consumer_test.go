@@ -14,6 +14,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -241,6 +242,30 @@ func TestABacklogInOnePartitionStarvesNoOther(t *testing.T) {
 	})
 	if taken > 1000 {
 		t.Errorf("%d messages of the backlog came first", taken)
+	}
+}
+
+func TestFetchingAheadIsBounded(t *testing.T) {
+	r := newRig(t)
+	producer := r.producer(32, "compression-type=lz4")
+	messages := make([]sdk.Message, 320)
+	for i := range messages {
+		messages[i].Payload = append(randomBytes(200), make([]byte, 800)...)
+	}
+	for range 100 {
+		r.send(producer, messages...)
+	}
+	spec := r.consumerSpec()
+	spec.Window = sdk.Limit{Messages: 100_000, Bytes: 2 << 20}
+	in, peak := r.bindConsumer(spec), 0
+	r.eventually("the window is fetched", func() bool { return kafka.Buffered(in.Consumer) >= spec.Window.Bytes })
+	for range 100 {
+		in.settle(sdk.Ack, in.take(len(messages))...)
+		time.Sleep(5 * time.Millisecond) // a slow handler
+		peak = max(peak, kafka.Buffered(in.Consumer))
+	}
+	if peak > 2*spec.Window.Bytes {
+		t.Errorf("%d bytes of a 32 MB backlog were in memory, with a window of %d", peak, spec.Window.Bytes)
 	}
 }
 

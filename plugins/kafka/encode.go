@@ -190,7 +190,8 @@ func (e *encoder) writeHeaders(message *sdk.Message, embedded bool) (route routi
 	if len(e.listed) == 0 {
 		return route, nil
 	}
-	e.listed[0], e.listed = '{', append(e.listed, '}')
+	e.listed[0] = '{' // over the first comma
+	e.listed = append(e.listed, '}')
 	if embedded {
 		e.put(embeddedTypesHeader, e.listed)
 		return route, nil
