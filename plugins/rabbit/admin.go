@@ -105,6 +105,16 @@ func (a *admin) declareExchange(e exchange) error {
 	return explainRefusal(a.binder.administerOn(spare, declare), "exchange", e.name, e.hints)
 }
 
+// joinExchange declares a destination's exchange, but accepts an alternate
+// exchange that another producer gave it. Consumers have no option for that.
+func (a *admin) joinExchange(e exchange) error {
+	err := a.declareExchange(e)
+	if conflictOf(err) == "alternate-exchange" && e.arguments["alternate-exchange"] == nil {
+		return nil
+	}
+	return err
+}
+
 func (a *admin) declareQueue(q queue) error {
 	return explainRefusal(a.call(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(q.name, q.durable, q.autoDelete, q.exclusive, false, q.arguments)

@@ -228,6 +228,7 @@ func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {
 }
 
 func getJSON(address string, into any) error {
+	defer http.DefaultClient.CloseIdleConnections()
 	response, err := http.Get(address)
 	if err != nil {
 		return err

@@ -3,12 +3,12 @@ package rabbit
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -27,6 +27,12 @@ type consumer struct {
 	inbox   inbox
 	ledger  sdk.Ledger[held]
 	copier  copier
+	tag     string
+	// drained closes when the last message that the broker sent is in the inbox.
+	drained chan struct{}
+	leaving atomic.Bool
+	// calling is held over calls that Close may overlap, since the client would mix up their replies.
+	calling sync.Mutex
 
 	// life ends, with the cause, when the consumer breaks or closes.
 	life context.Context
@@ -93,8 +99,8 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 }
 
 func (c *consumer) subscribe(spec *sdk.ConsumerSpec) error {
-	tag := fmt.Sprintf("%s#%d", c.options.TagPrefix, c.binder.consumerTags.Add(1)-1)
-	if err := checkShort(c.queue, tag, c.deadLetterKey(), c.deadLetterExchange()); err != nil {
+	c.tag, c.drained = fmt.Sprintf("%s#%d", c.options.TagPrefix, c.binder.consumerTags.Add(1)-1), make(chan struct{})
+	if err := checkShort(c.queue, c.tag, c.deadLetterKey(), c.deadLetterExchange()); err != nil {
 		return invalid("%w", err)
 	}
 	err := c.binder.administerOn(c.link, func(a *admin) error { return c.options.declare(a, &c.subscription) })
@@ -115,7 +121,7 @@ func (c *consumer) subscribe(spec *sdk.ConsumerSpec) error {
 	}
 	// The broker's own auto-ack ignores prefetch and would flood memory, so with
 	// acknowledge-mode NONE it is Receive that acks.
-	deliveries, err := c.channel.Consume(c.queue, tag, false, c.options.Exclusive, false, false, arguments)
+	deliveries, err := c.channel.Consume(c.queue, c.tag, false, c.options.Exclusive, false, false, arguments)
 	if err != nil {
 		return c.explain(err)
 	}
@@ -123,10 +129,12 @@ func (c *consumer) subscribe(spec *sdk.ConsumerSpec) error {
 		for delivery := range deliveries {
 			c.inbox.put(&envelope{Delivery: delivery})
 		}
+		close(c.drained)
 		if c.channel.IsClosed() {
 			c.end(c.link.lost(closeReason(closed)))
+		} else if !c.leaving.Load() {
+			c.end(fmt.Errorf("RabbitMQ at %s cancelled the consumer of queue %q, which was deleted or lost its node", c.link.address, c.queue))
 		}
-		c.end(fmt.Errorf("RabbitMQ at %s cancelled the consumer of queue %q, which was deleted or lost its node", c.link.address, c.queue))
 	}()
 	return nil
 }
@@ -242,33 +250,6 @@ func (c *consumer) describe(e *envelope) sdk.Delivery {
 	return delivery
 }
 
-var errExhausted = errors.New("the message was delivered so often without an ack that its quorum queue was about to drop it")
-
-// defaultDeliveryLimit is that of quorum queues since RabbitMQ 4.0. Keeping a
-// margin below it lets a message survive crashes while it is being parked.
-const defaultDeliveryLimit, deliveryMargin = 20, 3
-
-// exhausted reports whether the queue would soon drop a message that went back to it.
-func (c *consumer) exhausted(e *envelope) bool {
-	if !e.Redelivered {
-		return false
-	}
-	count, counted := integerOf(e.Headers[headerDeliveryCount])
-	quorum := c.Quorum
-	if c.parked != nil {
-		quorum = c.DLQQuorum
-	} else if c.brokerDeadLetters() {
-		return false
-	}
-	if limit := quorum.DeliveryLimit; quorum.Enabled && limit != nil {
-		return counted && *limit >= 0 && count >= *limit
-	}
-	return counted && c.link.major >= 4 && count >= defaultDeliveryLimit-deliveryMargin
-}
-
-// brokerDeadLetters reports whether the queue is known to lead to a dead-letter queue.
-func (c *consumer) brokerDeadLetters() bool { return c.AutoBindDLQ && c.durable && c.BindQueue }
-
 // Backlog counts the messages that no member has been sent yet, and those that
 // were sent here and wait for the host.
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
@@ -287,32 +268,4 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 		})
 		return total, err
 	}, func(int64) {})
-}
-
-func (c *consumer) Close(ctx context.Context) error {
-	err := c.rescue(ctx)
-	c.end(errClosed)
-	c.copier.close()
-	left := make(chan error, 1)
-	go func() { left <- c.leave() }() // Even with no time left, the messages must go back.
-	select {
-	case closeErr := <-left:
-		return errors.Join(err, closeErr)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// leave closes the channel, which the broker answers after all earlier acks.
-func (c *consumer) leave() error {
-	if c.parked != nil {
-		c.parked.busy.Lock()
-		defer c.parked.busy.Unlock()
-	}
-	err := c.channel.Close()
-	if c.anonymous && c.BindQueue && c.parked == nil && !c.link.conn.IsClosed() {
-		// The broker does this too, but later, and not if the queue never had a consumer.
-		_ = c.binder.administerOn(c.link, func(a *admin) error { return a.deleteQueue(c.queue) })
-	}
-	return err
 }

@@ -189,16 +189,27 @@ func TestReplayOfSpringsDeadLetters(t *testing.T) {
 	}
 }
 
+func TestAParkedBatchLosesOnlyThePartsRemoved(t *testing.T) {
+	f := shared(t)
+	f.declare(f.dlq, nil)
+	f.publish("", f.dlq, springBatch())
+	parked := f.parked(nil)
+	got := parked.expect("a", "bb")
+	parked.settle(sdk.Release, got[0])
+	parked.settle(sdk.Ack, got[1])
+	parked.close()
+	f.wantCount(f.dlq, 2)
+	f.parked(nil).expect("a", "c")
+}
+
 func TestGroupsThatShareADeadLetterQueueSeeOnlyTheirOwn(t *testing.T) {
 	f := shared(t)
 	options := sdk.Options{"dead-letter-queue-name": f.dlq}
 	spec := f.consumerSpec(options)
 	spec.Group = "other"
-	for _, in := range func() []*receiver {
-		members := []*receiver{f.bindConsumer(spec), f.consumer(options)}
-		f.producer(nil).send(texts("a")...)
-		return members
-	}() {
+	members := []*receiver{f.bindConsumer(spec), f.consumer(options)}
+	f.producer(nil).send(texts("a")...)
+	for _, in := range members {
 		in.settle(sdk.Park, in.expect("a")...)
 	}
 	parked := f.parked(options)
@@ -211,16 +222,13 @@ func TestGroupsThatShareADeadLetterQueueSeeOnlyTheirOwn(t *testing.T) {
 
 func TestADeliveryLimitDropsNothing(t *testing.T) {
 	limited := sdk.Options{"quorum.enabled": "true", "quorum.delivery-limit": "2"}
-	// prefetch gets the message and leaves without handling it.
-	prefetch := func(f *fixture, in *receiver, queue string) {
-		eventually(f, "the message has arrived", func() bool { return f.count(queue) == 0 && in.backlog() == 1 })
-		in.close()
-	}
 	t.Run("the host is told", func(t *testing.T) {
 		f := shared(t)
 		f.producer(limited, group).send(texts("a")...)
 		for range 2 {
-			prefetch(f, f.consumer(limited), f.queue)
+			in := f.consumer(limited)
+			in.expect("a")
+			in.close()
 		}
 		in := f.consumer(limited)
 		got := in.take(1)[0]
@@ -235,12 +243,36 @@ func TestADeliveryLimitDropsNothing(t *testing.T) {
 		t.Run("never received/"+name, func(t *testing.T) {
 			f := shared(t)
 			f.producer(options, group).send(texts("a")...)
-			for i := 0; i < 25 && f.count(f.dlq) < 1; i++ {
-				prefetch(f, f.consumer(options), f.queue)
+			for i := 0; i < 40 && f.count(f.dlq) < 1; i++ {
+				f.consumer(options).close()
 			}
 			eventually(t, "one queue has the message", func() bool { return f.count(f.queue)+max(f.count(f.dlq), 0) == 1 })
 		})
 	}
+	t.Run("its neighbours stay", func(t *testing.T) {
+		f := shared(t)
+		f.producer(limited, group).send(texts("a", "b", "c")...)
+		spec := f.consumerSpec(limited)
+		spec.Window.Messages = 1
+		member := func(payload string) *receiver {
+			in := f.bindConsumer(spec)
+			in.expect(payload)
+			return in
+		}
+		before := member("a")
+		member("b").close()
+		last := member("b")
+		after := member("c")
+		for _, in := range []*receiver{before, last, after} {
+			in.close()
+		}
+		f.wantCount(f.queue, 3)
+		in := f.consumer(limited)
+		eventually(t, "all have arrived", func() bool { return f.count(f.queue) == 0 && in.backlog() == 3 })
+		in.close()
+		wantEqual(t, string(f.get(f.dlq).Body), "b")
+		f.wantCount(f.queue, 2)
+	})
 	t.Run("listing parked messages", func(t *testing.T) {
 		f := shared(t)
 		options := sdk.Options{"dlq-quorum.enabled": "true", "dlq-quorum.delivery-limit": "2"}

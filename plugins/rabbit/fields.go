@@ -135,6 +135,12 @@ func integerOf(field any) (int64, bool) {
 func fieldSize(field any) int {
 	size := 5
 	switch v := field.(type) {
+	case nil:
+		return 1
+	case bool, byte, int8:
+		return 2
+	case int16, uint16, int32, uint32, float32:
+		return 5
 	case string:
 		return size + len(v)
 	case []byte:

@@ -19,6 +19,10 @@ type envelope struct {
 
 	// parts counts the deliveries made of it that are not yet acked or parked.
 	parts int
+	// begun says that some are.
+	begun bool
+	// kept are those that stay in the dead-letter queue.
+	kept []held
 	// batched says that it has parts in Spring's format, whose encoding is then
 	// what remains after any compression.
 	batched  bool

@@ -22,8 +22,10 @@ type snapshot struct {
 	mu       sync.Mutex
 	left     int
 	fetching bool
-	// busy is held over a fetch, since the channel cannot close during a call.
-	busy sync.Mutex
+	fetches  sync.WaitGroup
+
+	// endangered are other groups' messages that the queue would drop if they went back.
+	endangered []*envelope
 }
 
 func (c *consumer) takeSnapshot(*sdk.ConsumerSpec) error {
@@ -42,23 +44,27 @@ func (s *snapshot) next(c *consumer) (done bool) {
 	defer s.mu.Unlock()
 	if !s.fetching && s.left > 0 {
 		s.fetching = true
-		go s.fetch(c, min(s.left, 64))
+		count := min(s.left, 64)
+		s.fetches.Go(func() { s.fetch(c, count) })
 	}
 	return !s.fetching && c.inbox.len() == 0 && c.life.Err() == nil
 }
 
 func (s *snapshot) fetch(c *consumer, count int) {
-	s.busy.Lock()
-	defer s.busy.Unlock()
 	more := true
-	for i := 0; i < count && more && c.life.Err() == nil; i++ {
-		var delivery amqp.Delivery
-		var err error
-		if delivery, more, err = c.channel.Get(s.queue, false); err != nil {
+	for i := 0; i < count && more && !c.leaving.Load(); i++ {
+		e := new(envelope)
+		err := c.call(func() (err error) {
+			e.Delivery, more, err = c.channel.Get(s.queue, false)
+			return err
+		})
+		switch {
+		case err != nil:
 			c.end(fmt.Errorf("read queue %q: %w", s.queue, err))
-		}
-		if e := (&envelope{Delivery: delivery}); more && c.owns(e) {
+		case more && c.owns(e):
 			c.inbox.put(e)
+		case more && c.exhausted(e):
+			s.endangered = append(s.endangered, e)
 		}
 	}
 	s.mu.Lock()
@@ -69,6 +75,16 @@ func (s *snapshot) fetch(c *consumer, count int) {
 	signal(c.inbox.ready)
 }
 
+// keepParked leaves a delivery unacked, and forgets it unless closing has a use for it.
+func (c *consumer) keepParked(h held) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := h.envelope
+	if e.kept = append(e.kept, h); len(e.kept) == e.parts && !e.begun && !c.exhausted(e) {
+		c.untrack(e)
+	}
+}
+
 // owns tells the group's messages from those of others that share its dead-letter queue.
 func (c *consumer) owns(e *envelope) bool {
 	if c.DLQName == "" {
@@ -76,7 +92,13 @@ func (c *consumer) owns(e *envelope) bool {
 	}
 	source := c.sourceOf(e)
 	_, ours := c.partitionOf(source)
-	return ours || source == "" || strings.HasSuffix(c.base, sdk.AnonymousGroup) && strings.HasPrefix(source, c.base)
+	return ours || source == "" || c.isAnonymousMember(source)
+}
+
+// isAnonymousMember reports whether a queue's consumer parks under the name that this one reads.
+func (c *consumer) isAnonymousMember(queue string) bool {
+	stem, anonymous := strings.CutSuffix(c.base, sdk.AnonymousGroup)
+	return anonymous && queue != "" && strings.HasPrefix(queue, stem+c.options.AnonymousPrefix)
 }
 
 // partitionOf reports whether a queue is the group's, and for which partition.
@@ -115,7 +137,7 @@ func (c *consumer) sourceOf(e *envelope) string {
 // homeOf returns the queue of this group that a dead letter goes back to.
 func (c *consumer) homeOf(e *envelope) (queue string, partition int) {
 	source := c.sourceOf(e)
-	if partition, ours := c.partitionOf(source); ours || source != "" && source == textOf(e.Headers[headerQueue]) {
+	if partition, ours := c.partitionOf(source); ours || c.isAnonymousMember(source) {
 		return source, partition
 	}
 	// A partitioned message's routing key ends in its partition.
@@ -170,7 +192,7 @@ func (c *consumer) replay(ctx context.Context, moves []*move) {
 func (c *consumer) renew(ctx context.Context, moves []*move) {
 	c.copier.send(ctx, moves, func(m *move, _ int) outgoing {
 		out := m.copyTo(c.parked.queue)
-		out.Headers[headerQueue], _ = c.homeOf(m.envelope)
+		out.Headers[headerQueue] = c.sourceOf(m.envelope)
 		return out
 	})
 }

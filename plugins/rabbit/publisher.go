@@ -170,7 +170,7 @@ func (p *publisher) confirmLoop() {
 		select {
 		case back, open := <-p.returns:
 			if p.noteReturn(&back, open); !open {
-				p.closeCause()
+				_ = p.closeCause()
 			}
 		case f, open := <-p.flights:
 			if !open {
@@ -207,7 +207,7 @@ func (p *publisher) land(f flight) {
 		}
 	}
 	if p.returns == nil {
-		p.closeCause()
+		_ = p.closeCause()
 	}
 	f.done(outcomes)
 }
@@ -232,6 +232,7 @@ func (p *publisher) outcome(f *flight, i int) error {
 	return context.Cause(p.life)
 }
 
+// closeCause ends the publisher, whose channel has closed, and says why.
 func (p *publisher) closeCause() error {
 	if p.cause == nil {
 		p.cause = p.link.lost(closeReason(p.closed))

@@ -22,6 +22,7 @@ type move struct {
 type answers struct{ acks, requeues, rejects []*envelope }
 
 func (a *answers) finish(e *envelope) {
+	e.begun = true
 	if e.parts--; e.parts == 0 {
 		a.acks = append(a.acks, e)
 	}
@@ -56,7 +57,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 		case s.Action == sdk.Ack:
 			now.finish(h.envelope)
 		case c.parked != nil && s.Action != sdk.Replay:
-			// It goes back when the consumer closes, so that it is delivered once.
+			c.keepParked(h)
 		case s.Action == sdk.Release && h.delivery != nil:
 			again = append(again, h)
 		case s.Action == sdk.Release:
@@ -107,7 +108,7 @@ func (c *consumer) answer(ctx context.Context, a *answers, again []held) error {
 		c.again = append(c.again, again...)
 		signal(c.inbox.ready)
 	}
-	if c.acksEarly() || len(a.acks)+len(a.requeues)+len(a.rejects) == 0 {
+	if c.acksEarly() && !c.leaving.Load() || len(a.acks)+len(a.requeues)+len(a.rejects) == 0 {
 		c.mu.Unlock()
 		return nil
 	}
@@ -116,7 +117,7 @@ func (c *consumer) answer(ctx context.Context, a *answers, again []held) error {
 	err = cmp.Or(err, c.link.socket.uncork())
 	c.mu.Unlock()
 	if err == nil && c.Transacted && c.parked == nil {
-		err = await(ctx, c.channel.TxCommit)
+		err = await(ctx, func() error { return c.call(c.channel.TxCommit) })
 	}
 	if err != nil {
 		c.end(c.link.lost(err))
@@ -138,11 +139,12 @@ func (c *consumer) write(a *answers) (err error) {
 	for _, e := range a.acks {
 		c.untrack(e)
 	}
-	// One ack covers all that precede the oldest message still held. A parked
-	// consumer also holds messages that it never delivers.
+	// One ack covers all that precede the oldest message still held. That is
+	// unknown to a parked or closing consumer, which holds some that it has forgotten.
+	knowsAll := c.parked == nil && !c.leaving.Load()
 	var prefix uint64
 	for _, e := range a.acks {
-		if c.parked == nil && (c.oldest == nil || e.DeliveryTag < c.oldest.DeliveryTag) {
+		if knowsAll && (c.oldest == nil || e.DeliveryTag < c.oldest.DeliveryTag) {
 			prefix = max(prefix, e.DeliveryTag)
 		} else {
 			err = cmp.Or(err, c.channel.Ack(e.DeliveryTag, false))
@@ -175,35 +177,4 @@ func (c *consumer) untrack(e *envelope) {
 		e.newer.older = e.older
 	}
 	e.older, e.newer = nil, nil
-}
-
-// rescue copies the messages that their queue would drop if closing gave them
-// back: to the dead-letter queue, or to its end if that is where they are.
-func (c *consumer) rescue(ctx context.Context) error {
-	c.inbox.close(c.exhausted)
-	for e, _ := c.inbox.take(); e != nil; e, _ = c.inbox.take() {
-		c.track(e)
-	}
-	var moves []*move
-	for e := c.oldest; e != nil && c.life.Err() == nil; e = e.newer {
-		if c.exhausted(e) {
-			moves = append(moves, &move{held: held{envelope: e}, reason: errExhausted.Error()})
-		}
-	}
-	if len(moves) == 0 {
-		return nil
-	}
-	if c.parked != nil {
-		c.renew(ctx, moves)
-	} else {
-		c.park(ctx, moves)
-	}
-	var done answers
-	var err error
-	for _, m := range moves {
-		if err = cmp.Or(err, m.err); m.err == nil {
-			done.acks = append(done.acks, m.envelope)
-		}
-	}
-	return errors.Join(err, c.answer(ctx, &done, nil))
 }

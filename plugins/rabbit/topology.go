@@ -112,7 +112,7 @@ func (o *producerOptions) declare(a *admin, spec *sdk.ProducerSpec) error {
 		}
 	}
 	if o.DeclareExchange {
-		if err := a.declareExchange(e); err != nil {
+		if err := a.joinExchange(e); err != nil {
 			return err
 		}
 	} else if err := a.findExchange(e.name); err != nil {
@@ -155,8 +155,7 @@ func (o *alternateOptions) declare(a *admin) error {
 // declare makes what a consumer needs.
 func (o *consumerOptions) declare(a *admin, s *subscription) error {
 	if o.DeclareExchange {
-		// Only producers have an option for the alternate exchange.
-		if err := a.declareExchange(o.exchange(s.destination)); err != nil && conflictOf(err) != "alternate-exchange" {
+		if err := a.joinExchange(o.exchange(s.destination)); err != nil {
 			return err
 		}
 	}

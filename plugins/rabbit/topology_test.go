@@ -165,7 +165,9 @@ func TestAlternateExchange(t *testing.T) {
 	f.cleanUp(spare)
 	f.producer(sdk.Options{"alternate-exchange.name": spare, "alternate-exchange.binding.queue": spare}).send(texts("a")...)
 	f.wantCount(spare, 1)
-	f.consumer(nil) // It has no option for the argument, and must bind all the same.
+	// Those who do not know of the argument must bind all the same.
+	f.consumer(nil)
+	f.producer(nil)
 }
 
 func TestNonDurableSubscriptionGoesWithItsLastMember(t *testing.T) {
