@@ -267,4 +267,5 @@ func TestPipes(t *testing.T) {
 	equal(t, payloads(streamtest.ReceiveAll[string](app, "d")), []string{`{"n":4}`})
 	parkedFor(t, app, "c", "filter")
 	equal(t, len(streamtest.ReceiveAll[string](app, "e")), 3)
+	equal(t, status(t, app.Host, "c").Outputs, []string{"e", "d"})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ type input struct {
 	config config.Binding
 	// aliases are the names under which an application may refer to it.
 	aliases      []string
+	outputs      []string
 	log          *slog.Logger
 	form         form
 	errorHandler ErrorHandler
@@ -109,6 +111,15 @@ func (in *input) prepare(ctx context.Context) (err error) {
 	in.stats.describe(in.host, operationProcess, in.config, in.binder)
 	in.prepared.Store(true)
 	return nil
+}
+
+// feeds records that the input's results go to the outputs, of which any may be nil.
+func (in *input) feeds(outputs ...*output) {
+	for _, out := range outputs {
+		if out != nil && !slices.Contains(in.outputs, out.config.Name) {
+			in.outputs = append(in.outputs, out.config.Name)
+		}
+	}
 }
 
 func (in *input) wrap(err error) error {

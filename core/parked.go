@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -35,7 +37,7 @@ var parkedPage = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 
 // VisitParked shows visit each message that an input's group has parked, oldest
 // first, and carries out its verdicts. An error from visit ends the visit, keeps
-// that message, and is returned.
+// that message, and is returned unless it is [fs.SkipAll].
 //
 // The input needs no handler, and the host need not have started, but call
 // [Host.Shutdown] afterwards to stop the plugin.
@@ -44,16 +46,20 @@ func (h *Host) VisitParked(ctx context.Context, name string, visit func(ParkedMe
 	if err != nil {
 		return err
 	}
-	seen := map[string]bool{}
-	for _, spec := range in.specs {
-		if !seen[spec.Destination] { // partitions share one dead-letter destination
-			seen[spec.Destination] = true
-			if err := in.visitParked(ctx, spec, visit); err != nil {
-				return err
-			}
-		}
+	var visitErr error
+	judge := func(m ParkedMessage) (verdict Verdict, more bool) {
+		verdict, visitErr = visit(m)
+		return verdict, visitErr == nil
 	}
-	return nil
+	// The partitions of a destination share their parked messages.
+	specs := slices.CompactFunc(slices.Clone(in.specs), func(a, b sdk.ConsumerSpec) bool { return a.Destination == b.Destination })
+	for i := 0; i < len(specs) && err == nil && visitErr == nil; i++ {
+		err = in.wrap(in.visitParked(ctx, specs[i], judge))
+	}
+	if errors.Is(visitErr, fs.SkipAll) {
+		return err
+	}
+	return errors.Join(visitErr, err)
 }
 
 // ReplaysToGroup reports whether [Replay] reaches only the input's own group.
@@ -80,46 +86,39 @@ func (h *Host) inputForRepair(ctx context.Context, name string) (*input, error) 
 	return in, in.prepare(ctx)
 }
 
-func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, visit func(ParkedMessage) (Verdict, error)) (err error) {
+func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge func(ParkedMessage) (Verdict, bool)) (err error) {
 	spec.Parked, spec.MemberID, spec.Window, spec.Recall = true, rand.Text(), parkedPage, func(int, sdk.Token) {}
 	consumer, err := in.binder.BindConsumer(ctx, spec)
 	if err != nil {
-		return in.wrap(err)
+		return err
 	}
 	// Verdicts that have been given are carried out even when the caller gives up.
 	closing, cancel := lingering(ctx)
 	defer cancel()
-	defer func() { err = errors.Join(err, in.wrap(consumer.Close(closing))) }()
-	for {
+	defer func() { err = errors.Join(err, consumer.Close(closing)) }()
+	for more := true; more; {
 		page, err := consumer.Receive(ctx, parkedPage)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return in.wrap(err)
+			return err
 		}
-		settlements, visitErr := in.judge(page, spec.Destination, visit)
+		var settlements []sdk.Settlement
+		for i := 0; i < len(page) && more; i++ {
+			var verdict Verdict
+			complete(&page[i], spec.Destination, in.config.ContentType)
+			if verdict, more = judge(ParkedMessage{rawMessage(&page[i], 0), page[i].Reason}); more {
+				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: verdictActions[verdict]})
+			}
+		}
 		if len(settlements) == 0 {
-			return visitErr
+			continue
 		}
-		failures, err := consumer.Settle(closing, settlements)
-		if err == nil && len(failures) > 0 {
-			err = fmt.Errorf("%d messages stay parked: %w", len(failures), failures[0].Err)
-		}
-		if err != nil || visitErr != nil {
-			return errors.Join(visitErr, in.wrap(err))
+		if failures, err := consumer.Settle(closing, settlements); err != nil {
+			return err
+		} else if len(failures) > 0 {
+			return fmt.Errorf("%d messages stay parked: %w", len(failures), failures[0].Err)
 		}
 	}
-}
-
-func (in *input) judge(page []sdk.Delivery, destination string, visit func(ParkedMessage) (Verdict, error)) (settlements []sdk.Settlement, _ error) {
-	for i := range page {
-		d := &page[i]
-		complete(d, destination, in.config.ContentType)
-		verdict, err := visit(ParkedMessage{rawMessage(d, 0), d.Reason})
-		if err != nil {
-			return settlements, err
-		}
-		settlements = append(settlements, sdk.Settlement{Token: d.Token, Action: verdictActions[verdict]})
-	}
-	return settlements, nil
+	return nil
 }

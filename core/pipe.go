@@ -27,7 +27,11 @@ func Pipes(h *Host) {
 	}
 	for _, from := range slices.Sorted(maps.Keys(byInput)) {
 		pipes := byInput[from]
-		h.addFunction(&function{name: from, input: from, always: true, chain: func(sink) stage {
+		var outputs []*output
+		for _, p := range pipes {
+			outputs = append(outputs, p.to)
+		}
+		h.addFunction(&function{name: from, input: from, pipesTo: outputs, chain: func(sink) stage {
 			return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) error {
 				for i := range pipes {
 					if err := pipes[i].pass(ctx, a, d); err != nil {

@@ -71,7 +71,7 @@ func (h *Host) plan() error {
 // does not depend on function.definition.
 func (p *planner) standsAlone(f *function) bool {
 	binding, err := p.host.config.Binding(f.name)
-	return f.always || err != nil || binding.Declared || f.input != "" && f.output != "" && f.input != f.output || f.form != nil ||
+	return f.pipesTo != nil || err != nil || binding.Declared || f.input != "" && f.output != "" && f.input != f.output || f.form != nil ||
 		strings.HasSuffix(f.name, inputSuffix) || strings.HasSuffix(f.name, outputSuffix)
 }
 
@@ -133,6 +133,8 @@ func (p *planner) add(chain []*function, inputName, outputName string, byConvent
 	if in.form != nil || first.form != nil && p.routes[in] != nil {
 		return in.wrap(errors.New("a batch handler, stream or poller cannot share it with another handler"))
 	}
+	in.feeds(out)
+	in.feeds(first.pipesTo...)
 	if first.form != nil {
 		in.form = first.form(in, out)
 		return nil
@@ -160,6 +162,7 @@ func (p *planner) addRouter() error {
 				return err
 			}
 		}
+		in.feeds(out)
 		targets[name] = f.chain(out.sink)
 	}
 	handle, err := in.routing(h.config.RoutingExpression, targets)

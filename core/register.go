@@ -28,8 +28,8 @@ type function struct {
 	// chain returns the function as a stage that passes its results to next.
 	chain      func(next sink) stage
 	conditions []Condition
-	// always is set for a function that function.definition cannot leave out.
-	always bool
+	// pipesTo has the outputs of a function that stands for configured pipes.
+	pipesTo []*output
 	// form replaces chain in a function that takes over its input.
 	form func(*input, *output) form
 }

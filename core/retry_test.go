@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -237,6 +238,8 @@ func TestReplayReachesOnlyTheGroupThatParked(t *testing.T) {
 		}
 		equal(t, visit(nil), []string{"0 boom", "1 boom", "2 boom"})
 		equal(t, len(visit(map[string]core.Verdict{"0": core.Purge, "2": core.Replay})), 3)
+		equal(t, visit(nil), []string{"1 boom"})
+		must(t, host.VisitParked(t.Context(), "a", func(core.ParkedMessage) (core.Verdict, error) { return core.Purge, fs.SkipAll }))
 		equal(t, visit(nil), []string{"1 boom"})
 		equal(t, a.all(), []string{"2x"})
 		equal(t, b.all(), []int{0, 1, 2})

@@ -26,7 +26,11 @@ type BindingStatus struct {
 	Name, Destination, Group string
 	Binder, BinderType       string
 	Input                    bool
-	State                    State
+	// Outputs names the outputs that an input's results are sent to.
+	Outputs []string
+	// Dynamic is true for a dynamic destination, whose state cannot be changed.
+	Dynamic bool
+	State   State
 	// Err says why a binding that should be working is not.
 	Err error
 	Stats
@@ -49,8 +53,12 @@ func (h *Host) Bindings() []BindingStatus {
 	for _, in := range h.allInputs() {
 		all = append(all, in.status())
 	}
-	for _, out := range append(h.allOutputs(), h.dynamic.all()...) {
+	for _, out := range h.allOutputs() {
 		all = append(all, out.status())
+	}
+	for _, out := range h.dynamic.all() {
+		all = append(all, out.status())
+		all[len(all)-1].Dynamic = true
 	}
 	slices.SortStableFunc(all, func(a, b BindingStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return all
@@ -62,7 +70,7 @@ func statusOf(binding config.Binding, stats *stats) BindingStatus {
 
 func (in *input) status() BindingStatus {
 	s := statusOf(in.config, &in.stats)
-	if s.Input, s.Group = true, in.config.Group; in.prepared.Load() {
+	if s.Input, s.Group, s.Outputs = true, in.config.Group, slices.Clone(in.outputs); in.prepared.Load() {
 		s.Binder, s.BinderType = in.binder.config.Name, in.binder.config.Type
 	}
 	if r := in.run.Load(); r != nil {

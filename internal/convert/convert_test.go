@@ -99,14 +99,14 @@ func TestReading(t *testing.T) {
 		{"application/octet-stream", `{"age":1}`, person{Age: 1}},
 		{"text/xml", "<?xml version='1.0' encoding='ISO-8859-1'?><p><Name>\xe9</Name></p>", person{Name: "é"}},
 		{media, `{"age":"25","name":1.10,"adult":"true","score":"2.5","count":1e3}`, person{Age: 25, Name: "1.10", Adult: true, Score: 2.5, Count: new(uint64(1000))}},
-		{media, `{"age":"","name":true,"exact":1.10,"extra":7}`, person{Name: "true", Exact: "1.10", Extra: int64(7)}},
+		{media, `{"age":"","name":true,"exact":1.10,"extra":7}`, person{Name: "true", Exact: "1.10", Extra: 7}},
 		{media, `{"born":1714557600000,"wait":"PT1M30S"}`, person{Born: may1, Wait: 90 * time.Second}},
 		{media, `{"born":1714557600.000000000,"wait":90.0}`, person{Born: may1, Wait: 90 * time.Second}},
 		{media, `{"born":"2024-05-01T10:00:00"}`, person{Born: may1}},
 		{media, `{"born":[2024,5,1,10,0]}`, person{Born: may1}},
 		{media, `{"1":["2"]}`, map[int][]int{1: {2}}},
 		{media, `{"a":[1234567890123456789,99999999999999999999,10.50,0.12345678901234567891,1e999]}`, map[string]any{
-			"a": []any{int64(1234567890123456789), json.Number("99999999999999999999"), 10.5, json.Number("0.12345678901234567891"), json.Number("1e999")},
+			"a": []any{1234567890123456789, json.Number("99999999999999999999"), 10.5, json.Number("0.12345678901234567891"), json.Number("1e999")},
 		}},
 	} {
 		into := reflect.New(reflect.TypeOf(c.want))

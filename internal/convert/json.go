@@ -135,11 +135,12 @@ func readAnyNumber(decoder *jsontext.Decoder, into *any) error {
 	return err
 }
 
-// Number returns the value of a JSON number with no digit lost: an int64 for
-// an integer, a float64 for a decimal, and a json.Number if those cannot hold it.
+// Number returns the value of a JSON number with no digit lost: an int for an
+// integer, a float64 for a decimal, and a json.Number if those cannot hold it.
+// As a partition key an int is an Integer where it fits, as it is for Jackson.
 func Number(literal []byte) any {
 	if !bytes.ContainsAny(literal, ".eE") {
-		if n, err := strconv.ParseInt(string(literal), 10, 64); err == nil {
+		if n, err := strconv.Atoi(string(literal)); err == nil {
 			return n
 		}
 	} else if f, err := strconv.ParseFloat(string(literal), 64); err == nil {

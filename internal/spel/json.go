@@ -44,8 +44,8 @@ func (j JSON) value() any {
 
 func jsonNumber(literal []byte) any {
 	v := convert.Number(literal)
-	if n, ok := v.(int64); ok {
-		return narrow(n)
+	if n, ok := v.(int); ok {
+		return narrow(int64(n))
 	}
 	return v
 }
