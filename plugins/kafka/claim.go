@@ -51,6 +51,7 @@ type claim struct {
 	fresh     []fetched // not delivered yet
 	released  []fetched // to deliver again first, in order
 	bytes     int       // the memory behind fresh
+	lastHaul  int       // how many records the last fetch brought
 	unsettled int
 	lastToken sdk.Token
 }
@@ -199,6 +200,15 @@ func (c *consumer) commitInBackground() {
 		c.commitOrFail()
 		sleep(c.ctx, pause, early)
 	}
+}
+
+func (c *consumer) recommitAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, claim := range c.claims {
+		claim.uncommitted = true
+	}
+	c.dirty.raise()
 }
 
 func (c *consumer) commitOrFail() {

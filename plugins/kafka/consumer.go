@@ -255,9 +255,7 @@ func (c *consumer) Close(ctx context.Context) error {
 	}
 	if healthy && c.resetMark != "" {
 		c.resetMark = ""
-		for _, claim := range c.claims {
-			claim.uncommitted = true
-		}
+		c.recommitAll()
 	}
 	err := c.commit()
 	if c.member != nil && c.props.InstanceID == "" {

@@ -26,10 +26,11 @@ func init() {
 }
 
 // hungry reports whether a claim has less than its share of the window waiting.
-// Each partition is refilled by itself, so that a long backlog in one starves no other.
+// Each partition is refilled by itself, so that a long backlog in one starves no
+// other, and when half of a large fetch is left, so that the next comes in time.
 func (c *consumer) hungry(claim *claim) bool {
 	return c.buffered < c.spec.Window.Bytes && !c.exhausted(claim) &&
-		len(claim.fresh) <= (c.spec.Window.Messages-1)/len(c.claims)
+		len(claim.fresh) <= max((c.spec.Window.Messages-1)/len(c.claims), claim.lastHaul/2)
 }
 
 // exhausted reports whether all the parked messages of a claim have been fetched.
@@ -169,7 +170,7 @@ func (c *consumer) store(part haul) {
 	if len(records) > 0 {
 		claim.bytes += part.bytes
 		c.buffered += part.bytes
-		claim.fresh = slices.Insert(records, 0, claim.fresh...)
+		claim.fresh, claim.lastHaul = slices.Concat(claim.fresh, records), len(records)
 	}
 	if claim.tracker.Position() != position && !c.spec.Parked {
 		claim.uncommitted = true

@@ -303,9 +303,14 @@ func (c *consumer) subscription(found layout) []string {
 // runAlone reads the partitions that fall to this instance, with no group protocol.
 func (c *consumer) runAlone(found layout) error {
 	c.startReading(c.ctx, membership{group: c.group, generation: noGeneration})
-	for {
+	for renewed := time.Now(); ; {
 		if err := c.claim(c.ctx, c.share(found)); err != nil {
 			return err
+		}
+		// Without members, a group's offsets expire when they have not been committed for days.
+		if time.Since(renewed) > time.Hour {
+			renewed = time.Now()
+			c.recommitAll()
 		}
 		c.markReady()
 		if c.spec.Parked || !sleep(c.ctx, c.props.MetadataAge, nil) {

@@ -288,7 +288,13 @@ func (r *rig) partitions(topic string) int {
 }
 
 func (r *rig) setting(topic, name string) string {
-	return must(r.admin.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{name}}))[0].Value
+	response := must(must(r.client.Controller()).DescribeConfigs(&sarama.DescribeConfigsRequest{
+		Version: 2, Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{name}}},
+	}))
+	if entries := response.Resources[0].Configs; len(entries) > 0 {
+		return entries[0].Value
+	}
+	return ""
 }
 
 // write stores a record with the plain client. The headers are names and values in turn.
