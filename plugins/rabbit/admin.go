@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -131,10 +133,7 @@ func (a *admin) ensureQueue(q queue) error {
 }
 
 func (a *admin) bind(queue, exchange, key string, arguments amqp.Table) error {
-	shorts := []string{queue, exchange, key}
-	for name := range arguments {
-		shorts = append(shorts, name)
-	}
+	shorts := slices.AppendSeq([]string{queue, exchange, key}, maps.Keys(arguments))
 	return explainRefusal(a.call(func(ch *amqp.Channel) error {
 		return ch.QueueBind(queue, key, exchange, false, arguments)
 	}, shorts...), "the binding of queue", queue, map[string]string{hintAccess: "bind-queue=false"})

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 var errExhausted = errors.New("the message was delivered so often without an ack that its quorum queue was about to drop it")
@@ -60,12 +64,32 @@ func (c *consumer) call(method func() error) error {
 
 // leave closes the channel, which the broker answers after all earlier acks.
 func (c *consumer) leave() error {
-	err := c.call(c.channel.Close)
-	if c.anonymous && c.BindQueue && c.parked == nil && !c.link.conn.IsClosed() {
-		// The broker does this too, but later, and not if the queue never had a consumer.
-		_ = c.binder.administerOn(c.link, func(a *admin) error { return a.deleteQueue(c.queue) })
+	if !c.anonymous || !c.BindQueue || c.parked != nil {
+		return c.call(c.channel.Close)
 	}
-	return err
+	return c.binder.administerOn(c.link, func(a *admin) error {
+		_ = c.detach(a) // It is a courtesy, and what it undoes may be gone already.
+		err := c.call(c.channel.Close)
+		// The broker does this too, but later, and not if the queue never had a consumer.
+		_ = a.deleteQueue(c.queue)
+		return err
+	})
+}
+
+// detach stops the flow to a queue that is about to go. The broker nacks what is
+// on its way to a deleted queue, and other groups would then get that twice.
+func (c *consumer) detach(a *admin) error {
+	keys, arguments, err := c.bindings()
+	for _, key := range keys {
+		err = cmp.Or(err, a.call(func(ch *amqp.Channel) error {
+			return ch.QueueUnbind(c.queue, key, c.Prefix+c.destination, arguments)
+		}, slices.AppendSeq([]string{c.queue, key, c.Prefix + c.destination}, maps.Keys(arguments))...))
+	}
+	// Unlike a passive declare, a purge waits its turn behind those messages.
+	return cmp.Or(err, a.call(func(ch *amqp.Channel) error {
+		_, err := ch.QueuePurge(c.queue, false)
+		return err
+	}, c.queue))
 }
 
 // stopFetching waits for the messages that are on their way.

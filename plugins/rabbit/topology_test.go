@@ -1,6 +1,7 @@
 package rabbit_test
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"strconv"
@@ -218,4 +219,25 @@ func TestDeletedTopologyBreaksItsBindings(t *testing.T) {
 	in = f.consumer(nil)
 	f.producer(nil).send(texts("b")...)
 	in.expect("b")
+}
+
+// The broker nacks what is on its way to a queue that is being deleted, and
+// sending that again would give every other group duplicates.
+func TestAnonymousConsumersLeaveWithoutDisturbingSends(t *testing.T) {
+	f := shared(t)
+	out := f.producer(nil, group)
+	spec := f.consumerSpec(nil)
+	spec.Group = ""
+	for range 10 {
+		in := f.bindConsumer(spec)
+		var results []<-chan []error
+		for range 10 {
+			results = append(results, out.start(texts(make([]string, 200)...)...))
+		}
+		in.take(1)
+		in.close()
+		for _, result := range results {
+			check(t, cmp.Or(<-result...))
+		}
+	}
 }
