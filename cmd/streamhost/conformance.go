@@ -89,8 +89,6 @@ func (a *app) conformance(ctx context.Context, binder string, f conformanceFlags
 		return err
 	case report.Failed():
 		return fmt.Errorf("%s failed", counted(report.Count(conformance.Fail), "case"))
-	case done.Load() == 0:
-		return usagef("--run %q matches no case", f.Run)
 	default:
 		return nil
 	}

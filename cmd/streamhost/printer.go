@@ -1,15 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/streamhost/streamhost/core"
 )
@@ -17,14 +15,25 @@ import (
 // errNotPrinted gives a message back to its group, and never parks it.
 var errNotPrinted = core.Requeue(errors.New("not printed"))
 
-// printer writes whatever has gathered during its last write, and then acks it.
-// The input's window bounds how much that is.
+// readerPatience is how long the end waits for a reader that takes nothing from the pipe.
+const readerPatience = time.Second
+
+// gauge tells how many bytes wait in a pipe, and whether its reader has gone.
+type gauge func() (waiting int, closed bool)
+
+// printer writes whatever has gathered during its last write, and acks each line
+// once it has left the pipe. The input's window bounds how much that is.
 type printer struct {
 	appendLine func([]byte, *core.Message[[]byte]) []byte
 	count      int
+	gauge      gauge
 	printed    atomic.Int64
 	// work is raised when next stops being empty, and by close.
 	work chan struct{}
+
+	// These belong to print. The ends of these lines count from the start of the output.
+	written int64
+	unread  []heldLine
 
 	mu       sync.Mutex
 	next     page
@@ -39,13 +48,17 @@ type page struct {
 }
 
 type heldLine struct {
-	end     int
+	end     int64
 	receipt *core.Receipt
 }
 
 // newPrinter returns a printer that takes count messages, or all if that is zero.
-func newPrinter(appendLine func([]byte, *core.Message[[]byte]) []byte, count int) *printer {
-	return &printer{appendLine: appendLine, count: count, work: make(chan struct{}, 1)}
+// Without a gauge, what is written counts as read.
+func newPrinter(appendLine func([]byte, *core.Message[[]byte]) []byte, count int, pipe gauge) *printer {
+	if pipe == nil {
+		pipe = func() (int, bool) { return 0, false }
+	}
+	return &printer{appendLine: appendLine, count: count, gauge: pipe, work: make(chan struct{}, 1)}
 }
 
 func (p *printer) handle(ctx context.Context, m core.Message[[]byte]) error {
@@ -55,7 +68,7 @@ func (p *printer) handle(ctx context.Context, m core.Message[[]byte]) error {
 		return errNotPrinted
 	}
 	p.next.text = p.appendLine(p.next.text, &m)
-	p.next.lines = append(p.next.lines, heldLine{len(p.next.text), core.Hold(ctx)})
+	p.next.lines = append(p.next.lines, heldLine{int64(len(p.next.text)), core.Hold(ctx)})
 	p.accepted++
 	p.closed = p.accepted == p.count
 	if len(p.next.lines) == 1 {
@@ -82,78 +95,65 @@ func (p *printer) close() {
 // print writes until the printer is closed or full, a write fails, or it has been idle so long.
 func (p *printer) print(out io.Writer, idle time.Duration) (err error) {
 	var current page
-	for last := false; !last; {
-		var silence <-chan time.Time
-		if idle > 0 {
-			silence = time.After(idle)
-		}
-		select {
-		case <-p.work:
-		case <-silence:
-			p.close()
-		}
+	active := time.Now()
+	for last := false; !last || err == nil && len(p.unread) > 0 && time.Since(active) < readerPatience; {
+		p.wait(active, idle)
 		p.mu.Lock()
+		if idle > 0 && len(p.next.lines) == 0 && time.Since(active) >= idle {
+			p.closed = true
+		}
 		current, p.next, last = p.next, page{current.text[:0], current.lines[:0]}, p.closed
 		p.mu.Unlock()
 
-		written := 0
-		if err == nil && len(current.text) > 0 {
-			if written, err = out.Write(current.text); err != nil {
-				p.close()
-			}
+		for _, line := range current.lines {
+			p.unread = append(p.unread, heldLine{p.written + line.end, line.receipt})
 		}
-		p.settle(current.lines, written)
+		if err == nil && len(current.text) > 0 {
+			var n int
+			n, err = out.Write(current.text)
+			p.written += int64(n)
+		}
+		waiting, closed := p.gauge()
+		if p.ack(p.written-int64(waiting)) || len(current.lines) > 0 {
+			active = time.Now()
+		}
+		if closed && err == nil && len(p.unread) > 0 {
+			err = errClosedPipe
+		}
+		if err != nil && !last {
+			p.close()
+		}
+	}
+	if err == nil {
+		p.ack(p.written) // the reader is still there, and may be waiting for this program to end
+	}
+	for _, line := range p.unread {
+		_ = line.receipt.Fail(errNotPrinted) // a stale one is back with its group already
 	}
 	return err
 }
 
-// settle ignores stale receipts: their messages are back with the group already.
-func (p *printer) settle(lines []heldLine, written int) {
-	for _, line := range lines {
-		if line.end <= written {
-			p.printed.Add(1)
-			_ = line.receipt.Ack()
-		} else {
-			_ = line.receipt.Fail(errNotPrinted)
-		}
+// wait returns when there is work, when the idle time is over, or to look at the pipe again.
+func (p *printer) wait(active time.Time, idle time.Duration) {
+	var timeout <-chan time.Time
+	if len(p.unread) > 0 {
+		timeout = time.After(min(max(time.Since(active), 100*time.Microsecond), 50*time.Millisecond))
+	} else if idle > 0 {
+		timeout = time.After(idle - time.Since(active))
+	}
+	select {
+	case <-p.work:
+	case <-timeout:
 	}
 }
 
-// lineFormat shows a message on one line.
-type lineFormat struct {
-	asJSON, terminal bool
-	console          *console
-	warned           bool
-}
-
-func (f *lineFormat) appendLine(out []byte, m *core.Message[[]byte]) []byte {
-	start := len(out)
-	if f.asJSON {
-		out = appendRecord(out, m, "")
-	} else {
-		out = append(out, f.oneLine(m.Payload)...)
+// ack acks the lines that end within so many bytes, and reports whether there were any.
+func (p *printer) ack(through int64) bool {
+	count := 0
+	for ; count < len(p.unread) && p.unread[count].end <= through; count++ {
+		_ = p.unread[count].receipt.Ack() // a stale one will be delivered again
 	}
-	return f.endLine(out, start)
-}
-
-// endLine finishes the line that begins at start.
-func (f *lineFormat) endLine(out []byte, start int) []byte {
-	if f.terminal {
-		out = appendVisible(out[:start], bytes.Clone(out[start:]))
-	}
-	return append(out, '\n')
-}
-
-func (f *lineFormat) oneLine(payload []byte) []byte {
-	if bytes.IndexByte(payload, '\n') < 0 {
-		return payload
-	}
-	if compact := jsontext.Value(bytes.Clone(payload)); compact.Compact() == nil {
-		return compact
-	}
-	if !f.warned && !f.terminal {
-		f.warned = true
-		f.console.say(`line breaks within a payload are written as \n; --json keeps every byte`)
-	}
-	return bytes.ReplaceAll(payload, []byte("\n"), []byte(`\n`))
+	p.unread = slices.Delete(p.unread, 0, count)
+	p.printed.Add(int64(count))
+	return count > 0
 }

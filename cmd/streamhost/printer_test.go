@@ -21,7 +21,7 @@ func (w *shortWriter) Write(data []byte) (int, error) {
 }
 
 func TestOnlyWholeLinesAreAcked(t *testing.T) {
-	host, p := memoryHost(t), newPrinter((&lineFormat{}).appendLine, 0)
+	host, p := memoryHost(t), newPrinter((&lineFormat{}).appendLine, 0, nil)
 	core.Consume(host, "in", p.handle)
 	check(t, host.Start(t.Context()))
 	for range 20 {

@@ -157,8 +157,6 @@ func TestWrongPassword(t *testing.T) {
 			p.exits(exitFailed)
 			if log := p.log.String(); strings.Count(log, "\n") != 1 || !strings.Contains(log, "password") || strings.Contains(log, password) {
 				s.Errorf("%s: want one line about the password, and not the password itself:\n%s", command, log)
-			} else {
-				s.Log(log)
 			}
 		}
 	})

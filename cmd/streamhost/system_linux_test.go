@@ -115,12 +115,23 @@ func (p *process) start() *process {
 	return p
 }
 
+// startIntoPipe returns the reading end of standard output.
+func (p *process) startIntoPipe() *os.File {
+	r, w, err := os.Pipe()
+	check(p.t, err)
+	p.t.Cleanup(func() { _ = r.Close() })
+	p.Stdout = w
+	p.start()
+	check(p.t, w.Close())
+	return r
+}
+
 // startOnTerminal returns the keyboard, and puts the screen in log.
 func (p *process) startOnTerminal() io.Writer {
 	p.Stdout, p.Stderr = nil, nil
 	terminal, err := pty.Start(p.Cmd)
 	check(p.t, err)
-	p.t.Cleanup(func() { terminal.Close() })
+	p.t.Cleanup(func() { _ = terminal.Close() })
 	go func() { _, _ = io.Copy(&p.log, terminal) }()
 	return terminal
 }
@@ -169,7 +180,12 @@ func (s *system) expect(args, want string) {
 
 func (s *system) equal(got, want string) {
 	if s.Helper(); got != want {
-		s.Fatalf("got %d bytes: %.600q\nwant %d: %.600q", len(got), got, len(want), want)
+		same := 0
+		for same < min(len(got), len(want)) && got[same] == want[same] {
+			same++
+		}
+		same = strings.LastIndexByte(got[:same], '\n') + 1
+		s.Fatalf("from byte %d on, got %.300q\nwant %.300q", same, got[same:], want[same:])
 	}
 }
 

@@ -75,12 +75,19 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 	if flags.count > 0 && flags.count <= smallCount {
 		t.set("consumer.window", flags.count) // what is fetched ahead is kept from the other members
 	}
+	// A message that will not be printed waits for the shutdown, instead of going round again.
+	t.set("consumer.back-off-initial-interval", "24h")
+	t.set("consumer.back-off-max-interval", "24h")
 	host, err := t.newHost()
 	if err != nil {
 		return err
 	}
 	format := &lineFormat{asJSON: flags.asJSON, terminal: isTerminal(os.Stdout), console: a.console}
-	p := newPrinter(format.appendLine, flags.count)
+	var pipe gauge
+	if flags.group != "" { // a copy cannot be lost
+		pipe = pipeGauge(os.Stdout)
+	}
+	p := newPrinter(format.appendLine, flags.count, pipe)
 	core.Consume(host, t.Name, p.handle)
 	if err := host.Start(ctx); err != nil {
 		return err
@@ -92,22 +99,23 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 	}
 	result := make(chan error, 1)
 	go func() { result <- p.print(stdout{}, flags.idle) }()
-	defer p.close()
+	interrupted := false
 	select {
 	case err = <-result:
 	case <-ctx.Done():
+		interrupted = true
+		p.close()
 	}
 	closing := host.Shutdown(context.WithoutCancel(ctx))
-	select {
-	case err = <-result:
-	default:
+	if interrupted && closing == nil { // else the printer may be stuck in a write
+		err = <-result
 	}
 	if errors.Is(err, errClosedPipe) {
 		return cmp.Or(closing, err)
 	}
 	if printed := p.printed.Load(); err == nil && printed < int64(flags.count) {
 		why := errInterrupted
-		if ctx.Err() == nil {
+		if !interrupted {
 			why = fmt.Errorf("idle for %v", flags.idle)
 		}
 		err = fmt.Errorf("%w after %d of %s", why, printed, counted(flags.count, "message"))

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"errors"
 	"io"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,17 +15,22 @@ streamhost.bindings:
   out: {destination: NAME, producer.required-groups: a}
   in: {destination: NAME, group: a}`
 
+// busyGroup has settings that must not cost tail its order.
+const busyGroup = oneGroup + `
+streamhost.default.consumer.concurrency: 4`
+
 func TestTailLeavesTheGroupAloneUnlessAsked(t *testing.T) {
-	onBothBrokers(t, oneGroup, func(s *system, _ string) {
+	onBothBrokers(t, busyGroup, func(s *system, _ string) {
 		s.send("out", numbers(1, 3))
 		var tails []*process
 		for _, name := range []string{"in", "out", "NAME"} {
 			tails = append(tails, s.command("tail --count 2 "+name).start().says("subscribed"))
 		}
-		s.send("NAME", numbers(4, 5000))
+		s.send("NAME", numbers(4, 5))
 		for _, tail := range tails {
 			s.equal(tail.exits(0), numbers(4, 5))
 		}
+		s.send("out", numbers(6, 5000))
 		s.expect("tail in --group a --count 2", numbers(1, 2))
 		s.expect("tail in --group a --count 2000", numbers(3, 2002))
 		s.expect("tail NAME --group a --count 2998", numbers(2003, 5000))
@@ -78,34 +83,42 @@ func TestStoppingTailLosesNothing(t *testing.T) {
 	const last = 40_000 // more than a pipe holds, so tail is stopped in mid-flow
 	onBothBrokers(t, oneGroup, func(s *system, _ string) {
 		s.send("out", numbers(1, last))
-		tailInto := func() (*process, *os.File) {
-			r, w, err := os.Pipe()
-			check(s, err)
-			defer w.Close()
-			p := s.command("tail in --group a")
-			p.Stdout = w
-			return p.start(), r
-		}
-		closed, r := tailInto()
-		check(s, r.Close())
+		// What the reader leaves in the pipe goes back to the group, half a line too.
+		closed := s.command("tail in --group a")
+		r := closed.startIntoPipe()
+		head := make([]byte, len(numbers(1, 20))+1)
+		_, err := io.ReadFull(r, head)
+		check(s, errors.Join(err, r.Close()))
 		closed.exits(exitClosedPipe)
 
-		interrupted, r := tailInto()
-		defer r.Close()
+		interrupted := s.command("tail in --group a")
+		r = interrupted.startIntoPipe()
 		first := make([]byte, 1)
-		_, err := r.Read(first)
+		_, err = r.Read(first)
 		check(s, err)
 		interrupted.signal(syscall.SIGINT)
 		rest, err := io.ReadAll(r)
 		check(s, err)
 		interrupted.exits(0)
 
-		printed := string(first) + string(rest)
+		printed := string(head[:len(head)-1]) + string(first) + string(rest)
 		s.send("out", numbers(last+1, last+1))
 		left := strconv.Itoa(last + 1 - strings.Count(printed, "\n"))
 		s.equal(printed+s.output("tail in --group a --count "+left), numbers(1, last+1))
 		s.expect("dlq list in", "")
 	})
+}
+
+func TestTailEndsForAReaderThatWaitsForIt(t *testing.T) {
+	t.Parallel()
+	s := newSystem(t, oneGroup+"\nstreamhost.rabbit.default.consumer.max-concurrency: 8", "rabbit")
+	s.send("out", numbers(1, 501))
+	tail := s.command("tail in --group a --count 500")
+	r := tail.startIntoPipe()
+	tail.exits(0)
+	printed, err := io.ReadAll(r)
+	check(t, err)
+	s.equal(string(printed)+s.output("tail in --group a --count 1"), numbers(1, 501))
 }
 
 func TestTerminalGetsNoControlCharacters(t *testing.T) {

@@ -45,11 +45,7 @@ func (a *app) findTarget(ctx context.Context, name string, adopt func(config.Bin
 func (t *target) declare(adopt func(config.Binding) bool) {
 	var adopted []config.Binding
 	var binders []string
-	for _, name := range t.cfg.BindingNames() {
-		other, err := t.cfg.Binding(name)
-		if err != nil || !slices.Contains(other.Destinations(), t.Destination) {
-			continue
-		}
+	for _, other := range t.neighbours() {
 		binders = append(binders, other.Binder)
 		if adopt != nil && adopt(other) {
 			adopted = append(adopted, other)
@@ -88,20 +84,60 @@ func (t *target) asInput(group string) {
 	t.set("error-handler-definition", "")
 	t.set("consumer.auto-startup", true)
 	t.set("consumer.batch-mode", false)
-	t.set("consumer.concurrency", 1)
-	t.set("consumer.ordering", config.OrderingPartition)
 	t.mirror("consumer", t.plugin.spec.ConsumerOptions)
+	instances := t.Consumer.InstanceCount
 	switch p := t.Producer; {
 	case group == "":
+		instances = 1
 		t.set("consumer.partitioned", false)
+		t.set("consumer.instance-count", instances)
+		t.set("consumer.instance-index-list[0]", 0)
 	case !t.Consumer.Partitioned && slices.Contains(p.RequiredGroups, group) && cmp.Or(p.PartitionKeyExpression, p.PartitionKeyExtractorName) != "":
 		// The output keeps a subscription for each of this group's partitions.
+		instances = p.PartitionCount
 		t.set("consumer.partitioned", true)
-		t.set("consumer.instance-count", p.PartitionCount)
+		t.set("consumer.instance-count", instances)
 		for i := range p.PartitionCount {
 			t.set(fmt.Sprintf("consumer.instance-index-list[%d]", i), i)
 		}
 	}
+	// A binder that has to create the destination sizes it by instances times
+	// concurrency, and it must suit the application. One key keeps the order all the same.
+	concurrency := max(1, t.partitionsWanted()/instances)
+	t.set("consumer.concurrency", concurrency)
+	if concurrency == 1 && !t.raisesConcurrency() {
+		t.set("consumer.ordering", config.OrderingPartition)
+	} else {
+		t.set("consumer.ordering", config.OrderingKey)
+		t.set("consumer.ordering-key-expression", "'all'")
+	}
+}
+
+func (t *target) raisesConcurrency() bool {
+	values, _, _ := t.plugin.ConsumerOptions(t.plugin.spec, t.Name) // the host reports any fault
+	return slices.ContainsFunc(t.plugin.spec.ConsumerOptions, func(option sdk.Option) bool {
+		return option.Role == sdk.RoleMaxConcurrency && cmp.Or(values[option.Name], option.Default) != ""
+	})
+}
+
+// partitionsWanted is the most partitions that a binding of the destination would create.
+func (t *target) partitionsWanted() (most int) {
+	for _, b := range append(t.neighbours(), t.Binding) {
+		if b.Binder == t.Binder {
+			most = max(most, b.Producer.PartitionCount, b.Consumer.InstanceCount*b.Consumer.Concurrency)
+		}
+	}
+	return most
+}
+
+// neighbours returns the declared bindings that have the target's destination.
+func (t *target) neighbours() (bindings []config.Binding) {
+	for _, name := range t.cfg.BindingNames() {
+		if other, err := t.cfg.Binding(name); err == nil && slices.Contains(other.Destinations(), t.Destination) {
+			bindings = append(bindings, other)
+		}
+	}
+	return bindings
 }
 
 // mirror gives one side of the binding the binder's options that only the other

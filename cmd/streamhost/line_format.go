@@ -1,0 +1,48 @@
+package main
+
+import (
+	"bytes"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/streamhost/streamhost/core"
+)
+
+// lineFormat shows a message on one line.
+type lineFormat struct {
+	asJSON, terminal bool
+	console          *console
+	warned           bool
+}
+
+func (f *lineFormat) appendLine(out []byte, m *core.Message[[]byte]) []byte {
+	start := len(out)
+	if f.asJSON {
+		out = appendRecord(out, m, "")
+	} else {
+		out = append(out, f.oneLine(m.Payload)...)
+	}
+	return f.endLine(out, start)
+}
+
+// endLine finishes the line that begins at start.
+func (f *lineFormat) endLine(out []byte, start int) []byte {
+	if f.terminal {
+		out = appendVisible(out[:start], bytes.Clone(out[start:]))
+	}
+	return append(out, '\n')
+}
+
+func (f *lineFormat) oneLine(payload []byte) []byte {
+	if bytes.IndexByte(payload, '\n') < 0 {
+		return payload
+	}
+	if compact := jsontext.Value(bytes.Clone(payload)); compact.Compact() == nil {
+		return compact
+	}
+	if !f.warned && !f.terminal {
+		f.warned = true
+		f.console.say(`line breaks within a payload are written as \n; --json keeps every byte`)
+	}
+	return bytes.ReplaceAll(payload, []byte("\n"), []byte(`\n`))
+}
