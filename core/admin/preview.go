@@ -1,0 +1,74 @@
+package admin
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/redact"
+)
+
+const (
+	maxPreviewBytes = 4096
+	maxHeaderBytes  = 512
+	maxHeaders      = 64
+)
+
+// preview is the start of a parked message, as text. The JSON encoder replaces bytes that are not UTF-8.
+type preview struct {
+	ID          string    `json:"id"`
+	Reason      string    `json:"reason"`
+	Time        time.Time `json:"time,omitzero"`
+	Destination string    `json:"destination"`
+	Partition   int       `json:"partition"`
+	Rounds      int       `json:"rounds"`
+	ContentType string    `json:"contentType"`
+	Key         string    `json:"key"`
+	// Headers holds names and values, of the first of HeaderCount.
+	Headers     [][2]string `json:"headers"`
+	HeaderCount int         `json:"headerCount"`
+	Payload     string      `json:"payload"`
+	Size        int         `json:"size"`
+}
+
+var word = regexp.MustCompile(`\S+`)
+
+func previewOf(id string, m *core.ParkedMessage) preview {
+	p := preview{
+		ID: id, Reason: prose(m.Reason, maxPreviewBytes), Destination: prose(m.Destination, maxHeaderBytes),
+		Partition: m.Partition, Rounds: m.Rounds, ContentType: clip(m.ContentType, maxHeaderBytes), Key: clip(m.Key, maxHeaderBytes),
+		Headers: [][2]string{}, HeaderCount: m.Headers.Len(), Payload: clip(m.Payload, maxPreviewBytes), Size: len(m.Payload),
+	}
+	if year := m.Time.UTC().Year(); year > 0 && year <= 9999 { // a sender chose it, and JSON has no form for others
+		p.Time = m.Time.UTC()
+	}
+	for name, value := range m.Headers.All() {
+		if len(p.Headers) == maxHeaders {
+			break
+		}
+		if name = clip(name, maxHeaderBytes); redact.IsSecretName(name) {
+			value = redact.Mask
+		} else if data, ok := value.([]byte); ok {
+			value = string(data)
+		}
+		p.Headers = append(p.Headers, [2]string{name, prose(fmt.Sprint(value), maxHeaderBytes)})
+	}
+	slices.SortFunc(p.Headers, func(a, b [2]string) int { return strings.Compare(a[0], b[0]) })
+	return p
+}
+
+// prose hides credentials word by word: as a whole, "no user: a@example.com" would pass for one.
+// It looks past the limit, so that cutting an address short does not disguise its password.
+func prose(text string, limit int) string {
+	return clip(word.ReplaceAllStringFunc(clip(text, 2*limit), redact.Text), limit)
+}
+
+func clip[T string | []byte](text T, limit int) string {
+	if len(text) <= limit {
+		return string(text)
+	}
+	return string(text[:limit]) + "…"
+}

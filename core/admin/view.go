@@ -1,0 +1,63 @@
+package admin
+
+import (
+	"net/http"
+
+	"github.com/streamhost/streamhost/core"
+)
+
+type bindingView struct {
+	Name        string     `json:"name"`
+	Destination string     `json:"destination"`
+	Group       string     `json:"group"`
+	Binder      string     `json:"binder"`
+	Input       bool       `json:"input"`
+	Outputs     []string   `json:"outputs,omitempty"`
+	Dynamic     bool       `json:"dynamic"`
+	State       core.State `json:"state"`
+	Error       string     `json:"error,omitempty"`
+	// Messages counts those received or confirmed.
+	Messages int64 `json:"messages"`
+	InFlight int64 `json:"inFlight"`
+	Retried  int64 `json:"retried"`
+	Parked   int64 `json:"parked"`
+	Failed   int64 `json:"failed"`
+	// Timed counts the durations that add up to Seconds.
+	Timed   int64   `json:"timed"`
+	Seconds float64 `json:"seconds"`
+}
+
+type binderView struct {
+	Name     string `json:"name"`
+	Type     string `json:"type"`
+	Version  string `json:"version"`
+	PID      int    `json:"pid"`
+	Linked   bool   `json:"linked"`
+	Restarts int    `json:"restarts"`
+	Error    string `json:"error,omitempty"`
+}
+
+// hostView gives the page what needs no broker, so that it stays live through an outage.
+func (h *handler) hostView(w http.ResponseWriter, _ *http.Request) {
+	bindings, binders := []bindingView{}, []binderView{}
+	for _, b := range h.bindings() {
+		view := bindingView{
+			Name: b.Name, Destination: b.Destination, Group: b.Group, Binder: b.Binder, Input: b.Input,
+			State: b.State, Error: describe(b.Err), Messages: b.Received + b.Confirmed, InFlight: b.InFlight,
+			Retried: b.Retried, Parked: b.Parked, Failed: b.Failed, Seconds: b.Latency.Sum.Seconds(),
+		}
+		for _, count := range b.Latency.Counts {
+			view.Timed += count
+		}
+		bindings = append(bindings, view)
+	}
+	for _, b := range h.host.Binders() {
+		binders = append(binders, binderView{b.Name, b.Type, b.Version, b.PID, b.Linked, b.Restarts, describe(b.Err)})
+	}
+	reply(w, http.StatusOK, map[string]any{"bindings": bindings, "binders": binders})
+}
+
+// brokerView gives the page what only the brokers know.
+func (h *handler) brokerView(w http.ResponseWriter, _ *http.Request) {
+	reply(w, http.StatusOK, map[string]any{"problems": h.problems(), "backlogs": h.backlogs()})
+}
