@@ -40,6 +40,13 @@ func (r *rig) flood(producer sdk.Producer, count int) {
 	confirmed.Wait()
 }
 
+// idempotentConfig gives sarama's producer the binder's guarantees and batch size.
+func idempotentConfig() *sarama.Config {
+	config := plainConfig()
+	config.Producer.Idempotent, config.Net.MaxOpenRequests, config.Producer.MaxMessageBytes = true, 1, 512<<10
+	return config
+}
+
 func plainRecord(topic string) *sarama.ProducerMessage {
 	return &sarama.ProducerMessage{Topic: topic, Value: sarama.ByteEncoder(make([]byte, 256)), Headers: []sarama.RecordHeader{
 		{Key: []byte("kind"), Value: []byte("order")}, {Key: []byte("n"), Value: []byte("1")},
@@ -60,9 +67,7 @@ func BenchmarkBroker(b *testing.B) {
 	}
 	run("publish/binder", func(b *testing.B, r *rig, producer sdk.Producer) { r.flood(producer, b.N) })
 	run("publish/sarama", func(b *testing.B, r *rig, _ sdk.Producer) {
-		config := plainConfig()
-		config.Producer.MaxMessageBytes = 512 << 10
-		producer, record := must(sarama.NewAsyncProducer([]string{address}, config)), plainRecord(r.topic)
+		producer, record := must(sarama.NewAsyncProducer([]string{address}, idempotentConfig())), plainRecord(r.topic)
 		go func() {
 			for range b.N {
 				producer.Input() <- new(*record)
@@ -84,7 +89,7 @@ func BenchmarkBroker(b *testing.B) {
 		}
 	})
 	run("one-sender/sarama", func(b *testing.B, r *rig, _ sdk.Producer) {
-		producer := must(sarama.NewSyncProducerFromClient(r.client))
+		producer := must(sarama.NewSyncProducer([]string{address}, idempotentConfig()))
 		for range b.N {
 			_, _, err := producer.SendMessage(plainRecord(r.topic))
 			r.ok(err)
