@@ -60,7 +60,7 @@ func (a *app) summarize(ctx context.Context) (config.Summary, error) {
 
 func printSummary(summary config.Summary) error {
 	if len(summary.Profiles) > 0 {
-		fmt.Fprintf(stdout{}, "Profiles: %s\n\n", visible(strings.Join(summary.Profiles, ", ")))
+		_, _ = fmt.Fprintf(stdout{}, "Profiles: %s\n\n", visible(strings.Join(summary.Profiles, ", ")))
 	}
 	bindings := [][]string{{"BINDING", "DESTINATION", "GROUP", "BINDER", "CONTENT TYPE"}}
 	for _, name := range slices.Sorted(maps.Keys(summary.Bindings)) {

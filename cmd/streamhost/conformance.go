@@ -73,14 +73,20 @@ func (a *app) conformance(ctx context.Context, binder string, f conformanceFlags
 		if done.Add(1); result.Status == conformance.Fail {
 			failed.Add(1)
 		}
+		if !f.asJSON {
+			_, _ = fmt.Fprintln(stdout{}, visible(result.String())) // the conclusion fails in the same way
+		}
 	}
-	stop := a.console.progress(func() string { return fmt.Sprintf("%s done, %d failed", counted(done.Load(), "case"), failed.Load()) })
+	stop := func() {}
+	if f.asJSON || !isTerminal(os.Stdout) {
+		stop = a.console.progress(func() string { return fmt.Sprintf("%s done, %d failed", counted(done.Load(), "case"), failed.Load()) })
+	}
 	report, err := conformance.Run(ctx, target)
 	stop()
 	if report == nil {
 		return err
 	}
-	write := report.WriteText
+	write := report.WriteConclusion
 	if f.asJSON {
 		write = report.WriteJSON
 	}

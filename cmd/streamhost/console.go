@@ -47,12 +47,12 @@ func (c *console) say(format string, args ...any) {
 	for i := range lines {
 		lines[i] = visible(lines[i])
 	}
-	fmt.Fprintf(c, "streamhost: %s\n", strings.Join(lines, "\n"))
+	_, _ = fmt.Fprintf(c, "streamhost: %s\n", strings.Join(lines, "\n"))
 }
 
 func (c *console) show(line string) {
 	if c.shown > 0 || line != "" {
-		fmt.Fprintf(c.file, "\r%*s\r%s", c.shown, "", line)
+		_, _ = fmt.Fprintf(c.file, "\r%*s\r%s", c.shown, "", line)
 		c.shown = len(line)
 	}
 }
@@ -86,7 +86,7 @@ func (c *console) progress(line func() string) (stop func()) {
 
 // confirm returns nil if the user answers yes.
 func (c *console) confirm(ctx context.Context, question string) error {
-	fmt.Fprintf(c, "%s [y/N] ", visible(question))
+	_, _ = fmt.Fprintf(c, "%s [y/N] ", visible(question))
 	answer, _ := bufio.NewReader(interruptible(ctx, os.Stdin)).ReadString('\n') // no answer is a no
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
 		return nil
@@ -157,7 +157,7 @@ func printTable(rows [][]string) error {
 				row[i] = "-"
 			}
 		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		_, _ = fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
 	return table.Flush()
 }

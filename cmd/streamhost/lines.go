@@ -23,6 +23,16 @@ type lineReader struct {
 func newLineReader(from io.Reader, limit int) *lineReader {
 	scanner := bufio.NewScanner(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(nil, limit+len("\r\n"))
+	// By itself, a scanner searches a long line again from its start after every read.
+	searched := 0
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		searched = 0
+		return bufio.ScanLines(data, atEOF)
+	})
 	return &lineReader{scanner: scanner, limit: limit}
 }
 

@@ -46,6 +46,15 @@ func TestLinesKeepBytesThatAreNotUTF8(t *testing.T) {
 	}
 }
 
+func TestLongLines(t *testing.T) {
+	const limit = 1 << 20
+	long := strings.Repeat("x", limit)
+	got, err := readLines(strings.NewReader("a\n"+long+"\r\nb\n"+long+"xyz\n"), limit)
+	if !slices.Equal(got, []string{"a", long, "b"}) || !strings.Contains(err.Error(), "max-message-size") {
+		t.Errorf("got %d lines, %v", len(got), err)
+	}
+}
+
 func TestHalfALineIsNotALine(t *testing.T) {
 	broken := errors.New("broken")
 	got, err := readLines(io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(broken)), 100)

@@ -68,7 +68,7 @@ func (s *system) publish(total int, resume <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	defer connection.Close()
+	defer func() { _ = connection.Close() }()
 	channel, err := connection.Channel()
 	for n := 1; n <= total && err == nil; n++ {
 		if n == total-total/10 {
@@ -93,8 +93,8 @@ func (s *system) readTopic() <-chan *sarama.ConsumerMessage {
 	partition, err := consumer.ConsumePartition(s.name, 0, sarama.OffsetOldest)
 	check(s, err)
 	s.Cleanup(func() {
-		partition.Close()
-		consumer.Close()
+		_ = partition.Close()
+		_ = consumer.Close()
 	})
 	return partition.Messages()
 }
