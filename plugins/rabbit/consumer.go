@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -167,6 +168,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 		}
 		select {
 		case <-c.inbox.ready:
+			runtime.Gosched() // Let the rest of what the socket holds arrive, for fewer and larger batches.
 		case <-c.life.Done():
 		case <-ctx.Done():
 		}
