@@ -1,0 +1,64 @@
+PLUGINS := memory rabbit kafka
+EXE     := $(shell go env GOEXE)
+TOOLS   := $(CURDIR)/bin/tools
+BROKERS := go run ./internal/testbroker/cmd/brokers
+GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc)
+INTEROP_JAR := interop/target/interop.jar
+
+.PHONY: help build run test lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build the command and the plugins into bin/
+	go build -o bin/ ./cmd/streamhost $(foreach p,$(PLUGINS),./plugins/$(p)/cmd/streamhost-$(p))
+
+run: ## Run the orders example on the memory plugin (needs only Go)
+	go build -o bin/ ./plugins/memory/cmd/streamhost-memory ./examples/orders
+	bin/orders$(EXE) -c examples/orders/application.yml
+
+test: ## Run every test with the race detector, on real brokers
+	@if command -v mvn >/dev/null; then $(MAKE) --no-print-directory interop-jar; fi
+	@$(BROKERS) run scripts/each-module go test -race -count=1 -timeout 12m ./...
+
+lint: $(TOOLS)/golangci-lint $(GENERATORS) ## Check style, imports, module files and generated code
+	@PATH="$(TOOLS):$$PATH" scripts/lint
+
+generate: $(GENERATORS) ## Regenerate the protocol code and all other generated files
+	cd sdk/proto && PATH="$(TOOLS):$$PATH" buf generate
+	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance -run 'Manual|Schema|Page|Docs'
+
+brokers-up: ## Start RabbitMQ and Kafka on loopback, and write .brokers/env
+	@$(BROKERS) up .brokers
+
+brokers-down: ## Stop them and delete their data
+	@$(BROKERS) down .brokers
+
+interop: interop-jar ## Test against a real Spring Cloud Stream application
+	@$(BROKERS) run go -C interop test -count=1 ./...
+
+interop-jar: $(INTEROP_JAR) ## Build that application (needs Java 17 and Maven)
+
+mutants: ## Show that the conformance suite catches broken binders
+	STREAMHOST_MUTANTS=1 go test ./conformance/... -count=1 -timeout 30m -run TestMutants -v
+
+chaos: ## Run applications through faults on private brokers, and check that nothing is lost
+	go -C chaos run .
+
+bench: ## Run the benchmarks into bench/out/results.json
+	@$(BROKERS) run go -C bench run .
+
+dist: ## Build the release archives into dist/
+	@scripts/dist $(PLUGINS)
+
+clean: ## Delete what was built
+	rm -rf bin dist interop/target
+
+$(INTEROP_JAR): interop/pom.xml $(shell find interop/src -type f)
+	mvn --batch-mode --quiet --file interop/pom.xml package
+	@touch $@
+
+# tools/go.mod names each tool's package; its last element is the program.
+$(TOOLS)/%: tools/go.mod tools/go.sum
+	go -C tools build -o $@ $$(go -C tools list tool | grep '/$*$$')
+	@touch $@

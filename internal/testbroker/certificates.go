@@ -1,0 +1,92 @@
+package testbroker
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"path/filepath"
+	"time"
+)
+
+// Certificates names the PEM files of a throw-away CA and of a client that it has signed.
+type Certificates struct {
+	CA, ClientCert, ClientKey string
+
+	server string // key and certificate in one file, for localhost and 127.0.0.1
+}
+
+// NewCertificates writes a new CA and its certificates into dir. No running broker knows them,
+// which also makes them the wrong certificates for a test that expects a refusal.
+func NewCertificates(dir string) (Certificates, error) {
+	ca, err := issue(nil, &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "streamhost test CA"},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+	})
+	if err != nil {
+		return Certificates{}, err
+	}
+	server, serverErr := issue(ca, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "localhost"},
+		DNSNames:    []string{"localhost"},
+		IPAddresses: []net.IP{net.ParseIP(loopback)},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	})
+	client, clientErr := issue(ca, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: rabbitUser},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if err := errors.Join(serverErr, clientErr); err != nil {
+		return Certificates{}, err
+	}
+	c := Certificates{
+		CA:         filepath.Join(dir, "ca.pem"),
+		ClientCert: filepath.Join(dir, "client.pem"),
+		ClientKey:  filepath.Join(dir, "client-key.pem"),
+		server:     filepath.Join(dir, "server.pem"),
+	}
+	return c, errors.Join(
+		writeLines(c.CA, ca.certPEM),
+		writeLines(c.ClientCert, client.certPEM),
+		writeLines(c.ClientKey, client.keyPEM),
+		writeLines(c.server, server.keyPEM, server.certPEM),
+	)
+}
+
+type identity struct {
+	cert            *x509.Certificate
+	key             *ecdsa.PrivateKey
+	certPEM, keyPEM string
+}
+
+// issue gives cert a new key and has signer sign it; with no signer it signs itself.
+func issue(signer *identity, cert *x509.Certificate) (*identity, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	id := &identity{cert: cert, key: key}
+	if signer == nil {
+		signer = id
+	}
+	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	certDER, err := x509.CreateCertificate(rand.Reader, cert, signer.cert, key.Public(), signer.key)
+	if err != nil {
+		return nil, err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	id.certPEM = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))
+	id.keyPEM = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
+	return id, nil
+}

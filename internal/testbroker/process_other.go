@@ -1,0 +1,7 @@
+//go:build !unix
+
+package testbroker
+
+import "syscall"
+
+func processAttributes(bool) *syscall.SysProcAttr { return nil }

@@ -1,0 +1,9 @@
+//go:build unix && !linux
+
+package testbroker
+
+import "syscall"
+
+func processAttributes(detached bool) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setsid: detached}
+}
