@@ -19,14 +19,16 @@ run: ## Run the orders example on the memory plugin (needs only Go)
 
 test: ## Run every test with the race detector, on real brokers
 	@if command -v mvn >/dev/null; then $(MAKE) --no-print-directory interop-jar; fi
+	@if command -v python3 >/dev/null; then $(MAKE) --silent -C examples/binder-python setup; fi
 	@$(BROKERS) run scripts/each-module go test -race -count=1 -timeout 12m ./...
 
 lint: $(TOOLS)/golangci-lint $(GENERATORS) ## Check style, imports, module files and generated code
 	@PATH="$(TOOLS):$$PATH" scripts/lint
+	@$(MAKE) --silent -C examples/binder-python lint
 
 generate: $(GENERATORS) ## Regenerate the protocol code and all other generated files
 	cd sdk/proto && PATH="$(TOOLS):$$PATH" buf generate
-	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance -run 'Manual|Schema|Page|Docs'
+	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance -run 'Manual|Current|OptionTables|SpecificationPage'
 
 brokers-up: ## Start RabbitMQ and Kafka on loopback, and write .brokers/env
 	@$(BROKERS) up .brokers
