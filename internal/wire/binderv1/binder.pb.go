@@ -168,7 +168,7 @@ const (
 	// that the binder has not fetched yet.
 	Action_ACTION_RELEASE Action = 2
 	// Copy the message to the group's dead-letter destination, and ack it once
-	// the copy is confirmed.
+	// the copy is confirmed. This and the next need Capabilities.parks.
 	Action_ACTION_PARK Action = 3
 	// Copy a parked message back to its group, and remove it once the copy is confirmed.
 	Action_ACTION_REPLAY Action = 4
@@ -997,10 +997,11 @@ func (x *PingResponse) GetError() *Error {
 // DeleteRequest removes a destination with the subscriptions and parked
 // messages of the given groups. What does not exist is not an error.
 type DeleteRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Destination   []byte                 `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
-	Groups        [][]byte               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
-	Partitions    int64                  `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Destination []byte                 `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	Groups      [][]byte               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	// How many partitions it was bound with, for a broker with a queue for each.
+	Partitions    int64 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,7 +1195,8 @@ type Message struct {
 	Headers []byte `protobuf:"bytes,4,opt,name=headers,proto3" json:"headers,omitempty"`
 	// When sending: the host's choice if BindProducer.partitioned is set, and
 	// meaningless otherwise. In a delivery: the partition whose order the host
-	// must keep, or absent if the subscription has no partitions.
+	// must keep, or absent if the subscription has no partitions, whatever the
+	// producer wrote here.
 	Partition *int64 `protobuf:"varint,5,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
 	// The broker's own address within the destination, such as a routing key.
 	Route []byte `protobuf:"bytes,6,opt,name=route,proto3" json:"route,omitempty"`
@@ -2561,10 +2563,12 @@ type BindConsumer struct {
 	// under the group name "anonymous".
 	Group []byte `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
 	// Unique to this member, and the same when the host binds it again after a
-	// failure, so that the new consumer can replace the old.
+	// failure, so that the new consumer can replace the old. A binder that learns
+	// of a dead member in another way can ignore it.
 	MemberId []byte `protobuf:"bytes,4,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
 	// This member takes the partition numbered instance_index, one of
 	// instance_count. A binder that rebalances may assign partitions itself instead.
+	// A member that is not partitioned gets messages of every partition.
 	Partitioned   bool  `protobuf:"varint,5,opt,name=partitioned,proto3" json:"partitioned,omitempty"`
 	InstanceIndex int64 `protobuf:"varint,6,opt,name=instance_index,json=instanceIndex,proto3" json:"instance_index,omitempty"`
 	InstanceCount int64 `protobuf:"varint,7,opt,name=instance_count,json=instanceCount,proto3" json:"instance_count,omitempty"`

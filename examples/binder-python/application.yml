@@ -1,0 +1,3 @@
+streamhost:
+  default-binder: sqlite
+  sqlite.binder.path: messages.db

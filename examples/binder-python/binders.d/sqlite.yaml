@@ -1,0 +1,2 @@
+types: [sqlite]
+command: ../streamhost-sqlite
