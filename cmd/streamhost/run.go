@@ -21,7 +21,8 @@ var errNoPipes = errors.New(`the configuration has no pipes; add one like this t
         to: orders-out`)
 
 func (a *app) runCommand() *cobra.Command {
-	return &cobra.Command{
+	var admin adminFlags
+	return admin.addTo(&cobra.Command{
 		Use:   "run",
 		Short: "Host the configuration's pipes",
 		Long: `Host the configuration's pipes.
@@ -30,13 +31,14 @@ Each streamhost.pipes.<name> has from and to, and may have filter and transform
 expressions. SIGTERM or Ctrl-C finishes the messages under way and exits 0.
 A second one ends at once.`,
 		Example: `  streamhost run -c pipes.yml
-  streamhost run -c pipes.yml --profile prod`,
+  streamhost run -c pipes.yml --profile prod
+  streamhost run -c pipes.yml --admin 8080`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context()) },
-	}
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), &admin) },
+	})
 }
 
-func (a *app) run(ctx context.Context) error {
+func (a *app) run(ctx context.Context, admin *adminFlags) error {
 	cfg, err := a.load()
 	if err != nil {
 		return err
@@ -50,6 +52,11 @@ func (a *app) run(ctx context.Context) error {
 		return err
 	}
 	core.Pipes(host)
+	stopAdmin, err := admin.serve(host, a.console)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
 	if err := host.Start(ctx); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (h *handler) listBindings(w http.ResponseWriter, r *http.Request) {
 			continue
 		}
 		entry := springBinding{
-			BindingName: b.Name, Name: b.Destination, Pausable: true, State: b.State, Paused: b.State == core.Paused,
+			BindingName: b.Name, Name: b.Destination, Pausable: !b.Dynamic, State: b.State, Paused: b.State == core.Paused,
 			Input: b.Input, BinderName: b.Binder, BinderType: b.BinderType,
 			ExtendedInfo: map[string]string{"bindingDestination": b.Destination},
 		}

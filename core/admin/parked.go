@@ -7,9 +7,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/core"
@@ -22,8 +24,6 @@ const (
 	maxListedBytes = 64 << 20
 	visitTimeout   = time.Minute
 )
-
-var errEnough = errors.New("enough messages")
 
 type listing struct {
 	// IDs has every message that was read, so that "replay all" leaves those parked since.
@@ -41,9 +41,14 @@ type listing struct {
 func idOf(m *core.ParkedMessage) string {
 	hash := sha256.New()
 	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %q %#v\n",
-		m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Map())
+		m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Without(countsReads).Map())
 	_, _ = hash.Write(m.Payload)
 	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// countsReads recognizes headers such as x-delivery-count, which a broker raises each time a message is listed.
+func countsReads(header string) bool {
+	return strings.HasPrefix(header, "x-") && strings.HasSuffix(header, "-count")
 }
 
 func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
@@ -60,7 +65,7 @@ func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
 	size := 0
 	err = h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
 		if list.More = len(list.IDs) == maxListed || size >= maxListedBytes; list.More {
-			return core.Keep, errEnough
+			return core.Keep, fs.SkipAll
 		}
 		id := idOf(&m)
 		if len(list.IDs) >= offset && len(list.Messages) < pageSize {
@@ -105,7 +110,7 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 	}
 	err := h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
 		if missing == 0 {
-			return core.Keep, errEnough
+			return core.Keep, fs.SkipAll
 		}
 		id := idOf(&m)
 		if wanted[id] == 0 {
@@ -151,9 +156,5 @@ func (h *handler) visit(r *http.Request, visit func(core.ParkedMessage) (core.Ve
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for another request for these parked messages: %w", ctx.Err())
 	}
-	err := h.host.VisitParked(ctx, name, visit)
-	if !errors.Is(err, errEnough) {
-		return err
-	}
-	return errors.Join(slices.DeleteFunc(parts(err), func(err error) bool { return errors.Is(err, errEnough) })...)
+	return h.host.VisitParked(ctx, name, visit)
 }

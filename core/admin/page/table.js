@@ -15,7 +15,7 @@ export function focusRow(key) {
 
 function sparkline(history) {
   const top = Math.max(...history, 1);
-  return history.map((value, i) => `${80 - 2 * (history.length - 1 - i)},${21 - 18 * value / top}`).join(' ');
+  return history.map((value, i) => `${80 * i / Math.max(history.length - 1, 1)},${21 - 18 * value / top}`).join(' ');
 }
 
 function newRow(binding, setState) {

@@ -1,0 +1,227 @@
+package admin_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/admin"
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/plugins/memory"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const (
+	patience = time.Minute
+	token    = "0123456789abcdef-for-tests"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t testing.TB, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func mentions(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("%s\ndoes not mention %s", text, part)
+		}
+	}
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// load reads keys below streamhost, with memory as the default binder.
+func load(t testing.TB, pairs ...string) *config.Config {
+	all := []string{"streamhost.default-binder=memory", "streamhost.default.consumer.max-attempts=1"}
+	for _, pair := range pairs {
+		all = append(all, "streamhost."+pair)
+	}
+	cfg, err := config.Load(config.NoSearch(), config.Environ(nil), config.Set(all...))
+	must(t, err)
+	return cfg
+}
+
+func newHost(t testing.TB, cfg *config.Config, options ...core.Option) *core.Host {
+	host, err := core.New(cfg, append([]core.Option{core.WithBinder(memory.Plugin), core.WithLogger(slog.New(slog.DiscardHandler))}, options...)...)
+	must(t, err)
+	t.Cleanup(func() { _ = host.Shutdown(context.Background()) })
+	return host
+}
+
+func status(host *core.Host, name string) core.BindingStatus {
+	all := host.Bindings()
+	return all[slices.IndexFunc(all, func(b core.BindingStatus) bool { return b.Name == name })]
+}
+
+// worker is a handler that fails while it is broken.
+type worker struct {
+	broken  atomic.Bool
+	mu      sync.Mutex
+	handled []string
+}
+
+func (w *worker) handle(_ context.Context, m core.Message[[]byte]) error {
+	if w.broken.Load() {
+		return fmt.Errorf("cannot bill %s", m.Payload)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.handled = append(w.handled, string(m.Payload))
+	return nil
+}
+
+func (w *worker) expect(t testing.TB, want ...string) {
+	t.Helper()
+	var got []string
+	eventually(t, fmt.Sprint(len(want), " messages"), func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		got = slices.Clone(w.handled)
+		return len(got) >= len(want)
+	})
+	equal(t, got, want)
+}
+
+// shop is a host with the output orders, and the inputs billing and audit in groups of their own.
+type shop struct {
+	*testing.T
+	host           *core.Host
+	handler        http.Handler
+	billing, audit worker
+}
+
+func newShop(t *testing.T, pairs []string, options ...core.Option) *shop {
+	s := &shop{T: t, host: newHost(t, load(t, append([]string{
+		"bindings.orders.destination=sales",
+		"bindings.billing.destination=sales", "bindings.billing.group=a",
+		"bindings.audit.destination=sales", "bindings.audit.group=b",
+	}, pairs...)...), options...)}
+	core.Consume(s.host, "billing", s.billing.handle)
+	core.Consume(s.host, "audit", s.audit.handle)
+	core.Output[[]byte](s.host, "orders")
+	must(t, s.host.Start(t.Context()))
+	s.serve(admin.Options{})
+	return s
+}
+
+func (s *shop) serve(options admin.Options) {
+	var err error
+	s.handler, err = admin.NewHandler(s.host, options)
+	must(s, err)
+}
+
+// park makes billing fail on each payload, and then mends it.
+func (s *shop) park(payloads []string, options ...core.SendOption) {
+	s.billing.broken.Store(true)
+	want := status(s.host, "billing").Parked + int64(len(payloads))
+	for _, payload := range payloads {
+		must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
+	}
+	eventually(s, "parking", func() bool { b := status(s.host, "billing"); return b.Parked == want && b.InFlight == 0 })
+	s.billing.broken.Store(false)
+}
+
+// call hands "METHOD PATH BODY" to the handler as if from this machine, without any network.
+func (s *shop) call(request string, changes ...func(*http.Request)) (int, string) {
+	words := append(strings.SplitN(request, " ", 3), "")
+	ctx := context.WithValue(s.Context(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv6loopback, Port: 1})
+	r := httptest.NewRequestWithContext(ctx, words[0], words[1], strings.NewReader(words[2]))
+	r.Host, r.RemoteAddr = "localhost:1", "[::1]:2"
+	for _, change := range changes {
+		change(r)
+	}
+	w := httptest.NewRecorder()
+	s.handler.ServeHTTP(w, r)
+	return w.Code, strings.TrimSpace(w.Body.String())
+}
+
+func (s *shop) expect(want int, request string, changes ...func(*http.Request)) string {
+	s.Helper()
+	code, body := s.call(request, changes...)
+	if code != want {
+		s.Fatalf("%.100s: got %d, want %d: %s", request, code, want, body)
+	}
+	return body
+}
+
+type listing struct {
+	IDs      []string
+	More     bool
+	Messages []struct{ ID, Reason, Payload string }
+}
+
+func (s *shop) parked(query string) (list listing) {
+	s.Helper()
+	must(s, json.Unmarshal([]byte(s.expect(200, "GET /api/parked/billing"+query)), &list))
+	return list
+}
+
+func numbers(count int) (all []string) {
+	for i := range count {
+		all = append(all, fmt.Sprint("order-", i))
+	}
+	return all
+}
+
+// unreliable is a memory broker that other programs could share, and that can fail.
+type unreliable struct {
+	sdk.Binder
+	down atomic.Bool
+	// refused is a group that cannot be bound.
+	refused string
+}
+
+func (u *unreliable) link() core.Option {
+	plugin := memory.Plugin
+	plugin.Spec.Capabilities.Shared = true
+	plugin.Open = func(ctx context.Context, cfg sdk.Config) (_ sdk.Binder, err error) {
+		u.Binder, err = memory.Plugin.Open(ctx, cfg)
+		return u, err
+	}
+	return core.WithBinder(plugin)
+}
+
+func (u *unreliable) Ping(context.Context) error {
+	if u.down.Load() {
+		return errors.New("cannot reach amqp://app:hunter2@broker.test/")
+	}
+	return nil
+}
+
+func (u *unreliable) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if spec.Group == u.refused {
+		return nil, errors.New("no access with password=hunter2")
+	}
+	return u.Binder.BindConsumer(ctx, spec)
+}
