@@ -38,11 +38,12 @@ func Generate(specs ...sdk.Spec) ([]byte, error) {
 	for _, spec := range specs {
 		sections = append(sections, binderSections(spec)...)
 		for _, option := range spec.BinderOptions {
-			key := streamRoot + "." + spec.Name + ".binder." + option.Name
-			if slices.ContainsFunc(spec.Prefixes, func(prefix string) bool { return strings.HasPrefix(option.Name, prefix+".") }) {
-				key = option.Name
+			for _, key := range append([]string{option.Name}, option.Aliases...) {
+				if !slices.ContainsFunc(spec.Prefixes, func(prefix string) bool { return strings.HasPrefix(key+".", prefix+".") }) {
+					key = streamRoot + "." + spec.Name + ".binder." + key
+				}
+				root.at(key).describe(option)
 			}
-			root.at(key).describe(option)
 		}
 	}
 	for _, section := range sections {

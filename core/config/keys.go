@@ -36,13 +36,13 @@ type streamKeys struct {
 	MaxMessageSize              sdk.Size          `option:"max-message-size" default:"64MB" doc:"The largest message that is sent or handled."`
 	Renames                     map[string]string `option:"function.bindings" doc:"Other names for functions' bindings, as in process-in-0: orders."`
 	Routing                     bool              `option:"function.routing.enabled" default:"false" doc:"The old way to write function.definition: functionRouter."`
+	OverrideCloudConnectors     bool              `option:"override-cloud-connectors" default:"false" doc:"Whether a binder's own settings win over a service that the platform has bound."`
 
 	_ sdk.Ignored `option:"function.autodetect" default:"true" doc:"Without function.definition, every function that the application registers is bound."`
 	_ sdk.Ignored `option:"function.batch-mode" default:"false" doc:"Set consumer.batch-mode on the binding."`
 	_ sdk.Ignored `option:"input-bindings" doc:"An input is bound when the application or a pipe reads it."`
 	_ sdk.Ignored `option:"output-bindings" alias:"source" doc:"An output is bound when the application or a pipe asks for it."`
 	_ sdk.Ignored `option:"pollable-source" doc:"A polled input is bound when the application asks for it."`
-	_ sdk.Ignored `option:"override-cloud-connectors" default:"false" doc:"A binder's own settings always apply."`
 	_ sdk.Ignored `option:"sendto" doc:"It is a message header, not a setting."`
 	_ sdk.Ignored `option:"schema" alias:"schema-registry-client" doc:"There is no schema registry client. Register a converter for the content type."`
 	_ sdk.Ignored `option:"metrics" doc:"Metrics are not sent to a destination."`

@@ -1,19 +1,16 @@
 package kafka
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
-	"os"
 	"regexp"
 	"strings"
 
 	"github.com/IBM/sarama"
 	"github.com/xdg-go/scram"
-	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // security holds the client properties for TLS and SASL.
@@ -121,105 +118,30 @@ func (s *security) tlsConfig() (*tls.Config, error) {
 	if config.MinVersion > config.MaxVersion {
 		return nil, invalid("ssl.enabled.protocols and ssl.protocol must allow TLSv1.2 or TLSv1.3")
 	}
-	var err error
-	if config.RootCAs, err = s.authorities(); err != nil {
-		return nil, err
+	store, err := readStore(s.TrustStore, s.TrustPEM)
+	if len(store) > 0 {
+		config.RootCAs, err = keystore.Authorities(store, s.TrustPassword)
 	}
-	if config.Certificates, err = s.certificates(); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, invalid("ssl.truststore.location or .certificates, with ssl.truststore.password: %w", err)
+	}
+	if store, err = readStore(s.KeyStore, s.ChainPEM+"\n"+s.KeyPEM); len(store) > 0 {
+		config.Certificates = make([]tls.Certificate, 1)
+		config.Certificates[0], err = keystore.Identity(store, cmp.Or(s.StorePassword, s.KeyPassword))
+	}
+	if err != nil {
+		return nil, invalid("ssl.keystore.location or .key, with ssl.keystore.password: %w", err)
 	}
 	if strings.TrimSpace(s.Identify) == "" {
-		config.InsecureSkipVerify = true // only the name goes unchecked
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			chain := state.PeerCertificates
-			if _, err := chain[0].Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: poolOf(chain[1:])}); err != nil {
-				return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
-			}
-			return nil
-		}
+		keystore.SkipHostName(config)
 	}
 	return config, nil
 }
 
-func poolOf(certificates []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, certificate := range certificates {
-		pool.AddCert(certificate)
-	}
-	return pool
-}
-
-func (s *security) authorities() (*x509.CertPool, error) {
-	store, err := readStore("ssl.truststore.location", s.TrustStore, s.TrustPEM)
-	if err != nil || len(store) == 0 {
-		return nil, err
-	}
-	if isPEM(store) {
-		pool := x509.NewCertPool()
-		if !pool.AppendCertsFromPEM(store) {
-			return nil, invalid("ssl.truststore.location or ssl.truststore.certificates holds no PEM certificate")
-		}
-		return pool, nil
-	}
-	certificates, err := pkcs12.DecodeTrustStore(store, s.TrustPassword)
-	if err != nil {
-		return nil, invalid("cannot read the trust store as PKCS #12 (%w); check ssl.truststore.password, or give PEM", err)
-	}
-	return poolOf(certificates), nil
-}
-
-func (s *security) certificates() ([]tls.Certificate, error) {
-	store, err := readStore("ssl.keystore.location", s.KeyStore, s.ChainPEM+"\n"+s.KeyPEM)
-	if err != nil || len(store) == 0 {
-		return nil, err
-	}
-	if isPEM(store) {
-		certificate, err := tls.X509KeyPair(store, store)
-		if err != nil {
-			return nil, invalid("ssl.keystore needs a certificate and its unencrypted key as PEM, or a PKCS #12 file: %w", err)
-		}
-		return []tls.Certificate{certificate}, nil
-	}
-	key, leaf, chain, err := pkcs12.DecodeChain(store, cmp.Or(s.StorePassword, s.KeyPassword))
-	if err != nil {
-		return nil, invalid("cannot read the key store as PKCS #12 (%w); check ssl.keystore.password, or give PEM", err)
-	}
-	certificate := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
-	for _, issuer := range chain {
-		certificate.Certificate = append(certificate.Certificate, issuer.Raw)
-	}
-	return []tls.Certificate{certificate}, nil
-}
-
-var (
-	pemMarker = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)`)
-	jksMagic  = []byte{0xfe, 0xed, 0xfe, 0xed}
-)
-
-func isPEM(store []byte) bool { return bytes.Contains(store, []byte("-----BEGIN ")) }
-
 // readStore returns the file at location, or else the text.
-func readStore(property, location, text string) ([]byte, error) {
-	store := []byte(strings.TrimSpace(text))
-	if strings.HasPrefix(location, "classpath:") {
-		return nil, invalid("%s: there is no class path; give the file's path", property)
-	}
+func readStore(location, text string) ([]byte, error) {
 	if location != "" {
-		var err error
-		if store, err = os.ReadFile(strings.TrimPrefix(strings.TrimPrefix(location, "file:"), "//")); err != nil {
-			return nil, invalid("%s: %w", property, err)
-		}
-		if len(store) == 0 {
-			return nil, invalid("%s: %s is empty", property, location)
-		}
+		return keystore.Read(location)
 	}
-	if bytes.HasPrefix(store, jksMagic) {
-		return nil, invalid("%s: %s is a JKS file; convert it with: keytool -importkeystore -srckeystore FILE "+
-			"-destkeystore FILE.p12 -deststoretype PKCS12", property, location)
-	}
-	if isPEM(store) {
-		// Java also takes PEM whose lines have been joined, as properties files do.
-		store = pemMarker.ReplaceAll(store, []byte("\n$1\n"))
-	}
-	return store, nil
+	return []byte(strings.TrimSpace(text)), nil
 }
