@@ -214,8 +214,9 @@ func (p *riggedProducer) Send(ctx context.Context, batch *sdk.Batch) error {
 }
 
 func (p *riggedProducer) Close(ctx context.Context) error {
-	p.rig.set(func() { p.rig.open-- })
-	return p.Producer.Close(ctx)
+	var down error
+	p.rig.set(func() { p.rig.open, down = p.rig.open-1, p.rig.down })
+	return errors.Join(down, p.Producer.Close(ctx))
 }
 
 var errCut = errors.New("connection cut")

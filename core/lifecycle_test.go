@@ -260,3 +260,14 @@ func TestABrokerThatIsDownAtStart(t *testing.T) {
 		equal(t, r.drain("out"), []int{1})
 	})
 }
+
+func TestShutdownIsCleanWhenAnIdleOutputHasLostItsBroker(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		host := r.host("default.producer.required-groups=g")
+		must(t, host.Start(t.Context()))
+		must(t, host.Send(t.Context(), "out", 1))
+		r.set(func() { r.down = errCut })
+		must(t, host.Shutdown(t.Context()))
+	})
+}

@@ -270,10 +270,7 @@ func (b *outbox) size() int {
 func (b *outbox) waitEmpty(ctx context.Context) {
 	for {
 		changed := b.changed.next()
-		b.mu.Lock()
-		empty := len(b.notices) == 0 && !slices.ContainsFunc(b.flights, func(f *flight) bool { return !f.ended() })
-		b.mu.Unlock()
-		if empty {
+		if b.empty() {
 			return
 		}
 		select {
@@ -282,4 +279,11 @@ func (b *outbox) waitEmpty(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// empty reports whether every send has its outcome, and the callback has had it.
+func (b *outbox) empty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.notices) == 0 && !slices.ContainsFunc(b.flights, func(f *flight) bool { return !f.ended() })
 }

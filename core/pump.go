@@ -21,7 +21,11 @@ func (o *output) pump(ctx, closing context.Context, producer sdk.Producer, bound
 		cause := o.feed(ctx, producer)
 		if ctx.Err() != nil {
 			defer o.reclaim(cause)
-			return producer.Close(closing)
+			// An idle producer may have broken long ago, which cost nothing.
+			if err := producer.Close(closing); !o.outbox.empty() {
+				return err
+			}
+			return nil
 		}
 		o.link.lost(cause)
 		brief, cancel := context.WithTimeout(closing, closeTime)
