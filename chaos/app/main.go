@@ -1,0 +1,112 @@
+//go:build linux
+
+// Command app is each application of a chaos run. It uses only the host's public API.
+//
+// It prints its vitals when it has started, and after each command on its standard input. It stops
+// in good order at SIGTERM, or when that input ends.
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"flag"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/metrics"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/config"
+)
+
+var (
+	role        = flag.String("role", "", "sender, processor, member, stalled, parked or many")
+	configFile  = flag.String("config", "", "the configuration file")
+	journalFile = flag.String("journal", "", "the journal, which must exist")
+	incarnation = flag.Int("incarnation", 0, "a number that no other sender of the run has")
+	rate        = flag.Int("rate", 1000, "a sender's messages a second")
+	count       = flag.Int("count", 0, "a sender's most messages, or the number of bindings")
+	size        = flag.Int("size", 100, "bytes in a message")
+)
+
+type app struct {
+	host    *core.Host
+	journal *os.File
+	startUp time.Duration
+	// paused is set for a sender that must not send, and a stalled handler that must not return.
+	paused atomic.Bool
+}
+
+func main() {
+	log.SetFlags(log.Lmicroseconds)
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	began := time.Now()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	cfg, err := config.Load(config.NoSearch(), config.Environ(nil), config.Files(*configFile))
+	if err != nil {
+		return err
+	}
+	a := new(app)
+	if a.host, err = core.New(cfg); err != nil {
+		return err
+	}
+	if a.journal, err = os.OpenFile(*journalFile, os.O_WRONLY|os.O_APPEND, 0); err != nil {
+		return err
+	}
+	if *role == "parked" {
+		return a.listParked(ctx)
+	}
+	work := a.register()
+	if err := a.host.Start(context.Background()); err != nil {
+		return err
+	}
+	a.startUp = time.Since(began)
+	go func() {
+		a.obey()
+		stop()
+	}()
+	work(ctx)
+	<-ctx.Done()
+	return a.host.Shutdown(context.Background())
+}
+
+func (a *app) obey() {
+	for commands := bufio.NewScanner(os.Stdin); json.NewEncoder(os.Stdout).Encode(a.vitals()) == nil && commands.Scan(); {
+		switch commands.Text() {
+		case "pause":
+			a.paused.Store(true)
+		case "resume":
+			a.paused.Store(false)
+		case "collect":
+			runtime.GC()
+		}
+	}
+}
+
+func (a *app) vitals() journal.Vitals {
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(heap)
+	v := journal.Vitals{Goroutines: runtime.NumGoroutine(), Heap: heap[0].Value.Uint64(), StartUp: a.startUp}
+	for _, b := range a.host.Binders() {
+		v.Plugin = b.PID
+	}
+	for _, b := range a.host.Bindings() {
+		v.InFlight += b.InFlight
+		v.Confirmed += b.Confirmed
+		v.Acked += b.Acked
+	}
+	return v
+}

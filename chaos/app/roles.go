@@ -1,0 +1,115 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"log"
+	"strconv"
+	"time"
+
+	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/core"
+)
+
+// Every so many messages, a member's handler fails for good, fails once, or takes a millisecond.
+// They are primes, so that each partition gets its share.
+const poisonEvery, flakyEvery, slowEvery = 1999, 997, 7
+
+// A message's payload starts with its ID and the time when it was sent.
+type message = core.Message[[]byte]
+
+func idOf(m message) journal.ID { return journal.ID(binary.BigEndian.Uint64(m.Payload)) }
+
+func (a *app) record(event journal.Event, m message) {
+	sent := int64(binary.BigEndian.Uint64(m.Payload[8:]))
+	if err := journal.Append(a.journal, journal.Entry{Event: event, ID: idOf(m), Sent: sent, At: journal.Now()}); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// register sets up the role, and returns what it does once the host runs.
+func (a *app) register() func(context.Context) {
+	partition := func(m message) any { return idOf(m).Partition() }
+	switch *role {
+	case "sender":
+		out := core.Output[[]byte](a.host, "source")
+		core.PartitionBy(a.host, "source", partition)
+		core.OnSend(a.host, "source", func(m message, outcome error) {
+			if outcome == nil {
+				a.record(journal.Confirmed, m)
+			} else {
+				a.record(journal.NotSent, m)
+			}
+		})
+		return func(ctx context.Context) { a.send(ctx, out) }
+	case "processor":
+		core.PartitionBy(a.host, "forward", partition)
+		core.Process(a.host, "take", "forward", func(_ context.Context, m message) ([]byte, error) {
+			a.record(journal.Processed, m)
+			return m.Payload, nil
+		})
+	case "member":
+		core.Consume(a.host, "sink", a.handle)
+	case "stalled":
+		a.paused.Store(true)
+		core.Consume(a.host, "take", func(ctx context.Context, _ message) error {
+			for a.paused.Load() && ctx.Err() == nil {
+				time.Sleep(10 * time.Millisecond)
+			}
+			return ctx.Err()
+		})
+	case "many":
+		for i := range *count / 2 {
+			core.Process(a.host, "in"+strconv.Itoa(i), "out"+strconv.Itoa(i),
+				func(_ context.Context, m message) ([]byte, error) { return m.Payload, nil })
+		}
+	default:
+		log.Fatalf("unknown role %q", *role)
+	}
+	return func(context.Context) {}
+}
+
+func (a *app) handle(_ context.Context, m message) error {
+	switch n := idOf(m).Sequence(); {
+	case n%poisonEvery == 0:
+		a.record(journal.Rejected, m)
+		return core.Permanent(errors.New("poison"))
+	case n%flakyEvery == 0 && m.Attempt == 1:
+		return errors.New("flaky")
+	case n%slowEvery == 0:
+		time.Sleep(time.Millisecond)
+	}
+	a.record(journal.Handled, m)
+	return nil
+}
+
+// send keeps to the rate, and after a hold-up goes at most twice as fast until it has caught up.
+func (a *app) send(ctx context.Context, out *core.Sender[[]byte]) {
+	const ticks = 50
+	patient, cancel := context.WithTimeout(context.Background(), time.Hour)
+	defer cancel()
+	began := time.Now()
+	for n, tick := 0, time.Tick(time.Second/ticks); n < *count && ctx.Err() == nil; <-tick {
+		due := min(int(time.Since(began).Seconds()*float64(*rate)), n+2**rate/ticks+1, *count)
+		for ; n < due && ctx.Err() == nil && !a.paused.Load(); n++ {
+			payload := make([]byte, *size)
+			binary.BigEndian.PutUint64(payload, uint64(journal.NewID(*incarnation, n+1)))
+			binary.BigEndian.PutUint64(payload[8:], uint64(journal.Now()))
+			out.SendAsync(patient, payload) // OnSend has the outcome
+		}
+	}
+}
+
+func (a *app) listParked(ctx context.Context) error {
+	visit := func(m core.ParkedMessage) (core.Verdict, error) {
+		if m.Reason != "poison" {
+			log.Printf("message %d of sender %d was parked: %s", idOf(m.Message).Sequence(), idOf(m.Message).Sender(), m.Reason)
+		}
+		a.record(journal.Parked, m.Message)
+		return core.Keep, nil
+	}
+	return errors.Join(a.host.VisitParked(ctx, "take", visit), a.host.VisitParked(ctx, "sink", visit), a.host.Shutdown(ctx))
+}

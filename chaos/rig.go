@@ -1,0 +1,217 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/streamhost/streamhost/chaos/journal"
+)
+
+const (
+	// The sender writes to first, and the processor from there to second.
+	first, second = "first", "second"
+	group         = "workers"
+	// window is every binding's in a run with faults. A small one leaves duplicates little excuse.
+	window = 256
+	// contested is the RabbitMQ partition for which all members compete. Each other has one owner.
+	contested = journal.Partitions - 1
+)
+
+// options are what the command line chooses.
+type options struct {
+	kind                          string
+	nodes, messages, faults, rate int
+	seed                          uint64
+	only                          []string
+	gap, duration                 time.Duration
+	// bin has the programs, and dir gets the journals and logs.
+	bin, dir string
+	out      io.Writer
+}
+
+// rig is a broker and the applications on it.
+type rig struct {
+	options
+	broker    *broker
+	sockets   string
+	processes []*process
+	// pipeline is the sender, the processor and two members, as they run now.
+	pipeline []*process
+
+	// What the journals have shown so far, to steer by. The verdict does not rest on it.
+	confirmed                  int
+	lastConfirmed, lastHandled [journal.Partitions]int64 // when those messages were sent
+}
+
+// withRig runs work on a fresh broker, and ends whatever it started.
+func withRig(ctx context.Context, o options, work func(*rig, context.Context) error) (err error) {
+	r := &rig{options: o}
+	if r.sockets, err = os.MkdirTemp("", "chaos"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(r.sockets)
+	if r.broker, err = startBroker(ctx, o.kind, o.nodes); err != nil {
+		return err
+	}
+	defer func() {
+		for _, p := range r.processes {
+			p.kill()
+		}
+		err = errors.Join(err, r.broker.stop())
+	}()
+	return work(r, ctx)
+}
+
+func (r *rig) printf(format string, args ...any) { fmt.Fprintf(r.out, format+"\n", args...) }
+
+func binding(name string, settings ...string) []string {
+	lines := make([]string, len(settings))
+	for i, s := range settings {
+		lines[i] = "streamhost.bindings." + name + "." + s
+	}
+	return lines
+}
+
+func output(name, destination string) []string {
+	return binding(name, "destination="+destination, "producer.required-groups="+group,
+		"producer.partition-count="+strconv.Itoa(journal.Partitions))
+}
+
+const allPartitions = "0,1,2,3"
+
+// input reads the given partitions on RabbitMQ, and whichever its group assigns on Kafka.
+func (r *rig) input(name, destination, partitions string) []string {
+	lines := binding(name, "destination="+destination, "group="+group, "consumer.back-off-initial-interval=10")
+	if r.kind == kafka {
+		return append(lines, "streamhost.kafka.binder.min-partition-count="+strconv.Itoa(journal.Partitions))
+	}
+	return append(lines, binding(name, "consumer.partitioned=true", "consumer.instance-index-list="+partitions,
+		"consumer.instance-count="+strconv.Itoa(journal.Partitions))...)
+}
+
+var smallWindows = []string{
+	"streamhost.default.consumer.window=" + strconv.Itoa(window),
+	"streamhost.default.producer.window=" + strconv.Itoa(window),
+}
+
+// subscriptions counts those of an input: on RabbitMQ each partition is a queue.
+func (r *rig) subscriptions(partitions string) int {
+	if r.kind == kafka {
+		return 1
+	}
+	return strings.Count(partitions, ",") + 1
+}
+
+func (r *rig) member(partitions string) spec {
+	return spec{role: "member", subscriptions: r.subscriptions(partitions),
+		settings: slices.Concat(smallWindows, r.input("sink", second, partitions), binding("sink", "consumer.concurrency=2"))}
+}
+
+func (r *rig) startPipeline(ctx context.Context) error {
+	// The count only bounds a sender that nothing stops.
+	most := max(10*r.messages, r.rate*3600)
+	specs := []spec{
+		{role: "sender", settings: slices.Concat(smallWindows, output("source", first)),
+			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(most)}},
+		{role: "processor", subscriptions: r.subscriptions(allPartitions),
+			settings: slices.Concat(smallWindows, r.input("take", first, allPartitions), output("forward", second))},
+		r.member("0,2,3"),
+		r.member("1,3"),
+	}
+	r.pipeline = make([]*process, len(specs))
+	for i, s := range slices.Backward(specs) {
+		var err error
+		if r.pipeline[i], err = r.start(ctx, s); err != nil {
+			return err
+		}
+	}
+	return r.awaitFlow(ctx, journal.Now())
+}
+
+// follow reads what is new in the journals.
+func (r *rig) follow() error {
+	for _, p := range r.processes {
+		if p.read < 0 || p.role == "processor" {
+			continue
+		}
+		finished := false
+		select {
+		case <-p.exited:
+			finished = true
+		default:
+		}
+		entries, err := journal.Read(p.files+".journal", p.read)
+		if err != nil {
+			return err
+		}
+		if p.read += len(entries); finished {
+			p.read = -1
+		}
+		for _, e := range entries {
+			switch i := e.ID.Partition(); e.Event {
+			case journal.Confirmed:
+				r.confirmed++
+				r.lastConfirmed[i] = max(r.lastConfirmed[i], e.Sent)
+			case journal.Handled, journal.Rejected:
+				r.lastHandled[i] = max(r.lastHandled[i], e.Sent)
+			}
+		}
+	}
+	return nil
+}
+
+// awaitFlow waits until each partition has carried a message that was sent after the given moment.
+func (r *rig) awaitFlow(ctx context.Context, since int64) error {
+	return await(ctx, "messages to flow", func() (bool, error) {
+		err := r.follow()
+		return slices.Min(r.lastHandled[:]) >= since, err
+	})
+}
+
+// drain pauses the sender, and waits until nothing is under way.
+func (r *rig) drain(ctx context.Context) error {
+	if _, err := r.pipeline[0].ask(ctx, "pause"); err != nil {
+		return err
+	}
+	quiet := 0
+	return await(ctx, "the pipeline to drain", func() (bool, error) {
+		quiet++
+		for _, p := range r.pipeline {
+			if v, err := p.ask(ctx, ""); err != nil {
+				return false, err
+			} else if v.InFlight > 0 {
+				quiet = 0
+			}
+		}
+		err := r.follow()
+		for i, sent := range r.lastConfirmed {
+			if r.lastHandled[i] < sent {
+				quiet = 0
+			}
+		}
+		return quiet > 20, err
+	})
+}
+
+// stopPipeline drains and stops the applications, and then has the parked messages listed.
+func (r *rig) stopPipeline(ctx context.Context) error {
+	err := r.drain(ctx)
+	for _, p := range r.pipeline {
+		err = errors.Join(err, p.stop(ctx))
+	}
+	lister, launchErr := r.launch(spec{role: "parked",
+		settings: slices.Concat(r.input("take", first, allPartitions), r.input("sink", second, allPartitions))})
+	if launchErr != nil {
+		return errors.Join(err, launchErr)
+	}
+	return errors.Join(err, lister.wait(ctx))
+}
