@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 )
@@ -126,7 +127,7 @@ func optionFields(structure reflect.Type, prefix string, index []int) []optionFi
 	for field := range structure.Fields() {
 		tag, tagged := field.Tag.Lookup("option")
 		name, flag, _ := strings.Cut(tag, ",")
-		at := append(index[:len(index):len(index)], field.Index...)
+		at := slices.Concat(index, field.Index)
 		optionType := optionTypeOf(field.Type)
 		nested := optionType == "" && field.Type.Kind() == reflect.Struct
 		switch {

@@ -108,7 +108,7 @@ func TestDecodeReportsEveryMistake(t *testing.T) {
 
 // written maps what users write to its plain form, or to "" if it is refused.
 var written = map[sdk.OptionType]map[string]string{
-	sdk.TypeBool:  {" Yes ": "true", "OFF": "false", "2": "", "": ""},
+	sdk.TypeBool:  {" Yes ": "true", "OFF": "false", "2": "", "": ""}, //nolint:gocritic // The spaces are the input under test.
 	sdk.TypeInt:   {"+010": "10", "-1": "-1", "1.5": "", "1_0": "", "9223372036854775808": ""},
 	sdk.TypeFloat: {"1e3": "1000", ".50": "0.5", "NaN": "", "inf": ""},
 	sdk.TypeSize:  {"7": "7", "16kb": "16384", "1 MiB": "1048576", "8589934592GB": "", "1.5MB": ""},

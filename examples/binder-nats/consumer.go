@@ -12,10 +12,8 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const (
-	pullWait = 250 * time.Millisecond // Close waits this long for the last pull
-	maxPull  = 64                     // bounds how far a pull can pass the window's bytes
-)
+const pullWait = 250 * time.Millisecond // Close waits this long for the last pull
+const maxPull = 64                      // bounds how far a pull can pass the window's bytes
 
 type consumer struct {
 	*sdk.Inbox[jetstream.Msg]
@@ -81,14 +79,13 @@ func (c *consumer) fetch(ctx context.Context, partition int) error {
 
 // renew keeps the server from giving unsettled messages to another member.
 func (c *consumer) renew(ctx context.Context, interval time.Duration) {
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return
 		case <-time.After(interval):
-		}
-		for _, msg := range c.Unsettled() {
-			_ = msg.InProgress() // It is settled by now, or the next pull or Settle fails too.
+			for _, msg := range c.Unsettled() {
+				_ = msg.InProgress() // It is settled by now, or the next pull or Settle fails too.
+			}
 		}
 	}
 }
