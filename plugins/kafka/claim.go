@@ -20,6 +20,8 @@ const (
 	// commitPause spaces background commits, unless commitBurst acks come sooner.
 	commitPause = 20 * time.Millisecond
 	commitBurst = 8192
+	// uncommittedWindows bounds what has been delivered and not yet committed.
+	uncommittedWindows = 8
 	// timedCommitPause is Spring's for the ack mode TIME.
 	timedCommitPause = 5 * time.Second
 )
@@ -43,6 +45,8 @@ func (f fetched) time() time.Time {
 // claim is a partition that this consumer reads. The consumer's lock guards it.
 type claim struct {
 	place
+	topicID     sarama.Uuid
+	seen        time.Time // when the topic was last known to be that one
 	leader      string
 	next        int64 // the offset to fetch
 	tracker     *offsets.Tracker
@@ -86,7 +90,7 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 	if err != nil {
 		return err
 	}
-	found, err := c.cluster.layout(ctx, topicsOf(places))
+	found, ids, err := c.cluster.describe(ctx, topicsOf(places))
 	if err != nil {
 		return err
 	}
@@ -111,7 +115,7 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 		tracker := offsets.New(from.offset, note)
 		tracker.Skip(firsts[at])
 		claims = append(claims, &claim{
-			place: at, leader: found.leader(at), next: tracker.Position(), tracker: tracker,
+			place: at, topicID: ids[at.topic], seen: time.Now(), leader: found.leader(at), next: tracker.Position(), tracker: tracker,
 			uncommitted: !c.spec.Parked && (!known || c.resetMark != "" || tracker.Position() != commits[at].offset),
 		})
 	}
@@ -187,7 +191,7 @@ func (c *consumer) revoke(held context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.claims)
-	c.buffered = 0
+	c.buffered, c.stored = 0, c.finished
 	return nil
 }
 
@@ -222,6 +226,8 @@ func (c *consumer) commitOrFail() {
 func (c *consumer) commit() error {
 	c.committing.Lock()
 	defer c.committing.Unlock()
+	// The commit finds out for itself whether the coordinator or a topic is gone.
+	_ = c.checkTopics(c.commitCtx, c.cluster.knownCoordinator(c.group), func(claim *claim) bool { return claim.uncommitted })
 	for {
 		err := c.commitOnce()
 		if !isAny(err, sarama.ErrOffsetMetadataTooLarge) || c.noteBytes == 0 || c.spec.Parked {
@@ -241,17 +247,20 @@ func (c *consumer) commitOnce() error {
 			claim.uncommitted = false
 		}
 	}
+	finished := c.finished
 	c.acks = 0
 	c.mu.Unlock()
 	if len(commits) == 0 {
 		return nil
 	}
-	err := c.cluster.storeCommits(c.commitCtx, as, commits)
-	if err == nil {
-		return nil
-	}
+	err := c.cluster.storeCommits(c.commitCtx, as, commits, c.spec.Parked)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err == nil {
+		c.stored = max(c.stored, finished)
+		c.arrived.raise() // there is headroom again
+		return nil
+	}
 	for _, claim := range claims {
 		claim.uncommitted = true
 	}

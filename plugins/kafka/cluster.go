@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -84,7 +85,16 @@ type dialed struct{ conn net.Conn }
 
 func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 
-func (c *cluster) dial(ctx context.Context, address string) (*link, error) {
+// tapped is a connection that copies what it reads.
+type tapped struct {
+	net.Conn
+	tap io.Writer
+}
+
+func (t tapped) Read(p []byte) (int, error) { return io.TeeReader(t.Conn, t.tap).Read(p) }
+
+// dial connects and logs in. The broker's answers are copied to tap, unless it is nil.
+func (c *cluster) dial(ctx context.Context, address string, tap io.Writer) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
 	defer cancel()
 	tlsConfig, err := c.tlsConfig() // anew, so that renewed certificates take effect
@@ -105,6 +115,9 @@ func (c *cluster) dial(ctx context.Context, address string) (*link, error) {
 				return err
 			}
 			conn = secured
+		}
+		if tap != nil {
+			conn = tapped{conn, tap}
 		}
 		config := *c.config
 		config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{conn}
@@ -189,7 +202,7 @@ func ask[Q, R any](ctx context.Context, c *cluster, to target, method func(*sara
 	}
 	// The broker may have closed an idle connection, which says nothing of its health.
 	if l == nil || err != nil && bounded.Err() == nil {
-		if l, err = c.dial(bounded, to.address); err == nil {
+		if l, err = c.dial(bounded, to.address, nil); err == nil {
 			err = l.do(bounded, send)
 		}
 	}

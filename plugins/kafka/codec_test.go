@@ -115,3 +115,14 @@ func TestOldMessageFormatsAreRead(t *testing.T) {
 		t.Fatalf("got %+v", part)
 	}
 }
+
+func FuzzUnopenedBatch(f *testing.F) {
+	head := append(make([]byte, 58+4+8+8), 0, 0, 0, 49, 0, 0, 0, 0, 2)
+	f.Add(append(head, make([]byte, 44)...))
+	f.Add(append(make([]byte, 58), 0x7f, 0xff, 0xff, 0xff))
+	f.Fuzz(func(t *testing.T, answer []byte) {
+		if block, ok := readUnopened(answer, ""); ok && !bytes.Contains(answer, block.RecordsSet[0].RecordBatch.Records[0].Value) {
+			t.Error("the value is not a part of the answer")
+		}
+	})
+}

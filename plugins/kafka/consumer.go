@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"sync"
@@ -55,7 +56,9 @@ type consumer struct {
 	revoking   bool
 	buffered   int // bytes in all claims
 	fetchBytes int // to ask for next
-	acks       int // since the last commit
+	acks       int // since the last commit began
+	finished   int // all acks so far
+	stored     int // those of them that a commit has stored
 	ledger     sdk.Ledger[fetched]
 	decoder    decoder
 
@@ -95,7 +98,7 @@ func (c *consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if waiting == 0 && !more {
 		return nil, io.EOF
 	}
-	count, bytes := min(waiting, max(1, limit.Messages)), 0
+	count, bytes := min(waiting, max(1, limit.Messages), c.headroom()), 0
 	deliveries := make([]sdk.Delivery, 0, count)
 	full := func() bool { return len(deliveries) == count || len(deliveries) > 0 && bytes >= limit.Bytes }
 	refill, starved := false, c.buffered >= c.spec.Window.Bytes
@@ -120,6 +123,16 @@ func (c *consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 		c.wakeFetchers()
 	}
 	return deliveries, nil
+}
+
+// headroom is how many more records may be delivered before a commit succeeds. Without it,
+// a slow or unreachable coordinator would leave ever more for a crash to repeat.
+func (c *consumer) headroom() int {
+	most := c.spec.Window.Messages * uncommittedWindows
+	if most <= 0 || c.finished == c.stored || c.options.AckMode == "TIME" {
+		return math.MaxInt
+	}
+	return max(0, most-(c.finished-c.stored)-c.ledger.Len())
 }
 
 // maxRun is the most that one partition delivers before the next has its turn.
@@ -151,6 +164,10 @@ func (c *consumer) take(claim *claim, into *sdk.Delivery) {
 	if limit := c.binder.config.MaxMessageBytes; limit > 0 && into.Size() > limit {
 		into.Fault = fmt.Sprintf("the record has %d bytes, and the limit on a message is %d", into.Size(), limit)
 		into.Message = sdk.Message{Partition: into.Partition}
+	}
+	if record.batch.Version == unopened {
+		into.Fault = fmt.Sprintf("the compressed batch of offsets %d to %d expands past %d bytes",
+			record.batch.FirstOffset, record.offset(), sarama.MaxDecompressedBatchSize)
 	}
 	into.Token = c.ledger.Add(record)
 	claim.lastToken = into.Token
@@ -210,6 +227,7 @@ func (c *consumer) end(token sdk.Token, finished bool) error {
 		claim.tracker.Finish(record.offset())
 		claim.uncommitted = true
 		c.acks++
+		c.finished++
 	} else if !c.spec.Parked {
 		claim.release(record)
 		c.arrived.raise()
@@ -223,7 +241,7 @@ func (c *consumer) announce() {
 	if c.acks > 0 {
 		c.dirty.raise()
 	}
-	if c.acks >= commitBurst {
+	if half := c.spec.Window.Messages * uncommittedWindows / 2; c.acks >= min(commitBurst, cmp.Or(half, commitBurst)) {
 		c.overdue.raise()
 	}
 }

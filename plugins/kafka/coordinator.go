@@ -29,11 +29,15 @@ func askCoordinator[Q, R any](ctx context.Context, c *cluster, group string, hol
 	return response, err
 }
 
-func (c *cluster) coordinator(ctx context.Context, group string) (string, error) {
+// knownCoordinator returns the address of a group's coordinator, or "" if that must be looked up.
+func (c *cluster) knownCoordinator(group string) string {
 	c.mu.Lock()
-	address := c.coordinators[group]
-	c.mu.Unlock()
-	if address != "" {
+	defer c.mu.Unlock()
+	return c.coordinators[group]
+}
+
+func (c *cluster) coordinator(ctx context.Context, group string) (string, error) {
+	if address := c.knownCoordinator(group); address != "" {
 		return address, nil
 	}
 	response, err := askAny(ctx, c, (*sarama.Broker).FindCoordinator, &sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: group})
@@ -84,9 +88,17 @@ func (c *cluster) committed(ctx context.Context, group string, places []place) (
 	return commits, err
 }
 
-func (c *cluster) storeCommits(ctx context.Context, by membership, commits map[place]commit) error {
+// forever is the retention of a commit that must not expire.
+const forever = 100 * 365 * 24 * time.Hour
+
+// storeCommits commits positions. Unless they are lasting, the broker forgets
+// them once the group has been idle for its offsets.retention.minutes.
+func (c *cluster) storeCommits(ctx context.Context, by membership, commits map[place]commit, lasting bool) error {
 	request := &sarama.OffsetCommitRequest{
 		Version: 7, ConsumerGroup: by.group, ConsumerGroupGeneration: by.generation, ConsumerID: by.id, GroupInstanceId: by.instance,
+	}
+	if lasting {
+		request.Version, request.RetentionTime = 4, forever.Milliseconds() // later versions lack the field
 	}
 	for at, commit := range commits {
 		request.AddBlockWithLeaderEpoch(at.topic, at.partition, commit.offset, -1, 0, commit.note)

@@ -69,7 +69,8 @@ func (c *consumer) isDeadLetterTopic(topic string) bool {
 }
 
 // deadLetterSettings returns how copies are written: as the binder's outputs
-// are, on this input's cluster, and then as dlq-producer-properties say.
+// are, on this input's cluster, and then as dlq-producer-properties say. What
+// outputs lack to reach that cluster, such as a login, is the input's.
 func (c *consumer) deadLetterSettings() (*cluster, properties, error) {
 	if c.options.DLQName != "" {
 		if err := checkTopicName(c.options.DLQName); err != nil {
@@ -80,8 +81,11 @@ func (c *consumer) deadLetterSettings() (*cluster, properties, error) {
 		}
 	}
 	own := map[string]string{}
+	input, outputs := c.binder.mergeProperties("consumer", c.options.Configuration), c.binder.mergeProperties("producer", nil)
 	for _, option := range connectionOptions {
-		if value, set := c.options.Configuration[option.Name]; set {
+		_, bound := c.options.Configuration[option.Name]
+		_, known := outputs[option.Name]
+		if value, set := input[option.Name]; set && (bound || !known) {
 			own[option.Name] = value
 		}
 	}
@@ -113,9 +117,11 @@ func (c *consumer) provisionDeadLetters(ctx context.Context, source string) erro
 	plan := topicPlan{
 		topicOptions: c.options.DLQ.Topic, name: c.deadLetterTopic(source),
 		partitions: max(1, cmp.Or(c.options.DLQPartitions, partitions)), fixed: true,
+		// Whatever the broker's defaults, a parked record stays until someone acts.
+		defaults: map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"},
 	}
 	if limit > 0 {
-		plan.defaults = map[string]string{maxMessageBytes: strconv.Itoa(min(limit+deadLetterRoom, math.MaxInt32))}
+		plan.defaults[maxMessageBytes] = strconv.Itoa(min(limit+deadLetterRoom, math.MaxInt32))
 	}
 	_, err = c.binder.provision(ctx, target, plan)
 	return err

@@ -6,11 +6,14 @@ import (
 	"flag"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/internal/testbroker"
@@ -82,22 +85,36 @@ func (r *rig) sendThrough(producer sdk.Producer, in *input, batches int, fault f
 	}
 	confirmed.Wait()
 	r.send(producer, numbered(batches*size, batches*size+1)...)
-	for i, delivery := range in.take(batches*size + 1) {
+	deliveries := in.take(batches*size + 1)
+	for i, delivery := range deliveries {
 		if string(delivery.Payload) != strconv.Itoa(i) {
 			r.Fatalf("message %d is %s", i, delivery.Payload)
 		}
 	}
+	in.settle(sdk.Ack, deliveries...)
 }
 
 func TestFaults(t *testing.T) {
 	testbroker.Kafka(t)
 	t.Parallel()
-	p := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
-	t.Cleanup(func() { _ = p.Close() })
+	p, secured := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}, &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
+	t.Cleanup(func() { _, _ = p.Close(), secured.Close() })
 	address := p.Addr().String()
-	broker := testbroker.PrivateKafka(t, testbroker.Options{Config: []string{"advertised.listeners=PLAINTEXT://" + address}})
+	broker := testbroker.PrivateKafka(t, testbroker.Options{Secure: true, Config: []string{
+		"advertised.listeners=PLAINTEXT://" + address + ",SASL_PLAINTEXT://" + secured.Addr().String(),
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true",
+		"connections.max.reauth.ms=" + strconv.FormatInt(loginLifetime.Milliseconds(), 10), "log.cleaner.backoff.ms=100",
+	}})
 	go p.serve(broker.Addr())
+	go secured.serve(broker.Env[testbroker.EnvKafkaSASLPlaintext])
 
+	t.Run("emptied batches are passed", func(t *testing.T) { testEmptiedBatches(rigOn(t, address)) })
+	t.Run("a denied write loses nothing", func(t *testing.T) { testDeniedWrites(rigOn(t, address)) })
+	t.Run("logins are renewed", func(t *testing.T) {
+		testLoginsAreRenewed(rigOn(t, address, "brokers="+secured.Addr().String(),
+			property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),
+			jaas(broker.Env[testbroker.EnvKafkaUser], broker.Env[testbroker.EnvKafkaPassword])))
+	})
 	t.Run("lost confirms cause no duplicate and no disorder", func(t *testing.T) {
 		r := rigOn(t, address)
 		r.sendThrough(r.producer(1), r.consumer(), 100, func(batch int) {
@@ -107,6 +124,32 @@ func TestFaults(t *testing.T) {
 			}
 			time.Sleep(10 * time.Millisecond)
 		})
+	})
+	t.Run("deliveries stop while commits hang", func(t *testing.T) {
+		r := rigOn(t, address)
+		r.send(r.producer(1), numbered(0, 1000)...)
+		spec := r.consumerSpec()
+		spec.Window.Messages = 10
+		in := r.bindConsumer(spec)
+		first := in.take(1) // the rest came in the same fetch
+		p.stalled.Store(true)
+		in.settle(sdk.Ack, first...)
+		acked := 1
+		for acked < 1000 {
+			ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
+			deliveries, err := in.Receive(ctx, spec.Window)
+			if cancel(); err != nil {
+				break
+			}
+			in.settle(sdk.Ack, deliveries...)
+			acked += len(deliveries)
+		}
+		if acked > 80 {
+			t.Errorf("a crash would repeat %d messages, more than eight windows", acked)
+		}
+		p.stalled.Store(false)
+		r.ok(p.cut(r.ctx))
+		in.expect(strconv.Itoa(acked))
 	})
 	t.Run("a silent broker holds up no deadline", func(t *testing.T) {
 		r := rigOn(t, address)
@@ -162,4 +205,23 @@ func TestKilledLeader(t *testing.T) {
 		}
 	})
 	r.ok(leader.Restart(r.ctx))
+
+	// The member must find the new coordinator, and keep its place and its tokens.
+	r.send(producer, numbered(0, 1)...)
+	held := in.expect("0")
+	r.eventually("every replica is in sync again", func() bool {
+		topics := must(r.admin.DescribeTopics([]string{r.topic, "__consumer_offsets"}))
+		return !slices.ContainsFunc(slices.Concat(topics[0].Partitions, topics[1].Partitions),
+			func(partition *sarama.PartitionMetadata) bool { return len(partition.Isr) < 3 })
+	})
+	r.ok(r.client.RefreshCoordinator(r.group))
+	coordinator := cluster.Nodes[must(r.client.Coordinator(r.group)).ID()-1]
+	coordinator.Kill()
+	in.settle(sdk.Ack, held...)
+	r.send(producer, numbered(1, 2)...)
+	in.settle(sdk.Ack, in.expect("1")...)
+	r.ok(in.close())
+	r.ok(coordinator.Restart(r.ctx))
+	r.send(producer, numbered(2, 3)...)
+	r.consumer().expect("2")
 }

@@ -1,10 +1,9 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -16,14 +15,7 @@ const (
 	minFetchBytes = 64 << 10
 	// busyPause spaces the fetches of quiet partitions while others have records waiting.
 	busyPause = 50 * time.Millisecond
-	// maxExpandedBatch bounds what one compressed batch may expand to.
-	maxExpandedBatch = 256 << 20
 )
-
-// sarama has only a process-wide limit, and by default none.
-func init() {
-	sarama.MaxDecompressedBatchSize = cmp.Or(sarama.MaxDecompressedBatchSize, maxExpandedBatch)
-}
 
 // hungry reports whether a claim has less than its share of the window waiting.
 // Each partition is refilled by itself, so that a long backlog in one starves no
@@ -59,6 +51,9 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 			continue
 		}
 		progress, err := c.fetch(ctx, address, request, asked)
+		if errors.Is(err, sarama.ErrDecompressedBatchTooLarge) {
+			progress, err = true, c.fetchAroundOversized(ctx, address, asked)
+		}
 		if passing(err) {
 			// While the cluster answers, a partition without a leader must not stop the others.
 			if !retry.pause(ctx, c.props.RequestTimeout) && ctx.Err() == nil {
@@ -79,11 +74,8 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 func (c *consumer) planFetch(address string) (*sarama.FetchRequest, map[*claim]int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	request := &sarama.FetchRequest{
-		Version: 11, Isolation: c.isolation, SessionEpoch: -1, MaxWaitTime: millis(c.props.FetchWait),
-		MinBytes: clampBytes(int(c.props.FetchMinBytes)),
-		MaxBytes: clampBytes(min(int(c.props.FetchMaxBytes), c.fetchBytes)),
-	}
+	request := c.newFetch(min(int(c.props.FetchMaxBytes), c.fetchBytes))
+	request.MaxWaitTime, request.MinBytes = millis(c.props.FetchWait), clampBytes(int(c.props.FetchMinBytes))
 	asked := map[*claim]int64{}
 	for _, claim := range c.claims {
 		switch {
@@ -99,9 +91,16 @@ func (c *consumer) planFetch(address string) (*sarama.FetchRequest, map[*claim]i
 	return request, asked
 }
 
+func (c *consumer) newFetch(bytes int) *sarama.FetchRequest {
+	return &sarama.FetchRequest{Version: 11, Isolation: c.isolation, SessionEpoch: -1, MaxBytes: clampBytes(bytes)}
+}
+
 func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), maxRecordSize)) }
 
 func (c *consumer) fetch(ctx context.Context, address string, request *sarama.FetchRequest, asked map[*claim]int64) (progress bool, err error) {
+	if err := c.checkTopics(ctx, address, func(claim *claim) bool { _, ok := asked[claim]; return ok }); err != nil {
+		return false, err
+	}
 	response, err := ask(ctx, c.cluster, target{address, c.props.FetchWait}, (*sarama.Broker).Fetch, request)
 	if err != nil {
 		return false, err
@@ -117,9 +116,8 @@ func (c *consumer) fetch(ctx context.Context, address string, request *sarama.Fe
 		case block.Err != sarama.ErrNoError:
 			problem = check(block.Err, "topic", claim.topic)
 		default:
-			if part := readBlock(block, claim, from); part.next > from {
-				progress, parts = true, append(parts, part)
-			}
+			part := readBlock(block, claim, from)
+			progress, parts = progress || part.next > from, append(parts, part)
 		}
 		if err == nil || problem != nil && passing(err) {
 			err = problem
@@ -142,8 +140,11 @@ func (c *consumer) storeAll(parts []haul) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	now := time.Now()
 	for _, part := range parts {
-		c.store(part)
+		if part.claim.seen = now; part.next > part.from {
+			c.store(part)
+		}
 	}
 	// Records expand, above all compressed ones, so what they came to decides what to ask for.
 	if target := c.spec.Window.Bytes / 2; total > target {
@@ -155,8 +156,8 @@ func (c *consumer) storeAll(parts []haul) {
 
 func (c *consumer) store(part haul) {
 	claim, records, next := part.claim, part.records, part.next
-	if claim.next != part.from {
-		return // the partition's new leader was quicker
+	if claim.next != part.from || c.claims[claim.place] != claim {
+		return // the partition's new leader was quicker, or its topic was replaced
 	}
 	position := claim.tracker.Position()
 	if c.spec.Parked {
@@ -191,25 +192,5 @@ func (c *consumer) skipExpired(ctx context.Context, claim *claim, from int64) er
 	}
 	c.warnOutOfRange(claim.place, from, first)
 	c.storeAll([]haul{{claim: claim, from: from, next: first}})
-	return nil
-}
-
-func (c *consumer) findLeaders(ctx context.Context) error {
-	c.mu.Lock()
-	places := slices.Collect(maps.Keys(c.claims))
-	c.mu.Unlock()
-	found, err := c.cluster.layout(ctx, topicsOf(places))
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, at := range places {
-		if int(at.partition) >= len(found[at.topic]) {
-			return errDeleted(at.topic)
-		}
-		c.claims[at].leader = found.leader(at)
-	}
-	c.wakeFetchers()
 	return nil
 }

@@ -50,6 +50,9 @@ func (c *consumer) parkedCopy(job *copying) (sarama.Record, place, error) {
 // replayedCopy returns the record to replay, and where it goes.
 func (c *consumer) replayedCopy(job *copying) (sarama.Record, place, error) {
 	opened := openRecord(job.record.Record, c.spec.HeaderMode)
+	if opened.find(batchHeader) != nil {
+		return sarama.Record{}, place{}, refused("this is a whole batch that expands past the limit; have its records sent again, smaller")
+	}
 	rounds, _ := strconv.Atoi(opened.text(roundsHeader))
 	opened.drop(append([]string{sdk.ReplayHeader, roundsHeader}, deadLetterHeaders...)...)
 	opened.add(sdk.ReplayHeader, c.parksAs())

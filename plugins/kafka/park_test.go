@@ -44,6 +44,7 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 		"x-original-timestamp-type": "CreateTime", "x-exception-fqcn": "java.lang.RuntimeException",
 		"x-exception-message": "it broke", "x-exception-stacktrace": "it broke", "streamhost_parked_by": r.group,
 	})
+	r.eventually("the dead-letter topic keeps its records", func() bool { return r.setting(r.dlq(), "retention.ms") == "-1" })
 	for round := 1; round <= 2; round++ {
 		parked := r.parked()
 		parked.settle(sdk.Replay, parked.rest()...)
@@ -80,8 +81,8 @@ func TestDeadLetterOptions(t *testing.T) {
 	name := r.topic + "-dead"
 	t.Cleanup(func() { _ = r.admin.DeleteTopic(name) })
 	r.createTopic(r.topic, 3)
-	in := r.consumer("enable-dlq=true", "dlq-name="+name, "dlq-partitions=1", "dlq-producer-properties.topic.properties[retention.ms]=-1")
-	r.eventually("the setting shows", func() bool { return r.setting(name, "retention.ms") == "-1" })
+	in := r.consumer("enable-dlq=true", "dlq-name="+name, "dlq-partitions=1", "dlq-producer-properties.topic.properties[retention.ms]=3600000")
+	r.eventually("the setting shows", func() bool { return r.setting(name, "retention.ms") == "3600000" })
 	r.write(r.topic, 2, "poison")
 	if in.settle(sdk.Park, in.take(1)...); r.partitions(name) != 1 || len(r.read(name, 0)) != 1 {
 		t.Error("want the record in the only partition")

@@ -73,9 +73,9 @@ func findProperty(name string) (sdk.Option, bool) {
 	return sdk.Option{}, false
 }
 
-// decodeProperties merges the client properties of one side, "consumer" or
+// mergeProperties merges the client properties of one side, "consumer" or
 // "producer", in Spring's order, with a binding's own on top.
-func (b *binder) decodeProperties(side string, binding map[string]string) (properties, error) {
+func (b *binder) mergeProperties(side string, binding map[string]string) sdk.Options {
 	merged := sdk.Options{}
 	b.addSpringProperties(merged, "")
 	b.addSpringProperties(merged, side+".")
@@ -94,7 +94,11 @@ func (b *binder) decodeProperties(side string, binding map[string]string) (prope
 		maps.Copy(merged, b.options.ProducerProperties)
 	}
 	maps.Copy(merged, binding)
+	return merged
+}
 
+func (b *binder) decodeProperties(side string, binding map[string]string) (properties, error) {
+	merged := b.mergeProperties(side, binding)
 	var p properties
 	if err := merged.Decode(&p); err != nil {
 		return p, err

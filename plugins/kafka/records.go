@@ -70,7 +70,7 @@ func readBlock(block *sarama.FetchResponseBlock, claim *claim, from int64) haul 
 			}
 		}
 	}
-	if len(block.RecordsSet) == 0 && !block.Partial {
+	if len(batches) == 0 {
 		next = max(next, offsetAfterEmptyBatches(block))
 	}
 	return haul{claim, from, next, records, bytes}
@@ -79,6 +79,13 @@ func readBlock(block *sarama.FetchResponseBlock, claim *claim, from int64) haul 
 // offsetAfterEmptyBatches gets past batches that compaction has emptied. sarama
 // drops them, and keeps their end only in a private field.
 func offsetAfterEmptyBatches(block *sarama.FetchResponseBlock) int64 {
+	if len(block.RecordsSet) > 0 {
+		// The answer ends in a batch that is cut short, and the field counts that too.
+		if cut := block.RecordsSet[0].RecordBatch; cut != nil {
+			return cut.FirstOffset
+		}
+		return 0
+	}
 	if field := reflect.ValueOf(block).Elem().FieldByName("recordsNextOffset"); field.IsValid() && !field.IsNil() {
 		return field.Elem().Int()
 	}

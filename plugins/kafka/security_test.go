@@ -53,6 +53,10 @@ func TestSecuredListeners(t *testing.T) {
 			"spring.kafka.ssl.trust-store-location=file:" + tempFile(t, must(pkcs12.Modern.EncodeTrustStore(authority, "one"))),
 			"spring.kafka.ssl.key-store-location=" + tempFile(t, must(pkcs12.Modern.Encode(pair.PrivateKey, pair.Leaf, authority, "two"))),
 		},
+		"a login for inputs only": {
+			sasl, property("security.protocol", "SASL_PLAINTEXT"), "spring.kafka.consumer.properties[sasl.mechanism]=PLAIN",
+			"consumer-properties" + strings.TrimPrefix(jaas(user, password), "configuration"),
+		},
 		"any host name": {ssl, property("security.protocol", "SSL"), trust, property("ssl.endpoint.identification.algorithm", "")},
 		"PLAIN":         {saslSSL, property("security.protocol", "SASL_SSL"), trust, property("sasl.mechanism", "PLAIN"), jaas(user, password)},
 		"SCRAM-SHA-256": {saslSSL, property("security.protocol", "SASL_SSL"), trust, property("sasl.mechanism", "SCRAM-SHA-256"), jaas(user, password)},
@@ -63,8 +67,12 @@ func TestSecuredListeners(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, options...)
-			r.send(r.producer(1), numbered(0, 1)...)
 			in := r.consumer()
+			if name == "a login for inputs only" {
+				r.write(r.topic, 0, "0")
+			} else {
+				r.send(r.producer(1), numbered(0, 1)...)
+			}
 			in.settle(sdk.Park, in.expect("0")...)
 		})
 	}

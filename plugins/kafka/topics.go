@@ -41,9 +41,30 @@ func (l layout) places() []place {
 
 // layout describes the given topics, or all but the internal ones for nil.
 func (c *cluster) layout(ctx context.Context, topics []string) (layout, error) {
-	response, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, &sarama.MetadataRequest{Version: 9, Topics: topics})
+	found, _, err := c.describe(ctx, topics)
+	return found, err
+}
+
+func metadataRequest(topics []string) *sarama.MetadataRequest {
+	return &sarama.MetadataRequest{Version: 10, Topics: topics}
+}
+
+// topicIDs returns the id of each topic that exists, which is zero before Kafka 2.8.
+func topicIDs(response *sarama.MetadataResponse) map[string]sarama.Uuid {
+	ids := map[string]sarama.Uuid{}
+	for _, topic := range response.Topics {
+		if topic.Err == sarama.ErrNoError {
+			ids[topic.Name] = topic.Uuid
+		}
+	}
+	return ids
+}
+
+// describe is layout with the topics' ids.
+func (c *cluster) describe(ctx context.Context, topics []string) (layout, map[string]sarama.Uuid, error) {
+	response, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, metadataRequest(topics))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	c.learn(response.Brokers)
 	addresses := map[int32]string{}
@@ -56,7 +77,7 @@ func (c *cluster) layout(ctx context.Context, topics []string) (layout, error) {
 			continue
 		}
 		if err := check(topic.Err, "topic", topic.Name); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		leaders := make([]string, len(topic.Partitions))
 		for _, partition := range topic.Partitions {
@@ -66,7 +87,7 @@ func (c *cluster) layout(ctx context.Context, topics []string) (layout, error) {
 		}
 		found[topic.Name] = leaders
 	}
-	return found, nil
+	return found, topicIDs(response), nil
 }
 
 const maxTopicName = 249
@@ -147,7 +168,7 @@ func (c *cluster) awaitPartitions(ctx context.Context, topic string, least int) 
 // askController sends a request that changes topics, until result accepts the answer.
 func askController[Q, R any](ctx context.Context, c *cluster, method func(*sarama.Broker, Q) (R, error), request Q, result func(R) error) error {
 	return c.persist(ctx, func() error {
-		metadata, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, &sarama.MetadataRequest{Version: 9, Topics: []string{}})
+		metadata, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, metadataRequest([]string{}))
 		if err != nil {
 			return err
 		}
