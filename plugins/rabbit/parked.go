@@ -154,12 +154,27 @@ func (c *consumer) describeParked(e *envelope) sdk.Delivery {
 	queue, partition := c.homeOf(e)
 	delivery := c.decoder.decode(e, queue)
 	delivery.Partition, delivery.Rounds = partition, max(delivery.Rounds-1, 0)
-	delivery.Reason = cmp.Or(textOf(e.Headers[headerReason]), textOf(e.Headers[headerStackTrace]))
+	delivery.Reason = explain(textOf(e.Headers[headerReason]), textOf(e.Headers[headerStackTrace]))
 	_, delivery.Route = originOf(e)
 	if d, ok := lastDeath(e); ok {
 		delivery.Reason = "dead-lettered by RabbitMQ: " + d.reason
 	}
 	return delivery
+}
+
+// explain puts a Java stack trace's root cause before the message. Spring's message
+// is that of a wrapper, which says only that the attempts are used up.
+func explain(message, trace string) string {
+	const marker = "\nCaused by: "
+	at := strings.LastIndex(trace, marker)
+	if at < 0 || message == "" {
+		return cmp.Or(message, trace)
+	}
+	cause, _, _ := strings.Cut(trace[at+len(marker):], "\n")
+	if cause = strings.TrimSpace(cause); strings.Contains(message, cause) {
+		return message
+	}
+	return cause + " (" + message + ")"
 }
 
 // replay copies messages to their own queue, past the exchange that other groups are bound to.
