@@ -5,7 +5,6 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.context.properties.bind.Bindable;
 import org.springframework.boot.context.properties.bind.Binder;
-import org.springframework.cloud.stream.config.BindingProperties;
 import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.env.Environment;
 
@@ -24,6 +23,8 @@ public class Application {
             org.springframework.boot.micrometer.observation.autoconfigure.ObservationAutoConfiguration,
             org.springframework.boot.micrometer.tracing.autoconfigure.MicrometerTracingAutoConfiguration,
             org.springframework.boot.micrometer.tracing.brave.autoconfigure.BraveAutoConfiguration""";
+
+    record Binding(String binder) {}
 
     public static void main(String[] args) throws Exception {
         Lines.takeStdout();
@@ -54,9 +55,9 @@ public class Application {
         }
         var properties = Binder.get(environment);
         var bindings = properties
-                .bind("spring.cloud.stream.bindings", Bindable.mapOf(String.class, BindingProperties.class))
+                .bind("spring.cloud.stream.bindings", Bindable.mapOf(String.class, Binding.class))
                 .orElse(Map.of());
-        if (bindings.values().stream().anyMatch(binding -> binding.getBinder() != null)
+        if (bindings.values().stream().anyMatch(binding -> binding.binder() != null)
                 || environment.containsProperty("spring.cloud.stream.default.binder")
                 || properties.bind("spring.cloud.stream.binders", Map.class).isBound()) {
             throw new IllegalArgumentException("only default-binder may name a binder: no other's address is checked");
