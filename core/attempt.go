@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -15,12 +16,18 @@ type attempt struct {
 	// An attempt has either a delivery or, for a batch or window, parts.
 	delivery *delivery
 	parts    []*attempt
-	// failure is the first error of something tied to the attempt.
-	failure atomic.Pointer[error]
+	// input and number are zero in an attempt that has parts.
+	input  *input
+	number int32
 	// open counts what the ack waits for, the handler included.
 	open atomic.Int32
 	// over is set by whoever takes charge of the delivery.
 	over atomic.Bool
+	// held is set once the application has a receipt.
+	held atomic.Bool
+	// failure is the first error of something tied to the attempt, and refusal the
+	// first that Emit has returned, which fails it even if the handler ignores that.
+	failure, refusal atomic.Pointer[error]
 }
 
 type attemptKey struct{}
@@ -42,9 +49,13 @@ func (d *delivery) begin(ctx context.Context) *attempt {
 	if d.attempts++; d.attempts > 1 {
 		a = &attempt{}
 	}
-	a.Context, a.delivery = ctx, d
-	a.open.Store(1)
+	a.start(ctx, d)
 	return a
+}
+
+func (a *attempt) start(ctx context.Context, d *delivery) {
+	a.Context, a.delivery, a.input, a.number = ctx, d, d.session.run.input, int32(d.attempts)
+	a.open.Store(1)
 }
 
 // join returns an attempt whose end calls done on each part.
@@ -56,15 +67,22 @@ func join(ctx context.Context, parts []*attempt) *attempt {
 
 func (a *attempt) call(handler stage) (err error) {
 	defer catch(&err)
-	return handler(a, a, a.delivery.Delivery, nil)
+	return handler(a, a, &a.delivery.Delivery, nil)
 }
 
-// number is what [Metadata.Attempt] shows. A supplied message has no attempt.
-func (a *attempt) number() int {
-	if a == nil {
-		return 1
+// succeed ends the handler's own part in the attempt.
+func (a *attempt) succeed() {
+	if a.held.Load() {
+		for _, part := range a.parts {
+			if !part.over.Load() {
+				part.delivery.detach()
+			}
+		}
+		if a.delivery != nil {
+			a.delivery.detach()
+		}
 	}
-	return a.delivery.attempts
+	a.done(nil)
 }
 
 // tie makes the ack wait for one more call of done. It reports false when it is too late.
@@ -89,7 +107,7 @@ func (a *attempt) done(err error) {
 	if a.open.Add(-1) > 0 || !a.takeOver() {
 		return
 	}
-	if first := a.failure.Load(); first != nil {
+	if first := cmp.Or(a.failure.Load(), a.refusal.Load()); first != nil {
 		err = *first
 	}
 	switch {
@@ -138,6 +156,7 @@ func Hold(ctx context.Context) *Receipt {
 	if a == nil {
 		panic("core.Hold needs the context of a handler")
 	}
+	a.held.Store(true)
 	r := &Receipt{attempt: a}
 	r.used.Store(!a.tie())
 	return r

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 )
 
@@ -52,7 +51,10 @@ func (w batchWorker[T]) try(deliveries []*delivery) (failed []*delivery) {
 	}
 	batch := join(w.run.handlers, parts)
 	err := w.call(batch, messages)
-	single, partial := errors.AsType[BatchErrors](err)
+	single, partial := sole(err).(BatchErrors) //nolint:errorlint // an error that is joined to it fails the whole batch
+	if skipped(err) {
+		err = nil
+	}
 	for index := range single {
 		if index < 0 || index >= len(parts) {
 			partial, err = false, fmt.Errorf("core.BatchErrors has index %d, in a batch of %d", index, len(parts))
@@ -68,7 +70,10 @@ func (w batchWorker[T]) try(deliveries []*delivery) (failed []*delivery) {
 			failed = append(failed, part.delivery)
 		}
 	}
-	batch.done(nil)
+	if len(failed) > 0 {
+		batch.refusal.Store(nil) // the handler has said which messages it concerns
+	}
+	batch.succeed()
 	return failed
 }
 

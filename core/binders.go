@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,8 @@ func (bs *binders) of(ctx context.Context, binding config.Binding) (*binder, err
 	}
 	bs.mu.Unlock()
 	if !known {
-		if b.err = bs.open(ctx, b); b.err != nil {
+		// While the host starts or is checked, one failure serves all of the binder's bindings.
+		if b.err = bs.open(ctx, b); b.err != nil && !bs.host.checking && !bs.host.isStarting() {
 			bs.mu.Lock()
 			delete(bs.byName, chosen.Name)
 			bs.mu.Unlock()
@@ -81,9 +83,14 @@ func (bs *binders) of(ctx context.Context, binding config.Binding) (*binder, err
 }
 
 func (bs *binders) choose(binding config.Binding) (config.Binder, error) {
-	if standIn := bs.host.mode.Binder; standIn != nil {
-		return config.Binder{Name: standIn.Spec.Name, Type: standIn.Spec.Name}, nil
+	chosen, err := bs.configured(binding)
+	if standIn := bs.host.mode.Binder; standIn != nil && err != nil {
+		return config.Binder{Name: cmp.Or(binding.Binder, standIn.Spec.Name), Type: standIn.Spec.Name}, nil
 	}
+	return chosen, err
+}
+
+func (bs *binders) configured(binding config.Binding) (config.Binder, error) {
 	manifests, err := bs.registry()
 	if err != nil {
 		return config.Binder{}, err
@@ -151,7 +158,9 @@ func (bs *binders) all() []*binder {
 	for _, name := range slices.Sorted(maps.Keys(bs.byName)) {
 		select {
 		case <-bs.byName[name].opened:
-			open = append(open, bs.byName[name])
+			if bs.byName[name].err == nil {
+				open = append(open, bs.byName[name])
+			}
 		default:
 		}
 	}

@@ -35,8 +35,11 @@ func Check(ctx context.Context, cfg *config.Config, options ...Option) (warnings
 		warnings = append(warnings, b.warnings...)
 	}
 	errs = append(errs, h.Shutdown(ctx))
-	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	return distinct(warnings, func(w string) string { return w }), errors.Join(distinct(errs, error.Error)...)
+	return distinct(warnings, func(w string) string { return w }), joinDistinct(errs)
+}
+
+func joinDistinct(errs []error) error {
+	return errors.Join(distinct(slices.DeleteFunc(errs, func(err error) bool { return err == nil }), error.Error)...)
 }
 
 // distinct drops repeats, which arise when bindings share a binder or a default.

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -9,7 +10,7 @@ import (
 // delivery is a received message on its way to being settled. It belongs to
 // the queue, to one handler, or to the attempt that waits for its outputs.
 type delivery struct {
-	*sdk.Delivery
+	sdk.Delivery
 	session     *session
 	orderingKey string
 	next        *delivery
@@ -37,15 +38,24 @@ func (d *delivery) ack() {
 func (d *delivery) release() { d.settle(sdk.Settlement{Action: sdk.Release}) }
 
 func (d *delivery) settle(s sdk.Settlement) {
+	// A neighbour that is held keeps this struct alive, and must not keep the message too.
+	d.Payload, d.Key, d.Headers, d.ContentType, d.Route, d.Source = nil, nil, Headers{}, "", "", ""
 	s.Token = d.Token
 	d.session.submit(s, d.size)
 	d.session.run.finished()
 }
 
+// detach lets a delivery that may be held for long stop keeping its neighbours' buffer alive.
+func (d *delivery) detach() {
+	own := d.Clone()
+	d.Payload, d.Key, d.Headers, d.ContentType, d.Route = own.Payload, own.Key, own.Headers, own.ContentType, own.Route
+	d.Source = strings.Clone(d.Source)
+}
+
 // abandon leaves the delivery to go back to its group when its session closes.
 // One that is recalled is released, since the binder waits for it.
 func (d *delivery) abandon() {
-	if d.session.recalled(d.Delivery) {
+	if d.session.recalled(&d.Delivery) {
 		d.release()
 	} else {
 		d.session.run.finished()
@@ -53,7 +63,7 @@ func (d *delivery) abandon() {
 }
 
 // lapsed reports whether the message has gone back to its group, or is wanted back.
-func (d *delivery) lapsed() bool { return d.session.ended.Load() || d.session.recalled(d.Delivery) }
+func (d *delivery) lapsed() bool { return d.session.ended.Load() || d.session.recalled(&d.Delivery) }
 
 // failLater sends the delivery through the queue again, where a handler deals
 // with the failure as with one of its own.

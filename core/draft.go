@@ -25,10 +25,11 @@ type draft struct {
 }
 
 func draftOf(payload any, options []SendOption) draft {
-	if body, ok := payload.([]byte); ok {
-		return draft{body: body, options: options}
+	reply := Reply{payload, options}.unwrapped()
+	if body, ok := reply.Payload.([]byte); ok {
+		return draft{body: body, options: reply.Options}
 	}
-	return draft{value: payload, options: options}
+	return draft{value: reply.Payload, options: reply.Options}
 }
 
 func (d *draft) redirect() (name string, ok bool) {

@@ -10,6 +10,9 @@ import (
 // dynamicOutputs caches the outputs of destinations that are named at run time.
 // Only idle ones are evicted, so that no message is lost or overtaken.
 type dynamicOutputs struct {
+	// bindings remembers the names that turned out to be bindings.
+	bindings sync.Map
+
 	mu      sync.Mutex
 	entries []*dynamicOutput // least recently used first
 	closed  bool
@@ -24,11 +27,8 @@ type dynamicOutput struct {
 
 // acquire returns the output for a name, which stays bound until it is released.
 func (c *dynamicOutputs) acquire(h *Host, name, binder string) (*output, error) {
-	h.mu.Lock()
-	known := h.outputs[name]
-	h.mu.Unlock()
-	if known != nil {
-		return known, nil
+	if known, ok := c.bindings.Load(name); ok {
+		return known.(*output), nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -42,12 +42,16 @@ func (c *dynamicOutputs) acquire(h *Host, name, binder string) (*output, error) 
 		c.entries = append(slices.Delete(c.entries, at, at+1), entry)
 		return entry.output, nil
 	}
-	binding, err := h.resolve(name, outputSuffix, false)
+	binding, err := h.resolve(name, outputSuffix, ifConfigured)
 	switch allowed := h.config.DynamicDestinations; {
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
-	case binding.Declared:
-		return h.output(name, false)
+	case binding.Declared || h.findOutput(binding.Name) != nil:
+		out, err := h.output(name, ifConfigured)
+		if err == nil {
+			c.bindings.Store(name, out)
+		}
+		return out, err
 	case name == "":
 		return nil, fmt.Errorf("%w: the destination's name is empty", ErrRefused)
 	case len(allowed) > 0 && !slices.Contains(allowed, name):

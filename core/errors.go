@@ -24,7 +24,7 @@ var (
 )
 
 var (
-	// ErrSkip is what a processor or supplier returns to send nothing. The input is acked.
+	// ErrSkip is what a handler or supplier returns to send nothing. The input is acked.
 	ErrSkip = errors.New("no output")
 	// ErrStale means that a held message is no longer the application's to
 	// settle: it is settled already, or has gone back to its group.
@@ -70,9 +70,41 @@ type BatchErrors map[int]error
 
 func (e BatchErrors) Error() string { return fmt.Sprintf("%d messages of the batch failed", len(e)) }
 
+// fatal is a panic of our own, where an iterator has no way to return an error.
+type fatal struct{ error }
+
 // catch turns a panic in an application's code into an error. It must be deferred.
 func catch(err *error) {
-	if value := recover(); value != nil {
+	switch value := recover().(type) {
+	case nil:
+	case fatal:
+		*err = value
+	default:
 		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
 	}
+}
+
+// sole follows an error's wrapping to its one cause. It stops where errors are joined.
+func sole(err error) error {
+	for {
+		switch wrapper := err.(type) { //nolint:errorlint // this is what does the unwrapping
+		case interface{ Unwrap() error }:
+			if wrapper.Unwrap() == nil {
+				return err
+			}
+			err = wrapper.Unwrap()
+		case interface{ Unwrap() []error }:
+			if len(wrapper.Unwrap()) != 1 {
+				return err
+			}
+			err = wrapper.Unwrap()[0]
+		default:
+			return err
+		}
+	}
+}
+
+// skipped reports whether an error is ErrSkip, and nothing worse is joined to it.
+func skipped(err error) bool {
+	return err != nil && sole(err) == ErrSkip && !is[permanentError](err) && !is[requeueError](err) //nolint:errorlint // sole has unwrapped it
 }

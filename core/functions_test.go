@@ -203,7 +203,7 @@ func TestTheMessagesContentTypeBeatsTheBindings(t *testing.T) {
 	})
 	app.Send("in", order{ID: 1})
 	app.Wait()
-	app.Send("b", `[{"id":"2","unknown":true},{"id":3}]`)
+	app.Send("b", `[{"id":"2","unknown":true},{"id":3}]`, core.ContentType("application/json"))
 	app.Wait()
 	equal(t, got.all(), []string{"a1", "b2", "b3"})
 }

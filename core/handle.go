@@ -29,7 +29,7 @@ func (r *run) handle(d *delivery, handle stage) (called bool) {
 		a := r.try(d, handle)
 		r.input.stats.observe(now().since(started))
 		if called = true; a != nil {
-			a.done(nil)
+			a.succeed()
 			break
 		}
 	}
@@ -39,12 +39,12 @@ func (r *run) handle(d *delivery, handle stage) (called bool) {
 // try makes one attempt. It returns it still open, or nil after recording its failure.
 func (r *run) try(d *delivery, handle stage) *attempt {
 	a := d.begin(r.handlers)
-	var err error
-	if r.input.host.tracer == nil {
-		err = a.call(handle)
-	} else {
-		span := r.input.traceAttempt(a)
-		err = a.call(handle)
+	span := r.input.traceAttempt(a)
+	err := a.call(handle)
+	if skipped(err) {
+		err = nil
+	}
+	if span != nil {
 		endSpan(span, err)
 	}
 	if err != nil {
@@ -66,7 +66,7 @@ type collector[T any] struct {
 func newCollector[T any](h *Host) *collector[T] {
 	c := &collector[T]{}
 	c.stage = h.withMiddleware(func(_ context.Context, a *attempt, d *sdk.Delivery, _ any) (err error) {
-		c.message.Metadata, c.reached = metadataOf(d, a.number()), true
+		c.message.Metadata, c.reached = metadataOf(d, a), true
 		c.message.Payload, err = decode[T](h.converters, d)
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
@@ -34,7 +35,7 @@ type Host struct {
 	checking bool
 	warned   sync.Map
 
-	// lifecycle lets one Start, Shutdown or change of a binding's state run at a time.
+	// lifecycle lets one Start or Shutdown run at a time.
 	lifecycle sync.Mutex
 	// values carries the values of Start's context to handlers.
 	values  context.Context
@@ -43,6 +44,10 @@ type Host struct {
 	// quit is cancelled when Shutdown begins.
 	quit      context.Context
 	startQuit context.CancelFunc
+	// grace is cancelled when the grace period of Shutdown is over.
+	grace    context.Context
+	endGrace context.CancelFunc
+	stopErr  error
 
 	mu         sync.Mutex
 	phase      phase
@@ -69,6 +74,7 @@ func New(cfg *config.Config, options ...Option) (*Host, error) {
 	h := &Host{config: cfg, log: slog.Default(), converters: convert.NewRegistry(), outputs: map[string]*output{}}
 	h.binders, h.started = newBinders(h), make(chan struct{})
 	h.quit, h.startQuit = context.WithCancel(context.Background())
+	h.grace, h.endGrace = context.WithCancel(context.Background())
 	for _, option := range options {
 		if err := option(h); err != nil {
 			return nil, err
@@ -106,7 +112,7 @@ func (h *Host) Start(ctx context.Context) error {
 	if err := h.start(ctx); err != nil {
 		h.startQuit()
 		// What failed to start matters more than what then failed to stop.
-		_ = h.stop(h.values)
+		_ = h.stop()
 		return err
 	}
 	return nil
@@ -117,9 +123,18 @@ func (h *Host) start(ctx context.Context) error {
 	if err := h.plan(); err != nil {
 		return err
 	}
+	var mistakes []error
+	for _, out := range h.allOutputs() {
+		mistakes = append(mistakes, out.prepareAlone(ctx))
+	}
+	for _, in := range h.inputs {
+		mistakes = append(mistakes, in.prepare(ctx))
+	}
+	if err := joinDistinct(mistakes); err != nil {
+		return err
+	}
 	h.advance(running)
-	outputs := h.allOutputs()
-	if err := bindAll(ctx, outputs, (*output).autoStart); err != nil {
+	if err := bindAll(ctx, h.allOutputs(), (*output).autoStart); err != nil {
 		return err
 	}
 	if err := bindAll(ctx, h.inputs, (*input).autoStart); err != nil {
@@ -157,14 +172,24 @@ func bindAll[B any](ctx context.Context, bindings []B, bind func(B, context.Cont
 // back to their groups. A handler must not wait for Shutdown.
 func (h *Host) Shutdown(ctx context.Context) error {
 	h.startQuit()
+	defer context.AfterFunc(ctx, h.endGrace)()
 	h.lifecycle.Lock()
 	defer h.lifecycle.Unlock()
-	return h.stop(ctx)
+	h.mu.Lock()
+	done := h.phase == stopped
+	h.mu.Unlock()
+	if !done {
+		h.stopErr = h.stop()
+	}
+	return h.stopErr
 }
 
-func (h *Host) stop(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, h.config.ShutdownGrace)
-	defer cancel()
+func (h *Host) stop() error {
+	ctx := h.grace
+	defer time.AfterFunc(h.config.ShutdownGrace, h.endGrace).Stop()
+	for _, out := range h.allOutputs() {
+		out.outbox.beginShutdown()
+	}
 	var sources []stopper
 	for _, s := range h.suppliers {
 		sources = append(sources, s)
@@ -173,9 +198,7 @@ func (h *Host) stop(ctx context.Context) error {
 		sources = append(sources, in)
 	}
 	err := stopAll(ctx, sources)
-	if !h.advance(stopped) {
-		return nil
-	}
+	h.advance(stopped)
 	err = errors.Join(err, stopAll(ctx, append(h.allOutputs(), h.dynamic.close()...)))
 	return errors.Join(err, h.binders.close(ctx))
 }
@@ -202,6 +225,12 @@ func (h *Host) advance(to phase) bool {
 	from := h.phase
 	h.phase = max(from, to)
 	return from < to
+}
+
+func (h *Host) isStarting() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.phase == starting
 }
 
 func (h *Host) isRunning() bool {

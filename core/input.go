@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,9 @@ type input struct {
 	errorHandler ErrorHandler
 	stats        stats
 	run          atomic.Pointer[run]
+
+	// lifecycle lets one start or stop run at a time.
+	lifecycle sync.Mutex
 
 	// These are set by prepare.
 	binder         *binder
@@ -148,15 +152,21 @@ func (in *input) bind(ctx context.Context) error {
 	r := newRun(in)
 	in.run.Store(r)
 	if err := r.start(ctx); err != nil {
-		_ = in.close(ctx) // nothing has been handled
+		_ = in.endRun(ctx) // nothing has been handled
 		return in.wrap(err)
 	}
 	return nil
 }
 
 func (in *input) start(ctx context.Context) error {
-	if in.run.Load() != nil {
+	in.lifecycle.Lock()
+	defer in.lifecycle.Unlock()
+	if r := in.run.Load(); r != nil && !r.stopping.Load() {
 		return nil
+	}
+	_ = in.endRun(ctx) // a stream that has failed, and has said why
+	if err := in.host.checkRunning(); err != nil {
+		return err
 	}
 	defer in.resume()
 	return in.bind(ctx)
@@ -165,6 +175,12 @@ func (in *input) start(ctx context.Context) error {
 func (in *input) stop(ctx context.Context) error { return in.close(ctx) }
 
 func (in *input) close(ctx context.Context) error {
+	in.lifecycle.Lock()
+	defer in.lifecycle.Unlock()
+	return in.endRun(ctx)
+}
+
+func (in *input) endRun(ctx context.Context) error {
 	r := in.run.Load()
 	if r == nil {
 		return nil
@@ -178,6 +194,7 @@ func (in *input) resume() { in.setPaused(false) }
 func (in *input) setPaused(paused bool) {
 	if r := in.run.Load(); r != nil {
 		r.queue.setPaused(paused)
+		r.change.announce()
 	}
 }
 
@@ -203,7 +220,7 @@ func (in *input) inspect(d *delivery) (err error) {
 	case in.orderingKey == nil:
 		d.orderingKey = string(d.Key)
 	default:
-		if d.orderingKey, err = in.orderingKey.Text(in.view(d.Delivery)); err != nil {
+		if d.orderingKey, err = in.orderingKey.Text(in.view(&d.Delivery)); err != nil {
 			return fmt.Errorf("consumer.ordering-key-expression: %w", err)
 		}
 	}

@@ -67,8 +67,13 @@ func (l *link[E]) first(ctx context.Context, retryInterval time.Duration) (endpo
 
 // lost records why the endpoint broke.
 func (l *link[E]) lost(cause error) {
-	l.log.Warn("binding lost, and will be bound again", "error", cause)
-	l.problem.set(fmt.Errorf("binding lost: %w", cause))
+	if errors.Is(cause, sdk.ErrUnroutable) {
+		l.log.Warn("results wait for a subscription", "error", cause)
+	} else {
+		l.log.Warn("binding lost, and will be bound again", "error", cause)
+		cause = fmt.Errorf("binding lost: %w", cause)
+	}
+	l.problem.set(cause)
 	if time.Since(l.boundAt) > stableTime {
 		l.wait = 0
 	}

@@ -32,8 +32,13 @@ type Metadata struct {
 	Headers Headers
 	// ContentType is the message's own, or else the binding's.
 	ContentType string
-	Destination string
-	Partition   int
+	// Binding and Group are the input's. Group is empty for an anonymous one.
+	Binding, Group string
+	Destination    string
+	Partition      int
+	// Route is the routing key, and Offset the position in the partition, where the broker has them.
+	Route  string
+	Offset int64
 	// Time is the broker's timestamp, if it keeps one.
 	Time time.Time
 	// Attempt counts the handler's tries since the message was delivered, from 1.
@@ -44,16 +49,34 @@ type Metadata struct {
 	Redelivered bool
 }
 
-func metadataOf(d *sdk.Delivery, attempt int) Metadata {
-	return Metadata{
+// metadataOf describes a message. The attempt is nil for one that no input has delivered.
+func metadataOf(d *sdk.Delivery, a *attempt) Metadata {
+	m := Metadata{
 		Key: d.Key, Headers: d.Headers, ContentType: d.ContentType, Destination: d.Source, Partition: d.Partition,
-		Time: d.Time, Attempt: attempt, Rounds: d.Rounds, Redelivered: d.Redelivered,
+		Route: d.Route, Offset: d.Offset, Time: d.Time, Attempt: 1, Rounds: d.Rounds, Redelivered: d.Redelivered,
+	}
+	if a != nil {
+		m.Binding, m.Group, m.Attempt = a.input.config.Name, a.input.config.Group, int(a.number)
+	}
+	return m
+}
+
+// deliveryOf undoes rawMessage.
+func deliveryOf(m Message[[]byte]) *sdk.Delivery {
+	return &sdk.Delivery{
+		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
+		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
 	}
 }
 
 // rawMessage copies the payload, since a retry or the binder may need it unchanged.
-func rawMessage(d *sdk.Delivery, attempt int) Message[[]byte] {
-	return Message[[]byte]{bytes.Clone(d.Payload), metadataOf(d, attempt)}
+func rawMessage(d *sdk.Delivery, a *attempt) Message[[]byte] {
+	return Message[[]byte]{bytes.Clone(d.Payload), metadataOf(d, a)}
+}
+
+// reply lets a handler send a Message, with its headers, key and content type.
+func (m Message[T]) reply() Reply {
+	return ReplyWith(m.Payload, CopyHeaders(m.Headers), Key(m.Key), ContentType(m.ContentType))
 }
 
 // complete fills in what a binder may leave out of a delivery.
@@ -64,7 +87,7 @@ func complete(d *sdk.Delivery, destination, contentType string) {
 // Decode decodes a message as the host would for a handler of T. It is for
 // middleware, error handlers and parked messages.
 func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
-	payload, err := decode[T](h.converters, &sdk.Delivery{Message: sdk.Message{Payload: m.Payload, ContentType: m.ContentType}})
+	payload, err := decode[T](h.converters, deliveryOf(m))
 	return Message[T]{payload, m.Metadata}, err
 }
 
@@ -80,11 +103,14 @@ func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, er
 	return payload, nil
 }
 
+var errNull = errors.New("the payload is null; use a pointer to receive such messages")
+
 // convertTo stands apart from decode because its result escapes to the heap.
 func convertTo[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
-	if d.Payload == nil {
-		if !nillable(reflect.TypeFor[T]().Kind()) {
-			err = errors.New("the payload is null; use a pointer to receive such messages")
+	kind := reflect.TypeFor[T]().Kind()
+	if d.Payload == nil || kind != reflect.String && string(convert.TrimJSON(d.Payload)) == "null" && convert.IsJSON(d.ContentType) {
+		if !nillable(kind) {
+			err = errNull
 		}
 		return payload, err
 	}

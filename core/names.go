@@ -11,19 +11,28 @@ import (
 	"github.com/streamhost/streamhost/internal/suggest"
 )
 
-// resolve finds the binding for a name in code: the one of that name if it is
-// configured, and else Spring's name for it if that is configured or expected.
-func (h *Host) resolve(name, suffix string, byConvention bool) (config.Binding, error) {
-	plain, err := h.config.Binding(name)
-	if err != nil {
-		return plain, err
-	}
+// naming says when a name in code gets Spring's suffix.
+type naming int
+
+const (
+	// ifConfigured: when the suffixed name is configured.
+	ifConfigured naming = iota
+	// unlessConfigured: also when neither name is.
+	unlessConfigured
+	always
+)
+
+// resolve finds the binding for a name in code.
+func (h *Host) resolve(name, suffix string, suffixed naming) (config.Binding, error) {
 	conventional, err := h.config.Binding(name + suffix)
-	configured := conventional.Declared || conventional.Name != name+suffix
-	if err != nil || configured && (byConvention || !plain.Declared) || byConvention && !plain.Declared {
+	if err != nil || suffixed == always || conventional.Declared || conventional.Name != name+suffix {
 		return conventional, err
 	}
-	return plain, nil
+	plain, err := h.config.Binding(name)
+	if err == nil && suffixed == unlessConfigured && !plain.Declared {
+		return conventional, nil
+	}
+	return plain, err
 }
 
 // checkBindingNames reports bindings that are configured under one name and used under another.
@@ -59,6 +68,13 @@ func (p *planner) checkBindingNames() error {
 				"correct one of the names, or configure both", binding.Name, stems[nearest]))
 		}
 	}
+	if at := slices.IndexFunc(p.ordered, func(in *input) bool { return !in.config.Declared }); at >= 0 && errs == nil {
+		for _, name := range slices.Sorted(maps.Keys(unused)) {
+			if strings.HasSuffix(name, inputSuffix) {
+				h.log.Warn(fmt.Sprintf("no handler uses the configured binding %q, and the input %q is not configured", name, p.ordered[at].config.Name))
+			}
+		}
+	}
 	return errors.Join(errs...)
 }
 
@@ -82,20 +98,26 @@ func (p *planner) checkCallbackNames() error {
 			outputs = append(outputs, name, stem(name), binding.Producer.PartitionKeyExtractorName, binding.Producer.PartitionSelectorName)
 		}
 	}
-	inputs = append(inputs, slices.Collect(maps.Keys(p.byName))...)
 	r := &h.registered
 	return errors.Join(
-		unmatched("core.OnError", r.errorHandlers, inputs), unmatched("core.OnSend", r.sendCallbacks, outputs),
-		unmatched("core.PartitionBy", r.partitionKeys, outputs), unmatched("core.SelectPartition", r.selectors, outputs))
+		unmatched(h, "core.OnError", r.errorHandlers, inputs), unmatched(h, "core.OnSend", r.sendCallbacks, outputs),
+		unmatched(h, "core.PartitionBy", r.partitionKeys, outputs), unmatched(h, "core.SelectPartition", r.selectors, outputs))
 }
 
-// unmatched fails only for a likely misspelling: a name that is merely unused
-// may be meant for another profile, or for a dynamic destination.
-func unmatched[V any](registrar string, registered map[string]V, known []string) error {
+// unmatched fails for a likely misspelling. It only warns of a name that is merely
+// unused, which may be meant for another profile or for a dynamic destination.
+func unmatched[V any](h *Host, registrar string, registered map[string]V, known []string) error {
+	unused := maps.Clone(registered)
+	for _, name := range known {
+		delete(unused, name)
+	}
 	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(registered)) {
-		if nearest := hint(name, known); !slices.Contains(known, name) && nearest != "" {
-			errs = append(errs, fmt.Errorf("%s names %q, which no binding uses%s", registrar, name, nearest))
+	for _, name := range slices.Sorted(maps.Keys(unused)) {
+		problem := fmt.Sprintf("%s names %q, which no binding uses", registrar, name)
+		if nearest := hint(name, known); nearest != "" {
+			errs = append(errs, errors.New(problem+nearest))
+		} else {
+			h.log.Warn(problem)
 		}
 	}
 	return errors.Join(errs...)

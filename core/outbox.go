@@ -55,7 +55,9 @@ func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, newSignal()
 
 func (b *outbox) setState(state outboxState) {
 	b.mu.Lock()
-	b.state, b.paused = state, false
+	if b.paused = false; b.state != outboxClosed {
+		b.state = state
+	}
 	b.mu.Unlock()
 	b.changed.announce()
 	b.work.raise()
@@ -66,6 +68,17 @@ func (b *outbox) setPaused(paused bool) {
 	b.paused = paused && b.state == outboxRunning
 	b.mu.Unlock()
 	b.work.raise()
+}
+
+// beginShutdown keeps the results of the last handlers from waiting for a resume
+// or start that will not come.
+func (b *outbox) beginShutdown() {
+	b.mu.Lock()
+	stopped := b.state == outboxStopped
+	b.mu.Unlock()
+	if b.setPaused(false); stopped {
+		b.setState(outboxClosed)
+	}
 }
 
 // admits refuses a send to a stopped output, except that one which has no

@@ -34,8 +34,6 @@ type output struct {
 	// ready is set, and bound closed, once the partition count is known.
 	ready atomic.Bool
 	bound chan struct{}
-	// gone is closed when the output will never send again.
-	gone chan struct{}
 
 	asyncFailure atomic.Pointer[error]
 
@@ -46,7 +44,7 @@ type output struct {
 }
 
 func (h *Host) newOutput(binding config.Binding) *output {
-	o := &output{host: h, config: binding, log: h.log.With("binding", binding.Name), bound: make(chan struct{}), gone: make(chan struct{})}
+	o := &output{host: h, config: binding, log: h.log.With("binding", binding.Name), bound: make(chan struct{})}
 	o.outbox.init(sdk.Limit{Messages: binding.Producer.Window, Bytes: binding.Producer.WindowBytes})
 	o.link.log = o.log
 	o.link.bind = func(ctx context.Context) (sdk.Producer, error) { return o.binder.BindProducer(ctx, o.spec) }
@@ -54,8 +52,8 @@ func (h *Host) newOutput(binding config.Binding) *output {
 }
 
 // output returns the output for a name in code, and makes it on first use.
-func (h *Host) output(name string, byConvention bool) (*output, error) {
-	binding, err := h.resolve(name, outputSuffix, byConvention)
+func (h *Host) output(name string, suffixed naming) (*output, error) {
+	binding, err := h.resolve(name, outputSuffix, suffixed)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +73,13 @@ var errShutDown = fmt.Errorf("%w: the host has shut down", ErrStopped)
 
 // aliases are the names under which an application may refer to the output.
 func (o *output) aliases() []string {
-	return []string{o.config.Name, stem(o.config.Name), o.nameInCode}
+	return []string{o.config.Name, stem(o.config.Name), o.nameInCode, o.nameInCode + outputSuffix}
+}
+
+func (o *output) prepareAlone(ctx context.Context) error {
+	o.lifecycle.Lock()
+	defer o.lifecycle.Unlock()
+	return o.prepare(ctx)
 }
 
 // prepare combines the binding's configuration with its binder's options.
@@ -140,6 +144,9 @@ func (o *output) startOnce(ctx context.Context, retryInterval time.Duration) err
 func (o *output) start(ctx context.Context) error {
 	o.lifecycle.Lock()
 	defer o.lifecycle.Unlock()
+	if err := o.host.checkRunning(); err != nil {
+		return err
+	}
 	if err := o.prepare(ctx); err != nil || o.stopPump != nil {
 		return err
 	}
@@ -184,7 +191,6 @@ func (o *output) stop(ctx context.Context) error { return o.drain(ctx, outboxSto
 
 func (o *output) close(ctx context.Context) error {
 	err := o.drain(ctx, outboxClosed)
-	close(o.gone)
 	if lost := o.abandonAll(o.unconfirmed(errShutDown)); lost > 0 {
 		err = errors.Join(err, o.wrap(fmt.Errorf("%d messages were %w at the end of the grace period", lost, ErrUnconfirmed)))
 	}
@@ -253,7 +259,7 @@ func (o *output) accept(ctx context.Context, d *draft, terms *sendTerms) (*Pendi
 	}
 	m, err := o.build(d)
 	if err == nil {
-		m.Headers, terms.span = o.propagate(ctx, d.tied, m.Headers)
+		m.Headers, terms.span = o.propagate(ctx, m.Headers)
 		if o.config.Producer.HeaderMode == sdk.NoHeaders && o.spec.HeaderMode != sdk.NoHeaders {
 			m.Headers = Headers{}
 		}
@@ -284,16 +290,18 @@ func (o *output) awaitReady(ctx context.Context, terms *sendTerms) error {
 	if err := o.startOnce(ctx, lastRebindWait); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	if err := o.outbox.admits(terms); err != nil {
-		return o.wrap(err)
-	}
-	select {
-	case <-o.bound:
-		return nil
-	case <-o.gone:
-		return o.wrap(errShutDown)
-	case <-ctx.Done():
-		return o.unconfirmed(ctx.Err())
+	for {
+		changed := o.outbox.changed.next()
+		if err := o.outbox.admits(terms); err != nil {
+			return o.wrap(err)
+		}
+		select {
+		case <-o.bound:
+			return nil
+		case <-changed:
+		case <-ctx.Done():
+			return o.unconfirmed(ctx.Err())
+		}
 	}
 }
 

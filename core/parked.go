@@ -78,7 +78,7 @@ func (h *Host) inputForRepair(ctx context.Context, name string) (*input, error) 
 	if in := h.findInput(name); in != nil && in.prepared.Load() {
 		return in, nil
 	}
-	binding, err := h.resolve(name, inputSuffix, false)
+	binding, err := h.resolve(name, inputSuffix, ifConfigured)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 		for i := 0; i < len(page) && more; i++ {
 			var verdict Verdict
 			complete(&page[i], spec.Destination, in.config.ContentType)
-			if verdict, more = judge(ParkedMessage{rawMessage(&page[i], 0), page[i].Reason}); more {
+			if verdict, more = judge(ParkedMessage{rawMessage(&page[i], &attempt{input: in}), page[i].Reason}); more {
 				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: verdictActions[verdict]})
 			}
 		}

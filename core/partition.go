@@ -21,7 +21,7 @@ func PartitionBy[T any](h *Host, name string, key func(Message[T]) any) {
 			if err != nil {
 				return nil, err
 			}
-			return key(Message[T]{payload, metadataOf(v.delivery, 0)}), nil
+			return key(Message[T]{payload, metadataOf(v.delivery, nil)}), nil
 		})
 	})
 }

@@ -53,12 +53,12 @@ func (h *Host) newPipe(name string, settings config.Pipe) (p pipe, _ error) {
 	var errs [3]error
 	p.filter, errs[0] = compile("pipes."+name+".filter", settings.Filter, "core.Process")
 	p.transform, errs[1] = compile("pipes."+name+".transform", settings.Transform, "core.Process")
-	p.to, errs[2] = h.output(settings.To, false)
+	p.to, errs[2] = h.output(settings.To, ifConfigured)
 	return p, errors.Join(errs[:]...)
 }
 
 func (p *pipe) pass(ctx context.Context, a *attempt, d *sdk.Delivery) (err error) {
-	in := a.delivery.session.run.input
+	in := a.input
 	if p.filter != nil {
 		if keep, err := p.filter.Bool(in.view(d)); err != nil {
 			return Permanent(fmt.Errorf("filter: %w", err))

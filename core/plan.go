@@ -111,13 +111,18 @@ func (p *planner) addDefinition(names []string) error {
 	return p.add(chain, input, output, true)
 }
 
-// add binds a chain of functions. byConvention prefers Spring's names for its bindings.
-func (p *planner) add(chain []*function, inputName, outputName string, byConvention bool) (err error) {
+// add binds a chain of functions, which function.definition may have listed.
+func (p *planner) add(chain []*function, inputName, outputName string, listed bool) (err error) {
 	h, first := p.host, chain[0]
-	byConvention = byConvention && (inputName == outputName || inputName == "" || outputName == "") || inputName == outputName
+	inputNaming, outputNaming := ifConfigured, ifConfigured
+	if inputName == outputName {
+		inputNaming, outputNaming = unlessConfigured, always // the name alone cannot stand for both sides
+	} else if listed && (inputName == "" || outputName == "") {
+		inputNaming, outputNaming = unlessConfigured, unlessConfigured
+	}
 	var out *output
 	if outputName != "" {
-		if out, err = h.output(outputName, byConvention); err != nil {
+		if out, err = h.output(outputName, outputNaming); err != nil {
 			return err
 		}
 	}
@@ -126,9 +131,15 @@ func (p *planner) add(chain []*function, inputName, outputName string, byConvent
 		p.suppliers = append(p.suppliers, s)
 		return err
 	}
-	in, err := p.input(inputName, first.name, byConvention)
+	in, err := p.input(inputName, inputNaming)
 	if err != nil {
 		return err
+	}
+	for _, f := range chain {
+		in.aliases = append(in.aliases, f.name)
+	}
+	if out != nil && out.config.Name == in.config.Name {
+		return in.wrap(errors.New("it is also the output of its own handler, so each message would come round for ever; bind the output to another name"))
 	}
 	if in.form != nil || first.form != nil && p.routes[in] != nil {
 		return in.wrap(errors.New("a batch handler, stream or poller cannot share it with another handler"))
@@ -139,46 +150,58 @@ func (p *planner) add(chain []*function, inputName, outputName string, byConvent
 		in.form = first.form(in, out)
 		return nil
 	}
-	r, err := newRoute(first.name, first.conditions, h.compose(chain, out.sink))
+	r, err := newRoute(first.conditions, h.compose(chain, out.sink))
 	p.routes[in] = append(p.routes[in], r)
 	return in.wrap(err)
 }
 
 func (p *planner) addRouter() error {
 	h := p.host
-	in, err := p.input(routerName, routerName, true)
+	in, err := p.input(routerName, unlessConfigured)
 	if err != nil {
 		return err
 	}
 	targets := map[string]stage{}
 	for name, functions := range p.byName {
-		f := functions[0]
-		if f.input == "" || f.form != nil || p.standsAlone(f) {
-			continue
-		}
-		var out *output
-		if f.output != "" {
-			if out, err = h.output(routerName, true); err != nil {
+		var routes []route
+		for _, f := range functions {
+			if f.input == "" || f.form != nil || p.standsAlone(f) {
+				continue
+			}
+			var out *output
+			if f.output != "" {
+				if out, err = h.output(routerName, always); err != nil {
+					return err
+				}
+			}
+			in.feeds(out)
+			r, err := newRoute(f.conditions, f.chain(out.sink))
+			if err != nil {
 				return err
 			}
+			routes = append(routes, r)
 		}
-		in.feeds(out)
-		targets[name] = f.chain(out.sink)
+		if routes != nil {
+			if targets[name], err = in.choosing(routes); err != nil {
+				return fmt.Errorf("function %q: %w", name, err)
+			}
+			in.aliases = append(in.aliases, name)
+		}
 	}
 	handle, err := in.routing(h.config.RoutingExpression, targets)
-	p.routes[in] = append(p.routes[in], route{name: routerName, handle: handle})
+	p.routes[in] = append(p.routes[in], route{handle: handle})
 	return err
 }
 
-func (p *planner) input(name, function string, byConvention bool) (*input, error) {
-	binding, err := p.host.resolve(name, inputSuffix, byConvention)
+func (p *planner) input(name string, suffixed naming) (*input, error) {
+	binding, err := p.host.resolve(name, inputSuffix, suffixed)
 	if err != nil {
 		return nil, err
 	}
 	in := p.inputs[binding.Name]
 	if in == nil {
 		in = p.host.newInput(binding)
-		in.aliases = []string{binding.Name, name, function}
+		in.aliases = []string{binding.Name, name, name + inputSuffix}
 		p.inputs[binding.Name] = in
 		p.ordered = append(p.ordered, in)
 	}
@@ -211,16 +234,30 @@ func (p *planner) finish(in *input) error {
 }
 
 // compose returns a stage that passes a message through the functions to last.
+// The send options of earlier results apply to the last one too.
 func (h *Host) compose(chain []*function, last sink) stage {
 	if len(chain) == 1 {
 		return chain[0].chain(last)
 	}
-	rest := h.compose(chain[1:], last)
+	key := new(int)
+	rest := h.compose(chain[1:], func(ctx context.Context, a *attempt, d *sdk.Delivery, result Reply) error {
+		if carried, ok := ctx.Value(key).([]SendOption); ok {
+			result = result.unwrapped()
+			result.Options = slices.Concat(carried, result.Options)
+		}
+		return last(ctx, a, d, result)
+	})
 	return chain[0].chain(func(ctx context.Context, a *attempt, d *sdk.Delivery, result Reply) error {
+		result = result.unwrapped()
 		next := *d
 		next.Payload = nil
 		if err := applyOptions(&next.Message, result.Options); err != nil {
 			return Permanent(err)
+		}
+		// A content type describes one payload, and so is not carried on.
+		carried := slices.DeleteFunc(slices.Clone(result.Options), func(o SendOption) bool { return o.kind == optionContentType })
+		if len(carried) > 0 {
+			ctx = context.WithValue(ctx, key, carried)
 		}
 		return rest(ctx, a, &next, result.Payload)
 	})

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -86,10 +87,14 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 			switch {
 			case outcomes == nil || outcomes[i] == nil:
 				o.finish(&f.pendings[at], nil, moment)
-			case errors.Is(outcomes[i], ErrRefused):
+			case !errors.Is(outcomes[i], ErrRefused):
+				unknown = cmp.Or(unknown, outcomes[i])
+			case !f.pendings[at].waitsForSubscription(&messages[i], outcomes[i]):
 				o.finish(&f.pendings[at], o.wrap(outcomes[i]), moment)
-			case unknown == nil:
-				unknown = outcomes[i]
+			case f.pendings[at].wantedBack():
+				o.finish(&f.pendings[at], Requeue(o.wrap(outcomes[i])), moment)
+			default:
+				unknown = cmp.Or(unknown, outcomes[i])
 			}
 		}
 		if unknown != nil {
@@ -98,6 +103,26 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 			o.outbox.retire(f)
 		}
 	})
+}
+
+// waitsForSubscription reports whether a result that was refused is to be sent
+// again. A processor that starts before the groups downstream would otherwise
+// park its whole backlog. A message with an address of its own is not, since
+// that may be the one thing wrong with it.
+func (p *Pending) waitsForSubscription(m *sdk.Message, refusal error) bool {
+	return p.deadline == 0 && p.target == p.origin && m.Route == "" && errors.Is(refusal, ErrUnroutable)
+}
+
+// wantedBack reports whether a shutdown or rebalance waits for the result's input.
+func (p *Pending) wantedBack() bool {
+	if p.tied != nil {
+		for d := range p.tied.deliveries() {
+			if d.session.run.stopping.Load() || d.lapsed() {
+				return true
+			}
+		}
+	}
+	return p.target.host.quit.Err() != nil
 }
 
 // reclaim takes back the flights of a closed producer, to be sent again in their order.
@@ -180,6 +205,6 @@ func (o *output) callBack(n notice) {
 
 func (o *output) callOnce(n notice) (err error) {
 	defer catch(&err)
-	o.callback(rawMessage(&sdk.Delivery{Message: *n.message, Source: o.config.Destination}, 0), n.outcome)
+	o.callback(rawMessage(&sdk.Delivery{Message: *n.message, Source: o.config.Destination}, nil), n.outcome)
 	return nil
 }

@@ -70,12 +70,13 @@ func (q *queue) review(l *lane) {
 	}
 }
 
-func (q *queue) push(deliveries []delivery) {
+// push adds a list of deliveries.
+func (q *queue) push(list *delivery) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var l *lane
-	for i := range deliveries {
-		d := &deliveries[i]
+	for l := (*lane)(nil); list != nil; q.size++ {
+		d := list
+		list, d.next = d.next, nil
 		if l = q.laneOf(d, l); l.head == nil {
 			l.head = d
 		} else {
@@ -84,7 +85,6 @@ func (q *queue) push(deliveries []delivery) {
 		l.tail = d
 		q.review(l)
 	}
-	q.size += len(deliveries)
 	q.changed.Signal()
 }
 

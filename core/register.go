@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/streamhost/streamhost/internal/convert"
 	"github.com/streamhost/streamhost/sdk"
@@ -69,8 +70,8 @@ func addNamed[V any](r *registrations, into *map[string]V, kind, name string, va
 	(*into)[name] = value
 }
 
-// Consume handles the messages of an input. The input is the binding of that
-// name, or else name-in-0 if that is configured.
+// Consume handles the messages of an input. The input is the binding
+// name-in-0 if that is configured, and else the binding of that name.
 //
 // Several handlers can share an input if all but one have conditions. A message
 // goes to the first whose conditions all hold, else to the one that has none,
@@ -85,9 +86,14 @@ func Consume[T any](h *Host, name string, handler func(context.Context, Message[
 // the input once that is confirmed. It does not wait for one confirm before it
 // takes the next input.
 //
-// A nil result or [ErrSkip] sends nothing. A [Reply] carries send options, and a
-// []Reply is several messages.
+// A nil result or [ErrSkip] sends nothing. A [Reply] carries send options, a
+// [Message] its headers, key and content type, and a []Reply is several messages.
 func Process[T, R any](h *Host, input, output string, process func(context.Context, Message[T]) (R, error), conditions ...Condition) {
+	if output == "" {
+		h.register(func(r *registrations) {
+			r.errs = append(r.errs, fmt.Errorf("the processor of %q has no output; name one, or use core.Consume", input))
+		})
+	}
 	h.addFunction(&function{name: input, input: input, output: output, conditions: conditions, chain: func(next sink) stage {
 		return decoding(h, func(ctx context.Context, a *attempt, d *sdk.Delivery, m Message[T]) error {
 			result, err := process(ctx, m)
@@ -103,8 +109,7 @@ func Function[T, R any](h *Host, name string, process func(context.Context, Mess
 }
 
 // Supply calls a function on the schedule of its output's producer.poller, and
-// sends the results, which are as for [Process]. The output is the binding of
-// that name, or else name-out-0 if that is configured.
+// sends the results, which are as for [Process]. The output is named as for [Output].
 func Supply[R any](h *Host, name string, supply func(context.Context) (R, error)) {
 	h.addFunction(&function{name: name, output: name, chain: func(next sink) stage {
 		return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) error {
@@ -129,10 +134,22 @@ type Reply struct {
 // ReplyWith returns a [Reply].
 func ReplyWith(payload any, options ...SendOption) Reply { return Reply{payload, options} }
 
+func (r Reply) reply() Reply { return r }
+
+// unwrapped turns a payload that is itself a [Reply] or a [Message] into what it holds.
+func (r Reply) unwrapped() Reply {
+	wrapper, ok := r.Payload.(interface{ reply() Reply })
+	if !ok || isNil(wrapper) {
+		return r
+	}
+	inner := wrapper.reply().unwrapped()
+	return Reply{inner.Payload, slices.Concat(inner.Options, r.Options)}
+}
+
 // pass hands a function's results to the next step.
 func pass(ctx context.Context, a *attempt, d *sdk.Delivery, next sink, result any, err error) error {
 	if err != nil {
-		if errors.Is(err, ErrSkip) {
+		if skipped(err) {
 			return nil
 		}
 		return err
@@ -164,18 +181,18 @@ func decoding[T any](h *Host, handle func(context.Context, *attempt, *sdk.Delive
 	return func(ctx context.Context, a *attempt, d *sdk.Delivery, value any) error {
 		payload, err := payloadOf[T](h.converters, d, value)
 		if err == nil {
-			return handle(ctx, a, d, Message[T]{payload, metadataOf(d, a.number())})
+			return handle(ctx, a, d, Message[T]{payload, metadataOf(d, a)})
 		}
 		if !takesOne || !convert.IsJSON(d.ContentType) {
 			return err
 		}
 		// As in Spring, a handler of single values gets the elements of a JSON array.
-		elements, arrayErr := payloadOf[[]T](h.converters, d, value)
-		if arrayErr != nil || elements == nil {
+		elements, arrayErr := payloadOf[[]*T](h.converters, d, value)
+		if arrayErr != nil || elements == nil || slices.Contains(elements, nil) {
 			return err
 		}
 		for _, element := range elements {
-			if err := handle(ctx, a, d, Message[T]{element, metadataOf(d, a.number())}); err != nil {
+			if err := handle(ctx, a, d, Message[T]{*element, metadataOf(d, a)}); err != nil {
 				return err
 			}
 		}

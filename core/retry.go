@@ -54,7 +54,7 @@ func (in *input) after(wait time.Duration) time.Time {
 func (r *run) due(d *delivery) bool {
 	f := d.failure
 	if f != nil {
-		r.await(d, f.due)
+		r.await(d, f)
 	}
 	in := r.input
 	switch {
@@ -78,25 +78,25 @@ func (r *run) due(d *delivery) bool {
 	return false
 }
 
-// await sleeps until a failed delivery is due, recalled, or its input stops. A
-// lost connection does not cut it short, so that reconnecting cannot speed up retries.
-func (r *run) await(d *delivery, due time.Time) {
-	wait := time.Until(due)
-	if wait <= 0 {
+// await sleeps until a failed delivery is due and its input is not paused, or it
+// is recalled, or its input stops. A lost connection does not cut it short, so
+// that reconnecting cannot speed up retries.
+func (r *run) await(d *delivery, f *failure) {
+	if r.input.exhausted(d, f.err) && f.due.IsZero() {
 		return
 	}
-	timer := time.NewTimer(wait)
+	timer := time.NewTimer(time.Until(f.due))
 	defer timer.Stop()
-	for {
-		lapse := r.lapse.next()
-		if d.session.recalled(d.Delivery) {
+	for due := false; ; {
+		change := r.change.next()
+		if d.session.recalled(&d.Delivery) || due && !r.queue.isPaused() {
 			return
 		}
 		select {
-		case <-lapse:
-		case <-r.intake.Done():
-			return
+		case <-change:
 		case <-timer.C:
+			due = true
+		case <-r.intake.Done():
 			return
 		}
 	}
@@ -112,13 +112,13 @@ func (r *run) giveUp(d *delivery, cause error) {
 	}
 	if in.errorHandler != nil && d.unhandled == nil {
 		d.unhandled = cause
-		a := &attempt{Context: r.handlers, delivery: d}
-		a.open.Store(1)
-		err := a.call(func(ctx context.Context, _ *attempt, raw *sdk.Delivery, _ any) error {
-			return in.errorHandler(ctx, rawMessage(raw, d.attempts), cause)
+		a := &attempt{}
+		a.start(r.handlers, d)
+		err := a.call(func(ctx context.Context, a *attempt, raw *sdk.Delivery, _ any) error {
+			return in.errorHandler(ctx, rawMessage(raw, a), cause)
 		})
 		if err == nil {
-			a.done(nil)
+			a.succeed()
 			return
 		}
 		if a.takeOver(); r.handlers.Err() != nil {

@@ -152,7 +152,9 @@ func TestAnErrorHandlerWhoseOutputIsRefusedParks(t *testing.T) {
 		host := r.host("bindings.in.group=g")
 		nowhere := core.Output[[]byte](host, "nowhere")
 		core.Consume(host, "in", func(context.Context, core.Message[int]) error { return core.Permanent(errBoom) })
-		core.OnError(host, "in", func(ctx context.Context, m core.Message[[]byte], _ error) error { return nowhere.Emit(ctx, m.Payload) })
+		core.OnError(host, "in", func(ctx context.Context, m core.Message[[]byte], _ error) error {
+			return nowhere.Emit(ctx, m.Payload, core.Route("x"))
+		})
 		must(t, host.Start(t.Context()))
 		synctest.Wait()
 		equal(t, status(t, host, "nowhere").Failed, 1)

@@ -35,20 +35,19 @@ func If[T any](predicate func(Message[T]) bool) Condition {
 	return Condition{func() (test, error) {
 		return func(v *view, a *attempt) (bool, error) {
 			payload, err := decode[T](v.converters, v.delivery)
-			return err == nil && predicate(Message[T]{payload, metadataOf(v.delivery, a.number())}), nil
+			return err == nil && predicate(Message[T]{payload, metadataOf(v.delivery, a)}), nil
 		}, nil
 	}}
 }
 
 // route is one of an input's handlers.
 type route struct {
-	name   string
 	tests  []test
 	handle stage
 }
 
-func newRoute(name string, conditions []Condition, handle stage) (route, error) {
-	r := route{name: name, handle: handle}
+func newRoute(conditions []Condition, handle stage) (route, error) {
+	r := route{handle: handle}
 	for _, condition := range conditions {
 		test, err := condition.build()
 		if err != nil {
@@ -121,14 +120,12 @@ func (h *Host) withMiddleware(inner stage) stage {
 		if a == nil {
 			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
 		}
-		changed := *a.delivery.Delivery
-		changed.Payload, changed.Key, changed.Headers, changed.ContentType = m.Payload, m.Key, m.Headers, m.ContentType
-		return inner(ctx, a, &changed, nil)
+		return inner(ctx, a, deliveryOf(m), nil)
 	})
 	for _, middleware := range slices.Backward(h.middleware) {
 		handler = middleware(handler)
 	}
 	return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) error {
-		return handler(ctx, rawMessage(d, a.number()))
+		return handler(ctx, rawMessage(d, a))
 	}
 }

@@ -16,8 +16,8 @@ type run struct {
 	input         *input
 	queue         *queue
 	subscriptions []*subscription
-	// lapse is announced when deliveries are recalled, or their session ends.
-	lapse event
+	// change is announced when deliveries are recalled, a session ends, or the input resumes.
+	change event
 
 	// A run stops in three steps: intake ends first, handlers when the grace
 	// period is over, and closing shortly after that.

@@ -18,11 +18,11 @@ type Sender[T any] struct {
 	err    error
 }
 
-// Output returns a sender for the binding of that name, or else name-out-0 if
-// that is configured. Sends wait for the host to start. After that, the output
+// Output returns a sender for the binding name-out-0 if that is configured, and
+// else for the binding of that name. Sends wait for the host to start. After that, the output
 // is bound by its first send.
 func Output[T any](h *Host, name string) *Sender[T] {
-	out, err := h.output(name, false)
+	out, err := h.output(name, ifConfigured)
 	if err != nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -74,7 +74,8 @@ func (s *Sender[T]) Flush(ctx context.Context) error {
 
 // Emit sends from inside a handler, whose context it needs, without waiting.
 // The handler's message is acked only once this one is confirmed, however long
-// that takes, and is parked if this one is refused. Return Emit's error from
+// that takes, and is parked if this one is refused. A message that
+// no subscription can get yet waits for one. Return Emit's error from
 // the handler.
 func (s *Sender[T]) Emit(ctx context.Context, payload T, options ...SendOption) error {
 	if s.err != nil {
@@ -91,7 +92,7 @@ func (s *Sender[T]) draft(payload T, options []SendOption) draft {
 	if body, ok := any(payload).([]byte); ok {
 		return draft{body: body, options: options}
 	}
-	return draft{value: payload, options: options}
+	return draftOf(payload, options)
 }
 
 // Send is [Sender.Send] for a name that is known only at run time: a binding,
@@ -198,16 +199,17 @@ func (o *output) emit(ctx context.Context, d draft) error {
 	}
 	_, err := o.send(ctx, d)
 	if err != nil {
-		// The tie carries the failure, so that a handler which ignores it acks nothing.
-		err = tiedFailure(err)
-		d.tied.done(err)
+		refusal := tiedFailure(err)
+		d.tied.refusal.CompareAndSwap(nil, &refusal)
+		d.tied.done(nil)
+		return refusal
 	}
-	return err
+	return nil
 }
 
 // tiedFailure is what the failure of an output means for the input that it came from.
 func tiedFailure(err error) error {
-	if errors.Is(err, ErrRefused) && !errors.Is(err, ErrStopped) {
+	if errors.Is(err, ErrRefused) && !errors.Is(err, ErrStopped) && !is[requeueError](err) {
 		return Permanent(err)
 	}
 	return err
@@ -217,7 +219,8 @@ func tiedFailure(err error) error {
 func (o *output) sink(ctx context.Context, a *attempt, _ *sdk.Delivery, result Reply) error {
 	d := draftOf(result.Payload, result.Options)
 	if d.tied = a; a == nil {
-		return o.sendSupplied(ctx, d)
+		d.patient = true // no broker would deliver a supplied message again
+		return o.sendAndWait(ctx, d)
 	}
 	return o.emit(ctx, d)
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"reflect"
 	"sync"
 	"time"
 
@@ -53,7 +54,8 @@ func CopyHeaders(headers Headers) SendOption {
 	return SendOption{kind: optionHeaders, headers: headers}
 }
 
-// Key sets the message's key: bytes as they are, and anything else as text.
+// Key sets the message's key: bytes as they are, and anything else as text. A
+// nil key sets none.
 func Key[K any](key K) SendOption {
 	switch key := any(key).(type) {
 	case string:
@@ -63,6 +65,20 @@ func Key[K any](key K) SendOption {
 			return SendOption{}
 		}
 		return SendOption{kind: optionKey, text: string(key)}
+	}
+	return keyOf(key)
+}
+
+func keyOf(key any) SendOption {
+	_, printable := key.(fmt.Stringer)
+	switch v := reflect.ValueOf(key); {
+	case isNil(key):
+		return SendOption{}
+	case printable:
+	case v.Kind() == reflect.Pointer:
+		return keyOf(v.Elem().Interface())
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
+		return SendOption{kind: optionKey, text: string(v.Bytes())}
 	}
 	return SendOption{kind: optionKey, text: fmt.Sprint(key)}
 }

@@ -65,7 +65,7 @@ func (s *session) serve() error {
 	cancel(nil)
 	receiver.Wait()
 	s.withdraw()
-	r.lapse.announce()
+	r.change.announce()
 	s.mu.Lock()
 	r.input.stats.inFlight.Add(-int64(s.held.Messages))
 	s.mu.Unlock()
@@ -100,40 +100,50 @@ func (s *session) receive(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		deliveries := s.admit(received)
-		r.queue.push(deliveries)
+		r.queue.push(s.admit(received))
 		if s.anyRecalled(received) {
 			s.withdraw()
 		}
 	}
 }
 
-// admit prepares deliveries for the queue, and acks replays meant for another group.
-func (s *session) admit(received []sdk.Delivery) []delivery {
-	in, spec := s.run.input, &s.subscription.spec
-	deliveries := make([]delivery, len(received))
-	var foreign []*sdk.Delivery
-	count, bytes := 0, 0
+// slabSize is how many deliveries share an allocation, and so how many one that is held keeps alive.
+const slabSize = 32
+
+// admit returns the first of a list of deliveries for the queue, and acks
+// replays that are meant for another group.
+func (s *session) admit(received []sdk.Delivery) (first *delivery) {
+	in := s.run.input
+	var (
+		slab    []delivery
+		foreign []sdk.Token
+		bytes   int
+	)
+	last := &first
 	for i := range received {
 		raw := &received[i]
 		if strings.Contains(raw.Headers.Packed(), sdk.ReplayHeader) && !in.acceptReplay(raw) {
-			foreign = append(foreign, raw)
+			foreign = append(foreign, raw.Token)
 			continue
 		}
-		complete(raw, spec.Destination, in.config.ContentType)
-		d := &deliveries[count]
-		d.Delivery, d.session, d.size = raw, s, raw.Size()
+		if len(slab) == 0 {
+			slab = make([]delivery, min(slabSize, len(received)-i))
+		}
+		d := &slab[0]
+		d.Delivery, d.session = *raw, s
+		complete(&d.Delivery, s.subscription.spec.Destination, in.config.ContentType)
 		if err := in.inspect(d); err != nil {
 			d.failure = &failure{err: Permanent(err)}
 		}
-		count, bytes = count+1, bytes+d.size
+		d.size = d.Size()
+		*last, last, slab, bytes = d, &d.next, slab[1:], bytes+d.size
 	}
-	in.stats.received.Add(int64(count))
+	in.stats.received.Add(int64(len(received) - len(foreign)))
 	s.hold(len(received), bytes)
-	for _, raw := range foreign {
-		s.submit(sdk.Settlement{Token: raw.Token, Action: sdk.Ack}, 0)
+	for _, token := range foreign {
+		s.submit(sdk.Settlement{Token: token, Action: sdk.Ack}, 0)
 	}
-	return deliveries[:count]
+	return first
 }
 
 func (s *session) hold(messages, bytes int) {
@@ -252,7 +262,7 @@ func (s *session) recall(partition int, through sdk.Token) {
 	s.recalls.Store(&recalls)
 	s.mu.Unlock()
 	s.withdraw()
-	s.run.lapse.announce()
+	s.run.change.announce()
 }
 
 func (s *session) recalled(d *sdk.Delivery) bool {

@@ -74,7 +74,9 @@ func (in *input) status() BindingStatus {
 		s.Binder, s.BinderType = in.binder.config.Name, in.binder.config.Type
 	}
 	if r := in.run.Load(); r != nil {
-		if s.State, s.Err = Running, r.problem(); r.queue.isPaused() {
+		if s.State, s.Err = Running, r.problem(); r.stopping.Load() {
+			s.State = Stopped
+		} else if r.queue.isPaused() {
 			s.State = Paused
 		}
 	}
@@ -127,13 +129,8 @@ func (h *Host) Binders() []BinderStatus {
 // binding works or has been paused or stopped on purpose. Its error names each
 // one that does not.
 func (h *Host) Ready(ctx context.Context) error {
-	select {
-	case <-h.started:
-	default:
-		return errors.New("the host has not started")
-	}
-	if h.quit.Err() != nil {
-		return errors.New("the host is shutting down")
+	if err := h.checkRunning(); err != nil {
+		return err
 	}
 	var errs []error
 	for _, binding := range h.Bindings() {
@@ -182,16 +179,4 @@ func (in *input) backlog(ctx context.Context) (total int64, _ error) {
 		total += count
 	}
 	return total, nil
-}
-
-func (h *Host) findInput(name string) *input {
-	inputs := h.allInputs()
-	at := slices.IndexFunc(inputs, func(in *input) bool { return in.config.Name == name })
-	if at < 0 {
-		at = slices.IndexFunc(inputs, func(in *input) bool { return slices.Contains(in.aliases, name) })
-	}
-	if at < 0 {
-		return nil
-	}
-	return inputs[at]
 }

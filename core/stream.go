@@ -78,6 +78,7 @@ func source[T any](r *run) iter.Seq[Item[T]] {
 		var h hand
 		defer r.queue.finish(&h)
 		for r.queue.take(context.Background(), &h, 1, 0) {
+			h.deliveries[0].detach()
 			if a, m := c.collect(r, h.deliveries[0]); a != nil && !yield(Item[T]{m, &Receipt{attempt: a}}) {
 				return
 			}
@@ -106,7 +107,7 @@ func Map[T, R any](items iter.Seq[Item[T]], convert func(T) (R, error)) iter.Seq
 	return func(yield func(Item[R]) bool) {
 		for item := range items {
 			switch payload, err := call(item.Payload); {
-			case errors.Is(err, ErrSkip):
+			case skipped(err):
 				item.Done(nil)
 			case err != nil:
 				item.Done(err)

@@ -21,6 +21,7 @@ var springCron = cron.MustNewParser(cron.Second | cron.Minute | cron.Hour | cron
 // supplier calls a function on a schedule.
 type supplier struct {
 	host    *Host
+	name    string
 	log     *slog.Logger
 	binding config.Binding
 	output  *output // nil when the chain ends in a consumer
@@ -28,6 +29,7 @@ type supplier struct {
 	cron    cron.Schedule
 	// supplied is set when the first function has returned something.
 	supplied bool
+	unsent   problem
 
 	stopCalls context.CancelFunc
 	running   sync.WaitGroup
@@ -35,17 +37,17 @@ type supplier struct {
 
 func (h *Host) newSupplier(chain []*function, out *output) (s *supplier, err error) {
 	first := *chain[0]
-	s = &supplier{host: h, log: h.log.With("supplier", first.name), output: out, stopCalls: func() {}}
+	s = &supplier{host: h, name: first.name, log: h.log.With("supplier", first.name), output: out, stopCalls: func() {}}
 	first.chain = func(next sink) stage {
-		return chain[0].chain(func(ctx context.Context, a *attempt, d *sdk.Delivery, result Reply) error {
+		return chain[0].chain(func(ctx context.Context, _ *attempt, d *sdk.Delivery, result Reply) error {
 			s.supplied = true
-			return next(ctx, a, d, result)
+			return s.insist(ctx, next, d, result)
 		})
 	}
 	s.supply = h.compose(append([]*function{&first}, chain[1:]...), out.sink)
 	if out != nil {
 		s.binding = out.config
-	} else if s.binding, err = h.resolve(first.name, outputSuffix, true); err != nil {
+	} else if s.binding, err = h.resolve(first.name, outputSuffix, unlessConfigured); err != nil {
 		return nil, err
 	}
 	if expression := s.binding.Producer.Poller.Cron; expression != "" {
@@ -95,29 +97,35 @@ func (s *supplier) call(ctx context.Context) (err error) {
 	return s.supply(ctx, nil, &sdk.Delivery{Message: sdk.Message{ContentType: s.binding.ContentType, Partition: NoPartition}}, nil)
 }
 
+// insist passes a supplied message on until that succeeds, since there is no
+// broker to give it back to.
+func (s *supplier) insist(ctx context.Context, next sink, d *sdk.Delivery, result Reply) error {
+	for wait := s.binding.Consumer.BackOffInitialInterval; ; wait = min(2*wait, s.binding.Consumer.BackOffMaxInterval) {
+		err := func() (err error) {
+			defer catch(&err)
+			return next(ctx, nil, d, result)
+		}()
+		if err == nil || skipped(err) {
+			return nil
+		}
+		if s.host.quit.Err() == nil {
+			if is[permanentError](err) || errors.Is(err, ErrRefused) {
+				return err
+			}
+			s.log.Warn("a supplied message failed, and will be tried again", "error", reasonOf(err))
+		}
+		if !sleep(s.host.quit, max(wait, minRequeueWait)) {
+			s.unsent.set(fmt.Errorf("supplier %q: its last message was not delivered: %w", s.name, err))
+			return err
+		}
+	}
+}
+
 func (s *supplier) close(ctx context.Context) error {
 	wait(ctx, &s.running)
 	s.stopCalls()
 	last, cancel := lingering(ctx)
 	defer cancel()
 	wait(last, &s.running)
-	return nil
-}
-
-// sendSupplied waits as long as it takes, and also for a first subscription,
-// since no broker would deliver a supplied message again.
-func (o *output) sendSupplied(ctx context.Context, d draft) error {
-	d.patient = true
-	for wait := firstRebindWait; ; wait = min(2*wait, lastRebindWait) {
-		err := o.sendAndWait(ctx, d)
-		if !errors.Is(err, ErrUnroutable) {
-			return err
-		}
-		if wait == firstRebindWait {
-			o.log.Warn("a supplied message waits for a subscription", "error", err)
-		}
-		if !sleep(o.host.quit, wait) {
-			return err
-		}
-	}
+	return s.unsent.get()
 }

@@ -32,9 +32,19 @@ func (c *carrier) Get(name string) string { return c.read.Text(name) }
 func (c *carrier) Set(name, value string) { c.written.AddText(name, value) }
 func (*carrier) Keys() []string           { return w3c.Fields() }
 
+type passedOnKey struct{}
+
 // traceAttempt starts a span in the sender's trace, and makes it the handler's.
+// A host that does not trace returns nil, and passes the sender's context on to
+// the handler's sends, so that the trace stays in one piece.
 func (in *input) traceAttempt(a *attempt) (span trace.Span) {
 	d := a.delivery
+	if in.host.tracer == nil {
+		if strings.Contains(d.Headers.Packed(), traceParentHeader) {
+			a.Context = context.WithValue(a.Context, passedOnKey{}, d.Headers.Without(func(name string) bool { return !isTraceHeader(name) }))
+		}
+		return nil
+	}
 	a.Context, span = in.host.tracer.Start(w3c.Extract(a.Context, &carrier{read: d.Headers}), in.stats.spanName, in.stats.spanOptions...)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", d.attempts))
@@ -55,15 +65,11 @@ func (in *input) traceBatch(batch *attempt) (span trace.Span) {
 	return span
 }
 
-// propagate starts a send's span and puts it in the headers. A host that does
-// not trace passes on its input's context, so that the trace stays in one piece.
-func (o *output) propagate(ctx context.Context, from *attempt, headers Headers) (Headers, trace.Span) {
+// propagate starts a send's span, and puts it in the headers.
+func (o *output) propagate(ctx context.Context, headers Headers) (Headers, trace.Span) {
 	if o.host.tracer == nil {
-		if from == nil {
-			from = attemptOf(ctx)
-		}
-		if from != nil && from.delivery != nil && strings.Contains(from.delivery.Headers.Packed(), traceParentHeader) {
-			headers = from.delivery.Headers.Without(func(name string) bool { return !isTraceHeader(name) }).With(headers)
+		if passedOn, ok := ctx.Value(passedOnKey{}).(Headers); ok {
+			headers = passedOn.With(headers)
 		}
 		return headers, nil
 	}

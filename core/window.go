@@ -39,7 +39,7 @@ func Window[T any](items iter.Seq[Item[T]], count int, wait time.Duration) iter.
 					continue
 				}
 			case <-w.lapse:
-				w.lapse = w.run.lapse.next()
+				w.lapse = w.run.change.next()
 				w.drop(Item[T].lapsed)
 				continue
 			case <-w.timeout:
@@ -64,7 +64,7 @@ type window[T any] struct {
 func (w *window[T]) add(item Item[T], wait time.Duration) {
 	for d := range item.deliveries() {
 		if w.run == nil {
-			w.run, w.lapse = d.session.run, d.session.run.lapse.next()
+			w.run, w.lapse = d.session.run, d.session.run.change.next()
 		}
 	}
 	if item.lapsed() {
@@ -90,14 +90,14 @@ func (w *window[T]) checkRoom(last Item[T], count int, wait time.Duration) {
 	if wait > 0 || w.run == nil || len(w.items) == 0 {
 		return
 	}
-	specs := w.run.input.specs
 	next := 0
 	for range last.deliveries() {
 		next++
 	}
-	if limit := specs[0].Window; w.held.Messages+next > limit.Messages*len(specs) || w.held.Bytes >= limit.Bytes*len(specs) {
-		panic(fmt.Sprintf("a window of %d does not fit the input's %d messages and %d bytes; raise consumer.window or consumer.window-bytes",
-			count, limit.Messages, limit.Bytes))
+	// All of its messages may come from one subscription, so it must fit the window of one.
+	if limit := w.run.input.specs[0].Window; w.held.Messages+next > limit.Messages || w.held.Bytes >= limit.Bytes {
+		panic(fatal{fmt.Errorf("a window of %d does not fit the input's %d messages and %d bytes; raise consumer.window or consumer.window-bytes",
+			count, limit.Messages, limit.Bytes)})
 	}
 }
 
@@ -176,7 +176,7 @@ func pump[T any](items iter.Seq[Item[T]]) (arrivals <-chan Item[T], stop func())
 		select {
 		case err := <-failure:
 			if err != nil {
-				panic(err)
+				panic(fatal{err})
 			}
 		default:
 		}

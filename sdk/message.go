@@ -1,6 +1,10 @@
 package sdk
 
-import "time"
+import (
+	"bytes"
+	"strings"
+	"time"
+)
 
 // NoPartition marks a delivery from a subscription that has no partitions.
 const NoPartition = -1
@@ -28,6 +32,15 @@ type Message struct {
 // Size is what the message counts against limits on bytes.
 func (m *Message) Size() int {
 	return len(m.Payload) + len(m.Key) + len(m.ContentType) + len(m.Headers.packed) + len(m.Route)
+}
+
+// Clone returns a copy that shares no memory with the message. Messages that
+// arrive together share a buffer, which any one of them keeps alive.
+func (m *Message) Clone() Message {
+	clone := *m
+	clone.Payload, clone.Key, clone.Headers.packed = bytes.Clone(m.Payload), bytes.Clone(m.Key), strings.Clone(m.Headers.packed)
+	clone.ContentType, clone.Route = strings.Clone(m.ContentType), strings.Clone(m.Route)
+	return clone
 }
 
 // Delivery is a received message. Only Message and Token are required.

@@ -41,7 +41,17 @@ func newRecorder(ctx context.Context) (r *recorder, err error) {
 func (r *recorder) plugin(outside bool) *sdk.Plugin {
 	spec := memory.Plugin.Spec
 	spec.Capabilities.HeaderModes = true
-	return &sdk.Plugin{Spec: spec, Open: func(context.Context, sdk.Config) (sdk.Binder, error) { return binder{r, outside}, nil }}
+	return &sdk.Plugin{Spec: spec, Open: func(_ context.Context, config sdk.Config) (sdk.Binder, error) {
+		if outside {
+			return binder{r, "", true}, nil
+		}
+		return binder{r, onBinder(config.Name, ""), false}, nil
+	}}
+}
+
+// onBinder keeps the destinations of different binders apart in the one broker.
+func onBinder(binder, destination string) string {
+	return binder + ":" + destination
 }
 
 func (r *recorder) update(change func()) {
@@ -95,12 +105,17 @@ func (r *recorder) queue(destination, group string, partition int) *queue {
 
 type binder struct {
 	*recorder
+	prefix  string
 	outside bool
 }
 
 func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	spec.Destination = b.prefix + spec.Destination
 	p := &producer{binder: b, destination: spec.Destination, partitioned: spec.Partitioned}
 	b.update(func() {
+		if _, known := b.sent[spec.Destination]; !known && !b.outside {
+			b.sent[spec.Destination] = nil
+		}
 		for _, group := range spec.RequiredGroups {
 			for partition := range spec.PartitionCount {
 				if !spec.Partitioned {
@@ -142,6 +157,7 @@ func (r *recorder) declare(ctx context.Context, destination string) error {
 }
 
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	spec.Destination = b.prefix + spec.Destination
 	inner, err := b.broker.BindConsumer(ctx, spec)
 	if err != nil {
 		return nil, err

@@ -1,16 +1,18 @@
 // Package streamtest tests an application without a broker, a plugin program or
 // a sleep.
 //
-// The application keeps its real configuration. Every binding goes to one
-// memory broker in the test's process, whatever its binder, and the options of
-// particular binders are left out. Failed messages are retried without waiting.
+// The application keeps its real configuration. A memory broker in the test's
+// process stands in for each binder, and the options of particular binders are
+// left out. Failed messages are retried without waiting.
 // Delays and schedules take their real time; use [testing/synctest] to skip it.
 package streamtest
 
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,9 +86,13 @@ func (a *App) Start() {
 // would. A partitioned input gets it on its first partition.
 func (a *App) Send(input string, payload any, options ...core.SendOption) {
 	a.t.Helper()
-	binding := a.binding(input, true)
+	binder, binding := a.input(input)
+	destination := binding.Destinations()[0]
+	if slices.Contains(binding.Destinations(), input) {
+		destination = input
+	}
 	options = append([]core.SendOption{core.ContentType(binding.ContentType)}, options...)
-	a.check(a.outside.Send(a.t.Context(), binding.Destinations()[0], payload, options...))
+	a.check(a.outside.Send(a.t.Context(), onBinder(binder, destination), payload, options...))
 }
 
 // Wait returns once every message for the application's inputs has been acked or parked.
@@ -103,11 +109,11 @@ func (a *App) Wait() {
 // Parked waits as [App.Wait] does, and returns what an input has parked.
 func (a *App) Parked(input string) []core.ParkedMessage {
 	a.t.Helper()
-	binding := a.binding(input, true)
+	binder, binding := a.input(input)
 	a.Wait()
 	var parked []core.ParkedMessage
 	for _, destination := range binding.Destinations() {
-		for _, m := range a.recorder.peek(parking.Destination(destination, binding.Group)) {
+		for _, m := range a.recorder.peek(onBinder(binder, parking.Destination(destination, binding.Group))) {
 			d := parking.Restore(sdk.Delivery{Message: m})
 			parked = append(parked, core.ParkedMessage{Message: rawMessage(d.Message, destination), Reason: d.Reason})
 		}
@@ -118,25 +124,32 @@ func (a *App) Parked(input string) []core.ParkedMessage {
 // Receive waits for the next message that the application sends to an output or destination.
 func Receive[T any](a *App, output string) core.Message[T] {
 	a.t.Helper()
-	destination := a.binding(output, false).Destination
-	if !a.recorder.await(a.Patience, func() bool { return len(a.recorder.sent[destination]) > 0 }) {
-		a.t.Fatalf("after %s, nothing has been sent to %q", a.Patience, destination)
+	find := a.output(output)
+	var destination string
+	if !a.recorder.await(a.Patience, func() bool { destination = find(); return len(a.recorder.sent[destination]) > 0 }) {
+		a.t.Fatalf("after %s, nothing has been sent to %q", a.Patience, output)
 	}
 	return decodeAll[T](a, destination, 1)[0]
 }
 
 // ReceiveAll waits as [App.Wait] does, and returns the messages for an output
-// or destination that have not been received yet.
+// or destination that have not been received yet. It fails the test for a name
+// that is not configured and has never been bound, which is likely misspelt.
 func ReceiveAll[T any](a *App, output string) []core.Message[T] {
 	a.t.Helper()
-	destination := a.binding(output, false).Destination
+	find := a.output(output)
 	a.Wait()
+	var destination string
+	if a.recorder.update(func() { destination = find() }); destination == "" && !slices.Contains(a.config.BindingNames(), output) {
+		a.t.Fatalf("the application has no output or destination %q", output)
+	}
 	return decodeAll[T](a, destination, len(a.recorder.peek(destination)))
 }
 
-func decodeAll[T any](a *App, destination string, count int) (messages []core.Message[T]) {
+func decodeAll[T any](a *App, onBinder string, count int) (messages []core.Message[T]) {
 	a.t.Helper()
-	for _, m := range a.recorder.take(destination, count) {
+	_, destination, _ := strings.Cut(onBinder, ":")
+	for _, m := range a.recorder.take(onBinder, count) {
 		decoded, err := core.Decode[T](a.Host, rawMessage(m, destination))
 		a.check(err)
 		messages = append(messages, decoded)
@@ -146,27 +159,57 @@ func decodeAll[T any](a *App, destination string, count int) (messages []core.Me
 
 func rawMessage(m sdk.Message, destination string) core.Message[[]byte] {
 	return core.Message[[]byte]{Payload: m.Payload, Metadata: core.Metadata{
-		Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Destination: destination, Partition: m.Partition,
+		Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Destination: destination, Partition: m.Partition, Route: m.Route,
 	}}
 }
 
-// binding finds the binding that the host has for a name, or else treats it as a destination.
-func (a *App) binding(name string, input bool) config.Binding {
+// bound finds the binding that the host has for a name in code, or else the
+// configuration's for that name, with no binder.
+func (a *App) bound(name, suffix string) (binder string, binding config.Binding) {
 	a.t.Helper()
 	a.Start()
-	suffix := "-out-0"
-	if input {
-		suffix = "-in-0"
-	}
-	bound := a.Host.Bindings()
-	for _, candidate := range []string{name, name + suffix} {
-		binding, err := a.config.Binding(candidate)
+	for _, candidate := range []string{name + suffix, name} {
+		var err error
+		binding, err = a.config.Binding(candidate)
 		a.check(err)
-		if slices.ContainsFunc(bound, func(b core.BindingStatus) bool { return b.Name == binding.Name && b.Input == input }) {
-			return binding
+		for _, b := range a.Host.Bindings() {
+			if b.Name == binding.Name && b.Input == (suffix == "-in-0") {
+				return b.Binder, binding
+			}
 		}
 	}
-	binding, err := a.config.Binding(name)
-	a.check(err)
-	return binding
+	return "", binding
+}
+
+// input finds an input by its name or by a destination that it reads.
+func (a *App) input(name string) (binder string, binding config.Binding) {
+	a.t.Helper()
+	if binder, binding = a.bound(name, "-in-0"); binder != "" {
+		return binder, binding
+	}
+	for _, b := range a.Host.Bindings() {
+		if binding, err := a.config.Binding(b.Name); err == nil && b.Input && slices.Contains(binding.Destinations(), name) {
+			return b.Binder, binding
+		}
+	}
+	a.t.Fatalf("the application has no input %q", name)
+	return "", binding
+}
+
+// output returns a function, to call under the recorder's lock, that gives the
+// recorder's name for an output or destination, or "" until that is bound.
+func (a *App) output(name string) func() string {
+	a.t.Helper()
+	binder, binding := a.bound(name, "-out-0")
+	return func() string {
+		if binder != "" {
+			return onBinder(binder, binding.Destination)
+		}
+		for _, known := range slices.Sorted(maps.Keys(a.recorder.sent)) {
+			if _, destination, _ := strings.Cut(known, ":"); destination == binding.Destination {
+				return known
+			}
+		}
+		return ""
+	}
 }

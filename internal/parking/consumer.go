@@ -27,6 +27,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 		if headers := deliveries[i].Headers; strings.Contains(headers.Packed(), roundsHeader) {
 			rounds, _ := headers.Int(roundsHeader)
 			deliveries[i].Rounds = int(rounds)
+			deliveries[i].Headers = headers.Without(func(name string) bool { return name == roundsHeader })
 		}
 	}
 	return deliveries, err

@@ -19,9 +19,13 @@ type unsettled struct {
 	settled int
 }
 
+const oldAge = 4
+
 type held struct {
 	token   sdk.Token
 	settled bool
+	// age counts the compactions that the message has outlasted.
+	age     int32
 	message sdk.Message
 }
 
@@ -73,5 +77,12 @@ func (u *unsettled) remove(settlements []sdk.Settlement, failures []sdk.Failure)
 	if u.settled > len(u.held)/2 {
 		u.held = slices.DeleteFunc(u.held, func(h held) bool { return h.settled })
 		u.next, u.settled = 0, 0
+		for i := range u.held {
+			if h := &u.held[i]; h.age < oldAge {
+				if h.age++; h.age == oldAge {
+					h.message = h.message.Clone() // so that it keeps no neighbour alive
+				}
+			}
+		}
 	}
 }

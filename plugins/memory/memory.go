@@ -2,8 +2,8 @@
 // and tests. It has groups, competing members, partitions, redelivery, delay,
 // expiry and backpressure, and keeps nothing once it is closed.
 //
-// Where real brokers differ it follows the strictest, so that an application
-// which works here works on them.
+// Its rules for groups, partitions and unroutable messages are those of the
+// strictest real broker.
 package memory
 
 import (

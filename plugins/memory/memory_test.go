@@ -21,7 +21,9 @@ func TestConformanceLinked(t *testing.T) {
 	conformance.Test(t, conformance.Target{Plugin: &memory.Plugin})
 }
 
-func TestManual(t *testing.T) { sdktest.CheckOptionTables(t, memory.Plugin.Spec, "../../docs/memory.md") }
+func TestManual(t *testing.T) {
+	sdktest.CheckOptionTables(t, memory.Plugin.Spec, "../../docs/memory.md")
+}
 
 func TestAFullQueueHoldsTheSenderUntilAnAck(t *testing.T) {
 	for _, options := range []sdk.Options{{"max-messages": "2"}, {"max-bytes": "10"}} {

@@ -3,7 +3,6 @@ package memory
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -13,12 +12,12 @@ type producer struct {
 	destination *destination
 	spec        sdk.ProducerSpec
 	warned      bool
+	spare       []sdk.Message
 }
 
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
-	messages := slices.Clone(batch.Messages)
 	for next := 0; ; {
-		stored, refusals, room := p.store(messages[next:])
+		stored, refusals, room := p.store(batch.Messages[next:])
 		for _, refusal := range refusals {
 			batch.Resolve(next+refusal.index, refusal.err)
 		}
@@ -49,7 +48,7 @@ func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for ; done < len(messages); done++ {
-		message := &messages[done]
+		message := p.copyOf(&messages[done])
 		if !p.spec.Partitioned {
 			message.Partition = sdk.NoPartition
 		}
@@ -66,10 +65,24 @@ func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, 
 	return done, refusals, room
 }
 
+// copyOf lets small messages share an allocation. A large one gets its own, so
+// that an unacked neighbour does not keep it alive.
+func (p *producer) copyOf(message *sdk.Message) *sdk.Message {
+	if len(message.Payload) > 1024 {
+		return new(*message)
+	}
+	if len(p.spare) == 0 {
+		p.spare = make([]sdk.Message, 16)
+	}
+	own := &p.spare[0]
+	*own, p.spare = *message, p.spare[1:]
+	return own
+}
+
 func (p *producer) waitFor(message *sdk.Message) <-chan struct{} {
 	d, capacity := p.destination, p.broker.capacity
 	for _, q := range d.queues {
-		if !q.subscribes(message.Partition) || q.held.Messages < capacity.Messages && q.held.Bytes < capacity.Bytes {
+		if !q.subscribes(message.Partition) || q.makeRoom(capacity) {
 			continue
 		}
 		if q.members == 0 && !p.warned {

@@ -107,6 +107,25 @@ func (q *queue) next() (next item, redelivered, ok bool) {
 	return item{}, false, false
 }
 
+// makeRoom drops expired messages from the front of a full queue, and reports whether it has room.
+func (q *queue) makeRoom(capacity sdk.Limit) bool {
+	for q.held.Messages >= capacity.Messages || q.held.Bytes >= capacity.Bytes {
+		if q.fresh.Len() == 0 || q.fresh.Front().expires == 0 {
+			return false
+		}
+		if left := time.Until(time.Unix(0, q.fresh.Front().expires)); left > 0 {
+			time.AfterFunc(left, func() {
+				q.destination.mu.Lock()
+				defer q.destination.mu.Unlock()
+				q.destination.wakeSenders()
+			})
+			return false
+		}
+		q.forget(q.fresh.PopFront())
+	}
+	return true
+}
+
 func (q *queue) release(released item) {
 	at, _ := slices.BinarySearchFunc(q.released, released.position, func(other item, position uint64) int {
 		return cmp.Compare(other.position, position)
