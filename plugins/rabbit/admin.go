@@ -139,13 +139,17 @@ func (a *admin) bind(queue, exchange, key string, arguments amqp.Table) error {
 	}, shorts...), "the binding of queue", queue, map[string]string{hintAccess: "bind-queue=false"})
 }
 
-func (a *admin) countReady(queue string) (count int, err error) {
-	err = a.call(func(ch *amqp.Channel) error {
-		state, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		count = state.Messages
+func (a *admin) countReady(queue string) (int, error) {
+	state, err := a.inspectQueue(queue)
+	return state.Messages, err
+}
+
+func (a *admin) inspectQueue(queue string) (state amqp.Queue, err error) {
+	err = a.call(func(ch *amqp.Channel) (err error) {
+		state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 		return err
 	}, queue)
-	return count, err
+	return state, err
 }
 
 // findExchange returns an error for which isMissing holds, if there is no such exchange.

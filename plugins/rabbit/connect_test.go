@@ -21,6 +21,8 @@ import (
 
 	"software.sslmate.com/src/go-pkcs12"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -31,6 +33,8 @@ type proxy struct {
 	url      string
 	accepted atomic.Int32
 	stalled  atomic.Bool
+	// deaf holds the clients that get nothing more, and whose closing does not reach the broker.
+	deaf sync.Map
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -45,7 +49,7 @@ func newProxy(t *testing.T, broker string) *proxy {
 	t.Cleanup(p.stop)
 	forward := func(to, from net.Conn) {
 		_, _ = io.Copy(unlessStalled{p, to}, from)
-		if !p.stalled.Load() {
+		if _, deaf := p.deaf.Load(from); !p.stalled.Load() && !deaf {
 			_ = to.Close()
 		}
 	}
@@ -73,7 +77,7 @@ type unlessStalled struct {
 }
 
 func (w unlessStalled) Write(data []byte) (int, error) {
-	if w.proxy.stalled.Load() {
+	if _, deaf := w.proxy.deaf.Load(w.Writer); deaf || w.proxy.stalled.Load() {
 		return len(data), nil
 	}
 	return w.Writer.Write(data)
@@ -210,6 +214,41 @@ func TestASilentBrokerBreaksItsBindings(t *testing.T) {
 	wantError(t, err, nil, "lost the channel")
 	through.cut()
 	through.stalled.Store(false)
+}
+
+func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	through := newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": through.url, "requested-heartbeat": "3"})
+	spec := f.consumerSpec(nil)
+	spec.Partitioned, spec.InstanceCount = true, 1
+	f.cleanUp(f.queue + "-0")
+	in := f.bindConsumer(spec)
+
+	// The broker hears heartbeats until the binder gives up, and so goes on sending for a while.
+	through.mu.Lock()
+	ghosts := through.conns
+	through.mu.Unlock()
+	for i := 0; i < len(ghosts); i += 2 {
+		through.deaf.Store(ghosts[i], true)
+	}
+	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
+	wantError(t, err, nil, "lost the channel")
+	_ = in.Close(f.ctx)
+	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
+	_, err = f.binder.BindConsumer(f.ctx, spec)
+	wantError(t, err, nil, "to keep the order")
+
+	for _, conn := range ghosts {
+		_ = conn.Close()
+	}
+	eventually(t, "the partition can be read again", func() bool {
+		in.Consumer, err = f.binder.BindConsumer(f.ctx, spec)
+		return err == nil
+	})
+	in.expect("a", "b")
+	in.close()
 }
 
 func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {

@@ -29,6 +29,8 @@ type consumer struct {
 	ledger  sdk.Ledger[held]
 	copier  copier
 	tag     string
+	// alone is set if it was its partition's only consumer when it subscribed.
+	alone bool
 	// drained closes when the last message that the broker sent is in the inbox.
 	drained chan struct{}
 	leaving atomic.Bool
@@ -104,7 +106,12 @@ func (c *consumer) subscribe(spec *sdk.ConsumerSpec) error {
 	if err := checkShort(c.queue, c.tag, c.deadLetterKey(), c.deadLetterExchange()); err != nil {
 		return invalid("%w", err)
 	}
-	err := c.binder.administerOn(c.link, func(a *admin) error { return c.options.declare(a, &c.subscription) })
+	err := c.binder.administerOn(c.link, func(a *admin) error {
+		if err := c.options.declare(a, &c.subscription); err != nil {
+			return err
+		}
+		return c.checkGhost(a)
+	})
 	if err != nil {
 		return err
 	}

@@ -42,6 +42,8 @@ func (c *consumer) Close(ctx context.Context) error {
 	var err error
 	if c.life.Err() == nil {
 		err = c.rescue(ctx)
+	} else {
+		c.noteGhost()
 	}
 	c.end(errClosed)
 	c.inbox.close(func(*envelope) bool { return false })

@@ -57,6 +57,8 @@ type binder struct {
 	// sizeLimit is the broker's max_message_size, which only a refusal reveals.
 	sizeLimit    atomic.Int64
 	consumerTags atomic.Int64
+	// ghosts holds, by queue, the time until which a lost consumer may still be subscribed.
+	ghosts sync.Map
 }
 
 func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
