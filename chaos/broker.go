@@ -89,7 +89,8 @@ func (b *broker) settings() []string {
 	if len(b.cluster.Nodes) > 1 {
 		for _, side := range []string{"producer", "consumer"} {
 			prefix := "streamhost.rabbit.default." + side
-			settings = append(settings, prefix+".quorum.enabled=true", prefix+".dlq-quorum.enabled=true")
+			settings = append(settings, prefix+".quorum.enabled=true", prefix+".dlq-quorum.enabled=true",
+				prefix+".single-active-consumer=true") // without it, a lost node's consumers upset the order
 		}
 	}
 	return append(settings, "spring.rabbitmq.addresses="+addresses)

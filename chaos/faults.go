@@ -75,9 +75,9 @@ func (f *fault) allow(processes ...*process) {
 		case "sender":
 			early = window
 		case "processor":
-			early, late = p.subscriptions*window, window
+			early, late = p.windows*window, window
 		default:
-			late = p.subscriptions * window
+			late = p.windows * window
 		}
 		f.Allowed[check.Processor] += early
 		f.Allowed[check.Members] += early + late

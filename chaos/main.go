@@ -54,6 +54,7 @@ func run() (err error) {
 	flag.DurationVar(&o.gap, "gap", 200*time.Millisecond, "the calm before each fault")
 	flag.DurationVar(&o.duration, "duration", 20*time.Minute, "the length of a soak")
 	limit := flag.Duration("limit", 30*time.Minute, "give up on a broker after this long")
+	flag.StringVar(&o.bin, "bin", "", "use the programs in this folder, or build them there if it has none")
 	flag.StringVar(&o.dir, "dir", "", "keep journals and logs here; by default only those of a failed run are kept")
 	flag.Usage = func() {
 		fmt.Fprintln(flag.CommandLine.Output(), help)
@@ -76,12 +77,19 @@ func run() (err error) {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if o.bin, err = os.MkdirTemp("", "chaos-bin"); err != nil {
+	if o.bin == "" {
+		if o.bin, err = os.MkdirTemp("", "chaos-bin"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(o.bin)
+	}
+	if o.bin, err = filepath.Abs(o.bin); err != nil {
 		return err
 	}
-	defer os.RemoveAll(o.bin)
-	if err := build(ctx, o.bin); err != nil {
-		return err
+	if _, missing := os.Stat(filepath.Join(o.bin, "app")); missing != nil {
+		if err := build(ctx, o.bin); err != nil {
+			return err
+		}
 	}
 	for o.kind = range strings.SplitSeq(*brokers, ",") {
 		err = errors.Join(err, runOn(ctx, o, *limit, mode))

@@ -49,8 +49,8 @@ type spec struct {
 	role     string
 	settings []string
 	args     []string
-	// subscriptions is how many its input has, each with a window of its own.
-	subscriptions int
+	// windows is how many its input can have unacked at the broker.
+	windows int
 }
 
 // process is one life of an application.

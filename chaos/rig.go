@@ -103,16 +103,17 @@ var smallWindows = []string{
 	"streamhost.default.producer.window=" + strconv.Itoa(window),
 }
 
-// subscriptions counts those of an input: on RabbitMQ each partition is a queue.
-func (r *rig) subscriptions(partitions string) int {
+// windows says how many an input can have unacked at the broker. On RabbitMQ each partition is a
+// queue with a window of its own, and the Kafka binder commits up to eight windows behind.
+func (r *rig) windows(partitions string) int {
 	if r.kind == kafka {
-		return 1
+		return 8
 	}
 	return strings.Count(partitions, ",") + 1
 }
 
 func (r *rig) member(partitions string) spec {
-	return spec{role: "member", subscriptions: r.subscriptions(partitions),
+	return spec{role: "member", windows: r.windows(partitions),
 		settings: slices.Concat(smallWindows, r.input("sink", second, partitions), binding("sink", "consumer.concurrency=2"))}
 }
 
@@ -122,7 +123,7 @@ func (r *rig) startPipeline(ctx context.Context) error {
 	specs := []spec{
 		{role: "sender", settings: slices.Concat(smallWindows, output("source", first)),
 			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(most)}},
-		{role: "processor", subscriptions: r.subscriptions(allPartitions),
+		{role: "processor", windows: r.windows(allPartitions),
 			settings: slices.Concat(smallWindows, r.input("take", first, allPartitions), output("forward", second))},
 		r.member("0,2,3"),
 		r.member("1,3"),

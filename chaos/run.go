@@ -50,8 +50,9 @@ func (r *rig) chaos(ctx context.Context) error {
 	for i, k := range plan {
 		f := &fault{rig: r, random: random, turn: int(r.seed%4) + turns[k.name]}
 		turns[k.name]++
-		err = f.run(ctx, k)
-		faults = append(faults, f.Fault)
+		if err = f.run(ctx, k); f.Healed > 0 {
+			faults = append(faults, f.Fault)
+		}
 		r.printf("%s %3d %-15s %-9s %6.2fs %8d confirmed", time.Now().Format("15:04:05.000"), i+1, f.Kind, f.Target,
 			time.Duration(f.End-f.Start).Seconds(), r.confirmed)
 		if err != nil {

@@ -22,10 +22,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const (
-	patience = time.Minute
-	group    = "g"
-)
+const patience = time.Minute
 
 var (
 	binders = []string{"memory", "rabbit", "kafka"}
@@ -92,6 +89,7 @@ func (f *fixture) must(err error) {
 // channel configures a fresh destination, with the output to-NAME and the group's input from-NAME.
 func (f *fixture) channel(name string) (destination string) {
 	destination = "scenario-" + strings.ToLower(rand.Text()[:10])
+	group := destination // Kafka would rebalance a shared group across all tests
 	to, from := "streamhost.bindings.to-"+name, "streamhost.bindings.from-"+name
 	f.set(to+".destination="+destination, to+".producer.required-groups="+group, from+".destination="+destination, from+".group="+group)
 	if f.binder != "memory" {
@@ -110,7 +108,7 @@ func (f *fixture) delete(destination string) {
 	binder, err := plugin.Open(ctx, sdk.Config{Options: options, MaxMessageBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)})
 	f.must(err)
 	defer binder.Close(ctx)
-	f.must(binder.(sdk.Deleter).Delete(ctx, destination, []string{group}, 0))
+	f.must(binder.(sdk.Deleter).Delete(ctx, destination, []string{destination}, 0))
 }
 
 // Write takes the log of the fixture's hosts and their plugins.
