@@ -19,7 +19,7 @@ func Check(ctx context.Context, cfg *config.Config, options ...Option) (warnings
 	h.checking = true
 	Pipes(h)
 	_, routingErr := compile("routing-expression", cfg.RoutingExpression, "core.Consume with core.If")
-	errs := append(h.registered.errs, routingErr)
+	errs := append([]error{routingErr}, h.registered.errs...)
 	warnings = slices.Clone(cfg.Warnings)
 	for _, name := range cfg.BindingNames() {
 		binding, err := cfg.Binding(name)

@@ -20,10 +20,14 @@ const (
 	// unlessConfigured: also when neither name is.
 	unlessConfigured
 	always
+	never
 )
 
 // resolve finds the binding for a name in code.
 func (h *Host) resolve(name, suffix string, suffixed naming) (config.Binding, error) {
+	if suffixed == never {
+		return h.config.Binding(name)
+	}
 	conventional, err := h.config.Binding(name + suffix)
 	if err != nil || suffixed == always || conventional.Declared || conventional.Name != name+suffix {
 		return conventional, err

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/internal/partition"
 	"github.com/streamhost/streamhost/internal/spel"
 )
@@ -36,7 +37,7 @@ func SelectPartition(h *Host, name string, selector func(key any, count int) int
 // partitioner chooses partitions as Spring does.
 type partitioner struct {
 	key func(*view) (any, error)
-	// selector is nil when the key is hashed.
+	// selector is nil when the key's hashCode decides.
 	selector func(key any, count int) (any, error)
 	count    int
 }
@@ -63,6 +64,9 @@ func (o *output) newPartitioner() (*partitioner, error) {
 			p.selector = func(key any, count int) (any, error) { return choose(key, count), nil }
 		}
 	}
+	if p.selector == nil && c.PartitionHash == config.HashMurmur2 {
+		p.selector = selectByMurmur2
+	}
 	if o.host.checking && c.PartitionKeyExpression == "" {
 		keyErr = nil
 	}
@@ -73,6 +77,12 @@ func (o *output) newPartitioner() (*partitioner, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// selectByMurmur2 hashes the key's text, as Spring Cloud Stream does from 5.1 on.
+func selectByMurmur2(key any, _ int) (any, error) {
+	text, err := spel.KeyText(key)
+	return partition.Murmur2(text), err
 }
 
 // named returns the function that a setting names, or else the one registered for the output.

@@ -53,7 +53,7 @@ func (h *Host) newPipe(name string, settings config.Pipe) (p pipe, _ error) {
 	var errs [3]error
 	p.filter, errs[0] = compile("pipes."+name+".filter", settings.Filter, "core.Process")
 	p.transform, errs[1] = compile("pipes."+name+".transform", settings.Transform, "core.Process")
-	p.to, errs[2] = h.output(settings.To, ifConfigured)
+	p.to, errs[2] = h.output(settings.To, never)
 	return p, errors.Join(errs[:]...)
 }
 

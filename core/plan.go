@@ -115,9 +115,12 @@ func (p *planner) addDefinition(names []string) error {
 func (p *planner) add(chain []*function, inputName, outputName string, listed bool) (err error) {
 	h, first := p.host, chain[0]
 	inputNaming, outputNaming := ifConfigured, ifConfigured
-	if inputName == outputName {
+	switch {
+	case first.pipesTo != nil:
+		inputNaming = never
+	case inputName == outputName:
 		inputNaming, outputNaming = unlessConfigured, always // the name alone cannot stand for both sides
-	} else if listed && (inputName == "" || outputName == "") {
+	case listed && (inputName == "" || outputName == ""):
 		inputNaming, outputNaming = unlessConfigured, unlessConfigured
 	}
 	var out *output

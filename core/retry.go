@@ -18,13 +18,14 @@ const minRequeueWait = 50 * time.Millisecond
 // fail records a failed attempt, and when the message is to be dealt with next.
 func (d *delivery) fail(err error) {
 	in := d.session.run.input
-	if d.unhandled != nil {
+	switch {
+	case d.unhandled != nil:
 		d.failure = &failure{err: Permanent(err)}
-	} else if is[requeueError](err) || in.onFailure == config.OnFailureRequeue && in.exhausted(d, err) {
+	case is[requeueError](err) || in.onFailure == config.OnFailureRequeue && in.exhausted(d, err) && !is[permanentError](err):
 		d.failure = &failure{err, in.after(max(in.backOff(d.attempts), minRequeueWait))}
-	} else if in.exhausted(d, err) {
+	case in.exhausted(d, err):
 		d.failure = &failure{err: err}
-	} else {
+	default:
 		d.failure = &failure{err, in.after(in.backOff(d.attempts))}
 	}
 }

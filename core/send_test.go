@@ -283,6 +283,7 @@ func TestPartitionChoice(t *testing.T) {
 		"JSON as text":   {[]string{"partition-key-expression=payload.id"}, nil, `{"id":-8}`, 1},
 		"JSON long":      {[]string{"partition-key-expression=payload.id"}, nil, `{"id":1700000000000}`, 807048821 % 7},
 		"header":         {[]string{"partition-key-expression=headers.h"}, nil, order{}, 6},
+		"murmur2":        {[]string{"partition-key-expression=payload.id", "partition-hash=murmur2"}, nil, order{ID: 21}, 1173551340 % 7},
 		"selector":       {[]string{"partition-key-expression=payload.id", "partition-selector-expression=#root + 1"}, nil, order{ID: 8}, 2},
 		"key by binding": {nil, byID("out"), order{ID: 12}, 5},
 		"key by name":    {[]string{"partition-key-extractor-name=byID"}, byID("byID"), `{"id":12}`, 5},

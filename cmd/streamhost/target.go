@@ -160,7 +160,10 @@ func (t *target) mirror(side string, declared []sdk.Option) {
 
 // newHost returns a host that gives up at once when the broker cannot be reached.
 func (t *target) newHost() (*core.Host, error) {
-	cfg, err := t.app.load(config.Set(t.pairs...))
+	// The host prefers NAME-in-0 and NAME-out-0 to NAME, so both are made to mean it.
+	cfg, err := t.app.load(config.Set(t.pairs...), config.Set(
+		fmt.Sprintf("streamhost.function.bindings[%s-in-0]=%[1]s", t.Name),
+		fmt.Sprintf("streamhost.function.bindings[%s-out-0]=%[1]s", t.Name)))
 	if err != nil {
 		return nil, err
 	}

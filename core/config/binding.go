@@ -52,6 +52,12 @@ const (
 	OrderingKey       = "key"
 )
 
+// The values of [Producer.PartitionHash].
+const (
+	HashCode    = "hash-code"
+	HashMurmur2 = "murmur2"
+)
+
 // Consumer holds the settings of a binding that is used as an input.
 type Consumer struct {
 	AutoStartup            bool          `option:"auto-startup" default:"true" doc:"Whether the input starts with the host."`
@@ -81,8 +87,9 @@ type Producer struct {
 	AutoStartup                 bool     `option:"auto-startup" default:"true" doc:"Whether the output starts with the host."`
 	PartitionKeyExpression      string   `option:"partition-key-expression" doc:"Gives each message the key that chooses its partition."`
 	PartitionKeyExtractorName   string   `option:"partition-key-extractor-name" alias:"partition-key-extractor-class" doc:"The registered Go function that does so instead."`
-	PartitionSelectorExpression string   `option:"partition-selector-expression" doc:"Turns a key into a partition. Unset, Java's hash of the key does."`
+	PartitionSelectorExpression string   `option:"partition-selector-expression" doc:"Turns a key into a partition. Unset, partition-hash does."`
 	PartitionSelectorName       string   `option:"partition-selector-name" alias:"partition-selector-class" doc:"The registered Go function that does so instead."`
+	PartitionHash               string   `option:"partition-hash" default:"hash-code" choices:"hash-code,murmur2" doc:"How a key is hashed when there is no selector: hash-code agrees with Spring Cloud Stream up to 5.0, and murmur2 with 5.1."`
 	PartitionCount              int      `option:"partition-count" default:"1" doc:"How many partitions the destination has."`
 	RequiredGroups              []string `option:"required-groups" doc:"Groups that get every message, even if they have never run."`
 	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`

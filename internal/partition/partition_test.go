@@ -114,3 +114,11 @@ func TestHashMatchesItsDefinition(t *testing.T) {
 		}
 	})
 }
+
+func TestMurmur2Vectors(t *testing.T) {
+	for text, signed := range map[string]int32{"21": -973932308, "foobar": -790332482, "abc": 479470107} {
+		if got, want := Murmur2(text), signed&math.MaxInt32; got != want {
+			t.Errorf("Murmur2(%q) = %d, want %d", text, got, want)
+		}
+	}
+}

@@ -89,6 +89,9 @@ func (e *Expression) Bool(m Message) (bool, error) { return evalAs(e, m, toBool)
 // Text returns Java's string form of the value. Null is an error.
 func (e *Expression) Text(m Message) (string, error) { return evalAs(e, m, toText) }
 
+// KeyText returns Java's string form of a partition key.
+func KeyText(key any) (string, error) { return toText(normalize(key)) }
+
 func evalAs[T any](e *Expression, m Message, to func(any) (T, error)) (result T, err error) {
 	v, err := e.Eval(m)
 	if err != nil {
