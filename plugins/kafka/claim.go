@@ -171,7 +171,8 @@ func (c *consumer) revoke(held context.Context) error {
 	}
 	patience, cancel := context.WithTimeout(held, c.props.RebalanceTimeout/10*9)
 	defer cancel()
-	for c.ledger.Len() > 0 && c.settled.wait(patience) {
+	for c.ledger.Len() > 0 && patience.Err() == nil {
+		c.settled.wait(patience)
 	}
 	if c.ctx.Err() != nil {
 		return context.Cause(c.ctx)

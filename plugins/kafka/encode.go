@@ -140,7 +140,8 @@ func (e *encoder) encode(message *sdk.Message, record *sarama.Record) (_ routing
 			return route, err
 		}
 		e.last = sdk.Message{Headers: message.Headers, ContentType: message.ContentType, Partition: message.Partition}
-		e.route, e.headers = route, append(carve(&e.pointers, len(e.list))[:0], e.list...)
+		e.route, e.headers = route, carve(&e.pointers, len(e.list))
+		copy(e.headers, e.list)
 	}
 	if embedded {
 		record.Value, err = embed(e.headers, message.Payload)

@@ -157,7 +157,7 @@ func (c classes) restore(path string, value any, depth int) any {
 
 func restoreNumber(text json.Number, class string) any {
 	whole, notWhole := text.Int64()
-	real, notReal := text.Float64()
+	fraction, notReal := text.Float64()
 	switch {
 	case notWhole == nil && class == classDate:
 		return time.UnixMilli(whole)
@@ -166,7 +166,7 @@ func restoreNumber(text json.Number, class string) any {
 	case notReal != nil || strings.HasPrefix(class, "java.math."):
 		return text.String() // a float64 would lose digits
 	default:
-		return real
+		return fraction
 	}
 }
 
