@@ -171,11 +171,22 @@ func (r *rig) follow() error {
 }
 
 // awaitFlow waits until each partition has carried a message that was sent after the given moment.
+// Once such messages are confirmed it holds the sender back, or on a slow machine the backlog
+// would grow from fault to fault.
 func (r *rig) awaitFlow(ctx context.Context, since int64) error {
-	return await(ctx, "messages to flow", func() (bool, error) {
+	sender, held := r.pipeline[0], false
+	err := await(ctx, "messages to flow", func() (bool, error) {
 		err := r.follow()
+		if err == nil && !held && slices.Min(r.lastConfirmed[:]) >= since+int64(200*time.Millisecond) {
+			held = true
+			_, err = sender.ask(ctx, "pause")
+		}
 		return slices.Min(r.lastHandled[:]) >= since, err
 	})
+	if err == nil && held {
+		_, err = sender.ask(ctx, "resume")
+	}
+	return err
 }
 
 // drain pauses the sender, and waits until nothing is under way.

@@ -60,7 +60,7 @@ func (r *rig) chaos(ctx context.Context) error {
 		}
 	}
 	for err == nil && r.confirmed < r.messages {
-		err = errors.Join(sleep(ctx, 100*time.Millisecond), r.follow())
+		err = errors.Join(sleep(ctx, 500*time.Millisecond), r.awaitFlow(ctx, journal.Now()))
 	}
 	return errors.Join(err, r.conclude(ctx, faults))
 }
