@@ -63,7 +63,7 @@ func openCDK(j job, t *tally) (client, error) {
 func (c *cdk) openTopics() error {
 	j := c.job
 	if j.Broker == kafka {
-		topic, err := kafkapubsub.OpenTopic(kafkaBrokers(), saramaConfig(kafkapubsub.MinimalConfig(), j.Tuned), j.Out, nil)
+		topic, err := kafkapubsub.OpenTopic(kafkaBrokers(), j.peerSarama(kafkapubsub.MinimalConfig()), j.Out, nil)
 		c.topics = append(c.topics, topic)
 		return err
 	}
@@ -90,7 +90,7 @@ func (c *cdk) openTopics() error {
 func (c *cdk) subscribe() (*pubsub.Subscription, error) {
 	j := c.job
 	if j.Broker == kafka {
-		return kafkapubsub.OpenSubscription(kafkaBrokers(), saramaConfig(kafkapubsub.MinimalConfig(), j.Tuned), j.Group, []string{j.In}, nil)
+		return kafkapubsub.OpenSubscription(kafkaBrokers(), j.peerSarama(kafkapubsub.MinimalConfig()), j.Group, []string{j.In}, nil)
 	}
 	conn, err := c.dialRabbit()
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -82,7 +83,7 @@ func provideTopics(j job, names []string, made *closers) error {
 	if j.Feature == parking {
 		names = append(slices.Clone(names), "error."+j.queue(j.In))
 	}
-	limit := "4000000"
+	limit := strconv.Itoa(maxRecord)
 	detail := sarama.TopicDetail{
 		NumPartitions: int32(max(1, j.Partitions)), ReplicationFactor: 1,
 		ConfigEntries: map[string]*string{"max.message.bytes": &limit},

@@ -59,6 +59,9 @@ func (j job) receives() bool { return j.Mode != publish && j.Mode != load }
 func (j job) writes() bool   { return j.Mode != consume && j.Mode != load }
 func (j job) total() int     { return j.Warm + j.Count + j.Paced + j.Tail }
 
+// exits is true for `send`, which reports only by its exit, and so cannot be warmed up.
+func (j job) exits() bool { return j.Client == "command" && j.Mode == publish }
+
 // lanes is how many interleaved runs of numbers must each keep their order, or zero.
 func (j job) lanes() int {
 	if j.Unordered {

@@ -32,9 +32,9 @@ type options struct {
 	set                                []string
 }
 
-// experiment is true if the flags change the field, so that the figures must not be kept.
+// experiment is true if the flags change the field or make runs too short, so that the figures must not be kept.
 func (o *options) experiment() bool {
-	return o.contestant.String() != "" || o.profile || o.linked || o.callers > 0 || len(o.set) > 0
+	return o.contestant.String() != "" || o.profile || o.linked || o.callers > 0 || len(o.set) > 0 || o.scale < 0.5
 }
 
 func main() {
@@ -171,7 +171,7 @@ var notInFileNames = regexp.MustCompile(`[^a-z0-9]+`)
 
 func (o *options) runner(r *rig, s scenario, c contestant) *runner {
 	j, span := c.job, o.scale
-	if o.wide {
+	if o.wide && !j.exits() { // where a start counts, a longer run dilutes it
 		span *= 0.4
 	}
 	if s.paced {

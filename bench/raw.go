@@ -14,6 +14,7 @@ import (
 const (
 	rawWindow     = 4096 // unconfirmed messages, as in streamhost
 	tunedPrefetch = 1024
+	maxRecord     = 4 << 20
 	rawAckEvery   = 256
 )
 
@@ -178,8 +179,17 @@ func saramaConfig(c *sarama.Config, tuned bool) *sarama.Config {
 	return c
 }
 
+// peerSarama is saramaConfig for a peer.
+func (j job) peerSarama(c *sarama.Config) *sarama.Config {
+	if j.Feature == lingering {
+		c.Producer.Flush.Messages, c.Producer.Flush.Frequency = j.Callers/2, time.Millisecond
+	}
+	return saramaConfig(c, j.Tuned)
+}
+
 func (r *raw) kafkaOutput() error {
 	config := saramaConfig(sarama.NewConfig(), true)
+	config.Producer.MaxMessageBytes = maxRecord
 	config.Producer.Idempotent = true // or a retry could reorder what is pipelined
 	producer, err := sarama.NewAsyncProducer(kafkaBrokers(), config)
 	if err != nil {

@@ -19,8 +19,8 @@ import (
 var configText []byte
 
 const (
-	// jvmWarmUp is how many runs' worth of traffic a JVM gets before it is timed.
-	jvmWarmUp = 5
+	// A JVM is warmed until it gains no more speed, with between so many runs' worth of traffic.
+	leastWarmUp, mostWarmUp = 5, 15
 	// maxBytes bounds what one run stores in a broker.
 	maxBytes = 512 << 20
 )
@@ -74,9 +74,9 @@ type runner struct {
 	log  bytes.Buffer
 
 	// A JVM stays from round to round, with its destinations, since it takes so long to warm up.
-	jvm    *spring
-	made   *closers
-	warmed float64
+	jvm  *spring
+	made *closers
+	warm bool
 }
 
 // measure makes runs until one is long enough to count, and sizes each by the speed of the last.
@@ -89,10 +89,9 @@ func (r *runner) measure(ctx context.Context) (figures, error) {
 			j.Count = 1
 		}
 	}
-	for {
-		warming := j.Client == "spring" && r.warmed < jvmWarmUp*r.span
+	for spent, best := 0.0, 0.0; ; {
 		j.Enough = r.span / 2
-		if warming {
+		if j.Client == "spring" && !r.warm {
 			j.Enough = time.Hour.Seconds()
 		} else if j.Count == most {
 			j.Enough = 0
@@ -104,7 +103,9 @@ func (r *runner) measure(ctx context.Context) (figures, error) {
 		if j.Cold {
 			return f, nil
 		}
-		r.warmed += f.Seconds
+		spent += f.Seconds / r.span
+		r.warm = r.warm || spent >= mostWarmUp || spent >= leastWarmUp && f.rate() < 1.05*best
+		best = max(best, f.rate())
 		j.Count = max(1, int(min(f.rate()*r.span+1, float64(50*j.Count), float64(most))))
 		if f.Seconds >= j.Enough {
 			return f, nil
@@ -119,8 +120,7 @@ func (r *runner) run(ctx context.Context) (f figures, err error) {
 		}
 	}
 	j := r.job
-	// `send` reports only by its exit, so it cannot be warmed.
-	if j.Client != "spring" && !j.Cold && (j.Client != "command" || j.Mode != publish) {
+	if j.Client != "spring" && !j.Cold && !j.exits() {
 		j.Warm = max(j.Count/4, j.Pairs, j.Partitions) // each binding and partition has had its first message
 		if j.Mode == load {
 			j.Warm = 1

@@ -80,6 +80,9 @@ const (
 	linked  = "streamhost, linked"
 	batched = "streamhost, batching"
 
+	// lingering lets sarama gather a batch for up to a millisecond.
+	lingering = "lingering"
+
 	// pipelined stands for as many messages under way as suits each contestant.
 	pipelined = 0
 )
@@ -172,7 +175,13 @@ func scenarios() []scenario {
 	f := field{kafka, consume, 0}
 	add(f, "consume", f.all(f.raw()), faster(2.5, bestTunedGo, goTuned))
 	f = field{kafka, publish, pipelined}
-	add(f, "publish", f.all(f.raw()), faster(2, bestTunedGo, goTuned))
+	publishers := f.all()
+	for _, c := range publishers {
+		if c.kind == goTuned {
+			publishers = append(publishers, c.with(c.name+", "+lingering, func(j *job) { j.Feature = lingering }))
+		}
+	}
+	add(f, "publish", append(publishers, f.raw()), faster(2, bestTunedGo, goTuned))
 	f = field{kafka, endToEnd, pipelined}
 	add(f, "end to end", f.all(f.spring(), f.raw()), pastSpring...)
 

@@ -121,6 +121,8 @@ func (s *spring) pass(j job, count, rate int) (springEvent, error) {
 		err = fmt.Errorf("%d of %d messages came, %d of them out of order", got.Distinct, count, got.Overtaken)
 	}
 	if err == nil && !j.sends() {
+		// Spring acks a last short run only after receive-timeout, and an earlier stop would requeue it.
+		time.Sleep(250 * time.Millisecond)
 		_, err = s.ask(map[string]any{"op": "stop", "binding": s.input})
 	}
 	return e, err

@@ -74,11 +74,11 @@ func (m *mill) constructors() (func() (message.Publisher, error), func() (messag
 	case kafka:
 		out := wkafka.PublisherConfig{
 			Brokers: kafkaBrokers(), Marshaler: wkafka.DefaultMarshaler{},
-			OverwriteSaramaConfig: saramaConfig(wkafka.DefaultSaramaSyncPublisherConfig(), j.Tuned),
+			OverwriteSaramaConfig: j.peerSarama(wkafka.DefaultSaramaSyncPublisherConfig()),
 		}
 		in := wkafka.SubscriberConfig{
 			Brokers: kafkaBrokers(), Unmarshaler: wkafka.DefaultMarshaler{}, ConsumerGroup: j.Group,
-			OverwriteSaramaConfig: saramaConfig(wkafka.DefaultSaramaSubscriberConfig(), j.Tuned),
+			OverwriteSaramaConfig: j.peerSarama(wkafka.DefaultSaramaSubscriberConfig()),
 		}
 		return func() (message.Publisher, error) { return wkafka.NewPublisher(out, log) },
 			func() (message.Subscriber, error) { return wkafka.NewSubscriber(in, log) }

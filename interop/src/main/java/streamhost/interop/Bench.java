@@ -5,6 +5,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.BitSet;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -22,6 +23,9 @@ import org.springframework.util.Assert;
 /** Sends, counts and relays messages without printing them, and times that. */
 @Component
 class Bench {
+    /** A payload has its time of sending, and then its number in decimal digits up to here. */
+    private static final int NUMBER_END = 15;
+
     /** The fields of a bench command, with their defaults. */
     static class Plan {
         public String binding;
@@ -32,6 +36,7 @@ class Bench {
         public int callers = 1;
         public int window = 1;
         public int rate;
+        public boolean confirm = true;
         public int timeoutSeconds = 120;
         public Map<String, Typed> headers = Map.of();
     }
@@ -46,19 +51,27 @@ class Bench {
     }
 
     void count(byte[] payload) {
-        received.add(payload.length < Long.BYTES ? now() : ByteBuffer.wrap(payload).getLong());
+        if (payload.length < NUMBER_END) {
+            received.add(now(), -1);
+            return;
+        }
+        int number = 0;
+        for (int i = Long.BYTES; i < NUMBER_END; i++) {
+            number = number * 10 + payload[i] - '0';
+        }
+        received.add(ByteBuffer.wrap(payload).getLong(), number);
     }
 
     /** Returns, and so lets the inputs be acked, once every copy is confirmed. */
     void relay(String output, List<byte[]> payloads) {
-        var outcomes = payloads.stream().map(payload -> sender.send(output, payload, Map.of()));
+        var outcomes = payloads.stream().map(payload -> sender.send(output, payload, Map.of(), true));
         CompletableFuture.allOf(outcomes.toArray(CompletableFuture[]::new)).join();
         payloads.forEach(this::count);
     }
 
     Map<String, ?> run(Plan plan) throws Exception {
-        Assert.isTrue(plan.size >= Long.BYTES && plan.callers > 0 && plan.window > 0,
-                "size must be at least 8, and callers and window at least 1");
+        Assert.isTrue(plan.size >= NUMBER_END && plan.callers > 0 && plan.window > 0,
+                "size must be at least 15, and callers and window at least 1");
         var confirmed = new Tally(plan.send);
         received = new Tally(plan.receive);
         long cpu = cpuNanos();
@@ -98,9 +111,13 @@ class Bench {
                     LockSupport.parkNanos(wait);
                 }
                 byte[] payload = ByteBuffer.wrap(body.clone()).putLong(due).array();
-                sender.send(plan.binding, payload, headers).whenComplete((ignored, failure) -> {
+                int number = i;
+                for (int at = NUMBER_END - 1, rest = number; at >= Long.BYTES; at--, rest /= 10) {
+                    payload[at] = (byte) ('0' + rest % 10);
+                }
+                sender.send(plan.binding, payload, headers, plan.confirm).whenComplete((ignored, failure) -> {
                     if (failure == null) {
-                        confirmed.add(due);
+                        confirmed.add(due, number);
                     } else {
                         confirmed.full.completeExceptionally(failure);
                     }
@@ -126,6 +143,8 @@ class Bench {
         final CompletableFuture<Void> full = new CompletableFuture<>();
         volatile int count;
         private final long[] latencies;
+        private final BitSet seen = new BitSet();
+        private int overtaken;
         private long first;
         private long last;
 
@@ -136,9 +155,13 @@ class Bench {
             }
         }
 
-        synchronized void add(long since) {
+        synchronized void add(long since, int number) {
             if (count == latencies.length) {
                 return;
+            }
+            if (number >= 0 && number < latencies.length) {
+                overtaken += number < seen.length() ? 1 : 0;
+                seen.set(number);
             }
             last = now();
             if (count == 0) {
@@ -155,7 +178,8 @@ class Bench {
                 return Map.of("count", 0);
             }
             Arrays.sort(latencies);
-            return Map.of("count", count, "spanNanos", last - first, "p50Nanos", latencies[count / 2],
+            return Map.of("count", count, "distinct", seen.cardinality(), "overtaken", overtaken,
+                    "spanNanos", last - first, "p50Nanos", latencies[count / 2],
                     "p99Nanos", latencies[(int) (count * 99L / 100)], "maxNanos", latencies[count - 1]);
         }
     }
