@@ -69,12 +69,13 @@ func TestRatios(t *testing.T) {
 		"RabbitMQ end to end": {
 			plain:              at(50, 0, 900, 100, 600),
 			batched:            at(50, 0, 3000),
-			"Watermill":        at(1, 0, 9000), // neither tuned nor Spring
+			"Watermill":        at(1, 0, 50),
 			"Watermill, tuned": at(1, 0, 100, 5000, 100),
 			"Go CDK, tuned":    at(1, 0, 100, 200),
 			"Spring, tuned":    at(400, 0, 200),
 			"Raw client":       at(1, 0, 800),
 		},
+		"Kafka consume":          {plain: at(1, 0, 400), "Watermill": at(1, 0, 200), "Watermill, tuned": at(1, 0, 100)},
 		"Memory send to handler": {plain: at(1, 2, 1)},
 		"Kafka start to first message": {
 			plain:           {{Messages: 1, Seconds: 0.1}},
@@ -82,6 +83,7 @@ func TestRatios(t *testing.T) {
 		},
 	}}
 	want := []comparison{
+		{"Kafka consume", "best tuned Go peer", 2, 2.5, "Watermill"},
 		{"RabbitMQ end to end", "raw client", 0.75, 0.9, "Raw client"},
 		{"RabbitMQ end to end", "best tuned peer", 3, 1, "Spring, tuned"},
 		{"RabbitMQ end to end", "Spring, same configuration", 3, 2, "Spring, tuned"},

@@ -22,6 +22,7 @@ import (
 const (
 	outDir         = "out"
 	workerArgument = "worker"
+	runSeconds     = 0.8
 )
 
 type options struct {
@@ -170,9 +171,9 @@ func (o *options) runAll(ctx context.Context, chosen []scenario, kept *record) e
 var notInFileNames = regexp.MustCompile(`[^a-z0-9]+`)
 
 func (o *options) runner(r *rig, s scenario, c contestant) *runner {
-	j, span := c.job, o.scale
+	j, span := c.job, runSeconds*o.scale
 	if o.wide && !j.exits() { // where a start counts, a longer run dilutes it
-		span *= 0.4
+		span /= 2
 	}
 	if s.paced {
 		j.Paced = max(1, int(pacedRate*span))

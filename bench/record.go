@@ -48,6 +48,9 @@ func compare(s scenario, r runs) (all []comparison) {
 		if t.detail != "" {
 			c.Scenario += ", " + t.detail
 		}
+		if t.against&goTuned != 0 {
+			t.against |= goDefault // where our tuning of a peer did harm, its defaults are its best
+		}
 		for _, rival := range s.contestants {
 			if rival.kind&t.against == 0 || len(r[rival.name]) == 0 {
 				continue

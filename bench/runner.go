@@ -20,7 +20,7 @@ var configText []byte
 
 const (
 	// A JVM is warmed until it gains no more speed, with between so many runs' worth of traffic.
-	leastWarmUp, mostWarmUp = 5, 15
+	leastWarmUp, mostWarmUp = 10, 20
 	// maxBytes bounds what one run stores in a broker.
 	maxBytes = 512 << 20
 )
@@ -104,7 +104,7 @@ func (r *runner) measure(ctx context.Context) (figures, error) {
 			return f, nil
 		}
 		spent += f.Seconds / r.span
-		r.warm = r.warm || spent >= mostWarmUp || spent >= leastWarmUp && f.rate() < 1.05*best
+		r.warm = r.warm || spent >= mostWarmUp || spent >= leastWarmUp && f.rate() < 1.02*best
 		best = max(best, f.rate())
 		j.Count = max(1, int(min(f.rate()*r.span+1, float64(50*j.Count), float64(most))))
 		if f.Seconds >= j.Enough {
