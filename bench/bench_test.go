@@ -101,7 +101,7 @@ func TestRatios(t *testing.T) {
 			t.Errorf("got %+v, want %+v", c, want[i])
 		}
 	}
-	if text, _ := json.Marshal(want[0]); string(text) != `{"scenario":"RabbitMQ end to end","baseline":"raw client","ratio":0.75,"target":0.9}` {
+	if text, _ := json.Marshal(got[1]); string(text) != `{"scenario":"RabbitMQ end to end","baseline":"raw client","ratio":0.75,"target":0.9}` {
 		t.Errorf("results.json would have %s", text)
 	}
 	if err := xml.Unmarshal(chart(got), new(struct{})); err != nil {
