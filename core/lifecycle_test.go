@@ -271,3 +271,22 @@ func TestShutdownIsCleanWhenAnIdleOutputHasLostItsBroker(t *testing.T) {
 		must(t, host.Shutdown(t.Context()))
 	})
 }
+
+func TestAnOutagesBackOffEndsWithIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		host := r.host("bindings.in.group=g")
+		core.Consume(host, "in", new(seen[int]).handle)
+		must(t, host.Start(t.Context()))
+		r.set(func() { r.down = errCut })
+		r.consumer(-1).cut()
+		time.Sleep(time.Minute)
+		r.set(func() { r.down = nil })
+		for status(t, host, "in").Err != nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		r.consumer(-1).cut()
+		time.Sleep(100 * time.Millisecond)
+		must(t, status(t, host, "in").Err)
+	})
+}

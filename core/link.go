@@ -28,6 +28,7 @@ type link[E any] struct {
 	maxWait time.Duration
 
 	problem problem
+	// wait comes before the first try at binding again. It grows while bindings do not last.
 	wait    time.Duration
 	boundAt time.Time
 }
@@ -81,9 +82,10 @@ func (l *link[E]) lost(cause error) {
 
 // again binds with back-off. It reports false if the context ended first.
 func (l *link[E]) again(ctx context.Context) (endpoint E, bound bool) {
+	wait := l.wait
+	l.wait = l.longer(wait)
 	// Jitter keeps the members of a group from coming back in step.
-	for logged := ""; sleep(ctx, l.wait/2+rand.N(l.wait/2+1)); {
-		l.wait = min(max(2*l.wait, firstRebindWait), cmp.Or(l.maxWait, lastRebindWait))
+	for logged := ""; sleep(ctx, wait/2+rand.N(wait/2+1)); wait = l.longer(wait) {
 		endpoint, err := l.try(ctx)
 		if err == nil {
 			l.log.Info("bound")
@@ -98,4 +100,8 @@ func (l *link[E]) again(ctx context.Context) (endpoint E, bound bool) {
 		}
 	}
 	return endpoint, false
+}
+
+func (l *link[E]) longer(wait time.Duration) time.Duration {
+	return min(max(2*wait, firstRebindWait), cmp.Or(l.maxWait, lastRebindWait))
 }
