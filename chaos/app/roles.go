@@ -44,7 +44,10 @@ func (a *app) register() func(context.Context) {
 				a.record(journal.NotSent, m)
 			}
 		})
-		return func(ctx context.Context) { a.send(ctx, out) }
+		return func(ctx context.Context) {
+			a.send(ctx, out)
+			_ = out.Flush(context.Background()) // the journal has the failures, so Shutdown need not report them
+		}
 	case "processor":
 		core.PartitionBy(a.host, "forward", partition)
 		core.Process(a.host, "take", "forward", func(_ context.Context, m message) ([]byte, error) {
