@@ -37,6 +37,20 @@ func TestUnusablePrograms(t *testing.T) {
 	wantError(t, err, "chmod +x")
 }
 
+func TestLinkThatAnyoneMayRedirectIsRefused(t *testing.T) {
+	root := t.TempDir()
+	write(t, root, "opt/binder", "")
+	check(t, os.Mkdir(filepath.Join(root, "releases"), 0o755))
+	check(t, os.Symlink("../opt", filepath.Join(root, "releases/current")))
+	m := Manifest{Command: filepath.Join(root, "link")}
+	check(t, os.Symlink("releases/current/binder", m.Command))
+	_, err := m.Program()
+	check(t, err)
+	check(t, os.Chmod(filepath.Join(root, "releases"), 0o777))
+	_, err = m.Program()
+	wantError(t, err, "releases is world-writable")
+}
+
 func TestWhatAnyoneMayChangeIsRefused(t *testing.T) {
 	isolate(t)
 	for _, c := range []struct {

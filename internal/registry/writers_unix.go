@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const maxLinks = 255
+
 // checkWriters refuses a file that any user could change or replace, whether by
 // the absolute path given or by where its links lead.
 func checkWriters(path string) error {
@@ -20,7 +22,12 @@ func checkWriters(path string) error {
 	if err != nil {
 		return err
 	}
-	for _, start := range []string{path, target} {
+	// Each link on the way may lie in a folder of its own.
+	var ways []string
+	for way := path; way != "" && len(ways) <= maxLinks; way = followFirstLink(way) {
+		ways = append(ways, way)
+	}
+	for _, start := range append(ways, target) {
 		child := ""
 		for at := start; at != child; at, child = filepath.Dir(at), at {
 			if err := checkStep(at, child); err != nil {
@@ -29,6 +36,22 @@ func checkWriters(path string) error {
 		}
 	}
 	return nil
+}
+
+// followFirstLink replaces the link nearest to the root with its target. It returns "" if there is none.
+func followFirstLink(path string) (followed string) {
+	for at := path; at != filepath.Dir(at); at = filepath.Dir(at) {
+		if target, err := os.Readlink(at); err == nil {
+			if !filepath.IsAbs(target) {
+				target = filepath.Join(filepath.Dir(at), target)
+			}
+			followed = filepath.Join(target, path[len(at):])
+		}
+	}
+	if _, err := os.Stat(followed); err != nil { // Join misreads a target with .. after another link
+		return ""
+	}
+	return followed
 }
 
 // checkStep checks a file, or a folder on the way to child.
