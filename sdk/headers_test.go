@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -86,7 +87,7 @@ func headersOf(t interface{ Fatal(...any) }, values map[string]any) sdk.Headers 
 }
 
 func TestPackedHeadersAreTheProtocolsMessage(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		values := headerValues(2).Draw(t, "values")
 		var decoded pb.Headers
 		if err := proto.Unmarshal([]byte(headersOf(t, values).Packed()), &decoded); err != nil || !proto.Equal(&decoded, generated(values)) {
@@ -100,7 +101,7 @@ func TestPackedHeadersAreTheProtocolsMessage(t *testing.T) {
 }
 
 func TestHeadersActLikeAMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		want, added := headerValues(1).Draw(t, "first"), headerValues(1).Draw(t, "second")
 		length := rapid.IntRange(0, 3).Draw(t, "length")
 		headers := headersOf(t, want).With(headersOf(t, added)).Without(func(name string) bool { return len(name) == length })

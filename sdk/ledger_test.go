@@ -7,11 +7,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 func TestLedgerActsLikeAMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		var ledger, other sdk.Ledger[int]
 		want, tokens := map[sdk.Token]int{}, []sdk.Token{0}
 		t.Repeat(map[string]func(*rapid.T){

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -135,7 +136,7 @@ func TestNormalize(t *testing.T) {
 }
 
 func TestDurationsSurviveNormalizing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		want := time.Duration(rapid.Int64().Draw(t, "nanoseconds"))
 		text, err := sdk.Option{Type: sdk.TypeDuration}.Normalize(want.String())
 		var got settings

@@ -9,12 +9,13 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 func TestBatchKeepsTheFirstOutcomeOfEachMessage(t *testing.T) {
 	outcomes := rapid.SampledFrom([]error{nil, nil, sdk.ErrRefused, errors.New("unknown")})
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		size := rapid.IntRange(1, 5).Draw(t, "size")
 		var reports [][]error
 		batch := sdk.NewBatch(make([]sdk.Message, size), func(outcomes []error) { reports = append(reports, outcomes) })

@@ -14,6 +14,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/memory"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -80,7 +81,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 	bodies := rapid.OneOf(rapid.SliceOf(rapid.Byte()), rapid.SampledFrom([][]byte{
 		nil, {}, []byte("null"), []byte(`"text"`), []byte(" 1"), []byte("{\n}"), []byte(`{"a": 1.50, "b":"\u00e9` + "\u009b" + `"}`), []byte(`{"a":1,"a":2}`),
 	}))
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		headers, err := sdk.NewHeaders(rapid.MapOfN(rapid.String(), headerValues(2), 0, 4).Draw(t, "headers"))
 		check(t, err)
 		want := core.Message[[]byte]{Payload: bodies.Draw(t, "payload"), Metadata: core.Metadata{

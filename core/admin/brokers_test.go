@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/plugins/rabbit"
 	"github.com/streamhost/streamhost/sdk"
@@ -55,7 +56,7 @@ func TestOneTraceSpansBothBrokers(t *testing.T) {
 		must(t, host.Start(t.Context()))
 	}
 	must(t, sender.Send(t.Context(), "out", "order"))
-	eventually(t, "four spans", func() bool { return len(spans.Ended()) >= 4 })
+	testkit.Eventually(t, "four spans", func() bool { return len(spans.Ended()) >= 4 })
 
 	ended := spans.Ended()
 	var parent [8]byte

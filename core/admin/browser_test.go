@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // tab shows the page in a headless browser of its own.
@@ -70,7 +71,7 @@ func evaluate[T any](p *tab, format string, args ...any) T {
 // shows waits until an element is visible and has the text.
 func (p *tab) shows(selector, text string) {
 	p.Helper()
-	eventually(p, selector+" to show "+text, func() bool {
+	testkit.Eventually(p, selector+" to show "+text, func() bool {
 		return strings.Contains(evaluate[string](p,
 			`[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.textContent).join()`, selector), text)
 	})
@@ -83,7 +84,7 @@ func (p *tab) count(selector string) int {
 // press works a button with the keyboard, once it can take the focus.
 func (p *tab) press(selector string) {
 	p.Helper()
-	eventually(p, selector+" to take the focus", func() bool {
+	testkit.Eventually(p, selector+" to take the focus", func() bool {
 		return evaluate[bool](p, `(e => (e?.focus(), e === document.activeElement))(document.querySelector(%q))`, selector)
 	})
 	p.do(chromedp.KeyEvent("\r"))

@@ -20,6 +20,7 @@ import (
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/admin"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/memory"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -48,15 +49,6 @@ func mentions(t testing.TB, text string, parts ...string) {
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
 			t.Fatalf("%s\ndoes not mention %s", text, part)
-		}
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
 }
@@ -104,7 +96,7 @@ func (w *worker) handle(_ context.Context, m core.Message[[]byte]) error {
 func (w *worker) expect(t testing.TB, want ...string) {
 	t.Helper()
 	var got []string
-	eventually(t, fmt.Sprint(len(want), " messages"), func() bool {
+	testkit.Eventually(t, fmt.Sprint(len(want), " messages"), func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		got = slices.Clone(w.handled)
@@ -148,7 +140,7 @@ func (s *shop) park(payloads []string, options ...core.SendOption) {
 	for _, payload := range payloads {
 		must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
 	}
-	eventually(s, "parking", func() bool { b := status(s.host, "billing"); return b.Parked == want && b.InFlight == 0 })
+	testkit.Eventually(s, "parking", func() bool { b := status(s.host, "billing"); return b.Parked == want && b.InFlight == 0 })
 	s.billing.broken.Store(false)
 }
 

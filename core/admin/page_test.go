@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/admin"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 const billingRow = `tr[data-binding="billing"] `
@@ -134,7 +135,7 @@ func TestPageShowsLiveTraffic(t *testing.T) {
 	}()
 	p.shows("#graph", "1 parked")
 	p.shows("#graph", "waiting")
-	eventually(t, "a history of rates", func() bool {
+	testkit.Eventually(t, "a history of rates", func() bool {
 		return evaluate[bool](p, `document.querySelector('tr[data-binding="reserve"] polyline').points.length > 5`)
 	})
 	equal(t, evaluate[bool](p, `parseFloat(document.getElementById('total-in').textContent) > 0`), true)

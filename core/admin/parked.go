@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/core"
@@ -41,14 +40,9 @@ type listing struct {
 func idOf(m *core.ParkedMessage) string {
 	hash := sha256.New()
 	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %q %#v\n",
-		m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Without(countsReads).Map())
+		m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Map())
 	_, _ = hash.Write(m.Payload)
 	return hex.EncodeToString(hash.Sum(nil)[:16])
-}
-
-// countsReads recognizes headers such as x-delivery-count, which a broker raises each time a message is listed.
-func countsReads(header string) bool {
-	return strings.HasPrefix(header, "x-") && strings.HasSuffix(header, "-count")
 }
 
 func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {

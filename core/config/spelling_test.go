@@ -2,7 +2,6 @@ package config_test
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -16,13 +15,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line may still choose another
-	os.Exit(m.Run())
-}
 
 // A speller writes each setting in a form and a source of its own.
 type speller struct {
@@ -121,7 +116,7 @@ func (s *speller) load(dir string) *config.Config {
 func TestEverySpellingResolvesAlike(t *testing.T) {
 	dir := t.TempDir()
 	word := rapid.StringMatching(`[a-z0-9][a-zA-Z0-9._]{0,2}[0-9]`)
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		s := &speller{t: t, json: map[string]string{}}
 		s.write("default-binder", "", "test")
 		s.write("default.consumer.back-off-max-interval", "", pick(s, "90s", "90000", "PT1M30S", "1m30s"))

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -156,7 +157,7 @@ func TestReceiveFetchesNoMoreThanItsLimit(t *testing.T) {
 // grantCredit leaves credit standing, by a Receive that finds nothing.
 func grantCredit(t *testing.T, c sdk.Consumer) {
 	t.Helper()
-	eventually(t, "credit", func() bool {
+	testkit.Eventually(t, "credit", func() bool {
 		if _, err := c.Receive(within(t, moment), wide); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v, want the context's error", err)
 		}
@@ -176,7 +177,7 @@ func TestCancelledReceiveLosesNothing(t *testing.T) {
 	consumer := f.consumer("")
 	grantCredit(t, consumer)
 	f.publish(f.producer(""), texts("a", "b", "c", "d")...)
-	eventually(t, "deliveries without a Receive", func() bool { return creditOf(consumer) == wide.Messages-4 })
+	testkit.Eventually(t, "deliveries without a Receive", func() bool { return creditOf(consumer) == wide.Messages-4 })
 	var got []string
 	for _, limit := range []sdk.Limit{{Messages: 1, Bytes: 9}, {Messages: 9, Bytes: 2}, wide} {
 		text := ""
@@ -218,7 +219,7 @@ func TestRecallReleasesWhatTheHostHasNotTaken(t *testing.T) {
 	grantCredit(t, consumer)
 	producer := f.producer("")
 	f.publish(producer, sdk.Message{Partition: 5}, sdk.Message{Partition: 6})
-	eventually(t, "deliveries", func() bool { return creditOf(consumer) == wide.Messages-2 })
+	testkit.Eventually(t, "deliveries", func() bool { return creditOf(consumer) == wide.Messages-2 })
 	// The recall overtakes this delivery.
 	f.publish(producer, sdk.Message{Partition: 5, Route: "recall"})
 	f.book.await(t, "settled [{1 2 }]")

@@ -9,13 +9,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/streamhost/streamhost/internal/registry"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -112,15 +112,6 @@ func wantError(t testing.TB, err error, text string) {
 	}
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting for %s", what)
-		}
-	}
-}
-
 // set changes a variable of the package for one test, which must not be parallel.
 func set[T any](t *testing.T, variable *T, value T) {
 	old := *variable
@@ -129,28 +120,13 @@ func set[T any](t *testing.T, variable *T, value T) {
 }
 
 // logBook is a log that tests can read.
-type logBook struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logBook) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logBook) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
+type logBook struct{ testkit.Transcript }
 
 func (l *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
 
 func (l *logBook) await(t testing.TB, text string) {
 	t.Helper()
-	eventually(t, "the log to hold "+text, func() bool { return strings.Contains(l.String(), text) })
+	testkit.Eventually(t, "the log to hold "+text, func() bool { return strings.Contains(l.String(), text) })
 }
 
 // fixture is an open plugin.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // stateOf returns a process's state letter, which is Z once it has exited.
@@ -31,12 +33,12 @@ func TestPluginCleansUpAfterItsHostIsKilled(t *testing.T) {
 			must(fmt.Fscan(stdout, &pid, &folder))(t)
 			if stopped {
 				check(t, syscall.Kill(pid, syscall.SIGSTOP))
-				eventually(t, "the plugin to stop", func() bool { return stateOf(pid) == "T" })
+				testkit.Eventually(t, "the plugin to stop", func() bool { return stateOf(pid) == "T" })
 			}
 			check(t, host.Process.Kill())
 			wantError(t, host.Wait(), "killed")
 
-			eventually(t, "the plugin to exit", func() bool { return stateOf(pid) == "Z" })
+			testkit.Eventually(t, "the plugin to exit", func() bool { return stateOf(pid) == "Z" })
 			steps := string(must(os.ReadFile(journal))(t))
 			if strings.Count(steps, "closed") != 3 || !strings.HasSuffix(steps, "binder closed\n") || !isGone(folder) {
 				t.Errorf("folder gone: %v; steps:\n%s", isGone(folder), steps)
@@ -51,7 +53,7 @@ func TestPluginsChildrenEndWithIt(t *testing.T) {
 	open(t, m, nil).Kill()
 	var pid int
 	must(fmt.Sscan(string(must(os.ReadFile(pidFile))(t)), &pid))(t)
-	eventually(t, "the plugin's child to end", func() bool { return stateOf(pid) == "Z" })
+	testkit.Eventually(t, "the plugin's child to end", func() bool { return stateOf(pid) == "Z" })
 }
 
 func TestAnotherUserCannotReachTheSocket(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -20,7 +21,7 @@ import (
 // freeze returns once the process has stopped answering.
 func freeze(t *testing.T, pid int, binder sdk.Binder) {
 	check(t, syscall.Kill(pid, syscall.SIGSTOP))
-	eventually(t, "the plugin to stop", func() bool {
+	testkit.Eventually(t, "the plugin to stop", func() bool {
 		return !errors.Is(binder.(sdk.Pinger).Ping(within(t, 2*moment)), errors.ErrUnsupported)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/internal/registry"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -28,7 +29,7 @@ func killPlugin(t *testing.T, s *Supervisor) {
 		t.Fatalf("the plugin is not running: %v", state.Err)
 	}
 	check(t, must(os.FindProcess(state.PID))(t).Kill())
-	eventually(t, "the plugin's end", func() bool { return !s.State().Running })
+	testkit.Eventually(t, "the plugin's end", func() bool { return !s.State().Running })
 }
 
 func checksumOf(t *testing.T, path string) string {
@@ -73,7 +74,7 @@ func TestCrashLoopBacksOff(t *testing.T) {
 	for range 7 {
 		_, err := f.binder.BindProducer(f.ctx, sdk.ProducerSpec{Destination: "panic"})
 		wantError(t, err, "a bug in the binder")
-		eventually(t, "the plugin's end", func() bool { return !s.State().Running })
+		testkit.Eventually(t, "the plugin's end", func() bool { return !s.State().Running })
 	}
 	// Six restarts, of which the first is at once.
 	if took, least := time.Since(began), (1+2+4+8+16)*firstBackOff; took < least || s.State().Restarts != 6 {

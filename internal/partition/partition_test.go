@@ -10,6 +10,8 @@ import (
 	"unicode/utf16"
 
 	"pgregory.net/rapid"
+
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 type (
@@ -92,7 +94,7 @@ func TestHashMatchesItsDefinition(t *testing.T) {
 		}
 		return h
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		text := rapid.String().Draw(t, "text")
 		units, sum := utf16.Encode([]rune(text)), new(big.Int)
 		for i, u := range units {

@@ -189,9 +189,6 @@ func (c *Cluster) reservePorts(n int) ([]string, error) {
 // PID returns the id of the node's latest process.
 func (n *Node) PID() int { return n.proc.cmd.Process.Pid }
 
-// Log returns the path of the file that has the node's output.
-func (n *Node) Log() string { return n.proc.log }
-
 // Kill ends the node with SIGKILL and waits until it is gone. Its data stays.
 func (n *Node) Kill() { n.proc.kill() }
 

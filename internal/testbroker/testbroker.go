@@ -8,8 +8,6 @@ package testbroker
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"os"
 	"testing"
@@ -68,23 +66,6 @@ func KafkaLogin(t testing.TB) (user, password string) {
 func TLS(t testing.TB) Certificates {
 	t.Helper()
 	return Certificates{CA: need(t, EnvCA), ClientCert: need(t, EnvClientCert), ClientKey: need(t, EnvClientKey)}
-}
-
-// ClientTLS returns a configuration that trusts the CA and presents the client certificate.
-func (c Certificates) ClientTLS() (*tls.Config, error) {
-	ca, err := os.ReadFile(c.CA)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(ca) {
-		return nil, errors.New("no certificate in " + c.CA)
-	}
-	pair, err := tls.LoadX509KeyPair(c.ClientCert, c.ClientKey)
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}, nil
 }
 
 // PrivateRabbit starts a RabbitMQ that belongs to the test and stops with it. It skips the test

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 )
 
@@ -74,7 +75,7 @@ func decodeDeliveries(encoded Deliveries) (*pb.Deliveries, error) {
 }
 
 func TestBatchesMatchTheGeneratedCode(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		sent, id := rapid.SliceOfN(anyDelivery, 1, 20).Draw(t, "messages"), rapid.Uint64().Draw(t, "id")
 		frame, count := EncodeBatch(id, len(sent), func(i int, into *Message) { *into = sent[i].Message })
 		want := &pb.Batch{Id: id}
@@ -93,7 +94,7 @@ func TestBatchesMatchTheGeneratedCode(t *testing.T) {
 }
 
 func TestDeliveriesMatchTheGeneratedCode(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		sent := rapid.SliceOfN(anyDelivery, 1, 20).Draw(t, "deliveries")
 		frame, count := EncodeDeliveries(len(sent), func(i int, into *Delivery) { *into = sent[i] })
 		want := &pb.Deliveries{}

@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -33,7 +34,7 @@ func testDeniedWrites(r *rig) {
 	producer, in := r.producer(1), r.consumer("enable-dlq=true")
 	r.send(producer, numbered(0, 1)...)
 	allow := r.denyWrites(r.topic)
-	wantError(r, r.trySend(producer, numbered(1, 2)...)[0], sdk.ErrRefused, r.topic, "ACL")
+	testkit.WantError(r, r.trySend(producer, numbered(1, 2)...)[0], sdk.ErrRefused, r.topic, "ACL")
 	allow()
 	r.send(producer, numbered(2, 3)...)
 
@@ -44,7 +45,7 @@ func testDeniedWrites(r *rig) {
 	if len(failures) != 1 {
 		r.Fatalf("parking failed with %v", failures)
 	}
-	wantError(r, failures[0].Err, nil, r.dlq(), "ACL")
+	testkit.WantError(r, failures[0].Err, nil, r.dlq(), "ACL")
 	r.ok(in.close())
 	in = r.consumer()
 	allow()

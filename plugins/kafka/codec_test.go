@@ -11,6 +11,7 @@ import (
 	"github.com/IBM/sarama"
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -39,7 +40,7 @@ func TestMessagesSurviveTheTrip(t *testing.T) {
 			Payload: rapid.SampledFrom([][]byte{nil, {}, []byte("body"), {0xff, 0}, []byte("\xff\x00 looks embedded")}).Draw(t, "payload"),
 		}
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		mode := rapid.SampledFrom([]sdk.HeaderMode{sdk.NativeHeaders, sdk.EmbeddedHeaders}).Draw(t, "mode")
 		pool := rapid.SliceOfN(message, 1, 3).Draw(t, "pool")
 		sent := rapid.SliceOfN(rapid.SampledFrom(pool), 1, 8).Draw(t, "sent") // with repeats, for the caches

@@ -14,6 +14,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -93,7 +94,7 @@ func TestStartingAtLatestSkipsNothingLater(t *testing.T) {
 func TestNoStartWithoutAPosition(t *testing.T) {
 	r := newRig(t)
 	_, err := r.binder.BindConsumer(r.ctx, r.consumerSpec("configuration[auto.offset.reset]=none"))
-	wantError(t, err, sdk.ErrInvalid, "auto.offset.reset")
+	testkit.WantError(t, err, sdk.ErrInvalid, "auto.offset.reset")
 }
 
 func TestResetOffsetsHappensOncePerMember(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -160,13 +161,13 @@ func TestFaults(t *testing.T) {
 		r.ok(producer.Send(r.ctx, sdk.NewBatch(numbered(0, 1), func(outcomes []error) { outcome <- outcomes })))
 		ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 		defer cancel()
-		wantError(t, r.binder.(sdk.Pinger).Ping(ctx), context.DeadlineExceeded, address)
-		wantError(t, producer.Close(ctx), context.DeadlineExceeded)
+		testkit.WantError(t, r.binder.(sdk.Pinger).Ping(ctx), context.DeadlineExceeded, address)
+		testkit.WantError(t, producer.Close(ctx), context.DeadlineExceeded)
 		if outcomes := <-outcome; outcomes == nil || errors.Is(outcomes[0], sdk.ErrRefused) {
 			t.Errorf("the outcome is %v, want unknown", outcomes)
 		}
 		in.close = func() error { return nil }
-		wantError(t, in.Close(ctx), context.DeadlineExceeded)
+		testkit.WantError(t, in.Close(ctx), context.DeadlineExceeded)
 	})
 	t.Run("conformance", func(t *testing.T) {
 		target := conformance.Target{Plugin: &kafka.Plugin, Options: optionsOf("brokers=" + address), CutConnections: p.cut, Run: "^cut/"}
@@ -184,7 +185,7 @@ func TestFaults(t *testing.T) {
 		_, received := in.Receive(r.ctx, window)
 		_, bound := r.binder.BindProducer(r.ctx, r.producerSpec(1))
 		for _, err := range []error{outcome, received, bound, r.binder.(sdk.Pinger).Ping(r.ctx)} {
-			if wantError(t, err, nil, address, "kafka.binder.brokers"); errors.Is(err, sdk.ErrRefused) || errors.Is(err, sdk.ErrInvalid) {
+			if testkit.WantError(t, err, nil, address, "kafka.binder.brokers"); errors.Is(err, sdk.ErrRefused) || errors.Is(err, sdk.ErrInvalid) {
 				t.Errorf("%v says that trying again cannot help", err)
 			}
 		}

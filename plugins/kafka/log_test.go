@@ -9,6 +9,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -65,7 +66,7 @@ func TestABatchThatExpandsPastTheLimitIsParkedWhole(t *testing.T) {
 	if len(failures) != 1 {
 		t.Fatalf("replay failed with %v", failures)
 	}
-	wantError(t, failures[0].Err, sdk.ErrRefused, "whole batch")
+	testkit.WantError(t, failures[0].Err, sdk.ErrRefused, "whole batch")
 }
 
 func TestATopicReplacedDuringAPauseIsReadFromItsStart(t *testing.T) {
@@ -86,7 +87,7 @@ func TestATopicReplacedDuringAPauseIsReadFromItsStart(t *testing.T) {
 			}
 			for err := error(nil); noticedBy == "fetch" && err == nil; {
 				if old, err = in.Receive(r.ctx, window); err != nil {
-					wantError(t, err, nil, "no longer exists")
+					testkit.WantError(t, err, nil, "no longer exists")
 				} else if len(old[0].Payload) > 1 {
 					t.Fatalf("went on in the new topic at %s", old[0].Payload)
 				}

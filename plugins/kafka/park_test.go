@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -160,7 +161,7 @@ func TestAFailedParkLeavesTheRecord(t *testing.T) {
 		if len(failures) != 1 {
 			t.Fatalf("failures: %v", failures)
 		}
-		wantError(t, failures[0].Err, nil, words...)
+		testkit.WantError(t, failures[0].Err, nil, words...)
 	}
 	tryPark(r.dlq(), "auto-create-topics")
 	r.createTopic(r.dlq(), 1, "cleanup.policy=compact")
@@ -182,7 +183,7 @@ func TestScatteredRemovalsAreKeptOrRefused(t *testing.T) {
 	if removed < 1400 || len(failures) == 0 {
 		t.Fatalf("removed %d of %d", removed, len(odd))
 	}
-	wantError(t, failures[0].Err, nil, "oldest")
+	testkit.WantError(t, failures[0].Err, nil, "oldest")
 	parked = r.parked()
 	left := parked.rest()
 	if len(left) != count-removed {

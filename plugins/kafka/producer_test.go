@@ -10,6 +10,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -40,7 +41,7 @@ func TestProvisioning(t *testing.T) {
 	t.Run("not when told not to", func(t *testing.T) {
 		r := newRig(t, "auto-create-topics=false")
 		_, err := r.binder.BindProducer(r.ctx, r.producerSpec(1))
-		wantError(t, err, nil, r.topic, "auto-create-topics")
+		testkit.WantError(t, err, nil, r.topic, "auto-create-topics")
 		if r.exists(r.topic) {
 			t.Error("the topic was created")
 		}
@@ -49,11 +50,11 @@ func TestProvisioning(t *testing.T) {
 		r := newRig(t)
 		r.createTopic(r.topic, 2)
 		_, err := r.binder.BindProducer(r.ctx, r.producerSpec(4))
-		wantError(t, err, sdk.ErrInvalid, "auto-add-partitions")
+		testkit.WantError(t, err, sdk.ErrInvalid, "auto-add-partitions")
 		spec := r.consumerSpec("auto-rebalance-enabled=false")
 		spec.InstanceCount = 3
 		_, err = r.binder.BindConsumer(r.ctx, spec)
-		wantError(t, err, sdk.ErrInvalid, "auto-add-partitions")
+		testkit.WantError(t, err, sdk.ErrInvalid, "auto-add-partitions")
 	})
 	t.Run("grows and alters", func(t *testing.T) {
 		r := newRig(t, "auto-add-partitions=true", "auto-alter-topics=true")
@@ -69,11 +70,11 @@ func TestProvisioning(t *testing.T) {
 	t.Run("refusals", func(t *testing.T) {
 		r := newRig(t)
 		_, err := r.binder.BindProducer(r.ctx, r.producerSpec(1, "topic.replication-factor=99"))
-		wantError(t, err, sdk.ErrInvalid, "replication-factor")
+		testkit.WantError(t, err, sdk.ErrInvalid, "replication-factor")
 		_, err = r.binder.BindProducer(r.ctx, r.producerSpec(1, "topic.properties[retention.millis]=1"))
-		wantError(t, err, sdk.ErrInvalid, "retention.millis")
+		testkit.WantError(t, err, sdk.ErrInvalid, "retention.millis")
 		_, err = r.binder.BindProducer(r.ctx, sdk.ProducerSpec{Destination: "no spaces"})
-		wantError(t, err, sdk.ErrInvalid, "no spaces")
+		testkit.WantError(t, err, sdk.ErrInvalid, "no spaces")
 	})
 }
 
@@ -144,7 +145,7 @@ func TestRoutingHeaders(t *testing.T) {
 	r.ok(outcomes[0])
 	r.ok(outcomes[1])
 	for i, word := range []string{"no partition 3", "kafka_partitionId", "kafka_topic", "key.serializer"} {
-		wantError(t, outcomes[2+i], sdk.ErrRefused, word)
+		testkit.WantError(t, outcomes[2+i], sdk.ErrRefused, word)
 	}
 	for _, records := range [][]*sarama.ConsumerMessage{r.read(r.topic, 2), r.read(other, 0)} {
 		if len(records) != 1 || !bytes.Equal(records[0].Key, []byte{0, 0, 1, 2}) {
@@ -203,11 +204,11 @@ func TestARefusalTouchesOnlyItsMessage(t *testing.T) {
 	for i, outcome := range r.trySend(producer, messages...) {
 		switch i {
 		case 100:
-			wantError(t, outcome, sdk.ErrTooLarge, "max.message.bytes")
+			testkit.WantError(t, outcome, sdk.ErrTooLarge, "max.message.bytes")
 		case 150:
-			wantError(t, outcome, sdk.ErrTooLarge, "max.request.size")
+			testkit.WantError(t, outcome, sdk.ErrTooLarge, "max.request.size")
 		case 200:
-			wantError(t, outcome, sdk.ErrRefused, "key")
+			testkit.WantError(t, outcome, sdk.ErrRefused, "key")
 		default:
 			r.ok(outcome)
 			want = append(want, strconv.Itoa(i))
@@ -221,8 +222,8 @@ func TestADeletedTopicBreaksItsBindings(t *testing.T) {
 	producer, in := r.producer(1), r.consumer()
 	r.ok(r.admin.DeleteTopic(r.topic))
 	_, err := in.Receive(r.ctx, window)
-	wantError(t, err, nil, "no longer exists")
-	wantError(t, r.trySend(producer, numbered(0, 1)...)[0], nil, "no longer exists")
+	testkit.WantError(t, err, nil, "no longer exists")
+	testkit.WantError(t, r.trySend(producer, numbered(0, 1)...)[0], nil, "no longer exists")
 	r.ok(in.close())
 	r.send(r.producer(1), numbered(1, 2)...)
 	r.consumer().expect("1")

@@ -14,6 +14,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -122,7 +123,7 @@ func TestWrongCredentialsAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			err := bindError(t, append(c.options, "brokers="+c.address)...)
-			if wantError(t, err, c.kind, c.address, c.mention); strings.Contains(err.Error(), secret) {
+			if testkit.WantError(t, err, c.kind, c.address, c.mention); strings.Contains(err.Error(), secret) {
 				t.Errorf("the password is in %q", err)
 			}
 			t.Log(err)
@@ -161,7 +162,7 @@ func TestSettingsThatCannotBeHonoured(t *testing.T) {
 		"session.timeout.ms":    {property("session.timeout.ms", "soon")},
 	} {
 		t.Run(mention, func(t *testing.T) {
-			wantError(t, bindError(t, append(options, "brokers="+deadAddress(t))...), sdk.ErrInvalid, mention)
+			testkit.WantError(t, bindError(t, append(options, "brokers="+deadAddress(t))...), sdk.ErrInvalid, mention)
 		})
 	}
 }

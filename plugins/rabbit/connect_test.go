@@ -24,6 +24,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -128,7 +129,7 @@ func TestConnectionErrorsSayWhatToChange(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			err := ping(t, test.options)
-			wantError(t, err, nil, test.words...)
+			testkit.WantError(t, err, nil, test.words...)
 			if errors.Is(err, sdk.ErrInvalid) != test.invalid || strings.Contains(err.Error(), secret) {
 				t.Errorf("wrong kind of error, or it shows the secret: %v", err)
 			}
@@ -178,7 +179,7 @@ func TestTLS(t *testing.T) {
 			if err := ping(t, test.options); test.refusal == "" {
 				check(t, err)
 			} else {
-				wantError(t, err, sdk.ErrInvalid, test.refusal)
+				testkit.WantError(t, err, sdk.ErrInvalid, test.refusal)
 			}
 		})
 	}
@@ -194,9 +195,9 @@ func TestFailover(t *testing.T) {
 	stale := in.expect("a")
 	first.stop()
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
-	wantError(t, err, nil, first.Addr().String())
-	wantError(t, out.try(texts("lost")...)[0], nil, first.Addr().String())
-	wantError(t, in.try(sdk.Ack, "", stale...), nil)
+	testkit.WantError(t, err, nil, first.Addr().String())
+	testkit.WantError(t, out.try(texts("lost")...)[0], nil, first.Addr().String())
+	testkit.WantError(t, in.try(sdk.Ack, "", stale...), nil)
 	f.consumer(nil).expect("a")
 	f.producer(nil).send(texts("b")...)
 	wantEqual(t, second.accepted.Load(), int32(2))
@@ -209,9 +210,9 @@ func TestASilentBrokerBreaksItsBindings(t *testing.T) {
 	f := newFixture(t, broker, sdk.Options{"addresses": through.url, "requested-heartbeat": "2"})
 	in, out := f.consumer(nil), f.producer(nil)
 	through.stalled.Store(true)
-	wantError(t, out.try(texts("a")...)[0], nil, "lost the channel")
+	testkit.WantError(t, out.try(texts("a")...)[0], nil, "lost the channel")
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
-	wantError(t, err, nil, "lost the channel")
+	testkit.WantError(t, err, nil, "lost the channel")
 	through.cut()
 	through.stalled.Store(false)
 }
@@ -234,16 +235,16 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 		through.deaf.Store(ghosts[i], true)
 	}
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
-	wantError(t, err, nil, "lost the channel")
+	testkit.WantError(t, err, nil, "lost the channel")
 	_ = in.Close(f.ctx)
 	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
 	_, err = f.binder.BindConsumer(f.ctx, spec)
-	wantError(t, err, nil, "to keep the order")
+	testkit.WantError(t, err, nil, "to keep the order")
 
 	for _, conn := range ghosts {
 		_ = conn.Close()
 	}
-	eventually(t, "the partition can be read again", func() bool {
+	testkit.Eventually(t, "the partition can be read again", func() bool {
 		in.Consumer, err = f.binder.BindConsumer(f.ctx, spec)
 		return err == nil
 	})
@@ -258,7 +259,7 @@ func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {
 	f := newFixture(t, broker, nil)
 	f.consumer(nil).close()
 	var info struct{ Node string }
-	eventually(t, "the management API knows the queue", func() bool {
+	testkit.Eventually(t, "the management API knows the queue", func() bool {
 		return getJSON(management+"/api/queues/%2F/"+f.queue, &info) == nil && info.Node != ""
 	})
 	binder := openBinder(t, sdk.Options{"addresses": far.url + "," + near.url, "nodes": "elsewhere," + info.Node, "admin-addresses": management})

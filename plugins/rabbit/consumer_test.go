@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -42,7 +43,7 @@ func TestPrefetchBoundsEveryAckMode(t *testing.T) {
 			spec.Window.Messages = 5
 			in := f.bindConsumer(spec)
 			f.wantCount(f.queue, 15)
-			eventually(t, "the backlog counts prefetched messages", func() bool { return in.backlog() == 20 })
+			testkit.Eventually(t, "the backlog counts prefetched messages", func() bool { return in.backlog() == 20 })
 		})
 	}
 }
@@ -58,7 +59,7 @@ func TestMessagesPastTheByteWindowKeepTheirOrder(t *testing.T) {
 	spec.Window.Bytes = 2500
 	in := f.bindConsumer(spec)
 	f.wantCount(f.queue, 0)
-	eventually(t, "all have arrived", func() bool { return in.backlog() == 10 })
+	testkit.Eventually(t, "all have arrived", func() bool { return in.backlog() == 10 })
 	in.expect(payloads...)
 }
 
@@ -124,7 +125,7 @@ func TestAMessageStaysWhenItCannotBeParked(t *testing.T) {
 	in := f.consumer(nil)
 	f.producer(nil).send(texts("a", "b")...)
 	got := in.expect("a", "b")
-	wantError(t, in.try(sdk.Park, "", got...), nil, f.dlq)
+	testkit.WantError(t, in.try(sdk.Park, "", got...), nil, f.dlq)
 	check(t, f.plain(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDelete(f.dlq, false, false, false)
 		return err
@@ -215,7 +216,7 @@ func TestGroupsThatShareADeadLetterQueueSeeOnlyTheirOwn(t *testing.T) {
 	parked := f.parked(options)
 	parked.settle(sdk.Ack, parked.expect("a")...)
 	_, err := parked.Receive(f.ctx, sdk.Limit{Messages: 1})
-	wantError(t, err, io.EOF)
+	testkit.WantError(t, err, io.EOF)
 	parked.close()
 	wantEqual(t, f.get(f.dlq).Headers["streamhost_queue"], f.name+".other")
 }
@@ -246,7 +247,7 @@ func TestADeliveryLimitDropsNothing(t *testing.T) {
 			for i := 0; i < 40 && f.count(f.dlq) < 1; i++ {
 				f.consumer(options).close()
 			}
-			eventually(t, "one queue has the message", func() bool { return f.count(f.queue)+max(f.count(f.dlq), 0) == 1 })
+			testkit.Eventually(t, "one queue has the message", func() bool { return f.count(f.queue)+max(f.count(f.dlq), 0) == 1 })
 		})
 	}
 	t.Run("its neighbours stay", func(t *testing.T) {
@@ -268,7 +269,7 @@ func TestADeliveryLimitDropsNothing(t *testing.T) {
 		}
 		f.wantCount(f.queue, 3)
 		in := f.consumer(limited)
-		eventually(t, "all have arrived", func() bool { return f.count(f.queue) == 0 && in.backlog() == 3 })
+		testkit.Eventually(t, "all have arrived", func() bool { return f.count(f.queue) == 0 && in.backlog() == 3 })
 		in.close()
 		wantEqual(t, string(f.get(f.dlq).Body), "b")
 		f.wantCount(f.queue, 2)
@@ -282,7 +283,13 @@ func TestADeliveryLimitDropsNothing(t *testing.T) {
 		for range 8 {
 			f.wantCount(f.dlq, 1)
 			parked := f.parked(options)
-			wantEqual(t, parked.expect("a")[0].Reason, "it failed")
+			listed := parked.expect("a")[0]
+			wantEqual(t, listed.Reason, "it failed")
+			for name := range listed.Headers.Map() {
+				if strings.HasPrefix(name, "x-") && strings.HasSuffix(name, "-count") {
+					t.Errorf("the header %s changes as the message is listed", name)
+				}
+			}
 			parked.close()
 		}
 	})

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"strings"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/rabbit"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -84,28 +84,6 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// wantError fails unless err wraps kind, if there is one, and mentions every word.
-func wantError(t testing.TB, err, kind error, words ...string) {
-	t.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) {
-		t.Fatalf("got error %v, want %v", err, kind)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			t.Errorf("%q does not mention %q", err, word)
-		}
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting until " + what)
-		}
-	}
-}
-
 // plain runs calls of the plain client on a channel of their own.
 func (f *fixture) plain(calls func(*amqp.Channel) error) error {
 	channel, err := f.conn.Channel()
@@ -152,7 +130,7 @@ func (f *fixture) count(queue string) int {
 
 func (f *fixture) wantCount(queue string, want int) {
 	f.Helper()
-	eventually(f, "the count of "+queue+" is right", func() bool { return f.count(queue) == want })
+	testkit.Eventually(f, "the count of "+queue+" is right", func() bool { return f.count(queue) == want })
 }
 
 func (f *fixture) publish(exchange, key string, messages ...amqp.Publishing) {
@@ -174,7 +152,7 @@ func (f *fixture) publish(exchange, key string, messages ...amqp.Publishing) {
 
 func (f *fixture) get(queue string) (message amqp.Delivery) {
 	f.Helper()
-	eventually(f, queue+" has a message", func() (found bool) {
+	testkit.Eventually(f, queue+" has a message", func() (found bool) {
 		check(f, f.plain(func(ch *amqp.Channel) (err error) {
 			message, found, err = ch.Get(queue, true)
 			return err

@@ -16,6 +16,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -156,7 +157,7 @@ func TestABadMessageIsRefusedAlone(t *testing.T) {
 		if outcomes[0] != nil || outcomes[2] != nil {
 			t.Fatalf("bad message %d: outcomes %v", i, outcomes)
 		}
-		wantError(t, outcomes[1], sdk.ErrRefused)
+		testkit.WantError(t, outcomes[1], sdk.ErrRefused)
 		in.expect("before", "after")
 	}
 }
@@ -179,7 +180,7 @@ func TestReturnsMatchTheirMessages(t *testing.T) {
 				if outcome := (<-result)[0]; i%2 == 0 {
 					check(t, outcome)
 				} else {
-					wantError(t, outcome, sdk.ErrUnroutable)
+					testkit.WantError(t, outcome, sdk.ErrUnroutable)
 				}
 			}
 			f.wantCount(f.queue, 500)

@@ -153,6 +153,10 @@ func (c *consumer) homeOf(e *envelope) (queue string, partition int) {
 func (c *consumer) describeParked(e *envelope) sdk.Delivery {
 	queue, partition := c.homeOf(e)
 	delivery := c.decoder.decode(e, queue)
+	// A quorum queue raises these at each listing, and the message must read the same every time.
+	delivery.Headers = delivery.Headers.Without(func(name string) bool {
+		return name == headerDeliveryCount || name == "x-acquired-count"
+	})
 	delivery.Partition, delivery.Rounds = partition, max(delivery.Rounds-1, 0)
 	delivery.Reason = explain(textOf(e.Headers[headerReason]), textOf(e.Headers[headerStackTrace]))
 	_, delivery.Route = originOf(e)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/rabbit"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -51,7 +52,7 @@ func testSizeLimit(f *fixture) {
 	for range 2 { // The first refusal comes from the broker, and the second from memory.
 		outcomes := out.try(texts("before")[0], sdk.Message{Payload: make([]byte, 3<<20)}, texts("after")[0])
 		check(f, errors.Join(outcomes[0], outcomes[2]))
-		wantError(f, outcomes[1], sdk.ErrTooLarge, "max_message_size")
+		testkit.WantError(f, outcomes[1], sdk.ErrTooLarge, "max_message_size")
 		in.expect("before", "after")
 	}
 }
@@ -59,16 +60,16 @@ func testSizeLimit(f *fixture) {
 // The user may write to nothing but the group's queue, which lets it be bound.
 func testPermissions(f *fixture) {
 	in := f.consumer(nil)
-	wantError(f, f.producer(nil).try(texts("a")...)[0], sdk.ErrRefused, "permission")
+	testkit.WantError(f, f.producer(nil).try(texts("a")...)[0], sdk.ErrRefused, "permission")
 	f.publish(f.name, "k", springBatch())
-	wantError(f, in.try(sdk.Park, "", in.expect("a", "bb", "c")...), nil, f.dlq, "permission")
+	testkit.WantError(f, in.try(sdk.Park, "", in.expect("a", "bb", "c")...), nil, f.dlq, "permission")
 	in.close()
 	f.wantCount(f.queue, 1)
 
 	spec := f.producerSpec(nil)
 	spec.Destination = "forbidden"
 	_, err := f.binder.BindProducer(f.ctx, spec)
-	wantError(f, err, sdk.ErrInvalid, "declare-exchange=false")
+	testkit.WantError(f, err, sdk.ErrInvalid, "declare-exchange=false")
 }
 
 func testUnroutableWhenDue(f *fixture) {
@@ -95,7 +96,7 @@ func testMemoryAlarm(f *fixture, node *testbroker.Node) {
 		flood[i].Payload = make([]byte, 512<<10)
 	}
 	outcomes := out.start(flood...)
-	wantError(f, in.try(sdk.Park, "", got[1]), nil, "blocking publishers")
+	testkit.WantError(f, in.try(sdk.Park, "", got[1]), nil, "blocking publishers")
 	in.settle(sdk.Ack, got[0])
 	in.close()
 	wantEqual(f, string(f.get(f.queue).Body), "park")

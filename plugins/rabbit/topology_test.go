@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -101,7 +102,7 @@ func TestExchangeTypesRoute(t *testing.T) {
 				return sdk.Message{Payload: []byte(route), Route: route, Headers: f.headers(map[string]any{"kind": route})}
 			}
 			if test.miss != "" {
-				wantError(t, out.try(message(test.miss))[0], sdk.ErrUnroutable)
+				testkit.WantError(t, out.try(message(test.miss))[0], sdk.ErrUnroutable)
 			}
 			out.send(message(test.hit))
 			if got := in.expect(test.hit)[0].Route; got != test.hit {
@@ -118,8 +119,8 @@ func TestConflictNamesTheOption(t *testing.T) {
 		_, err := f.binder.BindConsumer(f.ctx, f.consumerSpec(options))
 		return err
 	}
-	wantError(t, bind(nil), sdk.ErrInvalid, f.queue, "x-message-ttl", "make ttl match")
-	wantError(t, bind(sdk.Options{"exchange-type": "direct"}), sdk.ErrInvalid, "exchange-type")
+	testkit.WantError(t, bind(nil), sdk.ErrInvalid, f.queue, "x-message-ttl", "make ttl match")
+	testkit.WantError(t, bind(sdk.Options{"exchange-type": "direct"}), sdk.ErrInvalid, "exchange-type")
 	// A producer needs only that its required group's queue exists.
 	f.producer(nil, group).send(texts("a")...)
 }
@@ -130,7 +131,7 @@ func TestUnknownExchangeTypeSparesOtherBindings(t *testing.T) {
 	spec := f.producerSpec(sdk.Options{"exchange-type": "x-unheard-of"})
 	spec.Destination += "-2"
 	_, err := f.binder.BindProducer(f.ctx, spec)
-	wantError(t, err, sdk.ErrInvalid, "exchange-type")
+	testkit.WantError(t, err, sdk.ErrInvalid, "exchange-type")
 	out.send(texts("a")...)
 	in.expect("a")
 }
@@ -147,9 +148,9 @@ func TestExistingTopologyIsLeftAlone(t *testing.T) {
 	fatal.Options = maps.Clone(options)
 	fatal.Options["missing-queues-fatal"] = "true"
 	_, err := f.binder.BindConsumer(f.ctx, fatal)
-	wantError(t, err, sdk.ErrInvalid, "missing-queues-fatal")
+	testkit.WantError(t, err, sdk.ErrInvalid, "missing-queues-fatal")
 	_, err = f.binder.BindProducer(f.ctx, f.producerSpec(options))
-	wantError(t, err, nil, "declare-exchange")
+	testkit.WantError(t, err, nil, "declare-exchange")
 
 	f.declare(f.queue, amqp.Table{"x-max-length": 5})
 	check(t, f.plain(func(ch *amqp.Channel) error {
@@ -212,7 +213,7 @@ func TestDeletedTopologyBreaksItsBindings(t *testing.T) {
 	in, out := f.consumer(nil), f.producer(nil)
 	check(t, f.binder.(sdk.Deleter).Delete(f.ctx, f.name, []string{group}, 0))
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
-	wantError(t, err, nil, f.queue, "deleted")
+	testkit.WantError(t, err, nil, f.queue, "deleted")
 	if err := out.try(texts("a")...)[0]; err == nil || errors.Is(err, sdk.ErrRefused) {
 		t.Fatalf("a send to a deleted exchange gave %v, want an error worth retrying", err)
 	}

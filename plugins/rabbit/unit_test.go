@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/sdktest"
 )
@@ -76,7 +77,7 @@ func TestDelayedExchangeGetsItsHeader(t *testing.T) {
 }
 
 func TestRungsAddUpToTheDelay(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		delay := time.Duration(rapid.Int64Range(1, int64(maxDelay)).Draw(t, "delay"))
 		out := outgoing{Publishing: amqp.Publishing{Headers: amqp.Table{}}}
 		newLadder("d", false).route(&out, rungsFor(delay))
@@ -93,7 +94,7 @@ func TestRungsAddUpToTheDelay(t *testing.T) {
 }
 
 func TestInboxStaysWithinItsBudget(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		const budget, largest = 100, 80
 		in := inbox{budget: budget, log: slog.New(slog.DiscardHandler)}
 		defer in.close(func(*envelope) bool { return false })

@@ -8,13 +8,14 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk/offsets"
 )
 
 // The tracker must agree with a plain set of finished offsets, across restarts
 // from its position and a note of any size.
 func TestTrackerAgreesWithASet(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	testkit.Property(t, func(t *rapid.T) {
 		log := rapid.SliceOfNDistinct(rapid.Int64Range(5, 80), 1, 60, rapid.ID).Draw(t, "log")
 		slices.Sort(log)
 		tracker, read := offsets.New(5, ""), 0
