@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -39,39 +38,17 @@ func (a *app) loadWithRegistry(more ...config.Option) (*config.Config, *registry
 	return cfg, manifests, err
 }
 
-func (a *app) logger() *slog.Logger {
-	level := slog.LevelWarn
-	if a.verbose {
-		level = slog.LevelDebug
-	}
-	return slog.New(logHandler{slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level})})
-}
-
-// logHandler leaves out the host's warning of a failed SendAsync, which send reports with its line.
-type logHandler struct{ slog.Handler }
-
-func (h logHandler) Handle(ctx context.Context, record slog.Record) error {
-	if strings.HasPrefix(record.Message, "a SendAsync failed") {
-		return nil
-	}
-	return h.Handler.Handle(ctx, record)
-}
-
-func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return logHandler{h.Handler.WithAttrs(attrs)}
-}
-
 // newHost leaves out the configuration's functions, which only its application has.
 func (a *app) newHost(cfg *config.Config) (*core.Host, error) {
 	cfg.Functions, cfg.RoutingExpression = nil, ""
-	return core.New(cfg, core.WithLogger(a.logger()))
+	return core.New(cfg, core.WithLogger(a.logger(isSendFailure)))
 }
 
 // describe starts a plugin only to ask for its spec.
 func (a *app) describe(ctx context.Context, manifest registry.Manifest) (sdk.Spec, error) {
 	log := slog.New(slog.DiscardHandler)
 	if a.verbose {
-		log = a.logger()
+		log = a.logger(nil)
 	}
 	process, err := launcher.Start(ctx, manifest, log)
 	if err != nil {

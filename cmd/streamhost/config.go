@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -110,7 +112,7 @@ func (a *app) checkConfig(ctx context.Context, strict bool) error {
 	typeWarnings, err := cfg.CheckTypes(manifests.Types())
 	warnings := cfg.Warnings
 	if err == nil {
-		warnings, err = core.Check(ctx, cfg, core.WithLogger(a.logger()))
+		warnings, err = a.checkBindings(ctx, cfg)
 	}
 	warnings = slices.Concat(warnings, typeWarnings)
 	a.warn(warnings)
@@ -123,4 +125,26 @@ func (a *app) checkConfig(ctx context.Context, strict bool) error {
 	_, err = fmt.Fprintf(stdout{}, "ok: %s, %s, %s\n",
 		counted(len(summary.Bindings), "binding"), counted(len(cfg.Pipes), "pipe"), counted(len(warnings), "warning"))
 	return err
+}
+
+// checkBindings is [core.Check], with the warnings that binders log as they open.
+func (a *app) checkBindings(ctx context.Context, cfg *config.Config) ([]string, error) {
+	var mu sync.Mutex
+	var logged []string
+	warnings, err := core.Check(ctx, cfg, core.WithLogger(a.logger(func(record slog.Record) bool {
+		if record.Level != slog.LevelWarn {
+			return false
+		}
+		text := record.Message
+		for attr := range record.Attrs {
+			text += " " + attr.String()
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		logged = append(logged, text)
+		return true
+	})))
+	mu.Lock()
+	defer mu.Unlock()
+	return append(warnings, logged...), err
 }

@@ -116,7 +116,7 @@ func (a *app) suiteTarget(ctx context.Context, binder string, f conformanceFlags
 	t.Args, t.Env, t.SHA256 = p.manifest.Args, p.manifest.Env, p.manifest.SHA256
 	t.RestartBroker, t.CutConnections = shellCommand(f.restart), shellCommand(f.cut)
 	if a.verbose {
-		t.Logger = a.logger()
+		t.Logger = a.logger(nil)
 	}
 	var warnings [3][]string
 	var errs [3]error

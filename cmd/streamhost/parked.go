@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -66,8 +66,6 @@ func (p *parked) describe(count int) string {
 	return fmt.Sprintf("%s that the group %q parked from %q", counted(count, "message"), cmp.Or(p.Group, sdk.AnonymousGroup), p.Destination)
 }
 
-var errEnough = errors.New("enough messages")
-
 // visit gives each selected message the verdict, and counts them. show may be nil.
 func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*core.ParkedMessage) error) (selected int, err error) {
 	var seen atomic.Int64
@@ -79,7 +77,7 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 		case ctx.Err() != nil:
 			return core.Keep, ctx.Err()
 		case p.filter.count > 0 && selected == p.filter.count:
-			return core.Keep, errEnough
+			return core.Keep, fs.SkipAll
 		case !p.filter.matches(&m):
 			return core.Keep, nil
 		}
@@ -88,19 +86,5 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 		}
 		return verdict, show(&m)
 	})
-	return selected, without(err, errEnough)
-}
-
-// without removes one error from those that were joined.
-func without(err, unwanted error) error {
-	if !errors.Is(err, unwanted) {
-		return err
-	}
-	var rest []error
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		for _, part := range joined.Unwrap() {
-			rest = append(rest, without(part, unwanted))
-		}
-	}
-	return errors.Join(rest...)
+	return selected, err
 }

@@ -12,9 +12,13 @@ import (
 type Option func(*sources)
 
 type sources struct {
-	files, texts, profiles, pairs, environ []string
-	noSearch                               bool
+	files, texts, profiles, environ []string
+	pairs                           []override
+	noSearch                        bool
 }
+
+// An override is key=value, with the flag that stands for its origin.
+type override struct{ pair, origin string }
 
 // Files names configuration files, or folders that hold application.yml. Later
 // ones win. Without any, Load reads application.yml, .yaml and .properties from
@@ -40,7 +44,15 @@ func Profiles(names ...string) Option {
 
 // Set adds key=value pairs, which override every other source.
 func Set(pairs ...string) Option {
-	return func(s *sources) { s.pairs = append(s.pairs, pairs...) }
+	return setBy("--set", pairs...)
+}
+
+func setBy(origin string, pairs ...string) Option {
+	return func(s *sources) {
+		for _, pair := range pairs {
+			s.pairs = append(s.pairs, override{pair, origin})
+		}
+	}
 }
 
 // Environ replaces the process's environment with NAME=value pairs. Nil means an empty one.
@@ -53,7 +65,7 @@ func DefaultBinder(name string) Option {
 	if name == "" {
 		return Set()
 	}
-	return Set("streamhost.default-binder=" + name)
+	return setBy("--binder", "streamhost.default-binder="+name)
 }
 
 // Flags registers -c, --profile, --set and --binder on fs. The option reads
@@ -105,13 +117,13 @@ func (s *sources) overrides(b *budget) ([]document, error) {
 			}
 		}
 	}
-	for i, pair := range s.pairs {
-		key, text, ok := strings.Cut(pair, "=")
+	for i, o := range s.pairs {
+		key, text, ok := strings.Cut(o.pair, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
 			// The pair is not quoted, since it may be a password that lost its key.
 			return nil, fmt.Errorf("--set: want key=value in pair %d", i+1)
 		}
-		pairs = append(pairs, newEntry(key, text, "--set"))
+		pairs = append(pairs, newEntry(key, text, o.origin))
 	}
 	documents := slices.Concat([]document{variables}, inline, []document{pairs})
 	if len(s.profiles) > 0 {

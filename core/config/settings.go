@@ -14,7 +14,7 @@ type Setting struct {
 	Key string `json:"key"`
 	// Value has its placeholders filled in and its secrets hidden.
 	Value string `json:"value"`
-	// Origin is a file and line, "environment", or "--set".
+	// Origin is a file and line, "environment", or a flag such as "--set".
 	Origin string `json:"origin"`
 }
 

@@ -24,8 +24,8 @@ var Plugin = sdk.Plugin{
 			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true,
 		},
 		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
-		ProducerOptions: sdk.OptionsOf[producerOptions](),
-		ConsumerOptions: sdk.OptionsOf[consumerOptions](),
+		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
+		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
 		Prefixes:        []string{springPrefix},
 		MetadataHeaders: map[string]sdk.Field{
 			"kafka_receivedTopic":       sdk.FieldSource,

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+)
+
+// logger returns the log of hosts and plugins, without the records that take accepts.
+func (a *app) logger(take func(slog.Record) bool) *slog.Logger {
+	level := slog.LevelWarn
+	if a.verbose {
+		level = slog.LevelDebug
+	}
+	return slog.New(logFilter{slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level}), take})
+}
+
+// isSendFailure recognizes the host's warning of a failed SendAsync, which send reports with its line.
+func isSendFailure(record slog.Record) bool {
+	return strings.HasPrefix(record.Message, "a SendAsync failed")
+}
+
+type logFilter struct {
+	slog.Handler
+	take func(slog.Record) bool
+}
+
+func (f logFilter) Handle(ctx context.Context, record slog.Record) error {
+	if f.take != nil && f.take(record) {
+		return nil
+	}
+	return f.Handler.Handle(ctx, record)
+}
+
+func (f logFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return logFilter{f.Handler.WithAttrs(attrs), f.take}
+}
