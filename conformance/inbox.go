@@ -178,7 +178,7 @@ func (in *inbox) inOrder() {
 // idOf returns the id at the start of a numbered payload, and "" for any other.
 func idOf(payload []byte) string {
 	id, _, _ := bytes.Cut(payload[:min(len(payload), 12)], []byte(" "))
-	if len(id) < 2 || !strings.Contains(subjectMark+sentinelMark, string(id[:1])) {
+	if len(id) < 2 || strings.IndexByte(subjectMark+sentinelMark, id[0]) < 0 {
 		return ""
 	}
 	return string(id)

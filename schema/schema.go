@@ -135,7 +135,7 @@ func (n *node) describe(option sdk.Option) {
 		n.Type = []string{"array", "string", "number", "null"}
 	case sdk.TypeBool:
 		n.Type = []string{"boolean", "string", "integer", "null"}
-		n.Pattern = orPlaceholder(`[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn][Oo]|[Oo][Nn]|[Oo]ff|OFF|[01]`)
+		n.Pattern = orPlaceholder(`[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn][Oo]|[Oo][Nn]|[Oo]ff|OFF|[01]`) //nolint:misspell // [Ff]alse is a pattern.
 		if value, err := strconv.ParseBool(option.Default); err == nil {
 			n.Default = value
 		}

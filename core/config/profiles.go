@@ -161,7 +161,7 @@ func (p *profileParser) expression(depth int) bool {
 
 func (p *profileParser) operand(depth int) bool {
 	switch {
-	case depth > maxDepth || len(p.tokens) == 0 || strings.Contains(")&|", p.tokens[0]):
+	case depth > maxDepth || len(p.tokens) == 0 || slices.Contains([]string{")", "&", "|"}, p.tokens[0]):
 		p.bad = true
 		return false
 	case p.take("!"):

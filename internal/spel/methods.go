@@ -36,7 +36,7 @@ var methods = map[signature]method{
 	{"longValue", 0}:   func(v, _ any) any { return wholeValue(v, math.MaxInt64) },
 	{"doubleValue", 0}: func(v, _ any) any { return needNumber(v).as(double) },
 
-	{"length", 0}:      onText(func(s string) int32 { return unitCount(s) }),
+	{"length", 0}:      onText(unitCount),
 	{"getBytes", 0}:    onText(func(s string) []byte { return []byte(s) }),
 	{"trim", 0}:        onText(javaTrim),
 	{"strip", 0}:       onText(javaStrip),
