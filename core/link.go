@@ -68,15 +68,23 @@ func (l *link[E]) first(ctx context.Context, retryInterval time.Duration) (endpo
 
 // lost records why the endpoint broke.
 func (l *link[E]) lost(cause error) {
+	if time.Since(l.boundAt) > stableTime {
+		l.wait, l.logged = 0, ""
+	}
 	if errors.Is(cause, sdk.ErrUnroutable) {
-		l.log.Warn("results wait for a subscription", "error", cause)
+		l.warn("results wait for a subscription", cause)
 	} else {
-		l.log.Warn("binding lost, and will be bound again", "error", cause)
+		l.warn("binding lost, and will be bound again", cause)
 		cause = fmt.Errorf("binding lost: %w", cause)
 	}
 	l.problem.set(cause)
-	if time.Since(l.boundAt) > stableTime {
-		l.wait = 0
+}
+
+// warn logs a problem, unless it is the same as the last.
+func (l *link[E]) warn(what string, err error) {
+	if err.Error() != l.logged {
+		l.logged = err.Error()
+		l.log.Warn(what, "error", err)
 	}
 }
 
