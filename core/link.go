@@ -31,6 +31,7 @@ type link[E any] struct {
 	// wait comes before the first try at binding again. It grows while bindings do not last.
 	wait    time.Duration
 	boundAt time.Time
+	logged  string
 }
 
 // problem holds what is wrong with a binding, for its health.
@@ -93,19 +94,18 @@ func (l *link[E]) again(ctx context.Context) (endpoint E, bound bool) {
 	wait := l.wait
 	l.wait = l.longer(wait)
 	// Jitter keeps the members of a group from coming back in step.
-	for logged := ""; sleep(ctx, wait/2+rand.N(wait/2+1)); wait = l.longer(wait) {
+	for waiting := errors.Is(l.problem.get(), sdk.ErrUnroutable); sleep(ctx, wait/2+rand.N(wait/2+1)); wait = l.longer(wait) {
 		endpoint, err := l.try(ctx)
 		if err == nil {
-			l.log.Info("bound")
+			if !waiting {
+				l.log.Info("bound")
+			}
 			return endpoint, true
 		}
 		if ctx.Err() != nil {
 			break
 		}
-		if err.Error() != logged {
-			logged = err.Error()
-			l.log.Warn("cannot bind, and will keep trying", "error", err)
-		}
+		l.warn("cannot bind, and will keep trying", err)
 	}
 	return endpoint, false
 }
