@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"software.sslmate.com/src/go-pkcs12"
 
@@ -250,6 +251,22 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 	})
 	in.expect("a", "b")
 	in.close()
+}
+
+func TestAPartitionsSuccessorDoesNotOvertakeAnOwnerThatIsLeaving(t *testing.T) {
+	f := shared(t)
+	spec := f.consumerSpec(nil)
+	spec.Partitioned, spec.InstanceCount, spec.Window.Messages = true, 1, 1
+	f.cleanUp(f.queue + "-0")
+	leaving := f.bindConsumer(spec)
+	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
+	leaving.expect("a")
+
+	// The owner's host has died, and its plugin takes a moment to close.
+	closed := make(chan error, 1)
+	time.AfterFunc(100*time.Millisecond, func() { closed <- leaving.Close(f.ctx) })
+	f.bindConsumer(spec).expect("a")
+	check(t, <-closed)
 }
 
 func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {

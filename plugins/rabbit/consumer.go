@@ -106,12 +106,10 @@ func (c *consumer) subscribe(spec *sdk.ConsumerSpec) error {
 	if err := checkShort(c.queue, c.tag, c.deadLetterKey(), c.deadLetterExchange()); err != nil {
 		return invalid("%w", err)
 	}
-	err := c.binder.administerOn(c.link, func(a *admin) error {
-		if err := c.options.declare(a, &c.subscription); err != nil {
-			return err
-		}
-		return c.checkGhost(a)
-	})
+	err := c.binder.administerOn(c.link, func(a *admin) error { return c.options.declare(a, &c.subscription) })
+	if err == nil {
+		err = c.awaitHandover()
+	}
 	if err != nil {
 		return err
 	}
