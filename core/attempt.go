@@ -67,7 +67,7 @@ func join(ctx context.Context, parts []*attempt) *attempt {
 
 func (a *attempt) call(handler stage) (err error) {
 	defer catch(&err)
-	return handler(a, a, &a.delivery.Delivery, nil)
+	return handler(a, a, a.delivery.message, nil)
 }
 
 // succeed ends the handler's own part in the attempt.

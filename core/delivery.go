@@ -10,7 +10,11 @@ import (
 // delivery is a received message on its way to being settled. It belongs to
 // the queue, to one handler, or to the attempt that waits for its outputs.
 type delivery struct {
-	sdk.Delivery
+	// message is nil once the delivery is settled: a neighbour that is held keeps
+	// this struct alive, and must not keep the message too.
+	message     *sdk.Delivery
+	token       sdk.Token
+	partition   int
 	session     *session
 	orderingKey string
 	next        *delivery
@@ -38,24 +42,23 @@ func (d *delivery) ack() {
 func (d *delivery) release() { d.settle(sdk.Settlement{Action: sdk.Release}) }
 
 func (d *delivery) settle(s sdk.Settlement) {
-	// A neighbour that is held keeps this struct alive, and must not keep the message too.
-	d.Payload, d.Key, d.Headers, d.ContentType, d.Route, d.Source = nil, nil, Headers{}, "", "", ""
-	s.Token = d.Token
+	d.message.Payload = nil // its neighbours point into the same slice
+	d.message, s.Token = nil, d.token
 	d.session.submit(s, d.size)
 	d.session.run.finished()
 }
 
 // detach lets a delivery that may be held for long stop keeping its neighbours' buffer alive.
 func (d *delivery) detach() {
-	own := d.Clone()
-	d.Payload, d.Key, d.Headers, d.ContentType, d.Route = own.Payload, own.Key, own.Headers, own.ContentType, own.Route
-	d.Source = strings.Clone(d.Source)
+	own := *d.message
+	own.Message, own.Source, own.Fault = own.Clone(), strings.Clone(own.Source), ""
+	d.message = &own
 }
 
 // abandon leaves the delivery to go back to its group when its session closes.
 // One that is recalled is released, since the binder waits for it.
 func (d *delivery) abandon() {
-	if d.session.recalled(&d.Delivery) {
+	if d.session.recalled(d.partition, d.token) {
 		d.release()
 	} else {
 		d.session.run.finished()
@@ -63,7 +66,9 @@ func (d *delivery) abandon() {
 }
 
 // lapsed reports whether the message has gone back to its group, or is wanted back.
-func (d *delivery) lapsed() bool { return d.session.ended.Load() || d.session.recalled(&d.Delivery) }
+func (d *delivery) lapsed() bool {
+	return d.session.ended.Load() || d.session.recalled(d.partition, d.token)
+}
 
 // failLater sends the delivery through the queue again, where a handler deals
 // with the failure as with one of its own.

@@ -209,18 +209,18 @@ func (in *input) acceptReplay(d *sdk.Delivery) bool {
 
 // inspect finds a delivery's ordering key, or why no handler may see it.
 func (in *input) inspect(d *delivery) (err error) {
-	if d.Fault != "" {
-		return errors.New(d.Fault)
+	if d.message.Fault != "" {
+		return errors.New(d.message.Fault)
 	}
-	if err := in.host.checkLimits(&d.Message); err != nil {
+	if err := in.host.checkLimits(&d.message.Message); err != nil {
 		return err
 	}
 	switch {
 	case in.config.Consumer.Ordering != config.OrderingKey:
 	case in.orderingKey == nil:
-		d.orderingKey = string(d.Key)
+		d.orderingKey = string(d.message.Key)
 	default:
-		if d.orderingKey, err = in.orderingKey.Text(in.view(&d.Delivery)); err != nil {
+		if d.orderingKey, err = in.orderingKey.Text(in.view(d.message)); err != nil {
 			return fmt.Errorf("consumer.ordering-key-expression: %w", err)
 		}
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -81,7 +80,12 @@ func (m Message[T]) reply() Reply {
 
 // complete fills in what a binder may leave out of a delivery.
 func complete(d *sdk.Delivery, destination, contentType string) {
-	d.Source, d.ContentType = cmp.Or(d.Source, destination), cmp.Or(d.ContentType, contentType)
+	if d.Source == "" {
+		d.Source = destination
+	}
+	if d.ContentType == "" {
+		d.ContentType = contentType
+	}
 }
 
 // Decode decodes a message as the host would for a handler of T. It is for

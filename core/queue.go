@@ -48,7 +48,7 @@ func newQueue(concurrency int) *queue {
 }
 
 func (q *queue) laneOf(d *delivery, last *lane) *lane {
-	id := laneID{d.session.subscription, d.Partition, d.orderingKey}
+	id := laneID{d.session.subscription, d.partition, d.orderingKey}
 	if last != nil && last.id == id {
 		return last
 	}
@@ -94,7 +94,7 @@ func (q *queue) putBack(d *delivery) {
 	defer q.mu.Unlock()
 	l := q.laneOf(d, nil)
 	at := &l.head
-	for *at != nil && (*at).Token < d.Token {
+	for *at != nil && (*at).token < d.token {
 		at = &(*at).next
 	}
 	if d.next, *at = *at, d; d.next == nil {

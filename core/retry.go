@@ -90,7 +90,7 @@ func (r *run) await(d *delivery, f *failure) {
 	defer timer.Stop()
 	for due := false; ; {
 		change := r.change.next()
-		if d.session.recalled(&d.Delivery) || due && !r.queue.isPaused() {
+		if d.session.recalled(d.partition, d.token) || due && !r.queue.isPaused() {
 			return
 		}
 		select {

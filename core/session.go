@@ -130,12 +130,12 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 			slab = make([]delivery, min(slabSize, len(received)-i))
 		}
 		d := &slab[0]
-		d.Delivery, d.session = *raw, s
-		complete(&d.Delivery, s.subscription.spec.Destination, in.config.ContentType)
+		d.message, d.token, d.partition, d.session = raw, raw.Token, raw.Partition, s
+		complete(raw, s.subscription.spec.Destination, in.config.ContentType)
 		if err := in.inspect(d); err != nil {
 			d.failure = &failure{err: Permanent(err)}
 		}
-		d.size = d.Size()
+		d.size = raw.Size()
 		*last, last, slab, bytes = d, &d.next, slab[1:], bytes+d.size
 	}
 	in.stats.received.Add(int64(len(received) - len(foreign)))
@@ -265,15 +265,15 @@ func (s *session) recall(partition int, through sdk.Token) {
 	s.run.change.announce()
 }
 
-func (s *session) recalled(d *sdk.Delivery) bool {
+func (s *session) recalled(partition int, token sdk.Token) bool {
 	recalls := s.recalls.Load()
-	return recalls != nil && d.Token <= (*recalls)[d.Partition]
+	return recalls != nil && token <= (*recalls)[partition]
 }
 
 // anyRecalled finds deliveries that a recall has overtaken.
 func (s *session) anyRecalled(received []sdk.Delivery) bool {
-	for i := range received {
-		if s.recalled(&received[i]) {
+	for i := 0; i < len(received) && s.recalls.Load() != nil; i++ {
+		if s.recalled(received[i].Partition, received[i].Token) {
 			return true
 		}
 	}
@@ -283,6 +283,6 @@ func (s *session) anyRecalled(received []sdk.Delivery) bool {
 // withdraw gives back the lapsed deliveries that are in the queue.
 func (s *session) withdraw() {
 	for _, d := range s.run.queue.remove(func(d *delivery) bool { return d.session == s && d.lapsed() }) {
-		s.submit(sdk.Settlement{Token: d.Token, Action: sdk.Release}, d.size)
+		s.submit(sdk.Settlement{Token: d.token, Action: sdk.Release}, d.size)
 	}
 }

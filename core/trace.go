@@ -38,7 +38,7 @@ type passedOnKey struct{}
 // A host that does not trace returns nil, and passes the sender's context on to
 // the handler's sends, so that the trace stays in one piece.
 func (in *input) traceAttempt(a *attempt) (span trace.Span) {
-	d := a.delivery
+	d := a.delivery.message
 	if in.host.tracer == nil {
 		if strings.Contains(d.Headers.Packed(), traceParentHeader) {
 			a.Context = context.WithValue(a.Context, passedOnKey{}, d.Headers.Without(func(name string) bool { return !isTraceHeader(name) }))
@@ -47,7 +47,7 @@ func (in *input) traceAttempt(a *attempt) (span trace.Span) {
 	}
 	a.Context, span = in.host.tracer.Start(w3c.Extract(a.Context, &carrier{read: d.Headers}), in.stats.spanName, in.stats.spanOptions...)
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", d.attempts))
+		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", int(a.number)))
 		if d.Partition != NoPartition {
 			span.SetAttributes(attribute.String("messaging.destination.partition.id", strconv.Itoa(d.Partition)))
 		}

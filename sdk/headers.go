@@ -77,8 +77,13 @@ func (h Headers) Int(name string) (int64, bool) {
 
 // find returns the last entry of that name, as brokers that allow repeats do.
 func (h Headers) find(name string) (found entry, ok bool) {
-	for candidate := range entries(h.packed) {
-		if candidate.name == name {
+	for rest := h.packed; rest != ""; {
+		if nameEnd, size := shortText(rest); size > 0 && rest[4:nameEnd] != name {
+			rest = rest[size:]
+			continue
+		}
+		candidate := readEntry(rest)
+		if rest = rest[candidate.size:]; candidate.name == name {
 			found, ok = candidate, true
 		}
 	}

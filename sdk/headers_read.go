@@ -87,8 +87,26 @@ type entry struct {
 	size   int
 }
 
+// shortText measures a first header of the commonest form: a name and then text
+// or bytes, in under 128 bytes. Its size is 0 for any other.
+func shortText(packed string) (nameEnd, size int) {
+	const delimited = byte(protowire.BytesType)
+	if len(packed) < 6 || packed[0] != byte(fieldEntry)<<3|delimited || packed[2] != byte(fieldName)<<3|delimited {
+		return 0, 0
+	}
+	nameEnd, size = 4+int(packed[3]), 2+int(packed[1])
+	if size >= 2+0x80 || size > len(packed) || nameEnd+2 > size ||
+		packed[nameEnd]|8 != byte(kindBytes)<<3|delimited || nameEnd+2+int(packed[nameEnd+1]) != size {
+		return 0, 0
+	}
+	return nameEnd, size
+}
+
 // readEntry returns the first header in packed. Its size is 0 if it is malformed.
 func readEntry(packed string) entry {
+	if nameEnd, size := shortText(packed); size > 0 {
+		return entry{name: packed[4:nameEnd], kind: protowire.Number(packed[nameEnd] >> 3), data: packed[nameEnd+2 : size], size: size}
+	}
 	outer, size := readField(packed)
 	if outer.id != fieldEntry {
 		return entry{}
@@ -135,6 +153,10 @@ func checkEntries(packed string, depth int) error {
 	for packed != "" {
 		if depth > maxHeaderDepth {
 			return fmt.Errorf("headers are %w", errHeaderDepth)
+		}
+		if _, size := shortText(packed); size > 0 {
+			packed = packed[size:]
+			continue
 		}
 		outer, size := readField(packed)
 		if size == 0 || outer.id != fieldEntry || outer.wireType != protowire.BytesType {

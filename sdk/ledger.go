@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/streamhost/streamhost/internal/tokens"
 )
 
 // lastToken is shared by all ledgers, so that a token which strays from one
@@ -16,35 +18,36 @@ var lastToken atomic.Uint64
 // each delivery. The zero value is ready, and is safe for concurrent use.
 type Ledger[T any] struct {
 	mu   sync.Mutex
-	held map[Token]T
+	held tokens.Table[T]
 }
 
 // Add records a delivery and returns its token.
 func (l *Ledger[T]) Add(delivery T) Token {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.held == nil {
-		l.held = map[Token]T{}
-	}
-	token := Token(lastToken.Add(1))
-	l.held[token] = delivery
-	return token
+	token := lastToken.Add(1)
+	*l.held.Add(token) = delivery
+	l.mu.Unlock()
+	return Token(token)
 }
 
 // Get returns a delivery and leaves it unsettled. It reports false for a stale token.
-func (l *Ledger[T]) Get(token Token) (T, bool) {
+func (l *Ledger[T]) Get(token Token) (delivery T, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delivery, ok := l.held[token]
-	return delivery, ok
+	if held := l.held.Find(uint64(token)); held != nil {
+		return *held, true
+	}
+	return delivery, false
 }
 
 // Take returns a delivery and ends its token. It reports false for a stale token.
-func (l *Ledger[T]) Take(token Token) (T, bool) {
+func (l *Ledger[T]) Take(token Token) (delivery T, ok bool) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	delivery, ok := l.held[token]
-	delete(l.held, token)
+	if held := l.held.Find(uint64(token)); held != nil {
+		delivery, ok = *held, true
+		l.held.Remove(uint64(token))
+	}
+	l.mu.Unlock()
 	return delivery, ok
 }
 
@@ -52,7 +55,7 @@ func (l *Ledger[T]) Take(token Token) (T, bool) {
 func (l *Ledger[T]) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.held)
+	return l.held.Len()
 }
 
 // All yields the deliveries that are unsettled now, oldest first. The loop may
@@ -60,10 +63,10 @@ func (l *Ledger[T]) Len() int {
 func (l *Ledger[T]) All() iter.Seq2[Token, T] {
 	return func(yield func(Token, T) bool) {
 		l.mu.Lock()
-		held := maps.Clone(l.held)
+		held := maps.Collect(l.held.All())
 		l.mu.Unlock()
 		for _, token := range slices.Sorted(maps.Keys(held)) {
-			if !yield(token, held[token]) {
+			if !yield(Token(token), held[token]) {
 				return
 			}
 		}

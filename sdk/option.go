@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -120,6 +121,17 @@ func OptionsOf[T any]() []Option {
 type optionField struct {
 	Option
 	index []int
+}
+
+var knownFields sync.Map
+
+// fieldsOf reads a struct's tags once, since a host decodes it for every binding.
+func fieldsOf(structure reflect.Type) []optionField {
+	fields, known := knownFields.Load(structure)
+	if !known {
+		fields, _ = knownFields.LoadOrStore(structure, optionFields(structure, "", nil))
+	}
+	return fields.([]optionField)
 }
 
 func optionFields(structure reflect.Type, prefix string, index []int) []optionField {

@@ -19,7 +19,7 @@ type Options map[string]string
 func (o Options) Decode(into any) error {
 	structure := reflect.ValueOf(into).Elem()
 	var errs []error
-	for _, field := range optionFields(structure.Type(), "", nil) {
+	for _, field := range fieldsOf(structure.Type()) {
 		if err := o.decode(field.Option, structure.FieldByIndex(field.index)); err != nil {
 			errs = append(errs, fmt.Errorf("%w: %s: %w", ErrInvalid, field.Name, err))
 		}
