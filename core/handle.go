@@ -124,7 +124,6 @@ func (p *Poller[T]) Poll(ctx context.Context, handler func(context.Context, Mess
 	handle := p.host.withMiddleware(decoding(p.host, func(ctx context.Context, _ *attempt, _ *sdk.Delivery, m Message[T]) error {
 		return handler(ctx, m)
 	}))
-	defer context.AfterFunc(ctx, r.queue.wake)()
 	var h hand
 	defer r.queue.finish(&h)
 	for r.queue.take(ctx, &h, 1, 0) {

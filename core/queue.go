@@ -132,8 +132,7 @@ type hand struct {
 
 // take frees the lanes of a hand, and fills it with up to limit deliveries.
 // After the first it waits up to linger for the rest. It reports false when the
-// queue is closed, or when the context has ended and nothing is ready. Whoever
-// passes a context that can end must call wake when it does.
+// queue is closed, or when the context has ended and nothing is ready.
 func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Duration) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -146,7 +145,7 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 			if ctx.Err() != nil {
 				return false
 			}
-			q.changed.Wait()
+			q.wait(ctx)
 			continue
 		}
 		if linger > 0 && q.size < limit && !q.linger(limit, linger) {
@@ -158,6 +157,13 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 		q.changed.Signal()
 	}
 	return true
+}
+
+func (q *queue) wait(ctx context.Context) {
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, q.wake)()
+	}
+	q.changed.Wait()
 }
 
 func (q *queue) linger(limit int, duration time.Duration) (mayTake bool) {

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
 
+	"github.com/streamhost/streamhost/internal/garbage"
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 )
@@ -125,18 +126,11 @@ func removeSocketFolder(folder string) {
 	_ = os.Remove(folder)
 }
 
-// ballast makes the collector wait for 16 MiB more garbage. It is never touched,
-// so it takes no memory, and unlike a high GOGC it does not multiply a large heap.
-var ballast []byte
-
 // tuneRuntime suits the runtime to a process that passes bytes on, beside a host
 // that needs processors too.
 func tuneRuntime() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0)/2, 1), 4))
 	}
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		ballast = make([]byte, 16<<20)
-		runtime.KeepAlive(ballast)
-	}
+	garbage.CollectLess()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/streamhost/streamhost/internal/garbage"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -30,6 +31,7 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func main() {
+	garbage.CollectLess()
 	a := &app{console: newConsole(os.Stderr)}
 	root := a.rootCommand()
 	ctx := a.watchSignals()
