@@ -170,6 +170,15 @@ func (b *outbox) openFlight() (f *flight, fresh bool) {
 	return f, true
 }
 
+// crowded reports whether more messages are likely to follow the one that woke
+// the pump. Senders that one confirm has woken then get to share a flight, if the
+// pump lets them run first; a lone sender does not pay for that.
+func (b *outbox) crowded() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sent > 0 || b.lastSize > 1
+}
+
 // nextFlight returns the oldest flight that is not with the binder, if any.
 func (b *outbox) nextFlight() *flight {
 	b.mu.Lock()
@@ -179,7 +188,7 @@ func (b *outbox) nextFlight() *flight {
 	}
 	f := b.flights[b.sent]
 	if b.sent++; b.sent == len(b.flights) {
-		b.lastSize = len(f.messages) + len(f.messages)/2
+		b.lastSize = max(len(f.messages)+len(f.messages)/2, b.lastSize*7/8)
 	}
 	f.sealed = true
 	return f

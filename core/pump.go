@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -45,6 +46,9 @@ func (o *output) feed(ctx context.Context, producer sdk.Producer) error {
 		if f == nil {
 			select {
 			case <-o.outbox.work:
+				if o.outbox.crowded() {
+					runtime.Gosched()
+				}
 			case <-ctx.Done():
 			}
 			continue
