@@ -48,7 +48,10 @@ type flight struct {
 	bytes    int
 	// sealed flights take no more messages.
 	sealed bool
-	batch  *sdk.Batch
+	landed bool
+	// unroutable holds, by index, the refusals of the messages that wait for a subscription.
+	unroutable map[int]error
+	batch      *sdk.Batch
 }
 
 func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, newSignal() }
@@ -170,13 +173,17 @@ func (b *outbox) openFlight() (f *flight, fresh bool) {
 	return f, true
 }
 
-// crowded reports whether more messages are likely to follow the one that woke
-// the pump. Senders that one confirm has woken then get to share a flight, if the
-// pump lets them run first; a lone sender does not pay for that.
+// crowded reports whether the pump was woken by one of several senders that wait
+// for their confirms. They get to share a flight if the pump lets them run first.
+// A lone or pipelined sender would only be held up.
 func (b *outbox) crowded() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.sent > 0 || b.lastSize > 1
+	if b.sent == len(b.flights) {
+		return false
+	}
+	first := &b.flights[b.sent].pendings[0]
+	return !first.async && first.tied == nil && (b.sent > 0 || b.lastSize > 1)
 }
 
 // nextFlight returns the oldest flight that is not with the binder, if any.
@@ -194,11 +201,12 @@ func (b *outbox) nextFlight() *flight {
 	return f
 }
 
-// retire forgets a flight whose sends have all ended.
+// retire forgets a flight whose sends have all ended, once those before it have
+// too. Until then it shows which messages may have overtaken theirs.
 func (b *outbox) retire(f *flight) {
 	b.mu.Lock()
-	if at := slices.Index(b.flights, f); at >= 0 {
-		b.remove(at)
+	for f.landed = true; len(b.flights) > 0 && b.flights[0].landed; {
+		b.remove(0)
 	}
 	b.mu.Unlock()
 	b.changed.announce()

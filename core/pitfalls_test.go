@@ -12,6 +12,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/streamtest"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 func TestAFunctionNeverFeedsItself(t *testing.T) {
@@ -72,6 +73,30 @@ func TestResultsWaitForASubscription(t *testing.T) {
 		time.Sleep(time.Minute)
 		must(t, host.Ready(t.Context()))
 		equal(t, [][]int{r.drain("out"), r.drain("in.g.dlq")}, [][]int{upTo(5), nil})
+	})
+}
+
+func TestAResultThatWasOvertakenWhileUnroutableIsParkedNotReordered(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.publish("in", 1, 2)
+		host := r.host("bindings.in.group=g", "bindings.out.producer.required-groups=g")
+		core.Process(host, "in", "out", func(_ context.Context, m core.Message[int]) (int, error) {
+			time.Sleep(time.Second)
+			return m.Payload, nil
+		})
+		// The first result is returned only after the second has been stored.
+		sends := 0
+		r.onSend = func(_ sdk.ProducerSpec, batch *sdk.Batch, forward func() error) error {
+			if sends++; sends > 1 {
+				return forward()
+			}
+			time.AfterFunc(5*time.Second, func() { batch.ResolveRest(sdk.ErrUnroutable) })
+			return nil
+		}
+		must(t, host.Start(t.Context()))
+		time.Sleep(time.Minute)
+		equal(t, [][]int{r.drain("out"), r.drain("in.g.dlq")}, [][]int{{2}, {1}})
 	})
 }
 

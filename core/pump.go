@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 
@@ -99,6 +100,7 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 				o.finish(&f.pendings[at], Requeue(o.wrap(outcomes[i])), moment)
 			default:
 				unknown = cmp.Or(unknown, outcomes[i])
+				o.outbox.noteUnroutable(f, at, outcomes[i])
 			}
 		}
 		if unknown != nil {
@@ -136,11 +138,43 @@ func (o *output) reclaim(cause error) {
 	sent := slices.Clone(b.flights[:b.sent])
 	b.mu.Unlock()
 	for _, f := range sent {
-		f.batch.ResolveRest(errors.New(cause.Error())) // whatever the cause, it is no refusal of these
+		if f.batch != nil {
+			f.batch.ResolveRest(errors.New(cause.Error())) // whatever the cause, it is no refusal of these
+		}
 	}
+	o.refuseOvertaken(sent)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sent = 0
+}
+
+func (b *outbox) noteUnroutable(f *flight, at int, refusal error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if f.unroutable == nil {
+		f.unroutable = map[int]error{}
+	}
+	f.unroutable[at] = refusal
+}
+
+// refuseOvertaken ends the wait of a message whose subscription came in time for
+// a later one. Sending it again would break their partition's order in silence.
+func (o *output) refuseOvertaken(sent []*flight) {
+	overtaken := map[int]bool{} // by partition
+	for _, f := range slices.Backward(sent) {
+		o.outbox.mu.Lock()
+		unroutable := f.unroutable
+		f.unroutable = nil
+		o.outbox.mu.Unlock()
+		for at := len(f.pendings) - 1; at >= 0; at-- {
+			switch p, partition := &f.pendings[at], f.messages[at].Partition; {
+			case p.finished.Load() == closedSignal && p.err == nil:
+				overtaken[partition] = true
+			case overtaken[partition] && unroutable[at] != nil:
+				o.finish(p, o.wrap(fmt.Errorf("overtaken by a later message while it had no subscription: %w", unroutable[at])), now())
+			}
+		}
+	}
 }
 
 // finish gives a send its outcome, unless it has one. It never blocks.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/chaos/journal"
@@ -110,6 +111,9 @@ func (a *app) listParked(ctx context.Context) error {
 	visit := func(m core.ParkedMessage) (core.Verdict, error) {
 		if m.Reason != "poison" {
 			log.Printf("message %d of sender %d was parked: %s", idOf(m.Message).Sequence(), idOf(m.Message).Sender(), m.Reason)
+		}
+		if strings.Contains(m.Reason, "overtaken by a later message") {
+			a.record(journal.Overtaken, m.Message)
 		}
 		a.record(journal.Parked, m.Message)
 		return core.Keep, nil

@@ -27,6 +27,10 @@ type Fault struct {
 	Orphaned time.Duration `json:",omitempty"`
 }
 
+func (f Fault) tookQueueFrom(e journal.Entry) bool {
+	return f.Kind == "delete-queue" && f.Start <= e.Sent && e.Sent <= f.End
+}
+
 // Run is all that the checker is told.
 type Run struct {
 	Entries []journal.Entry `json:"-"`
@@ -45,7 +49,7 @@ type Report struct {
 	Reordered []journal.Entry
 	// Excess deliveries are duplicates that no fault's windows explain.
 	Excess []journal.Entry
-	// Misparked messages were parked although no handler had rejected them.
+	// Misparked messages were parked although no handler had rejected them, and their queue was there.
 	Misparked []journal.ID
 	Faults    []Outcome
 }
@@ -76,6 +80,9 @@ func Judge(run Run) *Report {
 	latest := map[lane]journal.ID{}
 	histories := map[journal.ID]history{}
 	for _, e := range run.Entries {
+		if e.Event == journal.Overtaken && !slices.ContainsFunc(run.Faults, func(f Fault) bool { return f.tookQueueFrom(e) }) {
+			continue
+		}
 		before := histories[e.ID]
 		histories[e.ID] = before | 1<<e.Event
 		stage, again := Members, before.has(journal.Handled) || before.has(journal.Rejected)
@@ -110,7 +117,7 @@ type history uint8
 func (h history) has(e journal.Event) bool { return h&(1<<e) != 0 }
 
 func (r *Report) tally(id journal.ID, h history) {
-	if h.has(journal.Parked) && !h.has(journal.Rejected) {
+	if h.has(journal.Parked) && !h.has(journal.Rejected) && !h.has(journal.Overtaken) {
 		r.Misparked = append(r.Misparked, id)
 	}
 	if h.has(journal.NotSent) {

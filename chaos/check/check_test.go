@@ -28,6 +28,12 @@ func (run *Run) add(event journal.Event, n int, at int64) {
 	run.Entries = append(run.Entries, journal.Entry{Event: event, ID: journal.NewID(1, n), Sent: int64(10 * n), At: at})
 }
 
+func (run *Run) overtake(n int) {
+	run.remove(journal.Handled, n)
+	run.add(journal.Overtaken, n, 2000)
+	run.add(journal.Parked, n, 2000)
+}
+
 func (run *Run) remove(event journal.Event, n int) {
 	run.Entries = slices.DeleteFunc(run.Entries, func(e journal.Entry) bool { return e.Event == event && e.ID.Sequence() == n })
 }
@@ -49,14 +55,17 @@ func TestPlantedViolations(t *testing.T) {
 		plant func(*Run)
 		want  counts
 	}{
-		"nothing":                  {func(*Run) {}, counts{}},
-		"a loss":                   {func(r *Run) { r.remove(journal.Handled, 7) }, counts{lost: 1}},
-		"rejected and not parked":  {func(r *Run) { r.remove(journal.Parked, 50) }, counts{lost: 1}},
-		"an unconfirmed loss":      {func(r *Run) { r.remove(journal.Handled, 7); r.remove(journal.Confirmed, 7) }, counts{}},
-		"a good message parked":    {func(r *Run) { r.remove(journal.Handled, 7); r.add(journal.Parked, 7, 2000) }, counts{misparked: 1}},
-		"a swap at the processor":  {func(r *Run) { r.move(journal.Processed, 7, 115) }, counts{reordered: 1}},
-		"a swap at a member":       {func(r *Run) { r.move(journal.Handled, 7, 115) }, counts{reordered: 1}},
-		"a swap across partitions": {func(r *Run) { r.move(journal.Handled, 7, 105) }, counts{}},
+		"nothing":                            {func(*Run) {}, counts{}},
+		"a loss":                             {func(r *Run) { r.remove(journal.Handled, 7) }, counts{lost: 1}},
+		"rejected and not parked":            {func(r *Run) { r.remove(journal.Parked, 50) }, counts{lost: 1}},
+		"an unconfirmed loss":                {func(r *Run) { r.remove(journal.Handled, 7); r.remove(journal.Confirmed, 7) }, counts{}},
+		"a good message parked":              {func(r *Run) { r.remove(journal.Handled, 7); r.add(journal.Parked, 7, 2000) }, counts{misparked: 1}},
+		"overtaken while its queue was gone": {func(r *Run) { r.Faults[0].Kind = "delete-queue"; r.overtake(45) }, counts{}},
+		"overtaken at another time":          {func(r *Run) { r.Faults[0].Kind = "delete-queue"; r.overtake(7) }, counts{misparked: 1}},
+		"overtaken in another fault":         {func(r *Run) { r.overtake(45) }, counts{misparked: 1}},
+		"a swap at the processor":            {func(r *Run) { r.move(journal.Processed, 7, 115) }, counts{reordered: 1}},
+		"a swap at a member":                 {func(r *Run) { r.move(journal.Handled, 7, 115) }, counts{reordered: 1}},
+		"a swap across partitions":           {func(r *Run) { r.move(journal.Handled, 7, 105) }, counts{}},
 		"a swap where members compete": {
 			func(r *Run) { r.Unordered = []int{3}; r.move(journal.Handled, 7, 115) }, counts{}},
 		"duplicates within the windows": {func(r *Run) { r.repeat(journal.Handled, 550, 38, 39, 40) }, counts{}},

@@ -36,6 +36,7 @@ const (
 	Handled                    // a member's handler succeeded
 	Rejected                   // a member's handler failed for good, so it must be parked
 	Parked                     // it was in a dead-letter destination after the run
+	Overtaken                  // it was parked because it had no queue, and a later message then had one
 )
 
 // Entry is one event. Times are nanoseconds on a clock that all processes share.
