@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -142,6 +144,8 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
+			each.Payload = bytes.Clone(each.Payload) // it is read after it is settled
+			parking.Keep(m.bound, &each)
 			got = append(got, m.record(each))
 		}
 	})

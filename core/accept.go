@@ -10,7 +10,8 @@ import (
 )
 
 // send accepts a message for sending, or says why not.
-func (o *output) send(ctx context.Context, d draft) (*Pending, error) {
+func (o *output) send(ctx context.Context, d *draft) (*Pending, error) {
+	terms := sendTerms{tied: d.tied, started: now()}
 	target := o
 	if name, ok := d.redirect(); ok {
 		var err error
@@ -18,8 +19,9 @@ func (o *output) send(ctx context.Context, d draft) (*Pending, error) {
 			return nil, err
 		}
 		defer o.host.dynamic.release(target)
+		terms.extend().origin = o
 	}
-	terms := sendTerms{origin: o, target: target, tied: d.tied, async: d.async, started: now()}
+	d.target = target
 	if d.tied == nil && !d.patient {
 		timeout := o.host.config.SendTimeout
 		if deadline, ok := ctx.Deadline(); ok {
@@ -27,12 +29,10 @@ func (o *output) send(ctx context.Context, d draft) (*Pending, error) {
 		}
 		terms.deadline = terms.started + instant(min(timeout, 1<<62))
 	}
-	p, err := target.accept(ctx, &d, &terms)
+	p, err := target.accept(ctx, d, &terms)
 	if err != nil {
 		target.stats.failed.Add(1)
-		if terms.span != nil {
-			endSpan(terms.span, err)
-		}
+		terms.endSpan(err)
 	}
 	return p, err
 }
@@ -46,9 +46,10 @@ func (o *output) accept(ctx context.Context, d *draft, terms *sendTerms) (*Pendi
 			return nil, err
 		}
 	}
-	m, err := o.build(d)
+	var m sdk.Message
+	err := o.build(d, &m)
 	if err == nil {
-		m.Headers, terms.span = o.propagate(ctx, m.Headers)
+		o.propagate(ctx, &m, terms)
 		if o.config.Producer.HeaderMode == sdk.NoHeaders && o.spec.HeaderMode != sdk.NoHeaders {
 			m.Headers = Headers{}
 		}
@@ -58,9 +59,9 @@ func (o *output) accept(ctx context.Context, d *draft, terms *sendTerms) (*Pendi
 		return nil, o.refused(err)
 	}
 	if o.callback != nil {
-		terms.message = new(m)
+		terms.extend().message = new(m.Clone())
 	}
-	return o.enqueue(ctx, &m, terms)
+	return o.enqueue(ctx, &m, terms, d.async)
 }
 
 // awaitReady waits for the host to start, and binds an output that was made after that.
@@ -120,10 +121,10 @@ func (o *output) noteAsyncFailure(err error) {
 }
 
 func (o *output) flush(ctx context.Context) error {
-	pendings := o.outbox.pendings(o)
+	pendings := o.pendings(o)
 	for _, other := range append(o.host.allOutputs(), o.host.dynamic.all()...) {
 		if other != o {
-			pendings = append(pendings, other.outbox.pendings(o)...)
+			pendings = append(pendings, other.pendings(o)...)
 		}
 	}
 	for _, p := range pendings {
@@ -138,14 +139,14 @@ func (o *output) flush(ctx context.Context) error {
 }
 
 func (o *output) sendAndWait(ctx context.Context, d draft) error {
-	p, err := o.send(ctx, d)
+	p, err := o.send(ctx, &d)
 	if err != nil {
 		return err
 	}
 	if err = p.Wait(ctx); err == nil || ctx.Err() == nil {
 		return err
 	}
-	p.target.finish(p, p.target.unconfirmed(ctx.Err()), now())
+	d.target.finish(p, d.target.unconfirmed(ctx.Err()), now())
 	return p.Wait(context.WithoutCancel(ctx))
 }
 
@@ -154,7 +155,7 @@ func (o *output) emit(ctx context.Context, d draft) error {
 	if !d.tied.tie() {
 		return ErrStale
 	}
-	_, err := o.send(ctx, d)
+	_, err := o.send(ctx, &d)
 	if err != nil {
 		refusal := tiedFailure(err)
 		d.tied.refusal.CompareAndSwap(nil, &refusal)

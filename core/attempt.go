@@ -13,12 +13,10 @@ import (
 // each output confirmed, and each receipt acked.
 type attempt struct {
 	context.Context
-	// An attempt has either a delivery or, for a batch or window, parts.
+	// An attempt has either a delivery and a number or, for a batch or window, parts.
 	delivery *delivery
-	parts    []*attempt
-	// input and number are zero in an attempt that has parts.
-	input  *input
-	number int32
+	joined   *[]*attempt
+	number   int32
 	// open counts what the ack waits for, the handler included.
 	open atomic.Int32
 	// over is set by whoever takes charge of the delivery.
@@ -54,16 +52,26 @@ func (d *delivery) begin(ctx context.Context) *attempt {
 }
 
 func (a *attempt) start(ctx context.Context, d *delivery) {
-	a.Context, a.delivery, a.input, a.number = ctx, d, d.session.run.input, int32(d.attempts)
+	a.Context, a.delivery, a.number = ctx, d, int32(d.attempts)
 	a.open.Store(1)
 }
 
 // join returns an attempt whose end calls done on each part.
 func join(ctx context.Context, parts []*attempt) *attempt {
-	a := &attempt{Context: ctx, parts: parts}
+	a := &attempt{Context: ctx, joined: &parts}
 	a.open.Store(1)
 	return a
 }
+
+func (a *attempt) parts() []*attempt {
+	if a.joined == nil {
+		return nil
+	}
+	return *a.joined
+}
+
+// input is that of an attempt with a delivery.
+func (a *attempt) input() *input { return a.delivery.session.run.input }
 
 func (a *attempt) call(handler stage) (err error) {
 	defer catch(&err)
@@ -73,7 +81,7 @@ func (a *attempt) call(handler stage) (err error) {
 // succeed ends the handler's own part in the attempt.
 func (a *attempt) succeed() {
 	if a.held.Load() {
-		for _, part := range a.parts {
+		for _, part := range a.parts() {
 			if !part.over.Load() {
 				part.delivery.detach()
 			}
@@ -112,7 +120,7 @@ func (a *attempt) done(err error) {
 	}
 	switch {
 	case a.delivery == nil:
-		for _, part := range a.parts {
+		for _, part := range a.parts() {
 			part.done(err)
 		}
 	case err == nil:
@@ -131,7 +139,7 @@ func (a *attempt) deliveries() iter.Seq[*delivery] {
 }
 
 func (a *attempt) walk(yield func(*delivery) bool) bool {
-	for _, part := range a.parts {
+	for _, part := range a.parts() {
 		if !part.walk(yield) {
 			return false
 		}

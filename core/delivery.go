@@ -2,28 +2,30 @@ package core
 
 import (
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 // delivery is a received message on its way to being settled. It belongs to
 // the queue, to one handler, or to the attempt that waits for its outputs.
 type delivery struct {
-	// message is nil once the delivery is settled: a neighbour that is held keeps
-	// this struct alive, and must not keep the message too.
-	message     *sdk.Delivery
-	token       sdk.Token
-	partition   int
-	session     *session
-	orderingKey string
+	// message is nil once the delivery is settled. It lies in tray, unless it is detached.
+	message *sdk.Delivery
+	tray    *tray
+	token   sdk.Token
+	session *session
+	// orderingKey is a hash, and zero for none. Keys that collide only wait for each other.
+	orderingKey uint64
 	next        *delivery
 	size        int
+	partition   int
 
 	attempts int
 	failure  *failure
-	// unhandled is the error that the error handler was given, once it has had its turn.
-	unhandled error
 	// first saves an allocation for the messages that need only one attempt.
 	first attempt
 }
@@ -32,6 +34,28 @@ type delivery struct {
 type failure struct {
 	err error
 	due time.Time
+	// unhandled is the error that the error handler was given, once it has had its turn.
+	unhandled error
+}
+
+// tray holds received messages, and is used again once all have left it.
+// Deliveries are not, since an application can keep their contexts.
+type tray struct {
+	messages [slabSize]sdk.Delivery
+	left     atomic.Int32
+}
+
+var trays = sync.Pool{New: func() any { return new(tray) }}
+
+// leaveTray must come before the delivery is settled, and after the last use of its message there.
+func (d *delivery) leaveTray() {
+	if t := d.tray; t != nil {
+		*d.message, d.tray = sdk.Delivery{}, nil
+		if t.left.Add(1) == slabSize {
+			t.left.Store(0)
+			trays.Put(t)
+		}
+	}
 }
 
 func (d *delivery) ack() {
@@ -41,17 +65,28 @@ func (d *delivery) ack() {
 
 func (d *delivery) release() { d.settle(sdk.Settlement{Action: sdk.Release}) }
 
+func (d *delivery) park(reason string) {
+	parking.Keep(d.session.consumer, d.message)
+	d.settle(sdk.Settlement{Action: sdk.Park, Reason: reason})
+}
+
+// settle ends a delivery that a handler has taken.
 func (d *delivery) settle(s sdk.Settlement) {
-	d.message.Payload = nil // its neighbours point into the same slice
-	d.message, s.Token = nil, d.token
-	d.session.submit(s, d.size)
+	d.submit(s)
 	d.session.run.finished()
 }
 
-// detach lets a delivery that may be held for long stop keeping its neighbours' buffer alive.
+func (d *delivery) submit(s sdk.Settlement) {
+	d.leaveTray()
+	d.message, s.Token = nil, d.token
+	d.session.submit(s, d.size)
+}
+
+// detach lets a delivery that may be held for long stop keeping its neighbours' memory alive.
 func (d *delivery) detach() {
 	own := *d.message
 	own.Message, own.Source, own.Fault = own.Clone(), strings.Clone(own.Source), ""
+	d.leaveTray()
 	d.message = &own
 }
 

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -13,15 +14,15 @@ import (
 // draft is a message as an application gives it.
 type draft struct {
 	// The payload is value, to be encoded, or else body.
-	value any
-	body  []byte
-	// immutable is set for a body that came from a binder, and so needs no copy.
-	immutable bool
-	options   []SendOption
+	value   any
+	body    []byte
+	options []SendOption
 
 	tied *attempt
 	// async sends report their failure to Flush, and patient ones have no deadline.
 	async, patient bool
+	// target is the output that has taken the message, which [To] may have chosen.
+	target *output
 }
 
 func draftOf(payload any, options []SendOption) draft {
@@ -65,35 +66,29 @@ func (o *output) compileAddressing(options bindingOptions) (a addressing, err er
 	return a, errors.Join(errs[:]...)
 }
 
-// build makes the message that the binder gets.
-func (o *output) build(d *draft) (m sdk.Message, err error) {
-	m.ContentType = o.config.ContentType
-	if err = applyOptions(&m, d.options); err != nil {
-		return m, err
+// build makes the message that the binder gets. A body is still the sender's memory.
+func (o *output) build(d *draft, m *sdk.Message) (err error) {
+	m.ContentType, m.Payload = o.config.ContentType, d.body
+	if err = applyOptions(m, d.options); err != nil {
+		return err
 	}
-	value := d.value
-	switch {
-	case d.immutable:
-		m.Payload = d.body
-	case value == nil:
-		m.Payload = keep(d.body)
-	default:
-		if m.Payload, err = encodeSafely(o.host, m.ContentType, value); err != nil {
-			return m, err
+	if d.value != nil {
+		if m.Payload, err = encodeSafely(o.host, m.ContentType, d.value); err != nil {
+			return err
 		}
 	}
 	if o.addressing != (addressing{}) {
-		if m, err = o.addressing.apply(o.host, m, value); err != nil {
-			return m, err
+		if *m, err = o.addressing.apply(o.host, *m, d.value); err != nil {
+			return err
 		}
 	}
 	switch can := &o.binder.spec.Capabilities; {
 	case m.Delay > 0 && !can.Delay:
-		return m, fmt.Errorf("the %s binder cannot delay a message", o.binder.spec.Name)
+		return fmt.Errorf("the %s binder cannot delay a message", o.binder.spec.Name)
 	case m.TTL > 0 && !can.Expiry:
-		return m, fmt.Errorf("the %s binder cannot expire a message", o.binder.spec.Name)
+		return fmt.Errorf("the %s binder cannot expire a message", o.binder.spec.Name)
 	}
-	return m, nil
+	return nil
 }
 
 func encodeSafely(h *Host, contentType string, value any) (_ []byte, err error) {
@@ -141,7 +136,7 @@ func evalKey(expression *spel.Expression, v *view) ([]byte, error) {
 	case nil:
 		return nil, err
 	case []byte:
-		return keep(result), nil
+		return bytes.Clone(result), nil
 	case string:
 		return []byte(result), nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"slices"
 	"sync"
@@ -172,6 +173,7 @@ func (in *input) start(ctx context.Context) error {
 	return in.bind(ctx)
 }
 
+// stop is close: unlike an output, an input keeps nothing for its next start.
 func (in *input) stop(ctx context.Context) error { return in.close(ctx) }
 
 func (in *input) close(ctx context.Context) error {
@@ -208,7 +210,7 @@ func (in *input) acceptReplay(d *sdk.Delivery) bool {
 }
 
 // inspect finds a delivery's ordering key, or why no handler may see it.
-func (in *input) inspect(d *delivery) (err error) {
+func (in *input) inspect(d *delivery) error {
 	if d.message.Fault != "" {
 		return errors.New(d.message.Fault)
 	}
@@ -218,11 +220,22 @@ func (in *input) inspect(d *delivery) (err error) {
 	switch {
 	case in.config.Consumer.Ordering != config.OrderingKey:
 	case in.orderingKey == nil:
-		d.orderingKey = string(d.message.Key)
+		d.orderingKey = hashKey(d.message.Key)
 	default:
-		if d.orderingKey, err = in.orderingKey.Text(in.view(d.message)); err != nil {
+		key, err := in.orderingKey.Text(in.view(d.message))
+		if err != nil {
 			return fmt.Errorf("consumer.ordering-key-expression: %w", err)
 		}
+		d.orderingKey = hashKey([]byte(key))
 	}
 	return nil
+}
+
+var keySeed = maphash.MakeSeed()
+
+func hashKey(key []byte) uint64 {
+	if len(key) == 0 {
+		return 0
+	}
+	return maphash.Bytes(keySeed, key) | 1
 }

@@ -49,15 +49,18 @@ type Metadata struct {
 }
 
 // metadataOf describes a message. The attempt is nil for one that no input has delivered.
-func metadataOf(d *sdk.Delivery, a *attempt) Metadata {
-	m := Metadata{
-		Key: d.Key, Headers: d.Headers, ContentType: d.ContentType, Destination: d.Source, Partition: d.Partition,
-		Route: d.Route, Offset: d.Offset, Time: d.Time, Attempt: 1, Rounds: d.Rounds, Redelivered: d.Redelivered,
-	}
-	if a != nil {
-		m.Binding, m.Group, m.Attempt = a.input.config.Name, a.input.config.Group, int(a.number)
-	}
+func metadataOf(d *sdk.Delivery, a *attempt) (m Metadata) {
+	m.describe(d, a)
 	return m
+}
+
+func (m *Metadata) describe(d *sdk.Delivery, a *attempt) {
+	m.Key, m.Headers, m.ContentType, m.Destination, m.Partition = d.Key, d.Headers, d.ContentType, d.Source, d.Partition
+	m.Route, m.Offset, m.Time, m.Attempt, m.Rounds, m.Redelivered = d.Route, d.Offset, d.Time, 1, d.Rounds, d.Redelivered
+	if a != nil {
+		binding := &a.input().config
+		m.Binding, m.Group, m.Attempt = binding.Name, binding.Group, int(a.number)
+	}
 }
 
 // deliveryOf undoes rawMessage.
@@ -95,13 +98,15 @@ func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
 	return Message[T]{payload, m.Metadata}, err
 }
 
-// decode returns the payload as a T. Its errors are permanent.
+// decode returns the payload as a T. Its errors are permanent. It works on a copy,
+// since an application's types and converters may change or keep what they are given.
 func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
+	body := bytes.Clone(d.Payload)
 	if raw, ok := any(&payload).(*[]byte); ok {
-		*raw = bytes.Clone(d.Payload)
+		*raw = body
 		return payload, nil
 	}
-	if payload, err = convertTo[T](converters, d); err != nil {
+	if payload, err = convertTo[T](converters, d.ContentType, body); err != nil {
 		return payload, Permanent(fmt.Errorf("cannot decode %s into %s: %w", d.ContentType, reflect.TypeFor[T](), err))
 	}
 	return payload, nil
@@ -110,17 +115,17 @@ func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, er
 var errNull = errors.New("the payload is null; use a pointer to receive such messages")
 
 // convertTo stands apart from decode because its result escapes to the heap.
-func convertTo[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
+func convertTo[T any](converters *convert.Registry, contentType string, body []byte) (payload T, err error) {
 	kind := reflect.TypeFor[T]().Kind()
-	if d.Payload == nil || kind != reflect.String && string(convert.TrimJSON(d.Payload)) == "null" && convert.IsJSON(d.ContentType) {
+	if body == nil || kind != reflect.String && string(convert.TrimJSON(body)) == "null" && convert.IsJSON(contentType) {
 		if !nillable(kind) {
 			err = errNull
 		}
 		return payload, err
 	}
-	converter, err := converters.For(d.ContentType)
+	converter, err := converters.For(contentType)
 	if err == nil {
-		err = converter.Unmarshal(d.Payload, &payload)
+		err = converter.Unmarshal(body, &payload)
 	}
 	return payload, err
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -36,22 +37,11 @@ type outbox struct {
 	sent     int
 	lastSize int
 	sweeping bool
+	shelf    shelf
+	// spent are flights for the pump to recycle, since only it knows that no Send is reading them.
+	spent []*flight
 	// notices wait for the send callback, and count against the window.
 	notices []notice
-}
-
-// flight is a run of messages that go to the binder as one batch. Its slices
-// never grow past their capacity, since others point into them.
-type flight struct {
-	messages []sdk.Message
-	pendings []Pending
-	bytes    int
-	// sealed flights take no more messages.
-	sealed bool
-	landed bool
-	// unroutable holds, by index, the refusals of the messages that wait for a subscription.
-	unroutable map[int]error
-	batch      *sdk.Batch
 }
 
 func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, newSignal() }
@@ -107,8 +97,13 @@ func (b *outbox) hasRoom() bool {
 	return b.state == outboxRunning && b.held.Messages < b.window.Messages && b.held.Bytes < b.window.Bytes
 }
 
-func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms) (*Pending, error) {
+func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms, async bool) (*Pending, error) {
 	b := &o.outbox
+	// The sender may change the payload once this returns. That holds for an encoded one too, such as a json.RawMessage.
+	shelve := isSmall(m.Payload)
+	if !shelve {
+		m.Payload = bytes.Clone(m.Payload)
+	}
 	b.mu.Lock()
 	if !b.hasRoom() {
 		if err := o.awaitRoom(ctx, terms); err != nil {
@@ -117,9 +112,13 @@ func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms) 
 		}
 	}
 	f, fresh := b.openFlight()
-	f.messages, f.pendings = append(f.messages, *m), f.pendings[:len(f.pendings)+1]
-	p := &f.pendings[len(f.pendings)-1]
-	p.sendTerms = *terms
+	at := len(f.pendings)
+	f.messages, f.pendings = append(f.messages, *m), f.pendings[:at+1]
+	if shelve {
+		f.messages[at].Payload = b.shelf.keep(m.Payload, f)
+	}
+	p := &f.pendings[at]
+	p.sendTerms, p.async = *terms, async
 	size := m.Size()
 	f.bytes += size
 	b.held.Messages++
@@ -162,13 +161,12 @@ func (o *output) awaitRoom(ctx context.Context, terms *sendTerms) error {
 // a quarter of the window, so that several are always under way.
 func (b *outbox) openFlight() (f *flight, fresh bool) {
 	if len(b.flights) > b.sent {
-		if f = b.flights[len(b.flights)-1]; !f.sealed && len(f.messages) < cap(f.messages) && f.bytes < b.window.Bytes/4 {
+		if f = b.flights[len(b.flights)-1]; !f.sealed && !f.full() && f.bytes < b.window.Bytes/4 {
 			return f, false
 		}
 		b.lastSize = 2 * len(f.messages)
 	}
-	size := max(1, min(b.lastSize, b.window.Messages/4, 512))
-	f = &flight{messages: make([]sdk.Message, 0, size), pendings: make([]Pending, 0, size)}
+	f = newFlight(max(1, min(b.lastSize, b.window.Messages/4, maxFlight)))
 	b.flights = append(b.flights, f)
 	return f, true
 }
@@ -190,6 +188,10 @@ func (b *outbox) crowded() bool {
 func (b *outbox) nextFlight() *flight {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	for _, f := range b.spent {
+		f.recycle()
+	}
+	b.spent = slices.Delete(b.spent, 0, len(b.spent))
 	if b.paused || b.sent == len(b.flights) {
 		return nil
 	}
@@ -206,7 +208,13 @@ func (b *outbox) nextFlight() *flight {
 func (b *outbox) retire(f *flight) {
 	b.mu.Lock()
 	for f.landed = true; len(b.flights) > 0 && b.flights[0].landed; {
+		first := b.flights[0]
+		if first.recyclable() {
+			b.spent = append(b.spent, first)
+			b.work.raise()
+		}
 		b.remove(0)
+		b.shelf.release(first, len(b.flights) == 0)
 	}
 	b.mu.Unlock()
 	b.changed.announce()
@@ -228,7 +236,7 @@ func (b *outbox) unfinished() (pendings []*Pending) {
 	defer b.mu.Unlock()
 	for _, f := range b.flights {
 		for i := range f.pendings {
-			if p := &f.pendings[i]; p.finished.Load() != closedSignal {
+			if p := &f.pendings[i]; !p.finished() {
 				pendings = append(pendings, p)
 			}
 		}
@@ -237,8 +245,8 @@ func (b *outbox) unfinished() (pendings []*Pending) {
 }
 
 // pendings returns the unfinished sends that were made through origin.
-func (b *outbox) pendings(origin *output) []*Pending {
-	return slices.DeleteFunc(b.unfinished(), func(p *Pending) bool { return p.origin != origin })
+func (o *output) pendings(origin *output) []*Pending {
+	return slices.DeleteFunc(o.outbox.unfinished(), func(p *Pending) bool { return p.origin(o) != origin })
 }
 
 // sweep ends the sends whose deadline has passed, and frees the room of those
@@ -265,15 +273,6 @@ func (o *output) sweep() {
 	if b.sweeping = len(b.flights) > 0; b.sweeping {
 		time.AfterFunc(sweepInterval, o.sweep)
 	}
-}
-
-func (f *flight) ended() bool {
-	for i := range f.pendings {
-		if !f.pendings[i].claimed.Load() {
-			return false
-		}
-	}
-	return true
 }
 
 // abandonAll ends every send that is left, and counts them.

@@ -107,7 +107,9 @@ func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 		for i := 0; i < len(page) && more; i++ {
 			var verdict Verdict
 			complete(&page[i], spec.Destination, in.config.ContentType)
-			if verdict, more = judge(ParkedMessage{rawMessage(&page[i], &attempt{input: in}), page[i].Reason}); more {
+			m := rawMessage(&page[i], nil)
+			m.Binding, m.Group, m.Attempt = in.config.Name, in.config.Group, 0
+			if verdict, more = judge(ParkedMessage{m, page[i].Reason}); more {
 				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: verdictActions[verdict]})
 			}
 		}

@@ -58,7 +58,7 @@ func (h *Host) newPipe(name string, settings config.Pipe) (p pipe, _ error) {
 }
 
 func (p *pipe) pass(ctx context.Context, a *attempt, d *sdk.Delivery) (err error) {
-	in := a.input
+	in := a.input()
 	if p.filter != nil {
 		if keep, err := p.filter.Bool(in.view(d)); err != nil {
 			return Permanent(fmt.Errorf("filter: %w", err))
@@ -67,7 +67,7 @@ func (p *pipe) pass(ctx context.Context, a *attempt, d *sdk.Delivery) (err error
 		}
 	}
 	options := [...]SendOption{CopyHeaders(d.Headers), Key(d.Key), ContentType(d.ContentType)}
-	message := draft{body: d.Payload, immutable: true, options: options[:]}
+	message := draft{body: d.Payload, options: options[:]}
 	if p.transform != nil {
 		payload, err := p.transform.Eval(in.view(d))
 		if err != nil {

@@ -94,9 +94,9 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 				o.finish(&f.pendings[at], nil, moment)
 			case !errors.Is(outcomes[i], ErrRefused):
 				unknown = cmp.Or(unknown, outcomes[i])
-			case !f.pendings[at].waitsForSubscription(&messages[i], outcomes[i]):
+			case !o.waitsForSubscription(&f.pendings[at], &messages[i], outcomes[i]):
 				o.finish(&f.pendings[at], o.wrap(outcomes[i]), moment)
-			case f.pendings[at].wantedBack():
+			case o.wantedBack(&f.pendings[at]):
 				o.finish(&f.pendings[at], Requeue(o.wrap(outcomes[i])), moment)
 			default:
 				unknown = cmp.Or(unknown, outcomes[i])
@@ -115,12 +115,12 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 // again. A processor that starts before the groups downstream would otherwise
 // park its whole backlog. A message with an address of its own is not, since
 // that may be the one thing wrong with it.
-func (p *Pending) waitsForSubscription(m *sdk.Message, refusal error) bool {
-	return p.deadline == 0 && p.target == p.origin && m.Route == "" && errors.Is(refusal, ErrUnroutable)
+func (o *output) waitsForSubscription(p *Pending, m *sdk.Message, refusal error) bool {
+	return p.deadline == 0 && p.origin(o) == o && m.Route == "" && errors.Is(refusal, ErrUnroutable)
 }
 
 // wantedBack reports whether a shutdown or rebalance waits for the result's input.
-func (p *Pending) wantedBack() bool {
+func (o *output) wantedBack(p *Pending) bool {
 	if p.tied != nil {
 		for d := range p.tied.deliveries() {
 			if d.session.run.stopping.Load() || d.lapsed() {
@@ -128,7 +128,7 @@ func (p *Pending) wantedBack() bool {
 			}
 		}
 	}
-	return p.target.host.quit.Err() != nil
+	return o.host.quit.Err() != nil
 }
 
 // reclaim takes back the flights of a closed producer, to be sent again in their order.
@@ -136,6 +136,9 @@ func (o *output) reclaim(cause error) {
 	b := &o.outbox
 	b.mu.Lock()
 	sent := slices.Clone(b.flights[:b.sent])
+	for _, f := range sent {
+		f.spoiled = true
+	}
 	b.mu.Unlock()
 	for _, f := range sent {
 		if f.batch != nil {
@@ -168,7 +171,7 @@ func (o *output) refuseOvertaken(sent []*flight) {
 		o.outbox.mu.Unlock()
 		for at := len(f.pendings) - 1; at >= 0; at-- {
 			switch p, partition := &f.pendings[at], f.messages[at].Partition; {
-			case p.finished.Load() == closedSignal && p.err == nil:
+			case p.state.Load() == confirmed:
 				overtaken[partition] = true
 			case overtaken[partition] && unroutable[at] != nil:
 				o.finish(p, o.wrap(fmt.Errorf("overtaken by a later message while it had no subscription: %w", unroutable[at])), now())
@@ -182,28 +185,24 @@ func (o *output) finish(p *Pending, outcome error, moment instant) {
 	if p.claimed.Swap(true) {
 		return
 	}
-	if p.err = outcome; outcome == nil {
+	forInput := outcome
+	if outcome == nil {
 		o.stats.confirmed.Add(1)
 		o.stats.observe(moment.since(p.started))
 	} else {
 		o.stats.failed.Add(1)
 		if p.async {
-			p.origin.noteAsyncFailure(outcome)
+			p.origin(o).noteAsyncFailure(outcome)
 		}
-		outcome = tiedFailure(outcome)
+		forInput = tiedFailure(outcome)
 	}
-	if p.span != nil {
-		endSpan(p.span, p.err)
-	}
-	if p.message != nil {
-		o.notify(notice{p.message, p.err})
+	if p.endSpan(outcome); p.extras != nil && p.extras.message != nil {
+		o.notify(notice{p.extras.message, outcome})
 	}
 	if p.tied != nil {
-		p.tied.done(outcome)
+		p.tied.done(forInput)
 	}
-	if waiting := p.finished.Swap(closedSignal); waiting != nil {
-		close(*waiting)
-	}
+	p.announce(outcome)
 }
 
 // notice is an outcome for the send callback.

@@ -12,7 +12,7 @@ import (
 type laneID struct {
 	subscription *subscription
 	partition    int
-	key          string
+	key          uint64
 }
 
 // lane holds the deliveries of one laneID that no handler has taken.
@@ -53,7 +53,7 @@ func (q *queue) laneOf(d *delivery, last *lane) *lane {
 		return last
 	}
 	if q.lanes[id] == nil {
-		q.lanes[id] = &lane{id: id, unordered: q.shareUnpartitioned && id.partition == NoPartition && id.key == ""}
+		q.lanes[id] = &lane{id: id, unordered: q.shareUnpartitioned && id.partition == NoPartition && id.key == 0}
 	}
 	return q.lanes[id]
 }
@@ -65,7 +65,7 @@ func (q *queue) review(l *lane) {
 	case l.head != nil:
 		l.listed = true
 		q.ready.PushBack(l)
-	case l.id.key != "":
+	case l.id.key != 0:
 		delete(q.lanes, l.id)
 	}
 }

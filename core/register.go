@@ -179,9 +179,11 @@ func decoding[T any](h *Host, handle func(context.Context, *attempt, *sdk.Delive
 	kind := reflect.TypeFor[T]().Kind()
 	takesOne := kind == reflect.Struct || kind == reflect.Pointer || kind == reflect.Map
 	return func(ctx context.Context, a *attempt, d *sdk.Delivery, value any) error {
-		payload, err := payloadOf[T](h.converters, d, value)
-		if err == nil {
-			return handle(ctx, a, d, Message[T]{payload, metadataOf(d, a)})
+		var m Message[T]
+		var err error
+		m.describe(d, a)
+		if m.Payload, err = payloadOf[T](h.converters, d, value); err == nil {
+			return handle(ctx, a, d, m)
 		}
 		if !takesOne || !convert.IsJSON(d.ContentType) {
 			return err
@@ -192,7 +194,7 @@ func decoding[T any](h *Host, handle func(context.Context, *attempt, *sdk.Delive
 			return err
 		}
 		for _, element := range elements {
-			if err := handle(ctx, a, d, Message[T]{*element, metadataOf(d, a)}); err != nil {
+			if err := handle(ctx, a, d, Message[T]{*element, m.Metadata}); err != nil {
 				return err
 			}
 		}

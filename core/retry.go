@@ -18,15 +18,17 @@ const minRequeueWait = 50 * time.Millisecond
 // fail records a failed attempt, and when the message is to be dealt with next.
 func (d *delivery) fail(err error) {
 	in := d.session.run.input
-	switch {
-	case d.unhandled != nil:
-		d.failure = &failure{err: Permanent(err)}
+	f := &failure{err: err}
+	if d.failure != nil {
+		f.unhandled = d.failure.unhandled
+	}
+	switch d.failure = f; {
+	case f.unhandled != nil:
+		f.err = Permanent(err)
 	case is[requeueError](err) || in.onFailure == config.OnFailureRequeue && in.exhausted(d, err) && !is[permanentError](err):
-		d.failure = &failure{err, in.after(max(in.backOff(d.attempts), minRequeueWait))}
-	case in.exhausted(d, err):
-		d.failure = &failure{err: err}
-	default:
-		d.failure = &failure{err, in.after(in.backOff(d.attempts))}
+		f.due = in.after(max(in.backOff(d.attempts), minRequeueWait))
+	case !in.exhausted(d, err):
+		f.due = in.after(in.backOff(d.attempts))
 	}
 }
 
@@ -111,8 +113,8 @@ func (r *run) giveUp(d *delivery, cause error) {
 	if in.errorHandler != nil {
 		policy = config.OnFailurePark
 	}
-	if in.errorHandler != nil && d.unhandled == nil {
-		d.unhandled = cause
+	if in.errorHandler != nil && d.failure.unhandled == nil {
+		d.failure.unhandled = cause
 		a := &attempt{}
 		a.start(r.handlers, d)
 		err := a.call(func(ctx context.Context, a *attempt, raw *sdk.Delivery, _ any) error {
@@ -128,8 +130,8 @@ func (r *run) giveUp(d *delivery, cause error) {
 		}
 		cause = err
 	}
-	if d.unhandled != nil && !errors.Is(cause, d.unhandled) {
-		cause = fmt.Errorf("%w; the error handler failed: %w", d.unhandled, cause)
+	if d.failure.unhandled != nil && !errors.Is(cause, d.failure.unhandled) {
+		cause = fmt.Errorf("%w; the error handler failed: %w", d.failure.unhandled, cause)
 	}
 	reason := reasonOf(cause)
 	switch {
@@ -143,7 +145,7 @@ func (r *run) giveUp(d *delivery, cause error) {
 		d.release()
 	default:
 		in.log.Error("parking message", "attempts", d.attempts, "error", reason)
-		d.settle(sdk.Settlement{Action: sdk.Park, Reason: reason})
+		d.park(reason)
 	}
 }
 

@@ -49,7 +49,7 @@ func (s *Sender[T]) SendAsync(ctx context.Context, payload T, options ...SendOpt
 	}
 	d := s.draft(payload, options)
 	d.async = true
-	pending, err := s.output.send(ctx, d)
+	pending, err := s.output.send(ctx, &d)
 	if err != nil {
 		s.output.noteAsyncFailure(err)
 		return failedPending(err)

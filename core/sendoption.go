@@ -106,21 +106,20 @@ func applyOptions(m *sdk.Message, options []SendOption) error {
 	if len(options) == 0 {
 		return nil
 	}
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
+	headers := builders.Get().(*sdk.HeaderBuilder)
 	var err error
 	for i := range options {
 		switch option := &options[i]; option.kind {
 		case optionTextHeader:
-			s.headers.AddText(option.name, option.text)
+			headers.AddText(option.name, option.text)
 		case optionHeader:
-			if failed := s.headers.Add(option.name, option.value); failed != nil {
+			if failed := headers.Add(option.name, option.value); failed != nil {
 				err = failed
 			}
 		case optionHeaders:
 			m.Headers = m.Headers.With(option.headers)
 		case optionKey:
-			m.Key = append(s.reserve(len(option.text)), option.text...)
+			m.Key = []byte(option.text)
 		case optionContentType:
 			if option.text != "" {
 				m.ContentType = option.text
@@ -133,41 +132,11 @@ func applyOptions(m *sdk.Message, options []SendOption) error {
 			m.TTL = max(option.duration, 0)
 		}
 	}
-	if added := s.headers.Headers(); added.Packed() != "" {
+	if added := headers.Headers(); added.Packed() != "" {
 		m.Headers = m.Headers.With(added)
 	}
+	builders.Put(headers)
 	return err
 }
 
-// scratch lets small messages share allocations.
-type scratch struct {
-	headers sdk.HeaderBuilder
-	block   []byte
-}
-
-const blockSize = 16 << 10
-
-var scratches = sync.Pool{New: func() any { return &scratch{} }}
-
-// reserve returns an empty slice, never nil, with room for size bytes.
-func (s *scratch) reserve(size int) []byte {
-	if size > blockSize/8 {
-		return make([]byte, 0, size)
-	}
-	if size >= len(s.block) {
-		s.block = make([]byte, blockSize)
-	}
-	reserved := s.block[:0:size]
-	s.block = s.block[size:]
-	return reserved
-}
-
-// keep copies bytes that their owner may change once the send has returned.
-func keep(body []byte) []byte {
-	if body == nil || len(body) > blockSize/8 {
-		return append(body[:0:0], body...)
-	}
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
-	return append(s.reserve(len(body)), body...)
-}
+var builders = sync.Pool{New: func() any { return new(sdk.HeaderBuilder) }}

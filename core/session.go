@@ -28,6 +28,9 @@ type session struct {
 	recalls atomic.Pointer[map[int]sdk.Token]
 	room    signal
 	work    signal
+	// tray takes the next received message, at trayIndex.
+	tray      *tray
+	trayIndex int
 
 	mu sync.Mutex
 	// held is what has been received and not yet passed to Settle.
@@ -129,9 +132,14 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 		if len(slab) == 0 {
 			slab = make([]delivery, min(slabSize, len(received)-i))
 		}
-		d := &slab[0]
-		d.message, d.token, d.partition, d.session = raw, raw.Token, raw.Partition, s
+		if s.trayIndex %= slabSize; s.trayIndex == 0 {
+			s.tray = trays.Get().(*tray)
+		}
 		complete(raw, s.subscription.spec.Destination, in.config.ContentType)
+		d := &slab[0]
+		d.message, d.tray, d.token, d.partition, d.session = &s.tray.messages[s.trayIndex], s.tray, raw.Token, raw.Partition, s
+		*d.message = *raw
+		s.trayIndex++
 		if err := in.inspect(d); err != nil {
 			d.failure = &failure{err: Permanent(err)}
 		}
@@ -283,6 +291,6 @@ func (s *session) anyRecalled(received []sdk.Delivery) bool {
 // withdraw gives back the lapsed deliveries that are in the queue.
 func (s *session) withdraw() {
 	for _, d := range s.run.queue.remove(func(d *delivery) bool { return d.session == s && d.lapsed() }) {
-		s.submit(sdk.Settlement{Token: d.token, Action: sdk.Release}, d.size)
+		d.submit(sdk.Settlement{Action: sdk.Release})
 	}
 }

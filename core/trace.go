@@ -58,25 +58,25 @@ func (in *input) traceAttempt(a *attempt) (span trace.Span) {
 // traceBatch starts a span that links to each message's.
 func (in *input) traceBatch(batch *attempt) (span trace.Span) {
 	batch.Context, span = in.host.tracer.Start(batch.Context, in.stats.spanName, in.stats.spanOptions...)
-	span.SetAttributes(attribute.Int("messaging.batch.message_count", len(batch.parts)))
-	for _, part := range batch.parts {
+	span.SetAttributes(attribute.Int("messaging.batch.message_count", len(batch.parts())))
+	for _, part := range batch.parts() {
 		span.AddLink(trace.LinkFromContext(part))
 	}
 	return span
 }
 
 // propagate starts a send's span, and puts it in the headers.
-func (o *output) propagate(ctx context.Context, headers Headers) (Headers, trace.Span) {
+func (o *output) propagate(ctx context.Context, m *sdk.Message, terms *sendTerms) {
 	if o.host.tracer == nil {
 		if passedOn, ok := ctx.Value(passedOnKey{}).(Headers); ok {
-			headers = passedOn.With(headers)
+			m.Headers = passedOn.With(m.Headers)
 		}
-		return headers, nil
+		return
 	}
-	ctx, span := o.host.tracer.Start(ctx, o.stats.spanName, o.stats.spanOptions...)
+	ctx, terms.extend().span = o.host.tracer.Start(ctx, o.stats.spanName, o.stats.spanOptions...)
 	var c carrier
 	w3c.Inject(ctx, &c)
-	return headers.With(c.written.Headers()), span
+	m.Headers = m.Headers.With(c.written.Headers())
 }
 
 func endSpan(span trace.Span, err error) {

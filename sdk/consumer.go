@@ -62,9 +62,11 @@ type Limit struct {
 // same time, but neither overlaps itself, and Close overlaps neither.
 type Consumer interface {
 	// Receive waits for a message, and returns it with any others that are ready,
-	// within the limit and in order. The caller owns the slice. When its context
-	// ends it returns that error, and loses nothing. Any other error means that
-	// the consumer is broken.
+	// within the limit and in order. When its context ends it returns that error,
+	// and loses nothing. Any other error means that the consumer is broken.
+	//
+	// The caller may change the slice, and the next call may use it again. A
+	// payload's memory may be used again once its delivery is settled.
 	Receive(context.Context, Limit) ([]Delivery, error)
 	// Settle ends deliveries, in any order, and reports those that it could not
 	// end: with [ErrStale] when the token is unknown, used or revoked; otherwise

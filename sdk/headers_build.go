@@ -14,10 +14,18 @@ import (
 
 // HeaderBuilder collects headers. The zero value is ready, and reusing one
 // saves allocations.
-type HeaderBuilder struct{ packed []byte }
+type HeaderBuilder struct {
+	packed []byte
+	last   Headers
+}
 
 // AddText adds a header that holds text.
 func (b *HeaderBuilder) AddText(name, text string) {
+	if size := 4 + len(name) + len(text); size < 0x80 {
+		packed := append(b.packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
+		b.packed = append(append(append(packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
+		return
+	}
 	b.packed = protowire.AppendTag(b.packed, fieldEntry, protowire.BytesType)
 	size := 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(text))
 	b.packed = protowire.AppendVarint(b.packed, uint64(size))
@@ -41,9 +49,11 @@ func (b *HeaderBuilder) Add(name string, value any) error {
 
 // Headers returns what was added, and empties the builder.
 func (b *HeaderBuilder) Headers() Headers {
-	headers := Headers{string(b.packed)}
+	if string(b.packed) != b.last.packed { // a run of messages often has the same
+		b.last.packed = string(b.packed)
+	}
 	b.packed = b.packed[:0]
-	return headers
+	return b.last
 }
 
 func appendEntry(packed []byte, name string, value any, depth int) ([]byte, error) {

@@ -30,7 +30,10 @@ const (
 	fieldNanos   protowire.Number = 2
 )
 
-const maxHeaderDepth = 32
+const (
+	delimited      = byte(protowire.BytesType)
+	maxHeaderDepth = 32
+)
 
 var (
 	errHeaderDepth   = fmt.Errorf("nested more than %d levels deep", maxHeaderDepth)
@@ -90,7 +93,6 @@ type entry struct {
 // shortText measures a first header of the commonest form: a name and then text
 // or bytes, in under 128 bytes. Its size is 0 for any other.
 func shortText(packed string) (nameEnd, size int) {
-	const delimited = byte(protowire.BytesType)
 	if len(packed) < 6 || packed[0] != byte(fieldEntry)<<3|delimited || packed[2] != byte(fieldName)<<3|delimited {
 		return 0, 0
 	}

@@ -20,6 +20,7 @@ type Inbox[T any] struct {
 	held    Ledger[receipt[T]]
 	used    Limit
 	broken  error
+	taken   []Delivery // what Receive last returned
 }
 
 type fetched[T any] struct {
@@ -98,15 +99,16 @@ func (b *Inbox[T]) take(limit Limit) ([]Delivery, error) {
 	if b.broken != nil {
 		return nil, b.broken
 	}
-	deliveries := make([]Delivery, 0, max(0, min(len(b.waiting), limit.Messages)))
-	for bytes := 0; len(deliveries) < cap(deliveries) && bytes < limit.Bytes; {
+	clear(b.taken)
+	deliveries := b.taken[:0]
+	for bytes := 0; len(deliveries) < min(len(b.waiting), limit.Messages) && bytes < limit.Bytes; {
 		next := b.waiting[len(deliveries)]
 		next.delivery.Token = b.held.Add(next.receipt)
 		deliveries = append(deliveries, next.delivery)
 		bytes += next.size
 	}
 	clear(b.waiting[:len(deliveries)])
-	b.waiting = b.waiting[len(deliveries):]
+	b.waiting, b.taken = b.waiting[len(deliveries):], deliveries
 	return deliveries, nil
 }
 

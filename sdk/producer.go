@@ -56,7 +56,8 @@ type PartitionCounter interface {
 // message was not stored and sending it again cannot help, and any other error
 // when its fate is unknown. Its methods may be called from any goroutine.
 type Batch struct {
-	// Messages is never empty, and is read-only.
+	// Messages is never empty, and is read-only. The slice may be used again once
+	// Send has returned and all are confirmed. What a message points to never changes.
 	Messages []Message
 
 	done     func(outcomes []error)

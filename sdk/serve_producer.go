@@ -3,6 +3,8 @@ package sdk
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -54,11 +56,9 @@ func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb
 	// a new producer already.
 	for stream.RecvMsg(&frame) == nil && ctx.Err() == nil {
 		if batch, ok := frame.Batch(); ok {
-			id, messages, err := decodeBatch(batch)
-			if err != nil || len(messages) == 0 {
+			if !p.accept(ctx, batch) {
 				return nil
 			}
-			p.send(ctx, NewBatch(messages, func(outcomes []error) { p.report(id, outcomes) }))
 			continue
 		}
 		var request pb.ProduceRequest
@@ -67,6 +67,40 @@ func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb
 		}
 	}
 	return nil
+}
+
+// accept sends a batch, and reports whether it could be read.
+func (p *servedProducer) accept(ctx context.Context, encoded wire.Batch) bool {
+	l := lists.Get().(*list)
+	id, messages, err := decodeBatch(encoded, l.messages)
+	if err != nil || len(messages) == 0 {
+		return false
+	}
+	l.messages = messages
+	l.users.Store(2)
+	p.send(ctx, NewBatch(messages, func(outcomes []error) {
+		if p.report(id, outcomes); outcomes == nil {
+			l.leave()
+		}
+	}))
+	l.leave()
+	return true
+}
+
+// list holds a batch's messages. It is used again once Send has returned and all are confirmed.
+type list struct {
+	messages []Message
+	users    atomic.Int32
+}
+
+var lists = sync.Pool{New: func() any { return new(list) }}
+
+func (l *list) leave() {
+	if l.users.Add(-1) == 0 {
+		clear(l.messages)
+		l.messages = l.messages[:0]
+		lists.Put(l)
+	}
 }
 
 func (p *servedProducer) send(ctx context.Context, batch *Batch) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gammazero/deque"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/streamhost/streamhost/internal/wire"
@@ -25,20 +26,40 @@ type consumer struct {
 	parked  bool
 	recall  func(partition int, through sdk.Token)
 	changed wire.Signal
+	// last is the latest delivery to arrive, for the parts that the next may repeat.
+	last sdk.Delivery
+	// taken is the arrival that Receive has last emptied, which its caller may still read.
+	taken *arrival
 
 	mu sync.Mutex
 	// credit is what the plugin may still deliver, and ready what it has
 	// delivered and Receive has not yet returned.
-	credit     sdk.Limit
-	ready      []sdk.Delivery
-	readyBytes int
-	lastToken  sdk.Token
+	credit    sdk.Limit
+	ready     deque.Deque[*arrival]
+	readySize sdk.Limit
+	loans     loans
+	lastToken sdk.Token
 	// recalled holds, by partition, the recalls that came before their deliveries.
 	recalled map[int]sdk.Token
 	// end is io.EOF after the last parked message, or why the consumer is broken.
 	end      error
 	lastID   uint64
 	requests map[uint64]*request
+}
+
+// arrival is the deliveries of one frame.
+type arrival struct {
+	all []sdk.Delivery
+	// rest is the end of all that Receive has not returned yet.
+	rest []sdk.Delivery
+}
+
+var arrivals = sync.Pool{New: func() any { return new(arrival) }}
+
+func (a *arrival) recycle() {
+	clear(a.all)
+	a.all, a.rest = a.all[:0], nil
+	arrivals.Put(a)
 }
 
 func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
@@ -54,6 +75,10 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 	// The upper bounds keep sums of credit from overflowing, in any language.
 	limit.Messages = min(max(limit.Messages, 1), math.MaxInt32/2)
 	limit.Bytes = min(max(limit.Bytes, 1), math.MaxInt/4)
+	if c.taken != nil {
+		c.taken.recycle()
+		c.taken = nil
+	}
 	for ctx.Err() == nil {
 		if deliveries, err := c.take(limit); len(deliveries) > 0 || err != nil {
 			return deliveries, err
@@ -72,26 +97,29 @@ func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if c.end == nil {
 		c.topUp(limit)
 	}
-	if len(c.ready) == 0 {
+	for c.ready.Len() > 0 && len(c.ready.Front().rest) == 0 { // emptied by a recall
+		c.ready.PopFront()
+	}
+	if c.ready.Len() == 0 {
 		return nil, c.end
 	}
-	count, bytes := len(c.ready), c.readyBytes
-	if count > limit.Messages || bytes > limit.Bytes {
-		for count, bytes = 0, 0; count < min(limit.Messages, len(c.ready)) && bytes < limit.Bytes; count++ {
-			bytes += c.ready[count].Size()
-		}
+	a, count, bytes := c.ready.Front(), 0, 0
+	for ; count < min(limit.Messages, len(a.rest)) && bytes < limit.Bytes; count++ {
+		bytes += a.rest[count].Size()
 	}
-	taken := c.ready[:count:count]
-	if c.ready, c.readyBytes = c.ready[count:], c.readyBytes-bytes; len(c.ready) == 0 {
-		c.ready = nil
+	taken := a.rest[:count:count]
+	if a.rest = a.rest[count:]; len(a.rest) == 0 {
+		c.taken = c.ready.PopFront()
 	}
+	c.readySize.Messages -= count
+	c.readySize.Bytes -= bytes
 	return taken, nil
 }
 
 // topUp raises what is ready or on its way to the limit, once it has fallen to
 // half of that, so that one credit frame serves many messages.
 func (c *consumer) topUp(limit sdk.Limit) {
-	messages, bytes := c.credit.Messages+len(c.ready), c.credit.Bytes+c.readyBytes
+	messages, bytes := c.credit.Messages+c.readySize.Messages, c.credit.Bytes+c.readySize.Bytes
 	if messages > limit.Messages/2 && bytes > limit.Bytes/2 {
 		return
 	}
@@ -114,17 +142,18 @@ func (c *consumer) fail(reason error) {
 	if c.end == nil || errors.Is(c.end, io.EOF) {
 		c.end = reason
 	}
-	c.ready, c.readyBytes = nil, 0
+	c.ready.Clear()
+	c.readySize = sdk.Limit{}
 	c.mu.Unlock()
 	c.changed.Raise()
 }
 
-func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
+func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	if deliveries, ok := frame.Deliveries(); ok {
-		return nil, c.accept(deliveries)
+		return nil, c.accept(frame, deliveries)
 	}
 	var response pb.ConsumeResponse
-	if err := proto.Unmarshal(frame, &response); err != nil {
+	if err := proto.Unmarshal(frame.Frame, &response); err != nil {
 		return nil, err
 	}
 	switch frame := response.GetFrame().(type) {
@@ -148,22 +177,19 @@ func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
 	return response.GetUnbound(), nil
 }
 
-func (c *consumer) accept(encoded wire.Deliveries) error {
-	count := encoded.Len()
+func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) {
 	c.mu.Lock()
 	allowed := c.credit.Messages
 	c.mu.Unlock()
-	if count > allowed {
-		return errOverCredit
-	}
-	deliveries, err := decodeDeliveries(encoded, count)
-	if err != nil {
+	a := arrivals.Get().(*arrival)
+	if a.all, err = decodeDeliveries(encoded, a.all, allowed, &c.last); err != nil || len(a.all) == 0 {
 		return err
 	}
+	a.rest = a.all
 	defer c.changed.Raise()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	bytes, err := c.charge(deliveries)
+	bytes, err := c.charge(a.all)
 	switch {
 	case err != nil:
 		return err
@@ -171,12 +197,11 @@ func (c *consumer) accept(encoded wire.Deliveries) error {
 		return errors.New("it delivered a message after end_of_parked")
 	case c.end != nil:
 		return nil
-	case c.ready == nil:
-		c.ready = deliveries
-	default:
-		c.ready = append(c.ready, deliveries...)
 	}
-	c.readyBytes += bytes
+	c.loans.add(frame, a.all)
+	c.ready.PushBack(a)
+	c.readySize.Messages += len(a.all)
+	c.readySize.Bytes += bytes
 	if len(c.recalled) > 0 {
 		c.releaseRecalled()
 	}
@@ -218,14 +243,17 @@ func (c *consumer) handleRecall(partition int, through sdk.Token) {
 // since it may be a long time before it calls Receive again.
 func (c *consumer) releaseRecalled() {
 	var releases []sdk.Settlement
-	c.ready = slices.DeleteFunc(c.ready, func(d sdk.Delivery) bool {
-		if d.Token > c.recalled[d.Partition] {
-			return false
-		}
-		releases = append(releases, sdk.Settlement{Token: d.Token, Action: sdk.Release})
-		c.readyBytes -= d.Size()
-		return true
-	})
+	for a := range c.ready.Iter() {
+		a.rest = slices.DeleteFunc(a.rest, func(d sdk.Delivery) bool {
+			if d.Token > c.recalled[d.Partition] {
+				return false
+			}
+			releases = append(releases, sdk.Settlement{Token: d.Token, Action: sdk.Release})
+			c.readySize.Messages--
+			c.readySize.Bytes -= d.Size()
+			return true
+		})
+	}
 	for partition, through := range c.recalled {
 		if through <= c.lastToken {
 			delete(c.recalled, partition)

@@ -96,9 +96,9 @@ func (p *producer) Close(ctx context.Context) error {
 	})
 }
 
-func (p *producer) handle(frame wire.Frame) (*pb.Unbound, error) {
+func (p *producer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	var response pb.ProduceResponse
-	if err := proto.Unmarshal(frame, &response); err != nil {
+	if err := proto.Unmarshal(frame.Frame, &response); err != nil {
 		return nil, err
 	}
 	switch frame := response.GetFrame().(type) {

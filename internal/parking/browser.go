@@ -1,6 +1,7 @@
 package parking
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,7 @@ func (b *browser) fetch(ctx context.Context) error {
 		for _, delivery := range deliveries {
 			room.Messages--
 			room.Bytes -= delivery.Size()
+			delivery.Payload = bytes.Clone(delivery.Payload) // a linked binder may hold on to a replayed copy
 			b.unread = append(b.unread, Restore(delivery))
 		}
 	}

@@ -1,10 +1,12 @@
 package parking
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -12,17 +14,61 @@ import (
 // maxReason keeps a stack trace from making the parked copy too large for a broker.
 const maxReason = 8 << 10
 
-// consumer keeps each delivery until it is settled, in case it is parked.
+// consumer parks by sending a copy and then acking.
 type consumer struct {
 	sdk.Consumer
-	spec      sdk.ConsumerSpec
-	mover     mover
-	unsettled unsettled
+	spec  sdk.ConsumerSpec
+	mover mover
+
+	mu   sync.Mutex
+	kept map[sdk.Token]*sdk.Message
+}
+
+// Keep must come before a delivery is settled with [sdk.Park], since a
+// settlement does not carry the message. The consumer may be any.
+func Keep(parker sdk.Consumer, d *sdk.Delivery) {
+	c, wrapped := parker.(*consumer)
+	if !wrapped {
+		return
+	}
+	message := d.Message
+	message.Payload = bytes.Clone(d.Payload) // a linked binder may hold on to the copy
+	if d.Rounds > 0 {
+		var rounds sdk.HeaderBuilder
+		_ = rounds.Add(roundsHeader, d.Rounds) // an int is always a valid header
+		message.Headers = message.Headers.With(rounds.Headers())
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.kept[d.Token] = &message
+}
+
+func (c *consumer) find(token sdk.Token) *sdk.Message {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.kept[token]
+}
+
+// forget drops the settled deliveries, except those that can be settled again.
+func (c *consumer) forget(settlements []sdk.Settlement, failures []sdk.Failure) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.kept) == 0 {
+		return
+	}
+	again := map[sdk.Token]bool{}
+	for _, failure := range failures {
+		again[failure.Token] = !errors.Is(failure.Err, sdk.ErrStale)
+	}
+	for _, s := range settlements {
+		if !again[s.Token] {
+			delete(c.kept, s.Token)
+		}
+	}
 }
 
 func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
 	deliveries, err := c.Consumer.Receive(ctx, limit)
-	c.unsettled.add(deliveries)
 	for i := range deliveries {
 		if headers := deliveries[i].Headers; strings.Contains(headers.Packed(), roundsHeader) {
 			rounds, _ := headers.Int(roundsHeader)
@@ -42,7 +88,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 	}
 	unsettled, err := c.Consumer.Settle(ctx, settlements)
 	if err == nil {
-		c.unsettled.remove(settlements, unsettled)
+		c.forget(settlements, unsettled)
 	}
 	return append(failures, unsettled...), err
 }
@@ -52,7 +98,7 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 	var moves []move
 	seen := map[sdk.Token]bool{}
 	for _, s := range settlements {
-		message := c.unsettled.find(s.Token)
+		message := c.find(s.Token)
 		switch {
 		case seen[s.Token], s.Action == sdk.Park && message == nil:
 			failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})

@@ -45,7 +45,7 @@ func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Co
 	if err != nil {
 		return nil, err
 	}
-	return &consumer{Consumer: inner, spec: spec, mover: mover{binder: b.Binder}}, nil
+	return &consumer{Consumer: inner, spec: spec, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Message{}}, nil
 }
 
 func (b binder) Ping(ctx context.Context) error {

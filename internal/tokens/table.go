@@ -10,9 +10,6 @@ import (
 
 // Table holds a value for each token. The zero value is empty. It is not safe for concurrent use.
 type Table[T any] struct {
-	// Straggler, if set, is called once for a value that stays while many later ones are removed.
-	Straggler func(*T)
-
 	entries []entry[T] // by token; those before first are removed
 	first   int
 	removed int
@@ -23,12 +20,8 @@ type Table[T any] struct {
 type entry[T any] struct {
 	token   uint64
 	removed bool
-	// age counts the compactions that the value has outlasted.
-	age   uint8
-	value T
+	value   T
 }
-
-const stragglerAge = 4
 
 // Add stores a value under a token that is greater than all before.
 func (t *Table[T]) Add(token uint64) *T {
@@ -45,13 +38,6 @@ func (t *Table[T]) Add(token uint64) *T {
 func (t *Table[T]) compact() {
 	t.entries = slices.DeleteFunc(t.entries, func(e entry[T]) bool { return e.removed })
 	t.first, t.removed, t.next = 0, 0, 0
-	for i := 0; t.Straggler != nil && i < len(t.entries); i++ {
-		if e := &t.entries[i]; e.age < stragglerAge {
-			if e.age++; e.age == stragglerAge {
-				t.Straggler(&e.value)
-			}
-		}
-	}
 }
 
 func (t *Table[T]) index(token uint64) (int, bool) {

@@ -37,14 +37,14 @@ func TestATableBehavesAsAMap(t *testing.T) {
 	})
 }
 
-func TestAStragglerIsReportedOnceAndHoldsNoOtherEntry(t *testing.T) {
-	table := Table[int]{Straggler: func(calls *int) { *calls++ }}
-	table.Add(1)
+func TestAStragglerHoldsNoOtherEntry(t *testing.T) {
+	var table Table[int]
+	*table.Add(1) = 7
 	for token := uint64(2); token < 10000; token++ {
 		table.Add(token)
 		table.Remove(token)
 	}
-	if *table.Find(1) != 1 || cap(table.entries) > 16 {
-		t.Fatalf("reported %d times, with room for %d entries", *table.Find(1), cap(table.entries))
+	if *table.Find(1) != 7 || cap(table.entries) > 16 {
+		t.Fatalf("found %d, with room for %d entries", *table.Find(1), cap(table.entries))
 	}
 }

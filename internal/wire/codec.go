@@ -13,6 +13,15 @@ import (
 // Receiving into one allocates a buffer that what is decoded from it may keep.
 type Frame []byte
 
+// Loan is a received frame whose memory can be used again.
+type Loan struct {
+	Frame
+	buffer *[]byte
+}
+
+// Return gives the memory back. Nothing may read the frame afterwards.
+func (l Loan) Return() { buffers.Put(l.buffer) }
+
 // codec passes frames through, and is protobuf for everything else.
 type codec struct{}
 
@@ -35,6 +44,10 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 	case *Frame:
 		*value = data.Materialize()
 		return nil
+	case *Loan:
+		value.buffer = buffers.Get(data.Len())
+		value.Frame = (*value.buffer)[:data.CopyTo(*value.buffer)]
+		return nil
 	case proto.Message:
 		return proto.Unmarshal(data.Materialize(), value)
 	default:
@@ -42,9 +55,9 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 	}
 }
 
-// bufferPool recycles outgoing frames, by powers of two. gRPC's own pool would
-// clear a megabyte for each frame over 32 KiB.
-type bufferPool [21]sync.Pool
+// bufferPool recycles frames, by powers of two. gRPC's own pool clears what it
+// hands out, which is a megabyte for each frame over 32 KiB.
+type bufferPool [24]sync.Pool
 
 var buffers bufferPool
 
@@ -61,9 +74,9 @@ func (p *bufferPool) Get(length int) *[]byte {
 	return new(make([]byte, length, capacity))
 }
 
-// Put takes back a buffer that gRPC has written.
+// Put takes a buffer back.
 func (p *bufferPool) Put(buffer *[]byte) {
-	if class := bits.Len(uint(cap(*buffer))) - 1; class >= 0 && class < len(p) {
+	if class := bits.Len(uint(cap(*buffer))) - 1; class < len(p) && !mem.IsBelowBufferPoolingThreshold(cap(*buffer)) {
 		p[class].Put(buffer)
 	}
 }

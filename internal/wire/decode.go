@@ -24,121 +24,125 @@ func (f Frame) Batch() (Batch, bool) { return f.hot() }
 func (f Frame) Deliveries() (Deliveries, bool) { return f.hot() }
 
 func (f Frame) hot() (body []byte, found bool) {
-	r := reader{rest: f}
-	for r.next() {
-		switch {
-		case r.tag != tagHotFrame:
+	for at := 0; at < len(f); {
+		tag, length, end := readField(f, at)
+		switch at = end; {
+		case tag == malformed:
+			return nil, false
+		case tag != tagHotFrame:
 		case found: // Protobuf merges the parts of a message.
-			body = slices.Concat(body, r.data)
+			body = slices.Concat(body, valueOf(f, length, end))
 		default:
-			body, found = r.data, true
+			body, found = valueOf(f, length, end), true
 		}
 	}
-	return body, found && r.err == nil
-}
-
-// Len counts the messages.
-func (b Batch) Len() int { return countFields(b, tagBatchMessage) }
-
-// Len counts the deliveries.
-func (d Deliveries) Len() int { return countFields(d, tagDelivery) }
-
-func countFields(data []byte, tag uint64) (count int) {
-	for r := (reader{rest: data}); r.next(); {
-		if r.tag == tag {
-			count++
-		}
-	}
-	return count
+	return body, found
 }
 
 // Decode passes each message to store, which must not keep the pointer, and
 // returns the batch's id.
-func (b Batch) Decode(store func(*Message) error) (id uint64, err error) {
+func (b Batch) Decode(store func(*Message)) (id uint64, err error) {
 	var message Message
-	r := reader{rest: b}
-	for r.next() {
-		switch r.tag {
+	for at := 0; at < len(b); {
+		tag, number, end := readField(b, at)
+		switch at = end; tag {
+		case malformed:
+			return 0, errMalformed
 		case tagBatchID:
-			id = r.number
+			id = number
 		case tagBatchMessage:
 			message = Message{Partition: noPartition}
-			if r.err = message.decode(r.data); r.err == nil {
-				r.err = store(&message)
+			if !message.decode(valueOf(b, number, end)) {
+				return 0, errMalformed
 			}
+			store(&message)
 		}
 	}
-	return id, r.err
+	return id, nil
 }
 
 // Decode passes each delivery to store, which must not keep the pointer.
 func (d Deliveries) Decode(store func(*Delivery) error) error {
 	var delivery Delivery
-	r := reader{rest: d}
-	for r.next() {
-		if r.tag == tagDelivery {
+	for at := 0; at < len(d); {
+		tag, length, end := readField(d, at)
+		switch at = end; tag {
+		case malformed:
+			return errMalformed
+		case tagDelivery:
 			delivery = Delivery{}
 			delivery.Partition = noPartition
-			if r.err = delivery.decode(r.data); r.err == nil {
-				r.err = store(&delivery)
+			if !delivery.decode(valueOf(d, length, end)) {
+				return errMalformed
+			}
+			if err := store(&delivery); err != nil {
+				return err
 			}
 		}
 	}
-	return r.err
+	return nil
 }
 
-func (m *Message) decode(data []byte) error {
-	r := reader{rest: data}
-	for r.next() {
-		switch r.tag {
+func (m *Message) decode(data []byte) bool {
+	for at := 0; at < len(data); {
+		tag, number, end := readField(data, at)
+		switch at = end; tag {
+		case malformed:
+			return false
 		case tagPayload:
-			m.Payload = r.data
+			m.Payload = valueOf(data, number, end)
 		case tagKey:
-			m.Key = r.data
+			m.Key = valueOf(data, number, end)
 		case tagContentType:
-			m.ContentType = r.text()
+			m.ContentType = textOf(data, number, end)
 		case tagHeaders:
-			m.Headers = r.text()
+			m.Headers = textOf(data, number, end)
 		case tagPartition:
-			m.Partition = int(r.number)
+			m.Partition = int(number)
 		case tagRoute:
-			m.Route = r.text()
+			m.Route = textOf(data, number, end)
 		case tagDelay:
-			m.Delay = time.Duration(r.number)
+			m.Delay = time.Duration(number)
 		case tagTTL:
-			m.TTL = time.Duration(r.number)
+			m.TTL = time.Duration(number)
 		}
 	}
-	return r.err
+	return true
 }
 
-func (d *Delivery) decode(data []byte) error {
+func (d *Delivery) decode(data []byte) bool {
 	var stamp timestamp
-	r := reader{rest: data}
-	for r.next() {
-		switch r.tag {
+	for at := 0; at < len(data); {
+		tag, number, end := readField(data, at)
+		switch at = end; tag {
+		case malformed:
+			return false
 		case tagMessage:
-			r.err = d.Message.decode(r.data)
+			if !d.Message.decode(valueOf(data, number, end)) {
+				return false
+			}
 		case tagToken:
-			d.Token = r.number
+			d.Token = number
 		case tagSource:
-			d.Source = r.text()
+			d.Source = textOf(data, number, end)
 		case tagOffset:
-			d.Offset = int64(r.number)
+			d.Offset = int64(number)
 		case tagTime:
-			r.err = stamp.decode(r.data)
+			if !stamp.decode(valueOf(data, number, end)) {
+				return false
+			}
 			d.Time = time.Unix(stamp.seconds, int64(stamp.nanos)).UTC()
 		case tagRedelivered:
-			d.Redelivered = r.number != 0
+			d.Redelivered = number != 0
 		case tagRounds:
-			d.Rounds = int(r.number)
+			d.Rounds = int(number)
 		case tagReason:
-			d.Reason = r.text()
+			d.Reason = textOf(data, number, end)
 		case tagFault:
-			d.Fault = r.text()
+			d.Fault = textOf(data, number, end)
 		}
 	}
-	return r.err
+	return true
 }
 
 type timestamp struct {
@@ -146,81 +150,65 @@ type timestamp struct {
 	nanos   int32
 }
 
-func (t *timestamp) decode(data []byte) error {
-	r := reader{rest: data}
-	for r.next() {
-		switch r.tag {
-		case tagSeconds:
-			t.seconds = int64(r.number)
-		case tagNanos:
-			t.nanos = int32(r.number)
-		}
-	}
-	return r.err
-}
-
-// reader walks the fields of one message, until its end or until err is set.
-type reader struct {
-	rest   []byte
-	tag    uint64
-	number uint64
-	data   []byte
-	err    error
-}
-
-func (r *reader) next() bool {
-	if len(r.rest) == 0 || r.err != nil {
-		return false
-	}
-	rest := r.rest
-	// Nearly every field has a tag of one byte, and a length or number of one or two.
-	head := 2
-	switch {
-	case len(rest) < 2 || rest[0] < 8 || rest[0]&0x85 != 0:
-		return r.nextOfAnyForm()
-	case rest[1] < 0x80:
-		r.number = uint64(rest[1])
-	case len(rest) > 2 && rest[2] < 0x80:
-		r.number, head = uint64(rest[1]&0x7f)|uint64(rest[2])<<7, 3
-	default:
-		return r.nextOfAnyForm()
-	}
-	r.tag = uint64(rest[0])
-	end := head
-	if r.tag&7 == delimited {
-		if end += int(r.number); end > len(rest) {
-			r.err = errMalformed
+func (t *timestamp) decode(data []byte) bool {
+	for at := 0; at < len(data); {
+		tag, number, end := readField(data, at)
+		switch at = end; tag {
+		case malformed:
 			return false
+		case tagSeconds:
+			t.seconds = int64(number)
+		case tagNanos:
+			t.nanos = int32(number)
 		}
-		r.data = rest[head:end:end]
 	}
-	r.rest = rest[end:]
 	return true
 }
 
-func (r *reader) nextOfAnyForm() bool {
-	field, kind, head := protowire.ConsumeTag(r.rest)
+// malformed is the tag of a field that cannot be read. No valid one has it.
+const malformed = 0
+
+// readField reads the field that starts at an index, and returns where it ends.
+// number is its value or its length.
+func readField(data []byte, at int) (tag, number uint64, end int) {
+	// Nearly every field has a tag of one byte, and a length or number of up to five.
+	if at+1 >= len(data) || data[at] < 8 || data[at]&0x85 != 0 {
+		return readAnyField(data, at)
+	}
+	tag, number, end = uint64(data[at]), uint64(data[at+1]), at+2
+	for shift := 7; data[end-1] >= 0x80; shift += 7 {
+		if end == len(data) || shift > 28 {
+			return readAnyField(data, at)
+		}
+		number = number&^(1<<shift) | uint64(data[end])<<shift
+		end++
+	}
+	if tag&7 == delimited {
+		if number > uint64(len(data)-end) {
+			return malformed, 0, 0
+		}
+		end += int(number)
+	}
+	return tag, number, end
+}
+
+func readAnyField(data []byte, at int) (tag, number uint64, end int) {
+	field, kind, head := protowire.ConsumeTag(data[at:])
 	if head < 0 || !field.IsValid() {
-		r.err = errMalformed
-		return false
+		return malformed, 0, 0
 	}
-	var size int
-	switch value := r.rest[head:]; kind {
-	case protowire.VarintType:
-		r.number, size = protowire.ConsumeVarint(value)
-	case protowire.BytesType:
-		r.data, size = protowire.ConsumeBytes(value)
-		r.data = slices.Clip(r.data)
-	default:
-		size = protowire.ConsumeFieldValue(field, kind, value)
-	}
+	value := data[at+head:]
+	size := protowire.ConsumeFieldValue(field, kind, value)
 	if size < 0 {
-		r.err = errMalformed
-		return false
+		return malformed, 0, 0
 	}
-	r.tag, r.rest = protowire.EncodeTag(field, kind), r.rest[head+size:]
-	return true
+	number, _ = protowire.ConsumeVarint(value)
+	return protowire.EncodeTag(field, kind), number, at + head + size
 }
 
-// text returns the field's data without a copy. A received frame never changes.
-func (r *reader) text() string { return unsafe.String(unsafe.SliceData(r.data), len(r.data)) }
+// valueOf returns the data of a delimited field, without a copy.
+func valueOf(data []byte, length uint64, end int) []byte { return data[end-int(length) : end : end] }
+
+func textOf(data []byte, length uint64, end int) string {
+	return unsafe.String(unsafe.SliceData(data[end-int(length):end]), int(length))
+}

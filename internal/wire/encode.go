@@ -11,44 +11,54 @@ import (
 // frame, at least one, and how many that is. load fills in message i.
 func EncodeBatch(id uint64, messages int, load func(i int, into *Message)) (frame *Frame, count int) {
 	var message Message
-	size := sizeNumber(id)
-	for ; count < messages && size < frameBytes; count++ {
+	var data []byte
+	for ; count < messages && len(data) < frameBytes; count++ {
 		load(count, &message)
-		size += sizeNested(message.size())
+		size := message.size()
+		if count == 0 {
+			frame = newFrame(size, messages)
+			data = appendNumber(*frame, tagBatchID, id)
+		}
+		data = message.append(appendHead(data, tagBatchMessage, uint64(size)))
 	}
-	frame = newFrame(size)
-	data := appendNumber(*frame, tagBatchID, id)
-	for i := range count {
-		load(i, &message)
-		data = message.append(appendHead(data, tagBatchMessage, uint64(message.size())))
-	}
-	*frame = data
-	return frame, count
+	return frame.finish(data), count
 }
 
 // EncodeDeliveries returns a ConsumeResponse, in the manner of [EncodeBatch].
 func EncodeDeliveries(deliveries int, load func(i int, into *Delivery)) (frame *Frame, count int) {
 	var delivery Delivery
-	size := 0
-	for ; count < deliveries && size < frameBytes; count++ {
-		load(count, &delivery)
-		size += sizeNested(delivery.sizeAround(delivery.size()))
-	}
-	frame = newFrame(size)
-	data := []byte(*frame)
-	for i := range count {
-		load(i, &delivery)
+	var data []byte
+	for ; count < deliveries && len(data) < frameBytes; count++ {
+		if load(count, &delivery); count == 0 {
+			frame = newFrame(delivery.sizeAround(delivery.size()), deliveries)
+			data = *frame
+		}
 		data = delivery.appendEntry(data)
 	}
-	*frame = data
-	return frame, count
+	return frame.finish(data), count
 }
 
-// newFrame starts a frame that has room for a body of that size.
-func newFrame(size int) *Frame {
-	buffer := buffers.Get(sizeNested(size))
-	*buffer = appendHead((*buffer)[:0], tagHotFrame, uint64(size))
+// frameHead is a tag and a length that is padded to five bytes, so that it can be written last.
+const frameHead = 6
+
+// newFrame starts a frame with room for as many entries as are likely to follow the first.
+func newFrame(first, entries int) *Frame {
+	const slack = 32
+	first += slack
+	buffer := buffers.Get(first * min(entries, frameBytes/first+1))
+	*buffer = (*buffer)[:frameHead]
 	return (*Frame)(buffer)
+}
+
+func (f *Frame) finish(data []byte) *Frame {
+	size := len(data) - frameHead
+	data[0] = tagHotFrame
+	for i := 1; i < frameHead; i++ {
+		data[i], size = byte(size)|0x80, size>>7
+	}
+	data[frameHead-1] &^= 0x80
+	*f = data
+	return f
 }
 
 func (m *Message) size() int {
@@ -135,6 +145,9 @@ func sizeNumber(number uint64) int {
 
 // appendHead appends a tag and the number or length that follows it.
 func appendHead(data []byte, tag byte, number uint64) []byte {
+	if number < 0x80 {
+		return append(data, tag, byte(number))
+	}
 	return binary.AppendUvarint(append(data, tag), number)
 }
 

@@ -8,8 +8,9 @@ import (
 // MaxMessageBytes is the largest message that fits a gRPC frame.
 const MaxMessageBytes = math.MaxInt32 - 2*frameBytes
 
-// frameBytes is the size at which a frame takes no further message.
-const frameBytes = 256 << 10
+// frameBytes is the size at which a frame takes no further message. The small
+// message that crosses it still fits a buffer of 128 KiB.
+const frameBytes = 112 << 10
 
 // noPartition is the value of an absent partition.
 const noPartition = -1

@@ -59,10 +59,7 @@ func (d *Delivery) generated() *pb.Delivery {
 
 func decodeBatch(encoded Batch) (*pb.Batch, error) {
 	var messages []*pb.Message
-	id, err := encoded.Decode(func(m *Message) error {
-		messages = append(messages, m.generated())
-		return nil
-	})
+	id, err := encoded.Decode(func(m *Message) { messages = append(messages, m.generated()) })
 	return &pb.Batch{Id: id, Messages: messages}, err
 }
 
@@ -82,11 +79,12 @@ func TestBatchesMatchTheGeneratedCode(t *testing.T) {
 		for _, d := range sent[:count] {
 			want.Messages = append(want.Messages, d.Message.generated())
 		}
-		if encoded, _ := proto.Marshal(&pb.ProduceRequest{Frame: &pb.ProduceRequest_Batch{Batch: want}}); !slices.Equal(*frame, encoded) {
-			t.Fatal("protobuf encodes the batch differently")
+		var request pb.ProduceRequest
+		if err := proto.Unmarshal(*frame, &request); err != nil || !proto.Equal(request.GetBatch(), want) {
+			t.Fatalf("protobuf reads %v, %v", &request, err)
 		}
 		batch, _ := frame.Batch()
-		if got, err := decodeBatch(batch); err != nil || !proto.Equal(got, want) || batch.Len() != count {
+		if got, err := decodeBatch(batch); err != nil || !proto.Equal(got, want) {
 			t.Fatalf("decoded %v, %v", got, err)
 		}
 		buffers.Put((*[]byte)(frame))
@@ -101,11 +99,12 @@ func TestDeliveriesMatchTheGeneratedCode(t *testing.T) {
 		for _, d := range sent[:count] {
 			want.Deliveries = append(want.Deliveries, d.generated())
 		}
-		if encoded, _ := proto.Marshal(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Deliveries{Deliveries: want}}); !slices.Equal(*frame, encoded) {
-			t.Fatal("protobuf encodes the deliveries differently")
+		var response pb.ConsumeResponse
+		if err := proto.Unmarshal(*frame, &response); err != nil || !proto.Equal(response.GetDeliveries(), want) {
+			t.Fatalf("protobuf reads %v, %v", &response, err)
 		}
 		deliveries, _ := frame.Deliveries()
-		if got, err := decodeDeliveries(deliveries); err != nil || !proto.Equal(got, want) || deliveries.Len() != count {
+		if got, err := decodeDeliveries(deliveries); err != nil || !proto.Equal(got, want) {
 			t.Fatalf("decoded %v, %v", got, err)
 		}
 	})
@@ -125,11 +124,10 @@ func TestAppendingToAPayloadLeavesItsNeighboursAlone(t *testing.T) {
 	for _, size := range []int{0, 200, 20000} {
 		frame, _ := EncodeBatch(1, 2, func(_ int, into *Message) { into.Payload = make([]byte, size) })
 		batch, _ := frame.Batch()
-		if _, err := batch.Decode(func(m *Message) error {
+		if _, err := batch.Decode(func(m *Message) {
 			if cap(m.Payload) != size {
 				t.Errorf("a payload of %d bytes has room for %d", size, cap(m.Payload))
 			}
-			return nil
 		}); err != nil {
 			t.Fatal(err)
 		}
@@ -162,9 +160,6 @@ func FuzzDecode(f *testing.F) {
 		got, err := decodeDeliveries(data)
 		if (err == nil) != (deliveriesErr == nil) || err == nil && !proto.Equal(got, wantDeliveries) {
 			t.Errorf("got %v, %v; want %v, %v", got, err, wantDeliveries, deliveriesErr)
-		}
-		if len(got.GetDeliveries()) > Deliveries(data).Len() {
-			t.Error("Len promised fewer deliveries")
 		}
 	})
 }

@@ -61,6 +61,7 @@ type consumer struct {
 	stored     int // those of them that a commit has stored
 	ledger     sdk.Ledger[fetched]
 	decoder    decoder
+	taken      []sdk.Delivery // what Receive last returned, whose memory the next uses
 
 	copier *writer // parks or replays; only Settle and Close use it
 }
@@ -98,8 +99,9 @@ func (c *consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if waiting == 0 && !more {
 		return nil, io.EOF
 	}
-	count, bytes := min(waiting, max(1, limit.Messages), c.headroom()), 0
-	deliveries := make([]sdk.Delivery, 0, count)
+	count, bytes := min(waiting, max(1, limit.Messages), c.headroom(), maxTaken), 0
+	clear(c.taken)
+	deliveries := slices.Grow(c.taken[:0], count)
 	full := func() bool { return len(deliveries) == count || len(deliveries) > 0 && bytes >= limit.Bytes }
 	refill, starved := false, c.buffered >= c.spec.Window.Bytes
 	for !full() {
@@ -122,6 +124,7 @@ func (c *consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if refill || starved && count > 0 {
 		c.wakeFetchers()
 	}
+	c.taken = deliveries
 	return deliveries, nil
 }
 
@@ -135,8 +138,12 @@ func (c *consumer) headroom() int {
 	return max(0, most-(c.finished-c.stored)-c.ledger.Len())
 }
 
-// maxRun is the most that one partition delivers before the next has its turn.
-const maxRun = 32
+const (
+	// maxRun is the most that one partition delivers before the next has its turn.
+	maxRun = 32
+	// maxTaken keeps what Receive returns small enough for the processor's cache.
+	maxTaken = 512
+)
 
 // take delivers a claim's next record.
 func (c *consumer) take(claim *claim, into *sdk.Delivery) {

@@ -17,6 +17,7 @@ type consumer struct {
 	// limit is that of the Receive in progress, which served answers.
 	limit  sdk.Limit
 	served chan []sdk.Delivery
+	taken  []sdk.Delivery // the last answer, whose memory the next uses
 }
 
 func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
@@ -29,6 +30,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 		d.mu.Unlock()
 		return nil, errRemoved
 	}
+	clear(c.taken)
 	c.limit = limit
 	q.waiting = append(q.waiting, c)
 	q.dispatch()
@@ -61,20 +63,24 @@ func (c *consumer) stopWaiting() bool {
 	return at >= 0
 }
 
+// maxTaken keeps an answer small enough for the processor's cache.
+const maxTaken = 512
+
 func (c *consumer) take(share int) []sdk.Delivery {
-	deliveries := make([]sdk.Delivery, 0, max(1, min(share, c.limit.Messages)))
-	for bytes := 0; len(deliveries) == 0 || len(deliveries) < cap(deliveries) && bytes < c.limit.Bytes; {
+	c.taken = c.taken[:0]
+	count := min(share, c.limit.Messages, maxTaken)
+	for bytes := 0; len(c.taken) == 0 || len(c.taken) < count && bytes < c.limit.Bytes; {
 		next, redelivered, ok := c.queue.next()
 		if !ok {
 			break
 		}
-		deliveries = deliveries[:len(deliveries)+1]
-		delivery := &deliveries[len(deliveries)-1]
-		delivery.Message, delivery.Token, delivery.Redelivered = *next.message, c.unsettled.Add(next), redelivered
-		delivery.Partition, delivery.Delay, delivery.TTL = c.queue.partition, 0, 0
-		bytes += next.message.Size()
+		c.taken = append(c.taken, sdk.Delivery{})
+		d, label := &c.taken[len(c.taken)-1], next.label
+		d.Payload, d.Key, d.ContentType, d.Headers, d.Route = next.payload, label.Key, label.ContentType, label.Headers, label.Route
+		d.Partition, d.Token, d.Redelivered = c.queue.partition, c.unsettled.Add(next), redelivered
+		bytes += next.size()
 	}
-	return deliveries
+	return c.taken
 }
 
 func (c *consumer) Settle(_ context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {

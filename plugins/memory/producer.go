@@ -12,7 +12,6 @@ type producer struct {
 	destination *destination
 	spec        sdk.ProducerSpec
 	warned      bool
-	spare       []sdk.Message
 }
 
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
@@ -47,15 +46,20 @@ func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, 
 	d := p.destination
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	var label *sdk.Message
 	for ; done < len(messages); done++ {
-		message := p.copyOf(&messages[done])
-		if !p.spec.Partitioned {
-			message.Partition = sdk.NoPartition
+		message, partition := &messages[done], sdk.NoPartition
+		if p.spec.Partitioned {
+			partition = message.Partition
 		}
-		if room = p.waitFor(message); room != nil {
+		if room = p.waitFor(partition); room != nil {
 			break
 		}
-		if err := p.route(message); err != nil {
+		if label == nil || !alike(label, message) {
+			label = new(*message)
+			label.Payload = nil
+		}
+		if err := p.route(message.Payload, label, partition); err != nil {
 			refusals = append(refusals, refusal{done, err})
 		}
 	}
@@ -65,24 +69,16 @@ func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, 
 	return done, refusals, room
 }
 
-// copyOf lets small messages share an allocation. A large one gets its own, so
-// that an unacked neighbour does not keep it alive.
-func (p *producer) copyOf(message *sdk.Message) *sdk.Message {
-	if len(message.Payload) > 1024 {
-		return new(*message)
-	}
-	if len(p.spare) == 0 {
-		p.spare = make([]sdk.Message, 16)
-	}
-	own := &p.spare[0]
-	*own, p.spare = *message, p.spare[1:]
-	return own
+// alike reports whether two messages can share a label.
+func alike(a, b *sdk.Message) bool {
+	return a.Key == nil && b.Key == nil && a.Headers == b.Headers && a.ContentType == b.ContentType &&
+		a.Route == b.Route && a.Delay == b.Delay && a.TTL == b.TTL
 }
 
-func (p *producer) waitFor(message *sdk.Message) <-chan struct{} {
+func (p *producer) waitFor(partition int) <-chan struct{} {
 	d, capacity := p.destination, p.broker.capacity
 	for _, q := range d.queues {
-		if !q.subscribes(message.Partition) || q.makeRoom(capacity) {
+		if !q.subscribes(partition) || q.makeRoom(capacity) {
 			continue
 		}
 		if q.members == 0 && !p.warned {
@@ -97,14 +93,14 @@ func (p *producer) waitFor(message *sdk.Message) <-chan struct{} {
 	return nil
 }
 
-func (p *producer) route(message *sdk.Message) error {
-	if limit := p.broker.maxMessage; limit > 0 && len(message.Payload) > limit {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", sdk.ErrTooLarge, len(message.Payload), limit)
+func (p *producer) route(payload []byte, label *sdk.Message, partition int) error {
+	if limit := p.broker.maxMessage; limit > 0 && len(payload) > limit {
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", sdk.ErrTooLarge, len(payload), limit)
 	}
 	routed := p.spec.AllowUnroutable
 	for _, q := range p.destination.queues {
-		if q.subscribes(message.Partition) {
-			q.add(message)
+		if q.subscribes(partition) {
+			q.add(payload, label)
 			routed = true
 		}
 	}

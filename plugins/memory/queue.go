@@ -13,12 +13,16 @@ import (
 
 // item is one queue's hold on a message.
 type item struct {
-	message *sdk.Message
+	payload []byte
+	// label is the rest of the message, which a run of messages often shares.
+	label *sdk.Message
 	// position is set on first delivery, and puts a released item back in its place.
 	position uint64
 	// expires is in Unix nanoseconds, and zero for never.
 	expires int64
 }
+
+func (i *item) size() int { return len(i.payload) + i.label.Size() }
 
 type delayedItem struct {
 	item
@@ -50,18 +54,18 @@ func (q *queue) subscribes(partition int) bool {
 
 func (q *queue) ready() int { return len(q.released) + q.fresh.Len() }
 
-func (q *queue) add(message *sdk.Message) {
+func (q *queue) add(payload []byte, label *sdk.Message) {
+	added := item{payload: payload, label: label}
 	q.held.Messages++
-	q.held.Bytes += message.Size()
-	added := item{message: message}
-	if message.TTL > 0 {
-		added.expires = time.Now().Add(message.Delay + message.TTL).UnixNano()
+	q.held.Bytes += added.size()
+	if label.TTL > 0 {
+		added.expires = time.Now().Add(label.Delay + label.TTL).UnixNano()
 	}
-	if message.Delay <= 0 {
+	if label.Delay <= 0 {
 		q.fresh.PushBack(added)
 		return
 	}
-	due := time.Now().Add(message.Delay)
+	due := time.Now().Add(label.Delay)
 	at := sort.Search(len(q.delayed), func(i int) bool { return q.delayed[i].due.After(due) })
 	q.delayed = slices.Insert(q.delayed, at, delayedItem{added, due})
 	if at == 0 {
@@ -135,7 +139,7 @@ func (q *queue) release(released item) {
 
 func (q *queue) forget(gone item) {
 	q.held.Messages--
-	q.held.Bytes -= gone.message.Size()
+	q.held.Bytes -= gone.size()
 	q.destination.wakeSenders()
 }
 

@@ -43,6 +43,7 @@ type consumer struct {
 
 	// These belong to Receive.
 	decoder decoder
+	taken   []sdk.Delivery // what it last returned, whose memory the next uses
 	// splitting is a batch with parts left, which are the payload of its delivery.
 	splitting held
 
@@ -185,7 +186,8 @@ func (c *consumer) collect(limit sdk.Limit) []sdk.Delivery {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	count, bytes := max(limit.Messages, 1), 0
-	deliveries := make([]sdk.Delivery, 0, min(count, c.inbox.len()))
+	clear(c.taken)
+	deliveries := c.taken[:0]
 	for len(deliveries) < count && (limit.Bytes <= 0 || bytes < limit.Bytes) {
 		delivery, e := c.next()
 		if e == nil {
@@ -199,6 +201,7 @@ func (c *consumer) collect(limit sdk.Limit) []sdk.Delivery {
 		deliveries = append(deliveries, delivery)
 		bytes += delivery.Size()
 	}
+	c.taken = deliveries
 	if last := c.newest; last != nil && c.acksEarly() {
 		for c.oldest != nil {
 			c.untrack(c.oldest)
