@@ -15,21 +15,26 @@ func (f *singleForm) start(r *run) {
 		r.workers.Go(func() {
 			var h hand
 			for r.queue.take(context.Background(), &h, 1, 0) {
-				r.handle(h.deliveries[0], f.handle)
+				r.handle(&h, f.handle)
 			}
 		})
 	}
 }
 
-// handle tries a delivery until it succeeds or is given up. It reports whether
-// the handler was called at all.
-func (r *run) handle(d *delivery, handle stage) (called bool) {
-	for r.due(d) {
-		started := now()
+// handle tries a hand's delivery until it succeeds or is given up. It reports
+// whether the handler was called at all.
+func (r *run) handle(h *hand, handle stage) (called bool) {
+	d, started := h.deliveries[0], h.clock
+	for h.clock = 0; r.due(d); {
+		if started == 0 || d.failure != nil {
+			started = now()
+		}
 		a := r.try(d, handle)
-		r.input.stats.observe(now().since(started))
+		ended := now()
+		r.input.stats.observe(ended.since(started))
 		if called = true; a != nil {
 			a.succeed()
+			h.clock = ended
 			break
 		}
 	}
@@ -127,7 +132,7 @@ func (p *Poller[T]) Poll(ctx context.Context, handler func(context.Context, Mess
 	var h hand
 	defer r.queue.finish(&h)
 	for r.queue.take(ctx, &h, 1, 0) {
-		if r.handle(h.deliveries[0], handle) {
+		if r.handle(&h, handle) {
 			return true, nil
 		}
 	}

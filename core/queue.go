@@ -128,6 +128,9 @@ func (q *queue) remove(match func(*delivery) bool) (removed []*delivery) {
 type hand struct {
 	deliveries []*delivery
 	lanes      []*lane
+	// clock is when the handler last returned, or zero if it has waited since.
+	// It spares a busy handler one of two readings for each message.
+	clock instant
 }
 
 // take frees the lanes of a hand, and fills it with up to limit deliveries.
@@ -136,6 +139,9 @@ type hand struct {
 func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Duration) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if limit == 1 && q.continues(h) {
+		return true
+	}
 	q.free(h)
 	for len(h.deliveries) == 0 {
 		if q.closed {
@@ -146,6 +152,7 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 				return false
 			}
 			q.wait(ctx)
+			h.clock = 0
 			continue
 		}
 		if linger > 0 && q.size < limit && !q.linger(limit, linger) {
@@ -157,6 +164,23 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 		q.changed.Signal()
 	}
 	return true
+}
+
+// continues gives a hand the next delivery of its lane, if no other lane waits for a turn.
+func (q *queue) continues(h *hand) bool {
+	if len(h.lanes) != 1 || h.lanes[0].head == nil || q.ready.Len() > 0 || q.paused || q.closed {
+		return false
+	}
+	h.deliveries[0] = q.pop(h.lanes[0])
+	return true
+}
+
+func (q *queue) pop(l *lane) *delivery {
+	d := l.head
+	l.head, d.next = d.next, nil
+	d.session.run.active.Add(1)
+	q.size--
+	return d
 }
 
 func (q *queue) wait(ctx context.Context) {
@@ -184,14 +208,10 @@ func (q *queue) fill(h *hand, limit int) {
 			h.lanes = append(h.lanes, l)
 		}
 		for len(h.deliveries) < limit && l.head != nil {
-			d := l.head
-			l.head, d.next = d.next, nil
-			d.session.run.active.Add(1)
-			h.deliveries = append(h.deliveries, d)
+			h.deliveries = append(h.deliveries, q.pop(l))
 		}
 		q.review(l)
 	}
-	q.size -= len(h.deliveries)
 }
 
 func (q *queue) free(h *hand) {

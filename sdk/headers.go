@@ -77,17 +77,18 @@ func (h Headers) Int(name string) (int64, bool) {
 
 // find returns the last entry of that name, as brokers that allow repeats do.
 func (h Headers) find(name string) (found entry, ok bool) {
+	var last string
 	for rest := h.packed; rest != ""; {
-		if nameEnd, size := shortText(rest); size > 0 && rest[4:nameEnd] != name {
-			rest = rest[size:]
-			continue
+		each, size := nameOf(rest)
+		if each == name {
+			last = rest
 		}
-		candidate := readEntry(rest)
-		if rest = rest[candidate.size:]; candidate.name == name {
-			found, ok = candidate, true
-		}
+		rest = rest[size:]
 	}
-	return found, ok
+	if last == "" {
+		return entry{}, false
+	}
+	return readEntry(last), true
 }
 
 // All yields the headers in order.

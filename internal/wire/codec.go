@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"fmt"
 	"math/bits"
 	"sync"
@@ -42,7 +43,11 @@ func (codec) Marshal(value any) (mem.BufferSlice, error) {
 func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 	switch value := value.(type) {
 	case *Frame:
-		*value = data.Materialize()
+		parts := make([][]byte, 0, 16)
+		for _, part := range data {
+			parts = append(parts, part.ReadOnlyData())
+		}
+		*value = bytes.Join(parts, nil) // unlike Materialize, it does not clear the memory first
 		return nil
 	case *Loan:
 		value.buffer = buffers.Get(data.Len())
