@@ -14,25 +14,17 @@ import (
 // consumer to another matches nothing there.
 var lastToken atomic.Uint64
 
-// tokenBlock is how many tokens a ledger reserves at once.
-const tokenBlock = 1024
-
 // Ledger issues a consumer's tokens, and keeps what the binder needs to settle
 // each delivery. The zero value is ready, and is safe for concurrent use.
 type Ledger[T any] struct {
-	mu    sync.Mutex
-	held  tokens.Table[T]
-	token uint64 // the last one issued
+	mu   sync.Mutex
+	held tokens.Table[T]
 }
 
 // Add records a delivery and returns its token.
 func (l *Ledger[T]) Add(delivery T) Token {
 	l.mu.Lock()
-	if l.token%tokenBlock == 0 {
-		l.token = lastToken.Add(tokenBlock) - tokenBlock
-	}
-	l.token++
-	token := l.token
+	token := lastToken.Add(1)
 	*l.held.Add(token) = delivery
 	l.mu.Unlock()
 	return Token(token)
