@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	rawWindow     = 4096 // unconfirmed messages, as in streamhost
+	// These are the unconfirmed messages with which each broker is fastest.
+	kafkaWindow, rabbitWindow = 4096, 1024
+
 	tunedPrefetch = 1024
 	maxRecord     = 4 << 20
 	rawAckEvery   = 256
@@ -58,7 +60,10 @@ func (r *raw) send(_ int, body []byte) error {
 	if r.job.Callers > 0 {
 		return r.flush()
 	}
-	return r.drainTo(rawWindow - 1)
+	if r.job.Broker == rabbit {
+		return r.drainTo(rabbitWindow - 1)
+	}
+	return r.drainTo(kafkaWindow - 1)
 }
 
 func (r *raw) flush() error { return r.drainTo(0) }
@@ -121,7 +126,7 @@ func (r *raw) rabbitOutput() error {
 	r.publish = func(body []byte) error {
 		return ch.Publish(r.job.Out, r.job.Out, true, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Headers: table, Body: body})
 	}
-	confirms := ch.NotifyPublish(make(chan amqp.Confirmation, rawWindow))
+	confirms := ch.NotifyPublish(make(chan amqp.Confirmation, rabbitWindow))
 	go func() {
 		for confirm := range confirms {
 			if confirm.Ack {
@@ -171,7 +176,7 @@ func saramaConfig(c *sarama.Config, tuned bool) *sarama.Config {
 	c.Consumer.Offsets.Initial = sarama.OffsetOldest
 	if tuned {
 		metrics.UseNilMetrics = true
-		c.ChannelBufferSize = rawWindow
+		c.ChannelBufferSize = kafkaWindow
 		c.Net.MaxOpenRequests = 1 // what gathers meanwhile goes as one batch, with no timer
 		c.Consumer.Fetch.Default = 4 << 20
 		c.Consumer.MaxWaitTime = 100 * time.Millisecond // closing waits for an idle fetch

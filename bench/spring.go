@@ -108,7 +108,7 @@ func (s *spring) pass(j job, count, rate int) (springEvent, error) {
 	if j.sends() {
 		plan["binding"], plan["send"], plan["callers"], plan["confirm"] = "out", count, max(1, j.Callers), j.Feature != unconfirmed
 		if j.Callers == pipelined {
-			plan["window"] = map[string]int{rabbit: 256, kafka: rawWindow}[j.Broker]
+			plan["window"] = map[string]int{rabbit: 256, kafka: kafkaWindow}[j.Broker]
 		}
 	} else {
 		plan["start"] = s.input

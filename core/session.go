@@ -17,6 +17,10 @@ import (
 // in a dead-letter destination that cannot be written.
 const resettleWait = time.Second
 
+// ackWait is how long acks gather, unless they come to a quarter of the window.
+// Each round of them costs the plugin and the broker as much as many messages do.
+const ackWait = 2 * time.Millisecond
+
 // session is the life of one bound consumer. Its tokens die with it.
 type session struct {
 	run          *run
@@ -38,10 +42,15 @@ type session struct {
 	settlements []sdk.Settlement
 	freed       sdk.Limit
 	parks       int
+	// due is set once the settlements are not to wait for gather.
+	due    bool
+	gather *time.Timer
 }
 
 func newSession(r *run, sub *subscription) *session {
-	return &session{run: r, subscription: sub, room: newSignal(), work: newSignal()}
+	s := &session{run: r, subscription: sub, room: newSignal(), work: newSignal()}
+	s.gather = time.AfterFunc(ackWait, s.work.raise)
+	return s
 }
 
 // serve receives and settles until the run has drained or the consumer breaks,
@@ -174,9 +183,15 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 	if settlement.Action == sdk.Park {
 		s.parks++
 	}
-	first := len(s.settlements) == 1
+	window := &s.subscription.spec.Window
+	due := !s.due && (settlement.Action != sdk.Ack || 4*s.freed.Messages >= window.Messages || 4*s.freed.Bytes >= window.Bytes)
+	if due {
+		s.due = true
+	} else if len(s.settlements) == 1 {
+		s.gather.Reset(ackWait)
+	}
 	s.mu.Unlock()
-	if first {
+	if due {
 		s.work.raise()
 	}
 }
@@ -202,7 +217,8 @@ func (s *session) settle(ctx context.Context) error {
 		s.mu.Lock()
 		batch, s.settlements = s.settlements, batch[:0]
 		freed, parks := s.freed, s.parks
-		s.freed, s.parks = sdk.Limit{}, 0
+		s.freed, s.parks, s.due = sdk.Limit{}, 0, false
+		s.gather.Stop()
 		s.mu.Unlock()
 		s.hold(-freed.Messages, -freed.Bytes)
 		s.room.raise()

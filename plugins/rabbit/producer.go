@@ -11,6 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -18,7 +19,7 @@ import (
 const (
 	// flightMessages and flightBytes end a flight, so that the first of many
 	// waiting messages are resolved while the last are written.
-	flightMessages = 256
+	flightMessages = 128
 	flightBytes    = 1 << 20
 	// safeSize is a body that any broker is expected to take.
 	safeSize = 1 << 20
@@ -29,6 +30,8 @@ const (
 type producer struct {
 	binder *binder
 	queue  chan *sdk.Batch
+	// room is what max-unconfirmed leaves.
+	room *semaphore.Weighted
 
 	// life ends, with the cause, when the producer breaks or closes.
 	life context.Context
@@ -74,12 +77,16 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	if err := spec.Options.Decode(options); err != nil {
 		return nil, err
 	}
+	if options.MaxUnconfirmed < 1 {
+		return nil, invalid("max-unconfirmed must be at least 1")
+	}
 	if err := b.administer(ctx, func(a *admin) error { return options.declare(a, &spec) }); err != nil {
 		return nil, err
 	}
 	p := &producer{
 		binder: b, queue: make(chan *sdk.Batch, 256), open: map[*sdk.Batch]struct{}{}, idle: make(chan struct{}, 1),
 		encoder: newEncoder(options, &spec), provenSize: safeSize, closed: make(chan struct{}),
+		room:   semaphore.NewWeighted(int64(options.MaxUnconfirmed)),
 		ladder: newLadder(options.Prefix+spec.Destination, spec.AllowUnroutable),
 	}
 	var err error
@@ -209,7 +216,7 @@ func (p *producer) publish(batches []*sdk.Batch) {
 			p.flush(nil)
 			return
 		}
-		if len(p.staged) >= flightMessages || p.stagedBytes >= flightBytes {
+		if len(p.staged) >= min(flightMessages, p.options.MaxUnconfirmed) || p.stagedBytes >= flightBytes {
 			p.flush(nil)
 		}
 		count, size := p.nextRun(rest)
@@ -311,8 +318,12 @@ func (p *producer) check(out *outgoing) error {
 
 // flush sends what is staged, and calls then once all sent so far is resolved.
 func (p *producer) flush(then func()) {
-	sources := p.sources
+	sources, taken := p.sources, int64(len(p.staged))
+	if p.room.Acquire(p.life, taken) != nil {
+		taken = 0 // this is the last flight
+	}
 	p.publisher.send(p.staged, func(outcomes []error) {
+		p.room.Release(taken)
 		for i, each := range sources {
 			if outcomes == nil {
 				resolve(each, nil)
