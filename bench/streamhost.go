@@ -35,6 +35,7 @@ const (
 	parking       = "parking"
 	tracing       = "tracing"
 	otelMetrics   = "OpenTelemetry metrics"
+	uniqueHeader  = "a third header, new in each message"
 	keyExpression = "partition key expression"
 	asJSON        = "--json"
 )
@@ -224,6 +225,9 @@ func (h *host) send(n int, body []byte) error {
 	ctx, options := context.Background(), h.options
 	if h.keyed != nil {
 		options = h.keyed[n%len(h.keyed)]
+	}
+	if h.job.Feature == uniqueHeader {
+		options = append(append(make([]core.SendOption, 0, 4), options...), core.Header("order", strconv.Itoa(n)))
 	}
 	if h.orders != nil {
 		return h.orders.SendAsync(ctx, order{numberBase + n, h.pad}, options...).Err()

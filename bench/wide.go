@@ -76,7 +76,7 @@ func libraryCases(broker string) []contestant {
 	c := field{broker, endToEnd, pipelined}.entry("plain", ours, "streamhost")
 	cases := slices.Concat(
 		[]contestant{c},
-		features(c, batches, manualAcks, polling, tracing),
+		features(c, batches, manualAcks, polling, tracing, uniqueHeader),
 		[]contestant{
 			c.with(parking, func(j *job) {
 				j.Feature = parking

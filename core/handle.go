@@ -104,8 +104,8 @@ type Poller[T any] struct {
 	form pollForm
 }
 
-// Polled returns a poller for an input, which is named as for [Consume]. It
-// fetches one message ahead, or as many as consumer.window says.
+// Polled returns a poller for an input, which is named as for [Consume]. Where
+// members compete for messages it fetches one ahead, unless consumer.window says more.
 func Polled[T any](h *Host, name string) *Poller[T] {
 	p := &Poller[T]{host: h, name: name}
 	h.addFunction(&function{name: name, input: name, form: func(in *input, _ *output) form {

@@ -94,8 +94,11 @@ func (in *input) prepare(ctx context.Context) (err error) {
 	case *batchForm:
 		in.batchSize, in.batchWait = cmp.Or(c.BatchSize, roles.BatchSize, defaultBatchSize), cmp.Or(c.BatchWait, roles.BatchWait)
 	case *pollForm:
-		// Polled work is often slow, and what is fetched ahead is kept from the other members.
-		window = c.Window
+		// Polled work is often slow, and what is fetched ahead is kept from the other
+		// members. They could not have it anyway where each has its own partitions.
+		if !in.binder.spec.Capabilities.Rebalances {
+			window = c.Window
+		}
 	}
 	window = max(window, in.concurrency*max(in.batchSize, 1))
 
