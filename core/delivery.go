@@ -1,7 +1,7 @@
 package core
 
 import (
-	"strings"
+	"bytes"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -85,7 +85,7 @@ func (d *delivery) submit(s sdk.Settlement) {
 // detach lets a delivery that may be held for long stop keeping its neighbours' memory alive.
 func (d *delivery) detach() {
 	own := *d.message
-	own.Message, own.Source, own.Fault = own.Clone(), strings.Clone(own.Source), ""
+	own.Payload, own.Key, own.Fault = bytes.Clone(own.Payload), bytes.Clone(own.Key), ""
 	d.leaveTray()
 	d.message = &own
 }

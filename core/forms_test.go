@@ -60,7 +60,7 @@ func TestReceiptsSettleLaterAndOutOfOrder(t *testing.T) {
 		})
 		must(t, host.Start(t.Context()))
 		synctest.Wait()
-		equal(t, r.consumer(0).actions.all(), nil)
+		equal(t, r.consumer(0).settled(), nil)
 		must(t, receipts.all()[3].Ack())
 		must(t, receipts.all()[2].Fail(core.Permanent(errBoom)))
 		must(t, receipts.all()[1].Fail(errBoom))
@@ -129,9 +129,9 @@ func TestAWindowsInputsAreAckedWithItsOutput(t *testing.T) {
 		r.publish("in", 1, 2, -1, 3, 4, 5, 6, 7)
 		release := r.withhold()
 		host := startStream(r, sums(5, 0))
-		equal(t, len(r.consumer(0).actions.all()), 1) // the one that was filtered out
+		equal(t, len(r.consumer(0).settled()), 1) // the one that was filtered out
 		release()
-		equal(t, len(r.consumer(0).actions.all()), 6)
+		equal(t, len(r.consumer(0).settled()), 6)
 		start := time.Now()
 		must(t, host.Shutdown(t.Context()))
 		equal(t, time.Since(start), 0)
@@ -164,7 +164,7 @@ func TestAWindowNeverCountsAMessageTwice(t *testing.T) {
 				disturb(r.consumer(0))
 				time.Sleep(time.Second)
 				if name == "recall" {
-					equal(t, r.consumer(0).actions.all(), []sdk.Action{sdk.Release, sdk.Release})
+					equal(t, r.consumer(0).settled(), []sdk.Action{sdk.Release, sdk.Release})
 				}
 				r.publish("in", 100)
 				synctest.Wait()
@@ -215,5 +215,50 @@ func TestAnOperatorOfOnesOwnCanFanOut(t *testing.T) {
 		host := startStream(r, func(items iter.Seq[core.Item[int]]) iter.Seq[core.Item[int]] { return sums(3, 0)(twice(items)) })
 		must(t, host.Shutdown(t.Context()))
 		equal(t, [][]int{r.drain("out"), r.drain("in")}, [][]int{{12}, {10}})
+	})
+}
+
+func TestAPollerThatOwnsItsPartitionsFetchesAhead(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.spec.Capabilities.Rebalances = true
+		r.publish("in", 1, 2, 3)
+		host := r.host("bindings.in.group=g")
+		core.Polled[int](host, "in")
+		must(t, host.Start(t.Context()))
+		synctest.Wait()
+		equal(t, status(t, host, "in").InFlight, 3)
+	})
+}
+
+func TestAcksGatherBrieflyUnlessTheyFillAQuarterOfTheWindow(t *testing.T) {
+	for window, atOnce := range map[int]int{2048: 0, 40: 10, 4: 10} {
+		bubble(t, func(t *testing.T) {
+			r := newRig(t)
+			r.publish("in", upTo(10)...)
+			host := r.host("bindings.in.group=g", fmt.Sprint("bindings.in.consumer.window=", window))
+			core.Consume(host, "in", new(seen[int]).handle)
+			must(t, host.Start(t.Context()))
+			synctest.Wait()
+			equal(t, len(r.consumer(0).actions.all()), atOnce)
+			equal(t, len(r.consumer(0).settled()), 10)
+			if window > 10 {
+				equal(t, r.consumer(0).rounds.Load(), 1)
+			}
+		})
+	}
+}
+
+func TestAnAckDoesNotWaitForASlowHandlerBehindIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.publish("in", 0, 1)
+		host := r.host("bindings.in.group=g")
+		core.Consume(host, "in", func(_ context.Context, m core.Message[int]) error {
+			time.Sleep(time.Duration(m.Payload) * time.Second)
+			return nil
+		})
+		must(t, host.Start(t.Context()))
+		equal(t, r.consumer(0).settled(), []sdk.Action{sdk.Ack})
 	})
 }

@@ -7,8 +7,10 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
@@ -228,6 +230,7 @@ type riggedConsumer struct {
 	cut     context.CancelFunc
 	tokens  seen[sdk.Token]
 	actions seen[sdk.Action]
+	rounds  atomic.Int32
 }
 
 func (c *riggedConsumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
@@ -248,10 +251,18 @@ func (c *riggedConsumer) Settle(ctx context.Context, settlements []sdk.Settlemen
 	if c.alive.Err() != nil {
 		return nil, errCut
 	}
+	c.rounds.Add(1)
 	for _, s := range settlements {
 		c.actions.add(s.Action)
 	}
 	return c.Consumer.Settle(ctx, settlements)
+}
+
+// settled returns the actions so far, once the acks that are gathering have come.
+func (c *riggedConsumer) settled() []sdk.Action {
+	time.Sleep(2 * time.Millisecond)
+	synctest.Wait()
+	return c.actions.all()
 }
 
 func (c *riggedConsumer) Backlog(ctx context.Context) (int64, error) {

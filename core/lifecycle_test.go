@@ -96,7 +96,7 @@ func TestALateAckCannotSettleAnotherDelivery(t *testing.T) {
 		time.Sleep(time.Second)
 		is(t, receipts.all()[0].Ack(), core.ErrStale)
 		synctest.Wait()
-		equal(t, r.consumer(1).actions.all(), nil)
+		equal(t, r.consumer(1).settled(), nil)
 		must(t, receipts.all()[1].Ack())
 		is(t, receipts.all()[1].Ack(), core.ErrStale)
 		must(t, host.Shutdown(t.Context()))
@@ -128,7 +128,7 @@ func TestARecallReleasesAllButTheRunningHandler(t *testing.T) {
 				must(t, host.Pause("in"))
 				r.consumer(0).recallAll()
 				time.Sleep(2 * time.Second)
-				equal(t, r.consumer(0).actions.all(), c.want)
+				equal(t, r.consumer(0).settled(), c.want)
 			})
 		})
 	}

@@ -1,12 +1,12 @@
 package core
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -24,7 +24,7 @@ const (
 // outbox holds an output's messages, in order, until their outcomes are known.
 type outbox struct {
 	window sdk.Limit
-	work   signal
+	work   wire.Signal
 	// changed is announced when there is more room, or the state changes.
 	changed event
 
@@ -44,7 +44,7 @@ type outbox struct {
 	notices []notice
 }
 
-func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, newSignal() }
+func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, wire.NewSignal() }
 
 func (b *outbox) setState(state outboxState) {
 	b.mu.Lock()
@@ -53,14 +53,14 @@ func (b *outbox) setState(state outboxState) {
 	}
 	b.mu.Unlock()
 	b.changed.announce()
-	b.work.raise()
+	b.work.Raise()
 }
 
 func (b *outbox) setPaused(paused bool) {
 	b.mu.Lock()
 	b.paused = paused && b.state == outboxRunning
 	b.mu.Unlock()
-	b.work.raise()
+	b.work.Raise()
 }
 
 // beginShutdown keeps the results of the last handlers from waiting for a resume
@@ -99,10 +99,10 @@ func (b *outbox) hasRoom() bool {
 
 func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms, async bool) (*Pending, error) {
 	b := &o.outbox
-	// The sender may change the payload once this returns. That holds for an encoded one too, such as a json.RawMessage.
-	shelve := isSmall(m.Payload)
-	if !shelve {
-		m.Payload = bytes.Clone(m.Payload)
+	var loan wire.Loan
+	small := isSmall(m.Payload)
+	if !small {
+		loan = b.shelf.keepAlone(m)
 	}
 	b.mu.Lock()
 	if !b.hasRoom() {
@@ -114,8 +114,8 @@ func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms, 
 	f, fresh := b.openFlight()
 	at := len(f.pendings)
 	f.messages, f.pendings = append(f.messages, *m), f.pendings[:at+1]
-	if shelve {
-		f.messages[at].Payload = b.shelf.keep(m.Payload, f)
+	if f.owe(loan); small {
+		f.messages[at].Payload = b.shelf.keepSmall(m.Payload, f)
 	}
 	p := &f.pendings[at]
 	p.sendTerms, p.async = *terms, async
@@ -129,7 +129,7 @@ func (o *output) enqueue(ctx context.Context, m *sdk.Message, terms *sendTerms, 
 	}
 	b.mu.Unlock()
 	if fresh {
-		b.work.raise()
+		b.work.Raise()
 	}
 	return p, nil
 }
@@ -211,7 +211,7 @@ func (b *outbox) retire(f *flight) {
 		first := b.flights[0]
 		if first.recyclable() {
 			b.spent = append(b.spent, first)
-			b.work.raise()
+			b.work.Raise()
 		}
 		b.remove(0)
 		b.shelf.release(first, len(b.flights) == 0)

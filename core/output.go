@@ -105,7 +105,7 @@ func (o *output) prepare(ctx context.Context) (err error) {
 	if o.binder.spec.Capabilities.HeaderModes {
 		o.spec.HeaderMode = p.HeaderMode
 	}
-	o.warnings, o.outbox.shelf.reuse = options.warnings, o.binder.supervisor != nil
+	o.warnings, o.outbox.shelf.borrows = options.warnings, o.binder.supervisor != nil
 	o.callback, _ = lookup(o.host.registered.sendCallbacks, o.aliases())
 	o.stats.describe(o.host, operationSend, o.config, o.binder)
 	o.prepared.Store(true)

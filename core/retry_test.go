@@ -180,7 +180,7 @@ func TestAMessageStaysUnackedWhileParkingFails(t *testing.T) {
 		must(t, host.Start(t.Context()))
 		time.Sleep(10 * time.Second)
 		mentions(t, host.Ready(t.Context()), `binding "in"`, "cannot park", "no permission")
-		equal(t, r.consumer(0).actions.all(), []sdk.Action{sdk.Ack})
+		equal(t, r.consumer(0).settled(), []sdk.Action{sdk.Ack})
 		equal(t, status(t, host, "in").InFlight, 1)
 
 		r.set(func() { r.onSend = nil })

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -27,7 +28,7 @@ type run struct {
 	stopping atomic.Bool
 	// active counts the deliveries that handlers have taken and that are not yet settled.
 	active atomic.Int64
-	idle   signal
+	idle   wire.Signal
 	// drained is closed by endSessions, when no more settlements will come.
 	drained     chan struct{}
 	endSessions func()
@@ -47,7 +48,7 @@ type subscription struct {
 }
 
 func newRun(in *input) *run {
-	r := &run{input: in, queue: newQueue(in.concurrency), idle: newSignal(), drained: make(chan struct{})}
+	r := &run{input: in, queue: newQueue(in.concurrency), idle: wire.NewSignal(), drained: make(chan struct{})}
 	r.endSessions = sync.OnceFunc(func() { close(r.drained) })
 	r.intake, r.stopIntake = context.WithCancel(context.Background())
 	r.handlers, r.stopHandlers = context.WithCancel(in.host.values)
@@ -108,7 +109,7 @@ func (r *run) keepBound(sub *subscription, s *session, bound bool) {
 // finished counts a delivery out of the handlers' hands.
 func (r *run) finished() {
 	if r.active.Add(-1) == 0 && r.stopping.Load() {
-		r.idle.raise()
+		r.idle.Raise()
 	}
 }
 
@@ -122,7 +123,7 @@ func (r *run) endIntake() {
 func (r *run) abort() {
 	r.endIntake()
 	r.endSessions()
-	r.idle.raise()
+	r.idle.Raise()
 }
 
 // stop drains the run. Its context is the grace period.

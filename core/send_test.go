@@ -187,9 +187,9 @@ func TestAProcessorPipelinesAndAcksOnlyAfterTheConfirm(t *testing.T) {
 		must(t, host.Start(t.Context()))
 		time.Sleep(time.Hour) // an input's output has no deadline
 		equal(t, handled.all(), upTo(5))
-		equal(t, r.consumer(0).actions.all(), nil)
+		equal(t, r.consumer(0).settled(), nil)
 		release()
-		equal(t, len(r.consumer(0).actions.all()), 5)
+		equal(t, len(r.consumer(0).settled()), 5)
 		equal(t, r.drain("out"), upTo(5))
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -30,8 +31,8 @@ type session struct {
 	ended atomic.Bool
 	// recalls holds the last token recalled in each partition. The map is never changed.
 	recalls atomic.Pointer[map[int]sdk.Token]
-	room    signal
-	work    signal
+	room    wire.Signal
+	work    wire.Signal
 	// tray takes the next received message, at trayIndex.
 	tray      *tray
 	trayIndex int
@@ -48,8 +49,8 @@ type session struct {
 }
 
 func newSession(r *run, sub *subscription) *session {
-	s := &session{run: r, subscription: sub, room: newSignal(), work: newSignal()}
-	s.gather = time.AfterFunc(ackWait, s.work.raise)
+	s := &session{run: r, subscription: sub, room: wire.NewSignal(), work: wire.NewSignal()}
+	s.gather = time.AfterFunc(ackWait, s.work.Raise)
 	return s
 }
 
@@ -192,7 +193,7 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 	}
 	s.mu.Unlock()
 	if due {
-		s.work.raise()
+		s.work.Raise()
 	}
 }
 
@@ -221,7 +222,7 @@ func (s *session) settle(ctx context.Context) error {
 		s.gather.Stop()
 		s.mu.Unlock()
 		s.hold(-freed.Messages, -freed.Bytes)
-		s.room.raise()
+		s.room.Raise()
 
 		stuck, err := s.apply(ctx, batch, parks > 0)
 		// What is stuck goes on counting against the window, with an even share of the bytes.
@@ -231,7 +232,7 @@ func (s *session) settle(ctx context.Context) error {
 			before := len(failed)
 			failed, err = s.apply(ctx, failed, true)
 			s.hold(len(failed)-before, (len(failed)-before)*share)
-			s.room.raise()
+			s.room.Raise()
 		}
 		if err != nil {
 			return err

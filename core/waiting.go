@@ -32,18 +32,6 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 	}
 }
 
-// signal wakes the one goroutine that waits on it, and never blocks.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // event wakes every goroutine that waits for its next occurrence.
 type event struct {
 	mu       sync.Mutex

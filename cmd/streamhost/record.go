@@ -20,13 +20,13 @@ const recordShape = `want one object a line, as in {"payload": "text", "headers"
 
 // record is a message as a line of JSON, which tail and dlq list write and send reads.
 type record struct {
-	Payload       jsontext.Value            `json:"payload"`
-	PayloadBase64 []byte                    `json:"payloadBase64"`
-	Key           jsontext.Value            `json:"key"`
-	KeyBase64     []byte                    `json:"keyBase64"`
-	Headers       map[string]jsontext.Value `json:"headers"`
-	HeaderTypes   map[string]any            `json:"headerTypes"`
-	ContentType   string                    `json:"contentType"`
+	Payload       jsontext.Value `json:"payload"`
+	PayloadBase64 []byte         `json:"payloadBase64"`
+	Key           jsontext.Value `json:"key"`
+	KeyBase64     []byte         `json:"keyBase64"`
+	Headers       members        `json:"headers"`
+	HeaderTypes   map[string]any `json:"headerTypes"`
+	ContentType   string         `json:"contentType"`
 
 	// These tell where the message was. Send accepts them, and has no use for them.
 	Destination jsontext.Value `json:"destination"`
@@ -34,6 +34,35 @@ type record struct {
 	Time        jsontext.Value `json:"time"`
 	Rounds      jsontext.Value `json:"rounds"`
 	Reason      jsontext.Value `json:"reason"`
+}
+
+// members is a JSON object in the order in which it was written.
+type members []member
+
+type member struct {
+	name  string
+	value jsontext.Value
+}
+
+// UnmarshalJSONFrom implements [json.UnmarshalerFrom].
+func (m *members) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	if d.PeekKind() != '{' {
+		return json.UnmarshalDecode(d, new(map[string]any)) // takes null, and words the error
+	}
+	_, err := d.ReadToken()
+	for err == nil && d.PeekKind() != '}' {
+		var name jsontext.Token
+		if name, err = d.ReadToken(); err == nil {
+			next := member{name: name.String()}
+			next.value, err = d.ReadValue()
+			next.value = next.value.Clone()
+			*m = append(*m, next)
+		}
+	}
+	if err == nil {
+		_, err = d.ReadToken()
+	}
+	return err
 }
 
 var strictly = json.RejectUnknownMembers(true)
@@ -48,19 +77,16 @@ func parseRecord(line []byte) (payload []byte, options []core.SendOption, err er
 	}
 	payload, payloadErr := parseBytes("payload", r.Payload, r.PayloadBase64)
 	key, keyErr := parseBytes("key", r.Key, r.KeyBase64)
+	options = make([]core.SendOption, 0, len(r.Headers)+2)
 	if key != nil {
 		options = append(options, core.Key(key))
 	}
-	for name, raw := range r.Headers {
-		value, err := parseHeader(raw, r.HeaderTypes[name])
+	for _, header := range r.Headers {
+		value, err := parseHeader(header.value, r.HeaderTypes[header.name])
 		if err != nil {
-			return nil, nil, fmt.Errorf("header %q: %w", name, err)
+			return nil, nil, fmt.Errorf("header %q: %w", header.name, err)
 		}
-		if text, ok := value.(string); ok && name == "contentType" { // as Spring has it
-			options = append(options, core.ContentType(text))
-		} else {
-			options = append(options, core.Header(name, value))
-		}
+		options = append(options, core.Header(header.name, value))
 	}
 	if r.ContentType != "" {
 		options = append(options, core.ContentType(r.ContentType))

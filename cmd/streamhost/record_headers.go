@@ -30,32 +30,25 @@ const floatDigits = 17
 
 func appendHeaders(out []byte, headers core.Headers) []byte {
 	out = append(out, `"headers":{`...)
-	var types map[string]any
+	types := make([]byte, 0, 128)
 	start := len(out)
 	for name, value := range headers.All() {
 		if len(out) > start {
 			out = append(out, ',')
 		}
-		out = append(appendString(out, name), ':')
 		plain, kind := plainHeader(value)
-		out = appendJSON(out, plain)
-		types = withType(types, name, kind)
+		if out = appendMember(out, name, plain); kind != nil {
+			types = appendMember(append(types, ','), name, kind)
+		}
 	}
-	if out = append(out, '}'); types != nil {
-		out = appendJSON(append(out, `,"headerTypes":`...), types)
+	if out = append(out, '}'); len(types) > 0 {
+		out = append(append(append(out, `,"headerTypes":{`...), types[1:]...), '}')
 	}
 	return out
 }
 
-func withType(types map[string]any, name string, kind any) map[string]any {
-	if kind == nil {
-		return types
-	}
-	if types == nil {
-		types = map[string]any{}
-	}
-	types[name] = kind
-	return types
+func appendMember(out []byte, name string, plain any) []byte {
+	return appendJSON(append(appendString(out, name), ':'), plain)
 }
 
 func appendJSON(out []byte, plain any) []byte {
@@ -96,13 +89,14 @@ func plainHeader(value any) (plain, kind any) {
 		}
 		return items, kind
 	case map[string]any:
-		var kinds map[string]any
+		kinds := map[string]any{}
 		members := make(map[string]any, len(v))
 		for name, member := range v {
-			members[name], kind = plainHeader(member)
-			kinds = withType(kinds, name, kind)
+			if members[name], kind = plainHeader(member); kind != nil {
+				kinds[name] = kind
+			}
 		}
-		if kinds == nil {
+		if len(kinds) == 0 {
 			return members, nil
 		}
 		return members, kinds
@@ -118,6 +112,9 @@ func parseHeader(raw jsontext.Value, kind any) (value any, err error) {
 	switch raw.Kind() {
 	case '0':
 		return parseNumber(string(raw))
+	case '"':
+		text, err := jsontext.AppendUnquote(make([]byte, 0, 64), raw)
+		return string(text), err
 	case '[':
 		return parseList(raw, kind)
 	case '{':

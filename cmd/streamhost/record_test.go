@@ -151,3 +151,12 @@ func FuzzRecord(f *testing.F) {
 		}
 	})
 }
+
+func TestHeadersKeepTheOrderOfTheLine(t *testing.T) {
+	const headers = `"headers":{"z":1,"a":"two","m":true,"b":null,"y":[5],"c":"six"}`
+	m, err := carrier(t)([]byte(`{"payload":1,` + headers + `}`))
+	check(t, err)
+	if got := string(appendHeaders(nil, m.Headers)); got != headers {
+		t.Errorf("got %s", got)
+	}
+}

@@ -14,13 +14,19 @@ import (
 // Receiving into one allocates a buffer that what is decoded from it may keep.
 type Frame []byte
 
-// Loan is a received frame whose memory can be used again.
+// Loan is memory that can be used again. A frame can be received into one.
 type Loan struct {
 	Frame
 	buffer *[]byte
 }
 
-// Return gives the memory back. Nothing may read the frame afterwards.
+// Borrow returns a loan of that length, with any content.
+func Borrow(length int) Loan {
+	buffer := buffers.Get(length)
+	return Loan{*buffer, buffer}
+}
+
+// Return gives the memory back. Nothing may read it afterwards.
 func (l Loan) Return() { buffers.Put(l.buffer) }
 
 // codec passes frames through, and is protobuf for everything else.
@@ -50,8 +56,8 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 		*value = bytes.Join(parts, nil) // unlike Materialize, it does not clear the memory first
 		return nil
 	case *Loan:
-		value.buffer = buffers.Get(data.Len())
-		value.Frame = (*value.buffer)[:data.CopyTo(*value.buffer)]
+		*value = Borrow(data.Len())
+		data.CopyTo(value.Frame)
 		return nil
 	case proto.Message:
 		return proto.Unmarshal(data.Materialize(), value)

@@ -218,6 +218,27 @@ func TestASilentBrokerBreaksItsBindings(t *testing.T) {
 	through.stalled.Store(false)
 }
 
+func TestAnOutputPublishesNoMoreThanMaxUnconfirmed(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	through := newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": through.url})
+	out := f.producer(sdk.Options{"max-unconfirmed": "3"}, group)
+	out.send(texts("a", "b", "c", "d", "e", "f", "g")...)
+	through.mu.Lock()
+	for i := 0; i < len(through.conns); i += 2 {
+		through.deaf.Store(through.conns[i], true)
+	}
+	through.mu.Unlock()
+	outcomes := out.start(texts("h", "i", "j", "k", "l")...)
+	f.wantCount(f.queue, 10)
+	through.cut()
+	for _, outcome := range <-outcomes {
+		testkit.WantError(t, outcome, nil)
+	}
+	f.wantCount(f.queue, 10)
+}
+
 func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 	broker := testbroker.Rabbit(t)
 	t.Parallel()
