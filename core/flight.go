@@ -27,12 +27,12 @@ type flight struct {
 }
 
 const (
-	maxFlight = 256
+	maxFlight = 512
 	// Flights past minPooledFlight use the lists of earlier ones, which are pooled by powers of two.
 	minPooledFlight = 8
 )
 
-var messageLists [9]sync.Pool
+var messageLists [10]sync.Pool
 
 func newFlight(size int) *flight {
 	f := &flight{pendings: make([]Pending, 0, size)}

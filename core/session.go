@@ -18,9 +18,9 @@ import (
 // in a dead-letter destination that cannot be written.
 const resettleWait = time.Second
 
-// ackWait is how long acks gather, unless they come to a quarter of the window.
+// Acks gather for ackWait, or until they come to ackRun or a quarter of the window.
 // Each round of them costs the plugin and the broker as much as many messages do.
-const ackWait = 2 * time.Millisecond
+const ackWait, ackRun = 2 * time.Millisecond, 128
 
 // session is the life of one bound consumer. Its tokens die with it.
 type session struct {
@@ -185,7 +185,7 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 		s.parks++
 	}
 	window := &s.subscription.spec.Window
-	due := !s.due && (settlement.Action != sdk.Ack || 4*s.freed.Messages >= window.Messages || 4*s.freed.Bytes >= window.Bytes)
+	due := !s.due && (settlement.Action != sdk.Ack || 4*s.freed.Messages >= min(window.Messages, 4*ackRun) || 4*s.freed.Bytes >= window.Bytes)
 	if due {
 		s.due = true
 	} else if len(s.settlements) == 1 {

@@ -9,8 +9,8 @@ import (
 const MaxMessageBytes = math.MaxInt32 - 2*frameBytes
 
 // frameBytes is the size at which a frame takes no further message. The small
-// message that crosses it still fits a buffer of 128 KiB.
-const frameBytes = 112 << 10
+// message that crosses it still fits a buffer of 256 KiB.
+const frameBytes = 240 << 10
 
 // noPartition is the value of an absent partition.
 const noPartition = -1
