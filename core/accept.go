@@ -146,7 +146,7 @@ func (o *output) sendAndWait(ctx context.Context, d draft) error {
 	if err = p.Wait(ctx); err == nil || ctx.Err() == nil {
 		return err
 	}
-	d.target.finish(p, d.target.unconfirmed(ctx.Err()), now())
+	d.target.fail(p, d.target.unconfirmed(ctx.Err()))
 	return p.Wait(context.WithoutCancel(ctx))
 }
 

@@ -17,10 +17,9 @@ type attempt struct {
 	delivery *delivery
 	joined   *[]*attempt
 	number   int32
-	// open counts what the ack waits for, the handler included.
-	open atomic.Int32
-	// over is set by whoever takes charge of the delivery.
-	over atomic.Bool
+	// ties is one less than the calls of done that the ack waits for, the handler's
+	// included. Whoever makes it negative takes charge of the delivery.
+	ties atomic.Int32
 	// held is set once the application has a receipt.
 	held atomic.Bool
 	// failure is the first error of something tied to the attempt, and refusal the
@@ -53,14 +52,11 @@ func (d *delivery) begin(ctx context.Context) *attempt {
 
 func (a *attempt) start(ctx context.Context, d *delivery) {
 	a.Context, a.delivery, a.number = ctx, d, int32(d.attempts)
-	a.open.Store(1)
 }
 
 // join returns an attempt whose end calls done on each part.
 func join(ctx context.Context, parts []*attempt) *attempt {
-	a := &attempt{Context: ctx, joined: &parts}
-	a.open.Store(1)
-	return a
+	return &attempt{Context: ctx, joined: &parts}
 }
 
 func (a *attempt) parts() []*attempt {
@@ -82,7 +78,7 @@ func (a *attempt) call(handler stage) (err error) {
 func (a *attempt) succeed() {
 	if a.held.Load() {
 		for _, part := range a.parts() {
-			if !part.over.Load() {
+			if !part.over() {
 				part.delivery.detach()
 			}
 		}
@@ -94,14 +90,13 @@ func (a *attempt) succeed() {
 }
 
 // tie makes the ack wait for one more call of done. It reports false when it is too late.
-func (a *attempt) tie() bool {
+func (a *attempt) tie() bool { return a.count(1) >= 0 }
+
+// count changes the ties unless the attempt is over, and returns what they were.
+func (a *attempt) count(change int32) int32 {
 	for {
-		open := a.open.Load()
-		if open <= 0 || a.over.Load() {
-			return false
-		}
-		if a.open.CompareAndSwap(open, open+1) {
-			return true
+		if ties := a.ties.Load(); ties < 0 || a.ties.CompareAndSwap(ties, ties+change) {
+			return ties
 		}
 	}
 }
@@ -112,7 +107,7 @@ func (a *attempt) done(err error) {
 		first := err
 		a.failure.CompareAndSwap(nil, &first)
 	}
-	if a.open.Add(-1) > 0 || !a.takeOver() {
+	if a.count(-1) != 0 {
 		return
 	}
 	if first := cmp.Or(a.failure.Load(), a.refusal.Load()); first != nil {
@@ -131,7 +126,9 @@ func (a *attempt) done(err error) {
 }
 
 // takeOver ends the attempt, and reports whether its delivery is now the caller's.
-func (a *attempt) takeOver() bool { return !a.over.Swap(true) }
+func (a *attempt) takeOver() bool { return a.ties.Swap(-1) >= 0 }
+
+func (a *attempt) over() bool { return a.ties.Load() < 0 }
 
 // deliveries yields the messages that the attempt stands for.
 func (a *attempt) deliveries() iter.Seq[*delivery] {
@@ -184,7 +181,7 @@ func (r *Receipt) Fail(err error) error {
 }
 
 func (r *Receipt) settle(result error) (err error) {
-	if r.used.Swap(true) || r.attempt.over.Load() {
+	if r.used.Swap(true) || r.attempt.over() {
 		return ErrStale
 	}
 	for d := range r.attempt.deliveries() {

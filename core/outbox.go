@@ -259,7 +259,7 @@ func (o *output) sweep() {
 			if expired == nil {
 				expired = o.unconfirmed(context.DeadlineExceeded)
 			}
-			o.finish(p, expired, moment)
+			o.fail(p, expired)
 		}
 	}
 	defer b.changed.announce()
@@ -279,7 +279,7 @@ func (o *output) sweep() {
 func (o *output) abandonAll(why error) int {
 	left := o.outbox.unfinished()
 	for _, p := range left {
-		o.finish(p, why, now())
+		o.fail(p, why)
 	}
 	o.outbox.mu.Lock()
 	defer o.outbox.mu.Unlock()

@@ -82,7 +82,11 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 		return nil
 	}
 	return sdk.NewBatch(messages, func(outcomes []error) {
-		moment := now()
+		if outcomes == nil && indexes == nil {
+			o.confirm(f.pendings)
+			o.outbox.retire(f)
+			return
+		}
 		var unknown error
 		for i := range messages {
 			at := i
@@ -91,13 +95,13 @@ func (o *output) newBatch(f *flight, broken func(error)) *sdk.Batch {
 			}
 			switch {
 			case outcomes == nil || outcomes[i] == nil:
-				o.finish(&f.pendings[at], nil, moment)
+				o.confirm(f.pendings[at : at+1])
 			case !errors.Is(outcomes[i], ErrRefused):
 				unknown = cmp.Or(unknown, outcomes[i])
 			case !o.waitsForSubscription(&f.pendings[at], &messages[i], outcomes[i]):
-				o.finish(&f.pendings[at], o.wrap(outcomes[i]), moment)
+				o.fail(&f.pendings[at], o.wrap(outcomes[i]))
 			case o.wantedBack(&f.pendings[at]):
-				o.finish(&f.pendings[at], Requeue(o.wrap(outcomes[i])), moment)
+				o.fail(&f.pendings[at], Requeue(o.wrap(outcomes[i])))
 			default:
 				unknown = cmp.Or(unknown, outcomes[i])
 				o.outbox.noteUnroutable(f, at, outcomes[i])
@@ -174,74 +178,8 @@ func (o *output) refuseOvertaken(sent []*flight) {
 			case p.state.Load() == confirmed:
 				overtaken[partition] = true
 			case overtaken[partition] && unroutable[at] != nil:
-				o.finish(p, o.wrap(fmt.Errorf("overtaken by a later message while it had no subscription: %w", unroutable[at])), now())
+				o.fail(p, o.wrap(fmt.Errorf("overtaken by a later message while it had no subscription: %w", unroutable[at])))
 			}
 		}
 	}
-}
-
-// finish gives a send its outcome, unless it has one. It never blocks.
-func (o *output) finish(p *Pending, outcome error, moment instant) {
-	if p.claimed.Swap(true) {
-		return
-	}
-	forInput := outcome
-	if outcome == nil {
-		o.stats.confirmed.Add(1)
-		o.stats.observe(moment.since(p.started))
-	} else {
-		o.stats.failed.Add(1)
-		if p.async {
-			p.origin(o).noteAsyncFailure(outcome)
-		}
-		forInput = tiedFailure(outcome)
-	}
-	if p.endSpan(outcome); p.extras != nil && p.extras.message != nil {
-		o.notify(notice{p.extras.message, outcome})
-	}
-	if p.tied != nil {
-		p.tied.done(forInput)
-	}
-	p.announce(outcome)
-}
-
-// notice is an outcome for the send callback.
-type notice struct {
-	message *sdk.Message
-	outcome error
-}
-
-func (o *output) notify(n notice) {
-	b := &o.outbox
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.held.Messages++
-	b.held.Bytes += n.message.Size()
-	if b.notices = append(b.notices, n); len(b.notices) == 1 {
-		go o.callBack(n)
-	}
-}
-
-// callBack works through the notices. Each stays listed until it is done, so
-// that there is never a second such goroutine.
-func (o *output) callBack(n notice) {
-	for b, more := &o.outbox, true; more; b.changed.announce() {
-		if err := o.callOnce(n); err != nil {
-			o.log.Error("send callback failed", "error", err)
-		}
-		b.mu.Lock()
-		b.held.Messages--
-		b.held.Bytes -= n.message.Size()
-		b.notices[0], b.notices = notice{}, b.notices[1:]
-		if more = len(b.notices) > 0; more {
-			n = b.notices[0]
-		}
-		b.mu.Unlock()
-	}
-}
-
-func (o *output) callOnce(n notice) (err error) {
-	defer catch(&err)
-	o.callback(rawMessage(&sdk.Delivery{Message: *n.message, Source: o.config.Destination}, nil), n.outcome)
-	return nil
 }

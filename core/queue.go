@@ -37,6 +37,7 @@ type queue struct {
 	lanes   map[laneID]*lane
 	ready   deque.Deque[*lane]
 	size    int
+	taken   int64
 	paused  bool
 	closed  bool
 }
@@ -178,7 +179,7 @@ func (q *queue) continues(h *hand) bool {
 func (q *queue) pop(l *lane) *delivery {
 	d := l.head
 	l.head, d.next = d.next, nil
-	d.session.run.active.Add(1)
+	q.taken++
 	q.size--
 	return d
 }
@@ -243,4 +244,10 @@ func (q *queue) isPaused() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.paused
+}
+
+func (q *queue) takenSoFar() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.taken
 }

@@ -26,9 +26,9 @@ type run struct {
 	stopIntake, stopHandlers, stopClosing context.CancelFunc
 
 	stopping atomic.Bool
-	// active counts the deliveries that handlers have taken and that are not yet settled.
-	active atomic.Int64
-	idle   wire.Signal
+	// done counts the deliveries that handlers have taken and are finished with.
+	done atomic.Int64
+	idle wire.Signal
 	// drained is closed by endSessions, when no more settlements will come.
 	drained     chan struct{}
 	endSessions func()
@@ -108,10 +108,13 @@ func (r *run) keepBound(sub *subscription, s *session, bound bool) {
 
 // finished counts a delivery out of the handlers' hands.
 func (r *run) finished() {
-	if r.active.Add(-1) == 0 && r.stopping.Load() {
+	if r.done.Add(1); r.stopping.Load() {
 		r.idle.Raise()
 	}
 }
+
+// active counts the deliveries in the handlers' hands, once the queue is closed.
+func (r *run) active() int64 { return r.queue.takenSoFar() - r.done.Load() }
 
 func (r *run) endIntake() {
 	r.stopping.Store(true)
@@ -129,14 +132,14 @@ func (r *run) abort() {
 // stop drains the run. Its context is the grace period.
 func (r *run) stop(ctx context.Context) error {
 	r.endIntake()
-	for r.active.Load() > 0 && ctx.Err() == nil && r.fault.get() == nil {
+	for r.active() > 0 && ctx.Err() == nil && r.fault.get() == nil {
 		select {
 		case <-r.idle:
 		case <-ctx.Done():
 		}
 	}
 	errs := []error{r.fault.get()}
-	if unfinished := r.active.Load(); unfinished > 0 && errs[0] == nil {
+	if unfinished := r.active(); unfinished > 0 && errs[0] == nil {
 		errs = append(errs, fmt.Errorf("%d messages were unfinished at the end of the grace period, and go back to their group", unfinished))
 	}
 	r.stopHandlers()

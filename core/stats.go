@@ -40,13 +40,25 @@ type stats struct {
 	telemetry
 }
 
-func (s *stats) observe(duration time.Duration) {
+func bucketOf(duration time.Duration) int {
 	microseconds := uint64(max(duration-1, 0) / time.Microsecond)
-	s.latency[min((bits.Len64(microseconds)+1)/2, latencyBuckets-1)].Add(1)
-	s.latencySum.Add(int64(duration))
-	if s.histogram != nil {
-		s.record(duration)
+	return min((bits.Len64(microseconds)+1)/2, latencyBuckets-1)
+}
+
+func (s *stats) observe(durations ...time.Duration) {
+	var sum time.Duration
+	var run int64 // of neighbours in one bucket, which share an atomic write
+	for i, duration := range durations {
+		sum, run = sum+duration, run+1
+		if bucket := bucketOf(duration); i == len(durations)-1 || bucket != bucketOf(durations[i+1]) {
+			s.latency[bucket].Add(run)
+			run = 0
+		}
+		if s.histogram != nil {
+			s.record(duration)
+		}
 	}
+	s.latencySum.Add(int64(sum))
 }
 
 func (s *stats) snapshot() Stats {

@@ -50,13 +50,17 @@ func (h Headers) Len() int {
 
 // Get returns a header's value.
 func (h Headers) Get(name string) (any, bool) {
-	found, ok := h.find(name)
-	return found.value(), ok
+	packed := h.from(name)
+	return readEntry(packed).value(), packed != ""
 }
 
 // Text returns a header that holds text or bytes, and "" for any other.
 func (h Headers) Text(name string) string {
-	if found, _ := h.find(name); found.kind == kindText || found.kind == kindBytes {
+	packed := h.from(name)
+	if nameEnd, size := shortText(packed); size > 0 {
+		return packed[nameEnd+2 : size]
+	}
+	if found := readEntry(packed); found.kind == kindText || found.kind == kindBytes {
 		return found.data
 	}
 	return ""
@@ -64,7 +68,7 @@ func (h Headers) Text(name string) string {
 
 // Int returns a header that holds an integer, or one written as text.
 func (h Headers) Int(name string) (int64, bool) {
-	switch found, _ := h.find(name); found.kind {
+	switch found := readEntry(h.from(name)); found.kind {
 	case kindInt32, kindInt64:
 		return found.integer(), true
 	case kindText, kindBytes:
@@ -75,20 +79,22 @@ func (h Headers) Int(name string) (int64, bool) {
 	return 0, false
 }
 
-// find returns the last entry of that name, as brokers that allow repeats do.
-func (h Headers) find(name string) (found entry, ok bool) {
-	var last string
+// from returns the headers from the named one on, or "". Of several with that
+// name the last counts, as in brokers that allow repeats.
+func (h Headers) from(name string) (packed string) {
 	for rest := h.packed; rest != ""; {
-		each, size := nameOf(rest)
-		if each == name {
-			last = rest
+		nameEnd, size := shortText(rest)
+		if size == 0 {
+			each := readEntry(rest)
+			if size = each.size; each.name == name {
+				packed = rest
+			}
+		} else if rest[4:nameEnd] == name {
+			packed = rest
 		}
 		rest = rest[size:]
 	}
-	if last == "" {
-		return entry{}, false
-	}
-	return readEntry(last), true
+	return packed
 }
 
 // All yields the headers in order.
@@ -113,10 +119,7 @@ func (h Headers) With(other Headers) Headers {
 	if h.packed == "" {
 		return other
 	}
-	kept := h.Without(func(name string) bool {
-		_, replaced := other.find(name)
-		return replaced
-	})
+	kept := h.Without(func(name string) bool { return other.from(name) != "" })
 	return Headers{kept.packed + other.packed}
 }
 

@@ -129,15 +129,6 @@ func readEntry(packed string) entry {
 	return result
 }
 
-// nameOf is readEntry for the name and size alone.
-func nameOf(packed string) (name string, size int) {
-	if nameEnd, size := shortText(packed); size > 0 {
-		return packed[4:nameEnd], size
-	}
-	whole := readEntry(packed)
-	return whole.name, whole.size
-}
-
 // entries walks headers that have been built or checked.
 func entries(packed string) iter.Seq[entry] {
 	return func(yield func(entry) bool) {
