@@ -25,7 +25,9 @@ type delivery struct {
 	partition   int
 
 	attempts int
-	failure  *failure
+	// untyped is set if the content type is only the binding's.
+	untyped bool
+	failure *failure
 	// first saves an allocation for the messages that need only one attempt.
 	first attempt
 }
@@ -66,6 +68,9 @@ func (d *delivery) ack() {
 func (d *delivery) release() { d.settle(sdk.Settlement{Action: sdk.Release}) }
 
 func (d *delivery) park(reason string) {
+	if d.untyped {
+		d.message.ContentType = "" // so that a replay is read as the binding then says
+	}
 	parking.Keep(d.session.consumer, d.message)
 	d.settle(sdk.Settlement{Action: sdk.Park, Reason: reason})
 }

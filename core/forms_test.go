@@ -249,6 +249,28 @@ func TestAcksGatherBrieflyUnlessTheyFillAQuarterOfTheWindow(t *testing.T) {
 	}
 }
 
+func TestAcksDoNotGatherInAWindowThatIsMostlyHeld(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.publish("in", upTo(100)...)
+		host := r.host("bindings.in.group=g", "bindings.in.consumer.window=16")
+		var handled seen[int]
+		var held seen[*core.Receipt]
+		core.Consume(host, "in", func(ctx context.Context, m core.Message[int]) error {
+			if m.Payload <= 14 {
+				held.add(core.Hold(ctx))
+			}
+			return handled.handle(ctx, m)
+		})
+		must(t, host.Start(t.Context()))
+		synctest.Wait()
+		equal(t, handled.all(), upTo(100))
+		for _, receipt := range held.all() {
+			must(t, receipt.Ack())
+		}
+	})
+}
+
 func TestAnAckDoesNotWaitForASlowHandlerBehindIt(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		r := newRig(t)

@@ -105,7 +105,8 @@ type Poller[T any] struct {
 }
 
 // Polled returns a poller for an input, which is named as for [Consume]. Where
-// members compete for messages it fetches one ahead, unless consumer.window says more.
+// members compete for messages it fetches one ahead, unless consumer.window says
+// more. Where each has its own partitions, it fetches the usual window.
 func Polled[T any](h *Host, name string) *Poller[T] {
 	p := &Poller[T]{host: h, name: name}
 	h.addFunction(&function{name: name, input: name, form: func(in *input, _ *output) form {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,10 @@ func (p *pipe) pass(ctx context.Context, a *attempt, d *sdk.Delivery) (err error
 		} else if !keep {
 			return nil
 		}
+	}
+	if p.transform != nil || p.to.config.Producer.PartitionKeyExpression != "" {
+		// An expression's result can share the payload's memory, and may reach the application's functions.
+		d.Payload = bytes.Clone(d.Payload)
 	}
 	options := [...]SendOption{CopyHeaders(d.Headers), Key(d.Key), ContentType(d.ContentType)}
 	message := draft{body: d.Payload, options: options[:]}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ type lane struct {
 	busy   bool
 	listed bool
 }
+
+func (l *lane) hasWork() bool { return l.head != nil }
 
 // queue hands an input's deliveries to its handlers: each lane in order, and
 // the lanes in turn.
@@ -142,6 +145,9 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 	defer q.mu.Unlock()
 	if limit == 1 && q.continues(h) {
 		return true
+	}
+	if len(h.deliveries) > 0 && q.ready.Len() == 0 && !slices.ContainsFunc(h.lanes, (*lane).hasWork) {
+		h.deliveries[0].session.hurry()
 	}
 	q.free(h)
 	for len(h.deliveries) == 0 {

@@ -247,3 +247,20 @@ func TestReplayReachesOnlyTheGroupThatParked(t *testing.T) {
 		equal(t, b.all(), []int{0, 1, 2})
 	})
 }
+
+func TestAReplayIsReadWithTheBindingsNewContentType(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		untyped, err := r.broker.BindProducer(t.Context(), sdk.ProducerSpec{Destination: "in", PartitionCount: 1, RequiredGroups: []string{"g"}})
+		must(t, err)
+		must(t, untyped.Send(t.Context(), sdk.NewBatch([]sdk.Message{{Payload: []byte("7")}}, func([]error) {})))
+		host := r.host("bindings.in.group=g", "bindings.in.content-type=application/x-wrong")
+		core.Consume(host, "in", new(seen[int]).handle)
+		must(t, host.Start(t.Context()))
+		synctest.Wait()
+		equal(t, status(t, host, "in").Parked, 1)
+		must(t, host.StopBinding(t.Context(), "in"))
+		must(t, host.VisitParked(t.Context(), "in", func(core.ParkedMessage) (core.Verdict, error) { return core.Replay, nil }))
+		equal(t, r.drain("in"), []int{7})
+	})
+}

@@ -145,8 +145,9 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 		if s.trayIndex %= slabSize; s.trayIndex == 0 {
 			s.tray = trays.Get().(*tray)
 		}
-		complete(raw, s.subscription.spec.Destination, in.config.ContentType)
 		d := &slab[0]
+		d.untyped = raw.ContentType == ""
+		complete(raw, s.subscription.spec.Destination, in.config.ContentType)
 		d.message, d.tray, d.token, d.partition, d.session = &s.tray.messages[s.trayIndex], s.tray, raw.Token, raw.Partition, s
 		*d.message = *raw
 		s.trayIndex++
@@ -193,6 +194,15 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 	}
 	s.mu.Unlock()
 	if due {
+		s.work.Raise()
+	}
+}
+
+// hurry ends the gathering of acks if no message can come until they have gone.
+func (s *session) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if window := &s.subscription.spec.Window; len(s.settlements) > 0 && (s.held.Messages >= window.Messages || s.held.Bytes >= window.Bytes) {
 		s.work.Raise()
 	}
 }

@@ -35,7 +35,8 @@ func (m *Message) Size() int {
 }
 
 // Clone returns a copy that shares no memory with the message. Messages that
-// arrive together share a buffer, which any one of them keeps alive.
+// arrive together may share a buffer, which any one of them keeps alive, and which
+// a consumer can use again once they are settled.
 func (m *Message) Clone() Message {
 	clone := *m
 	clone.Payload, clone.Key, clone.Headers.packed = bytes.Clone(m.Payload), bytes.Clone(m.Key), strings.Clone(m.Headers.packed)

@@ -57,7 +57,8 @@ type PartitionCounter interface {
 // when its fate is unknown. Its methods may be called from any goroutine.
 type Batch struct {
 	// Messages is never empty, and is read-only. The slice may be used again once
-	// Send has returned and all are confirmed. What a message points to never changes.
+	// Send has returned and all are confirmed or refused. A binder may keep what a
+	// message points to.
 	Messages []Message
 
 	done     func(outcomes []error)

@@ -21,6 +21,7 @@ type recorder struct {
 	changed sync.Cond
 	sent    map[string][]sdk.Message
 	queues  []*queue
+	acks    int
 }
 
 // queue mirrors one of the broker's.
@@ -233,6 +234,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 		for _, s := range settlements {
 			if s.Action == sdk.Ack {
 				c.queue.unsettled--
+				c.recorder.acks++
 			}
 		}
 	})

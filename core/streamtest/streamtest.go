@@ -95,15 +95,42 @@ func (a *App) Send(input string, payload any, options ...core.SendOption) {
 	a.check(a.outside.Send(a.t.Context(), onBinder(binder, destination), payload, options...))
 }
 
-// Wait returns once every message for the application's inputs has been acked or parked.
+// Wait returns once every message for the application's inputs has been acked or
+// parked, and what their handlers sent has gone out.
 func (a *App) Wait() {
 	a.t.Helper()
 	a.Start()
-	if !a.recorder.await(a.Patience, func() bool { return a.recorder.unsettled() == nil }) {
-		a.recorder.mu.Lock()
-		defer a.recorder.mu.Unlock()
-		a.t.Fatalf("after %s, messages are still unsettled on %q", a.Patience, a.recorder.unsettled())
+	// A parked message does not wait for what its handler sent before it failed,
+	// and that may be another input's next message.
+	deadline := time.Now().Add(a.Patience)
+	for before := -1; ; {
+		acks := a.awaitSettled(deadline)
+		if acks == before {
+			return
+		}
+		for before = acks; slices.ContainsFunc(a.Host.Bindings(), isSending); time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				a.t.Fatalf("after %s, the application is still sending", a.Patience)
+			}
+		}
 	}
+}
+
+func isSending(b core.BindingStatus) bool {
+	return !b.Input && b.State == core.Running && b.InFlight > 0
+}
+
+// awaitSettled returns how many acks there have been by then.
+func (a *App) awaitSettled(deadline time.Time) (acks int) {
+	a.t.Helper()
+	var unsettled []string
+	if !a.recorder.await(time.Until(deadline), func() bool {
+		acks, unsettled = a.recorder.acks, a.recorder.unsettled()
+		return unsettled == nil
+	}) {
+		a.t.Fatalf("after %s, messages are still unsettled on %q", a.Patience, unsettled)
+	}
+	return acks
 }
 
 // Parked waits as [App.Wait] does, and returns what an input has parked.

@@ -19,7 +19,8 @@ type loan struct {
 	unsettled   int
 }
 
-// maxStragglers is how many frames can wait for a slow delivery after a later one has been returned.
+// maxStragglers is how many frames can wait for a slow delivery once a later one is being settled.
+// The window's bytes do not count such a frame's settled deliveries.
 const maxStragglers = 4
 
 func (l *loans) add(frame wire.Loan, deliveries []sdk.Delivery) {
@@ -28,7 +29,7 @@ func (l *loans) add(frame wire.Loan, deliveries []sdk.Delivery) {
 
 // settle takes settlements that the binder has accepted, so each token comes once.
 func (l *loans) settle(settlements []sdk.Settlement) {
-	all, at, returned := *l, 0, -1
+	all, at, reached := *l, 0, -1
 	for i := range settlements {
 		token := settlements[i].Token
 		if at >= len(all) || token < all[at].first || token > all[at].last {
@@ -39,10 +40,10 @@ func (l *loans) settle(settlements []sdk.Settlement) {
 		}
 		if all[at].unsettled--; all[at].unsettled == 0 {
 			all[at].frame.Return()
-			returned = max(returned, at)
 		}
+		reached = max(reached, at)
 	}
-	overtaken := slices.DeleteFunc(all[:returned+1], func(each loan) bool { return each.unsettled <= 0 })
+	overtaken := slices.DeleteFunc(all[:reached+1], func(each loan) bool { return each.unsettled <= 0 })
 	kept := copy(all, overtaken[max(0, len(overtaken)-maxStragglers):])
-	*l = slices.Delete(all, kept, returned+1)
+	*l = slices.Delete(all, kept, reached+1)
 }

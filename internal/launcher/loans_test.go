@@ -49,8 +49,7 @@ func TestAFrameIsReturnedOnlyWhenAllItsDeliveriesAreSettled(t *testing.T) {
 func TestSlowDeliveriesHoldFewFrames(t *testing.T) {
 	var lent loans
 	for token := sdk.Token(1); token < 200; token += 2 {
-		lent.add(wire.Borrow(1), []sdk.Delivery{{Token: token}})
-		lent.add(wire.Borrow(1), []sdk.Delivery{{Token: token + 1}})
+		lent.add(wire.Borrow(1), []sdk.Delivery{{Token: token}, {Token: token + 1}})
 		lent.settle([]sdk.Settlement{{Token: token + 1}})
 	}
 	if len(lent) != maxStragglers {

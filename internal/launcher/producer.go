@@ -43,6 +43,7 @@ func newProducer(s *stream, partitions int) *producer {
 
 func (p *producer) PartitionCount() int { return p.partitions }
 
+// Send reads no message after resolving it, so the host can use a payload's memory again.
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	messages := batch.Messages
 	for start := 0; start < len(messages); {

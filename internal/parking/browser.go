@@ -79,7 +79,6 @@ func (b *browser) fetch(ctx context.Context) error {
 		for _, delivery := range deliveries {
 			room.Messages--
 			room.Bytes -= delivery.Size()
-			delivery.Payload = bytes.Clone(delivery.Payload) // a linked binder may hold on to a replayed copy
 			b.unread = append(b.unread, Restore(delivery))
 		}
 	}
@@ -176,6 +175,7 @@ func (b *browser) replayOf(parked sdk.Delivery) move {
 	_ = headers.Add(roundsHeader, parked.Rounds+1) // an int is always a valid header
 	message := copyOf(&parked.Message, parked.Headers.With(headers.Headers()))
 	message.Partition = parked.Partition
+	message.Payload = bytes.Clone(parked.Payload) // a linked binder may hold on to the copy
 	return move{parked.Token, message}
 }
 

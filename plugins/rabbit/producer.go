@@ -320,9 +320,13 @@ func (p *producer) check(out *outgoing) error {
 func (p *producer) flush(then func()) {
 	sources, taken := p.sources, int64(len(p.staged))
 	if p.room.Acquire(p.life, taken) != nil {
-		taken = 0 // this is the last flight
+		// These may be on their way through a new producer already.
+		for _, each := range sources {
+			resolve(each, context.Cause(p.life))
+		}
+		sources, taken = nil, 0
 	}
-	p.publisher.send(p.staged, func(outcomes []error) {
+	p.publisher.send(p.staged[:taken], func(outcomes []error) {
 		p.room.Release(taken)
 		for i, each := range sources {
 			if outcomes == nil {
