@@ -127,3 +127,11 @@ func (h *Host) findOutput(name string) *output {
 	}
 	return nil
 }
+
+func (h *Host) awaitSends(ctx context.Context) {
+	for _, o := range append(h.allOutputs(), h.dynamic.all()...) {
+		if o.state() == Running {
+			o.outbox.waitEmpty(ctx)
+		}
+	}
+}

@@ -109,6 +109,9 @@ func (h *Host) Start(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(h.quit, cancel)()
 	h.values, h.mode = context.WithoutCancel(ctx), testmode.From(ctx)
+	if h.mode.AwaitSends != nil {
+		*h.mode.AwaitSends = h.awaitSends
+	}
 	if err := h.start(ctx); err != nil {
 		h.startQuit()
 		// What failed to start matters more than what then failed to stop.

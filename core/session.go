@@ -33,6 +33,8 @@ type session struct {
 	recalls atomic.Pointer[map[int]sdk.Token]
 	room    wire.Signal
 	work    wire.Signal
+	// enough is how many acks end their gathering.
+	enough sdk.Limit
 	// tray takes the next received message, at trayIndex.
 	tray      *tray
 	trayIndex int
@@ -50,6 +52,9 @@ type session struct {
 
 func newSession(r *run, sub *subscription) *session {
 	s := &session{run: r, subscription: sub, room: wire.NewSignal(), work: wire.NewSignal()}
+	if window := sub.spec.Window; !r.input.host.mode.AckAtOnce {
+		s.enough = sdk.Limit{Messages: min(window.Messages/4, ackRun), Bytes: window.Bytes / 4}
+	}
 	s.gather = time.AfterFunc(ackWait, s.work.Raise)
 	return s
 }
@@ -185,8 +190,7 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 	if settlement.Action == sdk.Park {
 		s.parks++
 	}
-	window := &s.subscription.spec.Window
-	due := !s.due && (settlement.Action != sdk.Ack || 4*s.freed.Messages >= min(window.Messages, 4*ackRun) || 4*s.freed.Bytes >= window.Bytes)
+	due := !s.due && (settlement.Action != sdk.Ack || s.freed.Messages >= s.enough.Messages || s.freed.Bytes >= s.enough.Bytes)
 	if due {
 		s.due = true
 	} else if len(s.settlements) == 1 {

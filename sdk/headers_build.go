@@ -22,8 +22,8 @@ type HeaderBuilder struct {
 // AddText adds a header that holds text.
 func (b *HeaderBuilder) AddText(name, text string) {
 	if size := 4 + len(name) + len(text); size < 0x80 {
-		packed := append(b.packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
-		b.packed = append(append(append(packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
+		b.packed = append(b.packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
+		b.packed = append(append(append(b.packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
 		return
 	}
 	b.packed = protowire.AppendTag(b.packed, fieldEntry, protowire.BytesType)

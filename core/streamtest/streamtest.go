@@ -34,8 +34,9 @@ type App struct {
 	config   *config.Config
 	recorder *recorder
 	// outside stands for the services that send to the application.
-	outside *core.Host
-	started bool
+	outside    *core.Host
+	started    bool
+	awaitSends func(context.Context)
 }
 
 // New returns an application that starts when it is first used, and shuts down
@@ -78,7 +79,8 @@ func (a *App) Start() {
 		return
 	}
 	a.started = true
-	a.check(a.Host.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(false), SkipBackOff: true})))
+	mode := testmode.Mode{Binder: a.recorder.plugin(false), SkipBackOff: true, AckAtOnce: true, AwaitSends: &a.awaitSends}
+	a.check(a.Host.Start(testmode.With(a.t.Context(), mode)))
 	a.check(a.outside.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(true)})))
 }
 
@@ -103,21 +105,13 @@ func (a *App) Wait() {
 	// A parked message does not wait for what its handler sent before it failed,
 	// and that may be another input's next message.
 	deadline := time.Now().Add(a.Patience)
-	for before := -1; ; {
-		acks := a.awaitSettled(deadline)
-		if acks == before {
-			return
-		}
-		for before = acks; slices.ContainsFunc(a.Host.Bindings(), isSending); time.Sleep(time.Millisecond) {
-			if time.Now().After(deadline) {
-				a.t.Fatalf("after %s, the application is still sending", a.Patience)
-			}
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	for before, acks := -1, a.awaitSettled(deadline); acks != before; before, acks = acks, a.awaitSettled(deadline) {
+		if a.awaitSends(ctx); ctx.Err() != nil {
+			a.t.Fatalf("after %s, the application is still sending", a.Patience)
 		}
 	}
-}
-
-func isSending(b core.BindingStatus) bool {
-	return !b.Input && b.State == core.Running && b.InFlight > 0
 }
 
 // awaitSettled returns how many acks there have been by then.

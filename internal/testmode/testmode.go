@@ -14,6 +14,10 @@ type Mode struct {
 	Binder *sdk.Plugin
 	// SkipBackOff retries failed messages at once.
 	SkipBackOff bool
+	// AckAtOnce keeps acks from gathering, which would move a test's fake clock.
+	AckAtOnce bool
+	// AwaitSends, if not nil, is set to a function that waits until the running outputs are empty.
+	AwaitSends *func(context.Context)
 }
 
 type key struct{}
