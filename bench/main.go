@@ -54,7 +54,7 @@ func harness() error {
 	everything := regexp.MustCompile("")
 	flag.TextVar(&o.scenario, "scenario", everything, "run the scenarios that match this `regexp`")
 	flag.TextVar(&o.contestant, "contestant", everything, "run the contestants, or wide cases, that match this `regexp`")
-	flag.IntVar(&o.rounds, "rounds", 0, "how often each contestant runs (default 3, or 1 with -wide)")
+	flag.IntVar(&o.rounds, "rounds", 0, "how often each contestant runs (default 5, or 1 with -wide)")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the length of each run and warm-up")
 	flag.BoolVar(&o.wide, "wide", false, "time streamhost's features, sizes and commands instead")
 	flag.BoolVar(&o.list, "list", false, "list the scenarios and contestants, and run nothing")
@@ -192,7 +192,7 @@ func (o *options) runner(r *rig, s scenario, c contestant) *runner {
 
 // runScenario interleaves the contestants, and starts each round with another.
 func (o *options) runScenario(ctx context.Context, r *rig, s scenario) (all runs, failures error) {
-	rounds := cmp.Or(o.rounds, map[bool]int{false: 3, true: 1}[o.wide])
+	rounds := cmp.Or(o.rounds, map[bool]int{false: 5, true: 1}[o.wide])
 	runners := make([]*runner, len(s.contestants))
 	for i, c := range s.contestants {
 		runners[i] = o.runner(r, s, c)
