@@ -144,7 +144,9 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
-			each.Payload = bytes.Clone(each.Payload) // it is read after it is settled
+			if m.process.kill != nil { // a program's client, unlike a binder, uses a settled payload's memory again
+				each.Payload = bytes.Clone(each.Payload)
+			}
 			parking.Keep(m.bound, &each)
 			got = append(got, m.record(each))
 		}

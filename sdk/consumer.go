@@ -65,8 +65,8 @@ type Consumer interface {
 	// within the limit and in order. When its context ends it returns that error,
 	// and loses nothing. Any other error means that the consumer is broken.
 	//
-	// The caller may change the slice, and the next call may use it again. A
-	// payload's memory may be used again once its delivery is settled.
+	// The caller may change the slice, and the next call may use it again. What
+	// a delivery points to must never change.
 	Receive(context.Context, Limit) ([]Delivery, error)
 	// Settle ends deliveries, in any order, and reports those that it could not
 	// end: with [ErrStale] when the token is unknown, used or revoked; otherwise

@@ -35,8 +35,7 @@ func (m *Message) Size() int {
 }
 
 // Clone returns a copy that shares no memory with the message. Messages that
-// arrive together may share a buffer, which any one of them keeps alive, and which
-// a consumer can use again once they are settled.
+// arrive together share a buffer, which any one of them keeps alive.
 func (m *Message) Clone() Message {
 	clone := *m
 	clone.Payload, clone.Key, clone.Headers.packed = bytes.Clone(m.Payload), bytes.Clone(m.Key), strings.Clone(m.Headers.packed)

@@ -20,7 +20,8 @@ import (
 
 var errOverCredit = errors.New("it delivered more than its credit allowed")
 
-// consumer is an [sdk.Consumer] in another process.
+// consumer is an [sdk.Consumer] in another process. Unlike a binder's own, it uses
+// a payload's memory again once the delivery is settled.
 type consumer struct {
 	*stream
 	parked  bool

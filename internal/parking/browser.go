@@ -1,7 +1,6 @@
 package parking
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -175,7 +174,6 @@ func (b *browser) replayOf(parked sdk.Delivery) move {
 	_ = headers.Add(roundsHeader, parked.Rounds+1) // an int is always a valid header
 	message := copyOf(&parked.Message, parked.Headers.With(headers.Headers()))
 	message.Partition = parked.Partition
-	message.Payload = bytes.Clone(parked.Payload) // a linked binder may hold on to the copy
 	return move{parked.Token, message}
 }
 

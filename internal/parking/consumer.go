@@ -1,7 +1,6 @@
 package parking
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -32,7 +31,6 @@ func Keep(parker sdk.Consumer, d *sdk.Delivery) {
 		return
 	}
 	message := d.Message
-	message.Payload = bytes.Clone(d.Payload) // a linked binder may hold on to the copy
 	if d.Rounds > 0 {
 		var rounds sdk.HeaderBuilder
 		_ = rounds.Add(roundsHeader, d.Rounds) // an int is always a valid header
