@@ -144,7 +144,7 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
-			if m.process.kill != nil { // a program's client, unlike a binder, uses a settled payload's memory again
+			if m.process.lends {
 				each.Payload = bytes.Clone(each.Payload)
 			}
 			parking.Keep(m.bound, &each)

@@ -20,7 +20,9 @@ type process struct {
 	// own is the plugin's binder, and binder the same with the host's parking.
 	own, binder sdk.Binder
 	// kill is nil for a linked plugin.
-	kill  func()
+	kill func()
+	// lends is set for a program, whose client uses a settled payload's memory again.
+	lends bool
 	ended atomic.Bool
 }
 
@@ -51,7 +53,9 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*process, error)
 		program.Kill()
 		return nil, err
 	}
-	return newProcess(program.Spec(), binder, func() { program.Kill() }), nil
+	p := newProcess(program.Spec(), binder, func() { program.Kill() })
+	p.lends = true
+	return p, nil
 }
 
 // stop closes the binder, and leaves no program running even if that fails.
