@@ -122,7 +122,7 @@ func (o *output) noteAsyncFailure(err error) {
 
 func (o *output) flush(ctx context.Context) error {
 	pendings := o.pendings(o)
-	for _, other := range append(o.host.allOutputs(), o.host.dynamic.all()...) {
+	for _, other := range o.host.outputsWithDynamic() {
 		if other != o {
 			pendings = append(pendings, other.pendings(o)...)
 		}

@@ -129,7 +129,7 @@ func (h *Host) findOutput(name string) *output {
 }
 
 func (h *Host) awaitSends(ctx context.Context) {
-	for _, o := range append(h.allOutputs(), h.dynamic.all()...) {
+	for _, o := range h.outputsWithDynamic() {
 		if o.state() == Running {
 			o.outbox.waitEmpty(ctx)
 		}

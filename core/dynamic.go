@@ -113,3 +113,5 @@ func (c *dynamicOutputs) close() []*output {
 	c.closing.Wait()
 	return c.all()
 }
+
+func (h *Host) outputsWithDynamic() []*output { return append(h.allOutputs(), h.dynamic.all()...) }

@@ -145,7 +145,7 @@ func (m *meters) observe(ctx context.Context, o metric.Observer) error {
 			o.ObserveInt64(m.backlog, backlog, s.attributes)
 		}
 	}
-	for _, out := range append(h.allOutputs(), h.dynamic.all()...) {
+	for _, out := range h.outputsWithDynamic() {
 		if s := &out.stats; out.prepared.Load() {
 			o.ObserveInt64(m.sent, s.confirmed.Load(), s.attributes)
 			o.ObserveInt64(m.failed, s.failed.Load(), s.attributes)

@@ -66,7 +66,7 @@ func (q *queue) laneOf(d *delivery, last *lane) *lane {
 func (q *queue) review(l *lane) {
 	switch {
 	case l.busy || l.listed:
-	case l.head != nil:
+	case l.hasWork():
 		l.listed = true
 		q.ready.PushBack(l)
 	case l.id.key != 0:
@@ -175,7 +175,7 @@ func (q *queue) take(ctx context.Context, h *hand, limit int, linger time.Durati
 
 // continues gives a hand the next delivery of its lane, if no other lane waits for a turn.
 func (q *queue) continues(h *hand) bool {
-	if len(h.lanes) != 1 || h.lanes[0].head == nil || q.ready.Len() > 0 || q.paused || q.closed {
+	if len(h.lanes) != 1 || !h.lanes[0].hasWork() || q.ready.Len() > 0 || q.paused || q.closed {
 		return false
 	}
 	h.deliveries[0] = q.pop(h.lanes[0])
@@ -210,11 +210,11 @@ func (q *queue) fill(h *hand, limit int) {
 	for len(h.deliveries) < limit && q.ready.Len() > 0 {
 		l := q.ready.PopFront()
 		l.listed = false
-		if l.head != nil && !l.unordered {
+		if l.hasWork() && !l.unordered {
 			l.busy = true
 			h.lanes = append(h.lanes, l)
 		}
-		for len(h.deliveries) < limit && l.head != nil {
+		for len(h.deliveries) < limit && l.hasWork() {
 			h.deliveries = append(h.deliveries, q.pop(l))
 		}
 		q.review(l)

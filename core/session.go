@@ -101,12 +101,12 @@ func (s *session) serve() error {
 }
 
 func (s *session) receive(ctx context.Context) error {
-	r, window := s.run, s.subscription.spec.Window
+	r := s.run
 	for {
 		s.mu.Lock()
-		free := sdk.Limit{Messages: window.Messages - s.held.Messages, Bytes: window.Bytes - s.held.Bytes}
+		free, full := s.free()
 		s.mu.Unlock()
-		if free.Messages <= 0 || free.Bytes <= 0 {
+		if full {
 			select {
 			case <-s.room:
 				continue
@@ -123,6 +123,13 @@ func (s *session) receive(ctx context.Context) error {
 			s.withdraw()
 		}
 	}
+}
+
+// free returns the room that is left in the window. It needs the lock.
+func (s *session) free() (room sdk.Limit, full bool) {
+	window := s.subscription.spec.Window
+	room = sdk.Limit{Messages: window.Messages - s.held.Messages, Bytes: window.Bytes - s.held.Bytes}
+	return room, room.Messages <= 0 || room.Bytes <= 0
 }
 
 // slabSize is how many deliveries share an allocation, and so how many one that is held keeps alive.
@@ -206,7 +213,7 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 func (s *session) hurry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if window := &s.subscription.spec.Window; len(s.settlements) > 0 && (s.held.Messages >= window.Messages || s.held.Bytes >= window.Bytes) {
+	if _, full := s.free(); full && len(s.settlements) > 0 {
 		s.work.Raise()
 	}
 }

@@ -2,8 +2,6 @@ package sdk
 
 import (
 	"iter"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -62,11 +60,15 @@ func (l *Ledger[T]) Len() int {
 // call the ledger's other methods.
 func (l *Ledger[T]) All() iter.Seq2[Token, T] {
 	return func(yield func(Token, T) bool) {
+		var order []Token
+		var held []T
 		l.mu.Lock()
-		held := maps.Collect(l.held.All())
+		for token, delivery := range l.held.All() {
+			order, held = append(order, Token(token)), append(held, delivery)
+		}
 		l.mu.Unlock()
-		for _, token := range slices.Sorted(maps.Keys(held)) {
-			if !yield(Token(token), held[token]) {
+		for i, token := range order {
+			if !yield(token, held[i]) {
 				return
 			}
 		}

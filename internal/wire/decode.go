@@ -210,5 +210,5 @@ func readAnyField(data []byte, at int) (tag, number uint64, end int) {
 func valueOf(data []byte, length uint64, end int) []byte { return data[end-int(length) : end : end] }
 
 func textOf(data []byte, length uint64, end int) string {
-	return unsafe.String(unsafe.SliceData(data[end-int(length):end]), int(length))
+	return unsafe.String(unsafe.SliceData(valueOf(data, length, end)), int(length))
 }
