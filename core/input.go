@@ -109,7 +109,7 @@ func (in *input) prepare(ctx context.Context) (err error) {
 				Binding: in.config.Name, Destination: destination, Group: in.config.Group,
 				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: c.InstanceCount,
 				Concurrency: in.concurrency, Window: sdk.Limit{Messages: window, Bytes: c.WindowBytes},
-				HeaderMode: c.HeaderMode, Options: options.values,
+				HeaderMode: c.HeaderMode, NativeDecoding: c.NativeDecoding, Options: options.values,
 			})
 			if !c.Partitioned {
 				break

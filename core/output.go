@@ -100,7 +100,7 @@ func (o *output) prepare(ctx context.Context) (err error) {
 	p := o.config.Producer
 	o.spec = sdk.ProducerSpec{
 		Binding: o.config.Name, Destination: o.config.Destination, Partitioned: o.addressing.partitioner != nil,
-		PartitionCount: p.PartitionCount, RequiredGroups: p.RequiredGroups, AllowUnroutable: p.AllowUnroutable, Options: options.values,
+		PartitionCount: p.PartitionCount, RequiredGroups: p.RequiredGroups, AllowUnroutable: p.AllowUnroutable, NativeEncoding: p.NativeEncoding, Options: options.values,
 	}
 	if o.binder.spec.Capabilities.HeaderModes {
 		o.spec.HeaderMode = p.HeaderMode

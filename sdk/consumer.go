@@ -41,11 +41,20 @@ type ConsumerSpec struct {
 	// returns it to the group, and anything else leaves it parked. Settle must
 	// still work after io.EOF.
 	Parked bool
+	// Returned binds the group's return path instead of its subscription. The host
+	// binds it beside each subscription of a binder that does not declare
+	// [Capabilities.ReplaysToGroup].
+	Returned bool
+	// NativeDecoding asks for payloads to be read as the binder's own deserializer settings say.
+	NativeDecoding bool
 	// Recall asks the host to give back a partition's deliveries, up to and
 	// including a token, because the partition is moving to another member. The
 	// host releases those that no handler has started, finishes the others, and
 	// so settles them all soon. It does not block, and is never nil.
 	Recall func(partition int, through Token)
+	// Stalled, unless it is nil, tells the host why some or all of the work makes
+	// no progress while the consumer is not broken. Empty text ends the stall.
+	Stalled func(reason string)
 	// Options holds the values that were set for [Spec.ConsumerOptions].
 	Options Options
 }
@@ -78,10 +87,18 @@ type Consumer interface {
 	Close(context.Context) error
 }
 
-// Backlogger is a [Consumer] that can count the messages that wait for it at
-// the broker. Backlog may overlap the other methods.
+// Backlogger is a [Consumer] that can count the messages that wait for it: those
+// at the broker, and those that it has fetched and Receive has not returned.
+// Backlog may overlap the other methods.
 type Backlogger interface {
 	Backlog(context.Context) (int64, error)
+}
+
+// Watcher is a [Consumer] that can tell of its loss while nobody calls Receive,
+// as when the host's window is full. Watch may overlap Receive and Settle.
+type Watcher interface {
+	// Watch waits until the consumer is broken or the context ends, and says why.
+	Watch(context.Context) error
 }
 
 // Token identifies one delivery. Each is greater than zero and than all that

@@ -14,6 +14,9 @@ var (
 		"or set producer.allow-unroutable=true to discard such messages")
 	// ErrTooLarge refuses a message that is over a limit on size.
 	ErrTooLarge error = refusal("message too large")
+	// ErrFull means that a full subscription turned a message away. Others may
+	// have it, so it is no refusal, and the producer is not broken.
+	ErrFull = errors.New("a full subscription turned the message away, and other groups may have it")
 	// ErrInvalid means that only a change of configuration can help, as with a
 	// wrong password or topology that conflicts with the broker's.
 	ErrInvalid = errors.New("invalid configuration")

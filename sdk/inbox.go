@@ -14,6 +14,7 @@ import (
 type Inbox[T any] struct {
 	window         Limit
 	arrived, freed wire.Signal
+	failed         chan struct{}
 
 	mu      sync.Mutex
 	waiting []fetched[T]
@@ -35,7 +36,7 @@ type receipt[T any] struct {
 
 // NewInbox returns an inbox for a consumer with the given [ConsumerSpec.Window].
 func NewInbox[T any](window Limit) *Inbox[T] {
-	return &Inbox[T]{window: window, arrived: wire.NewSignal(), freed: wire.NewSignal()}
+	return &Inbox[T]{window: window, arrived: wire.NewSignal(), freed: wire.NewSignal(), failed: make(chan struct{})}
 }
 
 // Room waits until the unsettled messages, received or not, leave room in the
@@ -73,10 +74,28 @@ func (b *Inbox[T]) Put(delivery Delivery, handle T) {
 func (b *Inbox[T]) Fail(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.broken == nil {
+	if b.broken == nil && err != nil {
 		b.broken = err
+		close(b.failed)
 	}
 	b.arrived.Raise()
+}
+
+// Watch implements [Watcher].
+func (b *Inbox[T]) Watch(ctx context.Context) error {
+	select {
+	case <-b.failed:
+		return b.broken
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Waiting counts the fetched messages that Receive has not returned, for [Backlogger].
+func (b *Inbox[T]) Waiting() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiting)
 }
 
 // Receive implements [Consumer.Receive].

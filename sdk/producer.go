@@ -20,6 +20,13 @@ type ProducerSpec struct {
 	// instead of refusing it with [ErrUnroutable].
 	AllowUnroutable bool
 	HeaderMode      HeaderMode
+	// NativeEncoding asks for payloads to be written as the binder's own serializer settings say.
+	NativeEncoding bool
+	// PartitionsChanged, unless it is nil, tells the host that the destination
+	// has grown past what [PartitionCounter] reported. It does not block.
+	PartitionsChanged func(count int)
+	// Stalled is as [ConsumerSpec.Stalled].
+	Stalled func(reason string)
 	// Options holds the values that were set for [Spec.ProducerOptions].
 	Options Options
 }
@@ -53,8 +60,8 @@ type PartitionCounter interface {
 
 // Batch is a run of messages and their outcomes. An outcome is nil when the
 // broker has confirmed the message, an error that wraps [ErrRefused] when the
-// message was not stored and sending it again cannot help, and any other error
-// when its fate is unknown. Its methods may be called from any goroutine.
+// message was not stored and sending it again cannot help, one that wraps
+// [ErrFull], and any other error when its fate is unknown. Its methods may be called from any goroutine.
 type Batch struct {
 	// Messages is never empty, and is read-only. The slice may be used again once
 	// Send has returned and all are confirmed or refused. A binder may keep what a
@@ -110,6 +117,23 @@ func (b *Batch) ResolveRest(outcome error) {
 	b.count = len(b.Messages)
 	b.mu.Unlock()
 	b.done(b.outcomes)
+}
+
+// Confirmed lists the messages that are confirmed while others of the batch
+// still wait for their outcomes. The host reads it, so that one slow partition
+// holds up no other.
+func (b *Batch) Confirmed() (indexes []int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.count == len(b.Messages) {
+		return nil
+	}
+	for i, resolved := range b.resolved {
+		if resolved && (b.outcomes == nil || b.outcomes[i] == nil) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }
 
 func (b *Batch) record(i int, outcome error) {

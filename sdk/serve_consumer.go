@@ -27,7 +27,7 @@ func (s *session) Consume(stream consumeStream) error {
 	}
 	spec := decodeConsumerSpec(first.GetBind())
 	served := &servedConsumer{parked: spec.Parked, out: wire.NewOutbox(), credited: wire.NewSignal()}
-	spec.Recall = served.recall
+	spec.Recall, spec.Stalled = served.recall, served.stalled
 	served.consumer, err = bindWith(c.ctx, c.binder.BindConsumer, spec)
 	// This bypasses the outbox, where a recall may be waiting already.
 	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: encodeError(err)}}})
@@ -57,6 +57,9 @@ func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
 	var workers sync.WaitGroup
 	receiving, stopReceiving := context.WithCancel(ctx)
 	workers.Go(func() { c.deliver(receiving) })
+	if watcher, ok := c.consumer.(Watcher); ok && !c.parked {
+		workers.Go(func() { c.endDeliveries(receiving, watcher.Watch(receiving)) })
+	}
 	// Settlements that have arrived are worth applying even if the host has died.
 	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSettling()
@@ -173,4 +176,8 @@ func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
 func (c *servedConsumer) recall(partition int, through Token) {
 	recall := &pb.Recall{Partition: int64(partition), ThroughToken: uint64(through)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Recall{Recall: recall}})
+}
+
+func (c *servedConsumer) stalled(reason string) {
+	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
 }

@@ -17,6 +17,7 @@ var errorCodes = []struct {
 	{ErrUnroutable, pb.ErrorCode_ERROR_CODE_UNROUTABLE},
 	{ErrTooLarge, pb.ErrorCode_ERROR_CODE_TOO_LARGE},
 	{ErrRefused, pb.ErrorCode_ERROR_CODE_REFUSED},
+	{ErrFull, pb.ErrorCode_ERROR_CODE_FULL},
 	{ErrStale, pb.ErrorCode_ERROR_CODE_STALE},
 	{ErrInvalid, pb.ErrorCode_ERROR_CODE_INVALID},
 	{errors.ErrUnsupported, pb.ErrorCode_ERROR_CODE_UNSUPPORTED},
@@ -40,11 +41,11 @@ func encodeError(err error) *pb.Error {
 func encodeSpec(spec Spec) *pb.DescribeResponse {
 	can := spec.Capabilities
 	encoded := &pb.DescribeResponse{
-		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes,
+		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes, RoutingHeaders: spec.RoutingHeaders,
 		Capabilities: &pb.Capabilities{
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
-			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup,
+			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, FairPartitions: can.FairPartitions,
 		},
 		BinderOptions:   encodeOptions(spec.BinderOptions),
 		ProducerOptions: encodeOptions(spec.ProducerOptions),
@@ -91,24 +92,27 @@ func decodeProducerSpec(bind *pb.BindProducer) ProducerSpec {
 		RequiredGroups:  decodeTexts(bind.GetRequiredGroups()),
 		AllowUnroutable: bind.GetAllowUnroutable(),
 		HeaderMode:      HeaderMode(bind.GetHeaderMode()),
+		NativeEncoding:  bind.GetNativeEncoding(),
 		Options:         decodeSettings(bind.GetSettings()),
 	}
 }
 
 func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 	return ConsumerSpec{
-		Binding:       string(bind.GetBinding()),
-		Destination:   string(bind.GetDestination()),
-		Group:         string(bind.GetGroup()),
-		MemberID:      string(bind.GetMemberId()),
-		Partitioned:   bind.GetPartitioned(),
-		InstanceIndex: int(bind.GetInstanceIndex()),
-		InstanceCount: int(bind.GetInstanceCount()),
-		Concurrency:   int(bind.GetConcurrency()),
-		Window:        Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
-		HeaderMode:    HeaderMode(bind.GetHeaderMode()),
-		Parked:        bind.GetParked(),
-		Options:       decodeSettings(bind.GetSettings()),
+		Binding:        string(bind.GetBinding()),
+		Destination:    string(bind.GetDestination()),
+		Group:          string(bind.GetGroup()),
+		MemberID:       string(bind.GetMemberId()),
+		Partitioned:    bind.GetPartitioned(),
+		InstanceIndex:  int(bind.GetInstanceIndex()),
+		InstanceCount:  int(bind.GetInstanceCount()),
+		Concurrency:    int(bind.GetConcurrency()),
+		Window:         Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
+		HeaderMode:     HeaderMode(bind.GetHeaderMode()),
+		Parked:         bind.GetParked(),
+		Returned:       bind.GetReturned(),
+		NativeDecoding: bind.GetNativeDecoding(),
+		Options:        decodeSettings(bind.GetSettings()),
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -24,18 +25,20 @@ func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.
 	if err != nil {
 		return err
 	}
-	producer, err := bindWith(c.ctx, c.binder.BindProducer, decodeProducerSpec(first.GetBind()))
+	p := &servedProducer{out: wire.NewOutbox(), unresolved: map[uint64]*Batch{}}
+	spec := decodeProducerSpec(first.GetBind())
+	spec.PartitionsChanged, spec.Stalled = p.partitionsChanged, p.stalled
+	p.producer, err = bindWith(c.ctx, c.binder.BindProducer, spec)
 	bound := &pb.Bound{Error: encodeError(err)}
-	answer := &pb.ProduceResponse{Frame: &pb.ProduceResponse_Bound{Bound: bound}}
-	if err != nil {
-		c.done()
-		return stream.Send(answer)
-	}
-	if counter, ok := producer.(PartitionCounter); ok {
+	if counter, ok := p.producer.(PartitionCounter); ok && err == nil {
 		bound.PartitionCount = int64(counter.PartitionCount())
 	}
-	p := &servedProducer{producer: producer, out: wire.NewOutbox()}
-	p.out.Put(answer)
+	// This bypasses the queue, where a notice may be waiting already.
+	sendErr := stream.Send(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Bound{Bound: bound}})
+	if err != nil {
+		c.done()
+		return sendErr
+	}
 	go func() {
 		p.close(c.ctx, p.read(c.ctx, stream))
 		c.done()
@@ -43,10 +46,56 @@ func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.
 	return p.out.Run(c.ctx, stream.SendMsg)
 }
 
+// progressInterval is how long confirms wait for the rest of their batch.
+const progressInterval = 100 * time.Millisecond
+
 type servedProducer struct {
 	producer Producer
 	out      *wire.Outbox
 	broken   error
+
+	mu         sync.Mutex
+	unresolved map[uint64]*Batch
+	// watching is set while a call of reportProgress is due.
+	watching bool
+}
+
+func (p *servedProducer) partitionsChanged(count int) {
+	changed := &pb.PartitionsChanged{PartitionCount: int64(count)}
+	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_PartitionsChanged{PartitionsChanged: changed}})
+}
+
+func (p *servedProducer) stalled(reason string) {
+	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
+}
+
+func (p *servedProducer) watch(id uint64, batch *Batch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unresolved[id] = batch
+	if !p.watching {
+		p.watching = true
+		time.AfterFunc(progressInterval, p.reportProgress)
+	}
+}
+
+// reportProgress holds the lock while it queues frames, so that none follows its batch's outcome.
+func (p *servedProducer) reportProgress() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, batch := range p.unresolved {
+		progress := &pb.Progress{BatchId: id}
+		for _, i := range batch.Confirmed() {
+			progress.Confirmed = append(progress.Confirmed, uint32(i))
+		}
+		if len(progress.Confirmed) > 0 {
+			p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Progress{Progress: progress}})
+		}
+	}
+	p.watching = len(p.unresolved) > 0
+	if p.watching {
+		time.AfterFunc(progressInterval, p.reportProgress)
+	}
 }
 
 // read handles requests, and returns the host's Unbind, or nil if the stream ends first.
@@ -78,11 +127,13 @@ func (p *servedProducer) accept(ctx context.Context, encoded wire.Batch) bool {
 	}
 	l.messages = messages
 	l.users.Store(2)
-	p.send(ctx, NewBatch(messages, func(outcomes []error) {
+	batch := NewBatch(messages, func(outcomes []error) {
 		if p.report(id, outcomes); outcomes == nil {
 			l.leave()
 		}
-	}))
+	})
+	p.watch(id, batch)
+	p.send(ctx, batch)
 	l.leave()
 	return true
 }
@@ -122,6 +173,9 @@ func (p *servedProducer) send(ctx context.Context, batch *Batch) {
 }
 
 func (p *servedProducer) report(id uint64, outcomes []error) {
+	p.mu.Lock()
+	delete(p.unresolved, id)
+	p.mu.Unlock()
 	outcome := &pb.Outcome{BatchId: id}
 	for i, err := range outcomes {
 		if err != nil {

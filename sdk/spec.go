@@ -22,6 +22,9 @@ type Spec struct {
 	// MetadataHeaders gives the broker's own header names for what a [Delivery]
 	// holds in fields, so that expressions can use them at no cost to other messages.
 	MetadataHeaders map[string]Field
+	// RoutingHeaders are the headers by which a sender can choose where or when a
+	// message goes. The host leaves them out when it copies a received message's headers.
+	RoutingHeaders []string
 }
 
 // Capabilities are what a binder promises beyond the mandatory rules. The
@@ -50,6 +53,10 @@ type Capabilities struct {
 	// ReplaysToGroup: [Replay] reaches only the group that parked the message,
 	// whatever software the other groups run.
 	ReplaysToGroup bool
+	// FairPartitions: while [ConsumerSpec.Window] is used up, a consumer delivers
+	// only from partitions that hold less than an even share of it. The host
+	// takes up to twice the window, so that a stuck partition starves no other.
+	FairPartitions bool
 }
 
 // Field names a part of a [Delivery].

@@ -74,6 +74,7 @@ type Consumer struct {
 	Ordering               string        `option:"ordering" default:"partition" choices:"partition,key" doc:"What is handled in order. With key, different keys of one partition run side by side."`
 	OrderingKeyExpression  string        `option:"ordering-key-expression" doc:"The key for ordering: key. Unset, it is the message's own."`
 	Window                 int           `option:"window" doc:"The most messages that are received and not yet settled. Unset, the binder's setting applies."`
+	NativeDecoding         bool          `option:"use-native-decoding" default:"false" doc:"Whether the binder's deserializer settings say how payloads are read."`
 	WindowBytes            int
 	HeaderMode             sdk.HeaderMode
 	// InstanceCount is at least 1.
@@ -95,6 +96,8 @@ type Producer struct {
 	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`
 	Window                      int      `option:"window" default:"4096" doc:"The most messages that are sent and not yet confirmed."`
 	Poller                      Poller   `option:"poller"`
+	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" default:"false" doc:"Whether keys are spread over partitions that the destination gains while the output runs."`
+	NativeEncoding              bool     `option:"use-native-encoding" default:"false" doc:"Whether the binder's serializer settings say how payloads are written."`
 	WindowBytes                 int
 	HeaderMode                  sdk.HeaderMode
 }

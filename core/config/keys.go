@@ -78,16 +78,12 @@ type consumerKeys struct {
 	_ sdk.Ignored `option:"default-retryable" default:"true" doc:"Every error is retried. Return core.Permanent(err) for one that should not be."`
 	_ sdk.Ignored `option:"retry-template-name" doc:"Use max-attempts and the back-off settings."`
 	_ sdk.Ignored `option:"multiplex" default:"false" doc:"One handler always serves all of an input's destinations."`
-	_ sdk.Ignored `option:"use-native-decoding" default:"false" doc:"Payloads are converted by content type, and one that does not fit is parked. For another format, take []byte or register a converter."`
 }
 
 type producerKeys struct {
 	Producer
 	sharedKeys
 	ErrorChannel bool `option:"error-channel-enabled" doc:"Accepted with either value: a failed send always reaches its caller."`
-
-	_ sdk.Ignored `option:"dynamic-partition-updates-enabled" default:"false" doc:"The number of partitions is read when the output is bound."`
-	_ sdk.Ignored `option:"use-native-encoding" default:"false" doc:"Payloads are converted by content type. For another format, send []byte or register a converter."`
 }
 
 // binderKeys lie under binders.<name>.

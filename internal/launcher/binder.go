@@ -15,7 +15,7 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 	if err != nil {
 		return nil, err
 	}
-	return newProducer(s, int(bound.GetPartitionCount())), nil
+	return newProducer(s, spec, int(bound.GetPartitionCount())), nil
 }
 
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {

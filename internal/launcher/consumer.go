@@ -26,7 +26,11 @@ type consumer struct {
 	*stream
 	parked  bool
 	recall  func(partition int, through sdk.Token)
+	stalled func(reason string)
 	changed wire.Signal
+	// lost ends when the consumer breaks, with the reason.
+	lost context.Context
+	lose context.CancelCauseFunc
 	// last is the latest delivery to arrive, for the parts that the next may repeat.
 	last sdk.Delivery
 	// taken is the arrival that Receive has last emptied, which its caller may still read.
@@ -65,11 +69,21 @@ func (a *arrival) recycle() {
 
 func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
 	c := &consumer{
-		stream: s, parked: spec.Parked, recall: spec.Recall, changed: wire.NewSignal(),
+		stream: s, parked: spec.Parked, recall: spec.Recall, stalled: spec.Stalled, changed: wire.NewSignal(),
 		recalled: map[int]sdk.Token{}, requests: map[uint64]*request{},
 	}
+	c.lost, c.lose = context.WithCancelCause(context.Background())
 	s.start(c.handle, c.fail)
 	return c
+}
+
+func (c *consumer) Watch(ctx context.Context) error {
+	select {
+	case <-c.lost.Done():
+		return context.Cause(c.lost)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
@@ -146,6 +160,7 @@ func (c *consumer) fail(reason error) {
 	c.ready.Clear()
 	c.readySize = sdk.Limit{}
 	c.mu.Unlock()
+	c.lose(reason)
 	c.changed.Raise()
 }
 
@@ -164,6 +179,10 @@ func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 		return nil, c.answer(frame.Backlog.GetId(), &response)
 	case *pb.ConsumeResponse_Recall:
 		c.handleRecall(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
+	case *pb.ConsumeResponse_Stalled:
+		if c.stalled != nil {
+			c.stalled(string(frame.Stalled.GetReason()))
+		}
 	case *pb.ConsumeResponse_Broken:
 		c.fail(decodeFailure(frame.Broken))
 	case *pb.ConsumeResponse_EndOfParked:

@@ -38,7 +38,9 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return response.GetBacklog().GetMessages(), decodeError(response.GetBacklog().GetError())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return response.GetBacklog().GetMessages() + int64(c.readySize.Messages), decodeError(response.GetBacklog().GetError())
 }
 
 func decodeSettled(settled *pb.Settled) (failures []sdk.Failure, err error) {

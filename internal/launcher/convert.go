@@ -13,11 +13,11 @@ import (
 func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 	can := encoded.GetCapabilities()
 	spec := sdk.Spec{
-		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(),
+		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(), RoutingHeaders: encoded.GetRoutingHeaders(),
 		Capabilities: sdk.Capabilities{
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
-			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(),
+			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), FairPartitions: can.GetFairPartitions(),
 		},
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
 		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),
@@ -66,6 +66,7 @@ func encodeProducerSpec(spec sdk.ProducerSpec) *pb.ProduceRequest {
 		RequiredGroups:  encodeTexts(spec.RequiredGroups),
 		AllowUnroutable: spec.AllowUnroutable,
 		HeaderMode:      pb.HeaderMode(spec.HeaderMode),
+		NativeEncoding:  spec.NativeEncoding,
 		Settings:        encodeSettings(spec.Options),
 	}}}
 }
@@ -84,6 +85,8 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		WindowBytes:    int64(spec.Window.Bytes),
 		HeaderMode:     pb.HeaderMode(spec.HeaderMode),
 		Parked:         spec.Parked,
+		Returned:       spec.Returned,
+		NativeDecoding: spec.NativeDecoding,
 		Settings:       encodeSettings(spec.Options),
 	}}}
 }

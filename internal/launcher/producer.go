@@ -21,6 +21,7 @@ const maxQueuedFrames = 4
 // producer is an [sdk.Producer] in another process.
 type producer struct {
 	*stream
+	spec       sdk.ProducerSpec
 	partitions int
 	lastID     uint64
 
@@ -35,8 +36,8 @@ type part struct {
 	start, count int
 }
 
-func newProducer(s *stream, partitions int) *producer {
-	p := &producer{stream: s, partitions: partitions, inFlight: map[uint64]part{}}
+func newProducer(s *stream, spec sdk.ProducerSpec, partitions int) *producer {
+	p := &producer{stream: s, spec: spec, partitions: partitions, inFlight: map[uint64]part{}}
 	s.start(p.handle, p.finish)
 	return p
 }
@@ -105,6 +106,16 @@ func (p *producer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	switch frame := response.GetFrame().(type) {
 	case *pb.ProduceResponse_Outcome:
 		return nil, p.resolve(frame.Outcome)
+	case *pb.ProduceResponse_Progress:
+		return nil, p.confirmPart(frame.Progress)
+	case *pb.ProduceResponse_PartitionsChanged:
+		if p.spec.PartitionsChanged != nil {
+			p.spec.PartitionsChanged(int(frame.PartitionsChanged.GetPartitionCount()))
+		}
+	case *pb.ProduceResponse_Stalled:
+		if p.spec.Stalled != nil {
+			p.spec.Stalled(string(frame.Stalled.GetReason()))
+		}
 	case *pb.ProduceResponse_Broken:
 		p.mu.Lock()
 		// A refusal would pass for the outcome of batches that the plugin never saw.
@@ -112,6 +123,19 @@ func (p *producer) handle(frame wire.Loan) (*pb.Unbound, error) {
 		p.mu.Unlock()
 	}
 	return response.GetUnbound(), nil
+}
+
+func (p *producer) confirmPart(progress *pb.Progress) error {
+	p.mu.Lock()
+	sent := p.inFlight[progress.GetBatchId()]
+	p.mu.Unlock()
+	for _, index := range progress.GetConfirmed() {
+		if int64(index) >= int64(sent.count) {
+			return fmt.Errorf("it confirmed index %d of batch %d, which is not in flight", index, progress.GetBatchId())
+		}
+		sent.batch.Resolve(sent.start+int(index), nil)
+	}
+	return nil
 }
 
 func (p *producer) resolve(outcome *pb.Outcome) error {

@@ -113,6 +113,7 @@ func (b *scripted) bind(ctx context.Context, script string, spec any) error {
 }
 
 func (b *scripted) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	spec.PartitionsChanged, spec.Stalled = nil, nil
 	return &scriptedProducer{scripted: b, script: spec.Destination}, b.bind(ctx, spec.Destination, spec)
 }
 
@@ -121,7 +122,7 @@ func (b *scripted) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk
 	if spec.Destination == "early recall" {
 		spec.Recall(0, 2)
 	}
-	if spec.Recall = nil; spec.Destination == "counted" {
+	if spec.Recall, spec.Stalled = nil, nil; spec.Destination == "counted" {
 		return countedConsumer{c}, nil
 	}
 	return c, b.bind(ctx, spec.Destination, spec)

@@ -125,6 +125,14 @@ func (c *consumer) parkedHeaders(message *sdk.Message, reason string) sdk.Header
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) { return backlog(ctx, c.Consumer) }
 
+func (c *consumer) Watch(ctx context.Context) error {
+	if watcher, ok := c.Consumer.(sdk.Watcher); ok {
+		return watcher.Watch(ctx)
+	}
+	<-ctx.Done()
+	return ctx.Err()
+}
+
 func (c *consumer) Close(ctx context.Context) error {
 	return errors.Join(c.mover.close(ctx), c.Consumer.Close(ctx))
 }

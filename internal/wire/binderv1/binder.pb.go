@@ -51,6 +51,9 @@ const (
 	ErrorCode_ERROR_CODE_UNSUPPORTED ErrorCode = 6
 	// A deadline passed. Otherwise like ERROR_CODE_UNSPECIFIED.
 	ErrorCode_ERROR_CODE_TIMEOUT ErrorCode = 7
+	// A full subscription turned the message away, and others may have it. The
+	// producer is not broken.
+	ErrorCode_ERROR_CODE_FULL ErrorCode = 8
 )
 
 // Enum value maps for ErrorCode.
@@ -64,6 +67,7 @@ var (
 		5: "ERROR_CODE_STALE",
 		6: "ERROR_CODE_UNSUPPORTED",
 		7: "ERROR_CODE_TIMEOUT",
+		8: "ERROR_CODE_FULL",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED": 0,
@@ -74,6 +78,7 @@ var (
 		"ERROR_CODE_STALE":       5,
 		"ERROR_CODE_UNSUPPORTED": 6,
 		"ERROR_CODE_TIMEOUT":     7,
+		"ERROR_CODE_FULL":        8,
 	}
 )
 
@@ -408,8 +413,11 @@ type DescribeResponse struct {
 	// The broker's own header names for what a Delivery holds in fields. A value
 	// is one of key, partition, route, source, group, offset, time and redelivered.
 	MetadataHeaders map[string]string `protobuf:"bytes,8,rep,name=metadata_headers,json=metadataHeaders,proto3" json:"metadata_headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The headers by which a sender can choose where or when a message goes. The
+	// host leaves them out when it copies a received message's headers.
+	RoutingHeaders []string `protobuf:"bytes,9,rep,name=routing_headers,json=routingHeaders,proto3" json:"routing_headers,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DescribeResponse) Reset() {
@@ -498,6 +506,13 @@ func (x *DescribeResponse) GetMetadataHeaders() map[string]string {
 	return nil
 }
 
+func (x *DescribeResponse) GetRoutingHeaders() []string {
+	if x != nil {
+		return x.RoutingHeaders
+	}
+	return nil
+}
+
 // Capabilities are promises beyond the mandatory rules. The conformance suite
 // verifies those that are declared, and the host refuses what needs another.
 type Capabilities struct {
@@ -523,6 +538,9 @@ type Capabilities struct {
 	// ACTION_REPLAY reaches only the group that parked the message. Without this,
 	// set the header streamhost_replay_group on a replayed message to that group.
 	ReplaysToGroup bool `protobuf:"varint,9,opt,name=replays_to_group,json=replaysToGroup,proto3" json:"replays_to_group,omitempty"`
+	// While its window is used up, a consumer delivers only from partitions that
+	// hold less than an even share of it. The host gives credit for twice the window.
+	FairPartitions bool `protobuf:"varint,10,opt,name=fair_partitions,json=fairPartitions,proto3" json:"fair_partitions,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -616,6 +634,13 @@ func (x *Capabilities) GetParks() bool {
 func (x *Capabilities) GetReplaysToGroup() bool {
 	if x != nil {
 		return x.ReplaysToGroup
+	}
+	return false
+}
+
+func (x *Capabilities) GetFairPartitions() bool {
+	if x != nil {
+		return x.FairPartitions
 	}
 	return false
 }
@@ -1861,6 +1886,9 @@ type ProduceResponse struct {
 	//	*ProduceResponse_Outcome
 	//	*ProduceResponse_Unbound
 	//	*ProduceResponse_Broken
+	//	*ProduceResponse_Progress
+	//	*ProduceResponse_PartitionsChanged
+	//	*ProduceResponse_Stalled
 	Frame         isProduceResponse_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1939,6 +1967,33 @@ func (x *ProduceResponse) GetBroken() *Error {
 	return nil
 }
 
+func (x *ProduceResponse) GetProgress() *Progress {
+	if x != nil {
+		if x, ok := x.Frame.(*ProduceResponse_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
+func (x *ProduceResponse) GetPartitionsChanged() *PartitionsChanged {
+	if x != nil {
+		if x, ok := x.Frame.(*ProduceResponse_PartitionsChanged); ok {
+			return x.PartitionsChanged
+		}
+	}
+	return nil
+}
+
+func (x *ProduceResponse) GetStalled() *Stalled {
+	if x != nil {
+		if x, ok := x.Frame.(*ProduceResponse_Stalled); ok {
+			return x.Stalled
+		}
+	}
+	return nil
+}
+
 type isProduceResponse_Frame interface {
 	isProduceResponse_Frame()
 }
@@ -1961,6 +2016,18 @@ type ProduceResponse_Broken struct {
 	Broken *Error `protobuf:"bytes,4,opt,name=broken,proto3,oneof"`
 }
 
+type ProduceResponse_Progress struct {
+	Progress *Progress `protobuf:"bytes,5,opt,name=progress,proto3,oneof"`
+}
+
+type ProduceResponse_PartitionsChanged struct {
+	PartitionsChanged *PartitionsChanged `protobuf:"bytes,6,opt,name=partitions_changed,json=partitionsChanged,proto3,oneof"`
+}
+
+type ProduceResponse_Stalled struct {
+	Stalled *Stalled `protobuf:"bytes,7,opt,name=stalled,proto3,oneof"`
+}
+
 func (*ProduceResponse_Bound) isProduceResponse_Frame() {}
 
 func (*ProduceResponse_Outcome) isProduceResponse_Frame() {}
@@ -1968,6 +2035,158 @@ func (*ProduceResponse_Outcome) isProduceResponse_Frame() {}
 func (*ProduceResponse_Unbound) isProduceResponse_Frame() {}
 
 func (*ProduceResponse_Broken) isProduceResponse_Frame() {}
+
+func (*ProduceResponse_Progress) isProduceResponse_Frame() {}
+
+func (*ProduceResponse_PartitionsChanged) isProduceResponse_Frame() {}
+
+func (*ProduceResponse_Stalled) isProduceResponse_Frame() {}
+
+// Progress confirms part of a batch whose Outcome is slow to come, so that one
+// partition holds up no other. Optional.
+type Progress struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	BatchId uint64                 `protobuf:"varint,1,opt,name=batch_id,json=batchId,proto3" json:"batch_id,omitempty"`
+	// The places of the confirmed messages in their batch. They may repeat an earlier Progress.
+	Confirmed     []uint32 `protobuf:"varint,2,rep,packed,name=confirmed,proto3" json:"confirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Progress) GetBatchId() uint64 {
+	if x != nil {
+		return x.BatchId
+	}
+	return 0
+}
+
+func (x *Progress) GetConfirmed() []uint32 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return nil
+}
+
+// PartitionsChanged replaces Bound.partition_count when the destination has grown. Optional.
+type PartitionsChanged struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	PartitionCount int64                  `protobuf:"varint,1,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PartitionsChanged) Reset() {
+	*x = PartitionsChanged{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionsChanged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionsChanged) ProtoMessage() {}
+
+func (x *PartitionsChanged) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionsChanged.ProtoReflect.Descriptor instead.
+func (*PartitionsChanged) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *PartitionsChanged) GetPartitionCount() int64 {
+	if x != nil {
+		return x.PartitionCount
+	}
+	return 0
+}
+
+// Stalled says why a binding that is not broken makes no progress with some or
+// all of its work, for people. Empty text ends the stall. Optional.
+type Stalled struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        []byte                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stalled) Reset() {
+	*x = Stalled{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stalled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stalled) ProtoMessage() {}
+
+func (x *Stalled) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stalled.ProtoReflect.Descriptor instead.
+func (*Stalled) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Stalled) GetReason() []byte {
+	if x != nil {
+		return x.Reason
+	}
+	return nil
+}
 
 // BindProducer is answered once the destination and its required groups exist.
 type BindProducer struct {
@@ -1985,14 +2204,16 @@ type BindProducer struct {
 	AllowUnroutable bool       `protobuf:"varint,6,opt,name=allow_unroutable,json=allowUnroutable,proto3" json:"allow_unroutable,omitempty"`
 	HeaderMode      HeaderMode `protobuf:"varint,7,opt,name=header_mode,json=headerMode,proto3,enum=streamhost.binder.v1.HeaderMode" json:"header_mode,omitempty"`
 	// Values for DescribeResponse.producer_options.
-	Settings      []*Setting `protobuf:"bytes,8,rep,name=settings,proto3" json:"settings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Settings []*Setting `protobuf:"bytes,8,rep,name=settings,proto3" json:"settings,omitempty"`
+	// Payloads are to be written as the binder's own serializer settings say.
+	NativeEncoding bool `protobuf:"varint,9,opt,name=native_encoding,json=nativeEncoding,proto3" json:"native_encoding,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *BindProducer) Reset() {
 	*x = BindProducer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2225,7 @@ func (x *BindProducer) String() string {
 func (*BindProducer) ProtoMessage() {}
 
 func (x *BindProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2238,7 @@ func (x *BindProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindProducer.ProtoReflect.Descriptor instead.
 func (*BindProducer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BindProducer) GetBinding() []byte {
@@ -2076,6 +2297,13 @@ func (x *BindProducer) GetSettings() []*Setting {
 	return nil
 }
 
+func (x *BindProducer) GetNativeEncoding() bool {
+	if x != nil {
+		return x.NativeEncoding
+	}
+	return false
+}
+
 // Batch is one or more messages to store. The host sends further batches without
 // waiting; stop reading to slow it down. Store each partition's messages in the
 // order of the stream, and never store one after losing an earlier one.
@@ -2089,7 +2317,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2329,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2342,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Batch) GetId() uint64 {
@@ -2143,7 +2371,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2383,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2396,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Outcome) GetBatchId() uint64 {
@@ -2196,7 +2424,7 @@ type SendFailure struct {
 
 func (x *SendFailure) Reset() {
 	*x = SendFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2436,7 @@ func (x *SendFailure) String() string {
 func (*SendFailure) ProtoMessage() {}
 
 func (x *SendFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2449,7 @@ func (x *SendFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendFailure.ProtoReflect.Descriptor instead.
 func (*SendFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SendFailure) GetIndex() uint32 {
@@ -2255,7 +2483,7 @@ type ConsumeRequest struct {
 
 func (x *ConsumeRequest) Reset() {
 	*x = ConsumeRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2495,7 @@ func (x *ConsumeRequest) String() string {
 func (*ConsumeRequest) ProtoMessage() {}
 
 func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2508,7 @@ func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeRequest.ProtoReflect.Descriptor instead.
 func (*ConsumeRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ConsumeRequest) GetFrame() isConsumeRequest_Frame {
@@ -2382,6 +2610,7 @@ type ConsumeResponse struct {
 	//	*ConsumeResponse_Backlog
 	//	*ConsumeResponse_Recall
 	//	*ConsumeResponse_EndOfParked
+	//	*ConsumeResponse_Stalled
 	Frame         isConsumeResponse_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2389,7 +2618,7 @@ type ConsumeResponse struct {
 
 func (x *ConsumeResponse) Reset() {
 	*x = ConsumeResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2630,7 @@ func (x *ConsumeResponse) String() string {
 func (*ConsumeResponse) ProtoMessage() {}
 
 func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,7 +2643,7 @@ func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeResponse.ProtoReflect.Descriptor instead.
 func (*ConsumeResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ConsumeResponse) GetFrame() isConsumeResponse_Frame {
@@ -2496,6 +2725,15 @@ func (x *ConsumeResponse) GetEndOfParked() *EndOfParked {
 	return nil
 }
 
+func (x *ConsumeResponse) GetStalled() *Stalled {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeResponse_Stalled); ok {
+			return x.Stalled
+		}
+	}
+	return nil
+}
+
 type isConsumeResponse_Frame interface {
 	isConsumeResponse_Frame()
 }
@@ -2513,8 +2751,8 @@ type ConsumeResponse_Unbound struct {
 }
 
 type ConsumeResponse_Broken struct {
-	// The consumer can deliver no more. Go on answering requests: the host
-	// unbinds, and binds again.
+	// The consumer can deliver no more. Send this with or without credit, and
+	// go on answering requests: the host unbinds, and binds again.
 	Broken *Error `protobuf:"bytes,4,opt,name=broken,proto3,oneof"`
 }
 
@@ -2535,6 +2773,10 @@ type ConsumeResponse_EndOfParked struct {
 	EndOfParked *EndOfParked `protobuf:"bytes,8,opt,name=end_of_parked,json=endOfParked,proto3,oneof"`
 }
 
+type ConsumeResponse_Stalled struct {
+	Stalled *Stalled `protobuf:"bytes,9,opt,name=stalled,proto3,oneof"`
+}
+
 func (*ConsumeResponse_Bound) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_Deliveries) isConsumeResponse_Frame() {}
@@ -2550,6 +2792,8 @@ func (*ConsumeResponse_Backlog) isConsumeResponse_Frame() {}
 func (*ConsumeResponse_Recall) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_EndOfParked) isConsumeResponse_Frame() {}
+
+func (*ConsumeResponse_Stalled) isConsumeResponse_Frame() {}
 
 // BindConsumer is answered once the subscription exists, so that it gets every
 // message sent from then on.
@@ -2585,14 +2829,18 @@ type BindConsumer struct {
 	// group, and anything else leaves it parked.
 	Parked bool `protobuf:"varint,12,opt,name=parked,proto3" json:"parked,omitempty"`
 	// Values for DescribeResponse.consumer_options.
-	Settings      []*Setting `protobuf:"bytes,13,rep,name=settings,proto3" json:"settings,omitempty"`
+	Settings []*Setting `protobuf:"bytes,13,rep,name=settings,proto3" json:"settings,omitempty"`
+	// Payloads are to be read as the binder's own deserializer settings say.
+	NativeDecoding bool `protobuf:"varint,14,opt,name=native_decoding,json=nativeDecoding,proto3" json:"native_decoding,omitempty"`
+	// Bind the group's return path instead of its subscription.
+	Returned      bool `protobuf:"varint,15,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BindConsumer) Reset() {
 	*x = BindConsumer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2604,7 +2852,7 @@ func (x *BindConsumer) String() string {
 func (*BindConsumer) ProtoMessage() {}
 
 func (x *BindConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2617,7 +2865,7 @@ func (x *BindConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindConsumer.ProtoReflect.Descriptor instead.
 func (*BindConsumer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BindConsumer) GetBinding() []byte {
@@ -2711,6 +2959,20 @@ func (x *BindConsumer) GetSettings() []*Setting {
 	return nil
 }
 
+func (x *BindConsumer) GetNativeDecoding() bool {
+	if x != nil {
+		return x.NativeDecoding
+	}
+	return false
+}
+
+func (x *BindConsumer) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
+}
+
 // Credit adds to two counters, which start at zero. A message may be delivered
 // while both are above zero. It takes 1 from the first and its size from the
 // second, which can so fall below zero: a large message always gets through.
@@ -2725,7 +2987,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2737,7 +2999,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2750,7 +3012,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Credit) GetMessages() int64 {
@@ -2778,7 +3040,7 @@ type Deliveries struct {
 
 func (x *Deliveries) Reset() {
 	*x = Deliveries{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +3052,7 @@ func (x *Deliveries) String() string {
 func (*Deliveries) ProtoMessage() {}
 
 func (x *Deliveries) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +3065,7 @@ func (x *Deliveries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deliveries.ProtoReflect.Descriptor instead.
 func (*Deliveries) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Deliveries) GetDeliveries() []*Delivery {
@@ -2841,7 +3103,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2853,7 +3115,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2866,7 +3128,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Delivery) GetMessage() *Message {
@@ -2944,7 +3206,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2956,7 +3218,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2969,7 +3231,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Settle) GetId() uint64 {
@@ -2999,7 +3261,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3011,7 +3273,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3024,7 +3286,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Settlement) GetAction() Action {
@@ -3062,7 +3324,7 @@ type Settled struct {
 
 func (x *Settled) Reset() {
 	*x = Settled{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3074,7 +3336,7 @@ func (x *Settled) String() string {
 func (*Settled) ProtoMessage() {}
 
 func (x *Settled) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3087,7 +3349,7 @@ func (x *Settled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settled.ProtoReflect.Descriptor instead.
 func (*Settled) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Settled) GetId() uint64 {
@@ -3123,7 +3385,7 @@ type SettleFailure struct {
 
 func (x *SettleFailure) Reset() {
 	*x = SettleFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3397,7 @@ func (x *SettleFailure) String() string {
 func (*SettleFailure) ProtoMessage() {}
 
 func (x *SettleFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3410,7 @@ func (x *SettleFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleFailure.ProtoReflect.Descriptor instead.
 func (*SettleFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SettleFailure) GetToken() uint64 {
@@ -3165,7 +3427,8 @@ func (x *SettleFailure) GetError() *Error {
 	return nil
 }
 
-// CountBacklog asks how many messages wait for this consumer at the broker.
+// CountBacklog asks how many messages wait for this consumer: those at the
+// broker, and those that the binder has fetched and not delivered.
 // Answer with Backlog, if only with ERROR_CODE_UNSUPPORTED.
 type CountBacklog struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3176,7 +3439,7 @@ type CountBacklog struct {
 
 func (x *CountBacklog) Reset() {
 	*x = CountBacklog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3451,7 @@ func (x *CountBacklog) String() string {
 func (*CountBacklog) ProtoMessage() {}
 
 func (x *CountBacklog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3464,7 @@ func (x *CountBacklog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountBacklog.ProtoReflect.Descriptor instead.
 func (*CountBacklog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CountBacklog) GetId() uint64 {
@@ -3223,7 +3486,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3235,7 +3498,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3248,7 +3511,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Backlog) GetId() uint64 {
@@ -3286,7 +3549,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3298,7 +3561,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3311,7 +3574,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Recall) GetPartition() int64 {
@@ -3336,7 +3599,7 @@ type EndOfParked struct {
 
 func (x *EndOfParked) Reset() {
 	*x = EndOfParked{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3348,7 +3611,7 @@ func (x *EndOfParked) String() string {
 func (*EndOfParked) ProtoMessage() {}
 
 func (x *EndOfParked) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3361,7 +3624,7 @@ func (x *EndOfParked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndOfParked.ProtoReflect.Descriptor instead.
 func (*EndOfParked) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
 }
 
 var File_streamhost_binder_v1_binder_proto protoreflect.FileDescriptor
@@ -3375,7 +3638,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fLifelineRequest\"$\n" +
 	"\x10LifelineResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\"\x11\n" +
-	"\x0fDescribeRequest\"\xa7\x04\n" +
+	"\x0fDescribeRequest\"\xd0\x04\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12F\n" +
@@ -3384,10 +3647,11 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10producer_options\x18\x05 \x03(\v2\x1c.streamhost.binder.v1.OptionR\x0fproducerOptions\x12G\n" +
 	"\x10consumer_options\x18\x06 \x03(\v2\x1c.streamhost.binder.v1.OptionR\x0fconsumerOptions\x12\x1a\n" +
 	"\bprefixes\x18\a \x03(\tR\bprefixes\x12f\n" +
-	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x1aB\n" +
+	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x12'\n" +
+	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -3399,7 +3663,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06expiry\x18\x06 \x01(\bR\x06expiry\x12!\n" +
 	"\fheader_modes\x18\a \x01(\bR\vheaderModes\x12\x14\n" +
 	"\x05parks\x18\b \x01(\bR\x05parks\x12(\n" +
-	"\x10replays_to_group\x18\t \x01(\bR\x0ereplaysToGroup\"\xe6\x01\n" +
+	"\x10replays_to_group\x18\t \x01(\bR\x0ereplaysToGroup\x12'\n" +
+	"\x0ffair_partitions\x18\n" +
+	" \x01(\bR\x0efairPartitions\"\xe6\x01\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12#\n" +
@@ -3479,13 +3745,23 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x04bind\x18\x01 \x01(\v2\".streamhost.binder.v1.BindProducerH\x00R\x04bind\x123\n" +
 	"\x05batch\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.BatchH\x00R\x05batch\x126\n" +
 	"\x06unbind\x18\x03 \x01(\v2\x1c.streamhost.binder.v1.UnbindH\x00R\x06unbindB\a\n" +
-	"\x05frame\"\xfc\x01\n" +
+	"\x05frame\"\xcf\x03\n" +
 	"\x0fProduceResponse\x123\n" +
 	"\x05bound\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.BoundH\x00R\x05bound\x129\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x1d.streamhost.binder.v1.OutcomeH\x00R\aoutcome\x129\n" +
 	"\aunbound\x18\x03 \x01(\v2\x1d.streamhost.binder.v1.UnboundH\x00R\aunbound\x125\n" +
-	"\x06broken\x18\x04 \x01(\v2\x1b.streamhost.binder.v1.ErrorH\x00R\x06brokenB\a\n" +
-	"\x05frame\"\xe7\x02\n" +
+	"\x06broken\x18\x04 \x01(\v2\x1b.streamhost.binder.v1.ErrorH\x00R\x06broken\x12<\n" +
+	"\bprogress\x18\x05 \x01(\v2\x1e.streamhost.binder.v1.ProgressH\x00R\bprogress\x12X\n" +
+	"\x12partitions_changed\x18\x06 \x01(\v2'.streamhost.binder.v1.PartitionsChangedH\x00R\x11partitionsChanged\x129\n" +
+	"\astalled\x18\a \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
+	"\x05frame\"C\n" +
+	"\bProgress\x12\x19\n" +
+	"\bbatch_id\x18\x01 \x01(\x04R\abatchId\x12\x1c\n" +
+	"\tconfirmed\x18\x02 \x03(\rR\tconfirmed\"<\n" +
+	"\x11PartitionsChanged\x12'\n" +
+	"\x0fpartition_count\x18\x01 \x01(\x03R\x0epartitionCount\"!\n" +
+	"\aStalled\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\fR\x06reason\"\x90\x03\n" +
 	"\fBindProducer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12 \n" +
@@ -3495,7 +3771,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10allow_unroutable\x18\x06 \x01(\bR\x0fallowUnroutable\x12A\n" +
 	"\vheader_mode\x18\a \x01(\x0e2 .streamhost.binder.v1.HeaderModeR\n" +
 	"headerMode\x129\n" +
-	"\bsettings\x18\b \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\"R\n" +
+	"\bsettings\x18\b \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\x12'\n" +
+	"\x0fnative_encoding\x18\t \x01(\bR\x0enativeEncoding\"R\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\bmessages\x18\x02 \x03(\v2\x1d.streamhost.binder.v1.MessageR\bmessages\"c\n" +
@@ -3511,7 +3788,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06unbind\x18\x03 \x01(\v2\x1c.streamhost.binder.v1.UnbindH\x00R\x06unbind\x126\n" +
 	"\x06settle\x18\x04 \x01(\v2\x1c.streamhost.binder.v1.SettleH\x00R\x06settle\x12I\n" +
 	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklogB\a\n" +
-	"\x05frame\"\xfc\x03\n" +
+	"\x05frame\"\xb7\x04\n" +
 	"\x0fConsumeResponse\x123\n" +
 	"\x05bound\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.BoundH\x00R\x05bound\x12B\n" +
 	"\n" +
@@ -3522,8 +3799,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\asettled\x18\x05 \x01(\v2\x1d.streamhost.binder.v1.SettledH\x00R\asettled\x129\n" +
 	"\abacklog\x18\x06 \x01(\v2\x1d.streamhost.binder.v1.BacklogH\x00R\abacklog\x126\n" +
 	"\x06recall\x18\a \x01(\v2\x1c.streamhost.binder.v1.RecallH\x00R\x06recall\x12G\n" +
-	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParkedB\a\n" +
-	"\x05frame\"\xf1\x03\n" +
+	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x129\n" +
+	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
+	"\x05frame\"\xb6\x04\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -3539,7 +3817,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\vheader_mode\x18\v \x01(\x0e2 .streamhost.binder.v1.HeaderModeR\n" +
 	"headerMode\x12\x16\n" +
 	"\x06parked\x18\f \x01(\bR\x06parked\x129\n" +
-	"\bsettings\x18\r \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\":\n" +
+	"\bsettings\x18\r \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\x12'\n" +
+	"\x0fnative_decoding\x18\x0e \x01(\bR\x0enativeDecoding\x12\x1a\n" +
+	"\breturned\x18\x0f \x01(\bR\breturned\":\n" +
 	"\x06Credit\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"L\n" +
@@ -3582,7 +3862,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06Recall\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x03R\tpartition\x12#\n" +
 	"\rthrough_token\x18\x02 \x01(\x04R\fthroughToken\"\r\n" +
-	"\vEndOfParked*\xd6\x01\n" +
+	"\vEndOfParked*\xeb\x01\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_REFUSED\x10\x01\x12\x19\n" +
@@ -3591,7 +3871,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x12ERROR_CODE_INVALID\x10\x04\x12\x14\n" +
 	"\x10ERROR_CODE_STALE\x10\x05\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSUPPORTED\x10\x06\x12\x16\n" +
-	"\x12ERROR_CODE_TIMEOUT\x10\a*Y\n" +
+	"\x12ERROR_CODE_TIMEOUT\x10\a\x12\x13\n" +
+	"\x0fERROR_CODE_FULL\x10\b*Y\n" +
 	"\n" +
 	"HeaderMode\x12\x1b\n" +
 	"\x17HEADER_MODE_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -3627,55 +3908,58 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
-	(ErrorCode)(0),           // 0: streamhost.binder.v1.ErrorCode
-	(HeaderMode)(0),          // 1: streamhost.binder.v1.HeaderMode
-	(Action)(0),              // 2: streamhost.binder.v1.Action
-	(*Error)(nil),            // 3: streamhost.binder.v1.Error
-	(*LifelineRequest)(nil),  // 4: streamhost.binder.v1.LifelineRequest
-	(*LifelineResponse)(nil), // 5: streamhost.binder.v1.LifelineResponse
-	(*DescribeRequest)(nil),  // 6: streamhost.binder.v1.DescribeRequest
-	(*DescribeResponse)(nil), // 7: streamhost.binder.v1.DescribeResponse
-	(*Capabilities)(nil),     // 8: streamhost.binder.v1.Capabilities
-	(*Option)(nil),           // 9: streamhost.binder.v1.Option
-	(*Setting)(nil),          // 10: streamhost.binder.v1.Setting
-	(*OpenRequest)(nil),      // 11: streamhost.binder.v1.OpenRequest
-	(*OpenResponse)(nil),     // 12: streamhost.binder.v1.OpenResponse
-	(*PingRequest)(nil),      // 13: streamhost.binder.v1.PingRequest
-	(*PingResponse)(nil),     // 14: streamhost.binder.v1.PingResponse
-	(*DeleteRequest)(nil),    // 15: streamhost.binder.v1.DeleteRequest
-	(*DeleteResponse)(nil),   // 16: streamhost.binder.v1.DeleteResponse
-	(*CloseRequest)(nil),     // 17: streamhost.binder.v1.CloseRequest
-	(*CloseResponse)(nil),    // 18: streamhost.binder.v1.CloseResponse
-	(*Message)(nil),          // 19: streamhost.binder.v1.Message
-	(*Headers)(nil),          // 20: streamhost.binder.v1.Headers
-	(*Header)(nil),           // 21: streamhost.binder.v1.Header
-	(*Timestamp)(nil),        // 22: streamhost.binder.v1.Timestamp
-	(*Bound)(nil),            // 23: streamhost.binder.v1.Bound
-	(*Unbind)(nil),           // 24: streamhost.binder.v1.Unbind
-	(*Unbound)(nil),          // 25: streamhost.binder.v1.Unbound
-	(*ProduceRequest)(nil),   // 26: streamhost.binder.v1.ProduceRequest
-	(*ProduceResponse)(nil),  // 27: streamhost.binder.v1.ProduceResponse
-	(*BindProducer)(nil),     // 28: streamhost.binder.v1.BindProducer
-	(*Batch)(nil),            // 29: streamhost.binder.v1.Batch
-	(*Outcome)(nil),          // 30: streamhost.binder.v1.Outcome
-	(*SendFailure)(nil),      // 31: streamhost.binder.v1.SendFailure
-	(*ConsumeRequest)(nil),   // 32: streamhost.binder.v1.ConsumeRequest
-	(*ConsumeResponse)(nil),  // 33: streamhost.binder.v1.ConsumeResponse
-	(*BindConsumer)(nil),     // 34: streamhost.binder.v1.BindConsumer
-	(*Credit)(nil),           // 35: streamhost.binder.v1.Credit
-	(*Deliveries)(nil),       // 36: streamhost.binder.v1.Deliveries
-	(*Delivery)(nil),         // 37: streamhost.binder.v1.Delivery
-	(*Settle)(nil),           // 38: streamhost.binder.v1.Settle
-	(*Settlement)(nil),       // 39: streamhost.binder.v1.Settlement
-	(*Settled)(nil),          // 40: streamhost.binder.v1.Settled
-	(*SettleFailure)(nil),    // 41: streamhost.binder.v1.SettleFailure
-	(*CountBacklog)(nil),     // 42: streamhost.binder.v1.CountBacklog
-	(*Backlog)(nil),          // 43: streamhost.binder.v1.Backlog
-	(*Recall)(nil),           // 44: streamhost.binder.v1.Recall
-	(*EndOfParked)(nil),      // 45: streamhost.binder.v1.EndOfParked
-	nil,                      // 46: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
+	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
+	(Action)(0),               // 2: streamhost.binder.v1.Action
+	(*Error)(nil),             // 3: streamhost.binder.v1.Error
+	(*LifelineRequest)(nil),   // 4: streamhost.binder.v1.LifelineRequest
+	(*LifelineResponse)(nil),  // 5: streamhost.binder.v1.LifelineResponse
+	(*DescribeRequest)(nil),   // 6: streamhost.binder.v1.DescribeRequest
+	(*DescribeResponse)(nil),  // 7: streamhost.binder.v1.DescribeResponse
+	(*Capabilities)(nil),      // 8: streamhost.binder.v1.Capabilities
+	(*Option)(nil),            // 9: streamhost.binder.v1.Option
+	(*Setting)(nil),           // 10: streamhost.binder.v1.Setting
+	(*OpenRequest)(nil),       // 11: streamhost.binder.v1.OpenRequest
+	(*OpenResponse)(nil),      // 12: streamhost.binder.v1.OpenResponse
+	(*PingRequest)(nil),       // 13: streamhost.binder.v1.PingRequest
+	(*PingResponse)(nil),      // 14: streamhost.binder.v1.PingResponse
+	(*DeleteRequest)(nil),     // 15: streamhost.binder.v1.DeleteRequest
+	(*DeleteResponse)(nil),    // 16: streamhost.binder.v1.DeleteResponse
+	(*CloseRequest)(nil),      // 17: streamhost.binder.v1.CloseRequest
+	(*CloseResponse)(nil),     // 18: streamhost.binder.v1.CloseResponse
+	(*Message)(nil),           // 19: streamhost.binder.v1.Message
+	(*Headers)(nil),           // 20: streamhost.binder.v1.Headers
+	(*Header)(nil),            // 21: streamhost.binder.v1.Header
+	(*Timestamp)(nil),         // 22: streamhost.binder.v1.Timestamp
+	(*Bound)(nil),             // 23: streamhost.binder.v1.Bound
+	(*Unbind)(nil),            // 24: streamhost.binder.v1.Unbind
+	(*Unbound)(nil),           // 25: streamhost.binder.v1.Unbound
+	(*ProduceRequest)(nil),    // 26: streamhost.binder.v1.ProduceRequest
+	(*ProduceResponse)(nil),   // 27: streamhost.binder.v1.ProduceResponse
+	(*Progress)(nil),          // 28: streamhost.binder.v1.Progress
+	(*PartitionsChanged)(nil), // 29: streamhost.binder.v1.PartitionsChanged
+	(*Stalled)(nil),           // 30: streamhost.binder.v1.Stalled
+	(*BindProducer)(nil),      // 31: streamhost.binder.v1.BindProducer
+	(*Batch)(nil),             // 32: streamhost.binder.v1.Batch
+	(*Outcome)(nil),           // 33: streamhost.binder.v1.Outcome
+	(*SendFailure)(nil),       // 34: streamhost.binder.v1.SendFailure
+	(*ConsumeRequest)(nil),    // 35: streamhost.binder.v1.ConsumeRequest
+	(*ConsumeResponse)(nil),   // 36: streamhost.binder.v1.ConsumeResponse
+	(*BindConsumer)(nil),      // 37: streamhost.binder.v1.BindConsumer
+	(*Credit)(nil),            // 38: streamhost.binder.v1.Credit
+	(*Deliveries)(nil),        // 39: streamhost.binder.v1.Deliveries
+	(*Delivery)(nil),          // 40: streamhost.binder.v1.Delivery
+	(*Settle)(nil),            // 41: streamhost.binder.v1.Settle
+	(*Settlement)(nil),        // 42: streamhost.binder.v1.Settlement
+	(*Settled)(nil),           // 43: streamhost.binder.v1.Settled
+	(*SettleFailure)(nil),     // 44: streamhost.binder.v1.SettleFailure
+	(*CountBacklog)(nil),      // 45: streamhost.binder.v1.CountBacklog
+	(*Backlog)(nil),           // 46: streamhost.binder.v1.Backlog
+	(*Recall)(nil),            // 47: streamhost.binder.v1.Recall
+	(*EndOfParked)(nil),       // 48: streamhost.binder.v1.EndOfParked
+	nil,                       // 49: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
@@ -3683,7 +3967,7 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	9,  // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
 	9,  // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
 	9,  // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	46, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	49, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	10, // 6: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
 	3,  // 7: streamhost.binder.v1.OpenResponse.error:type_name -> streamhost.binder.v1.Error
 	3,  // 8: streamhost.binder.v1.PingResponse.error:type_name -> streamhost.binder.v1.Error
@@ -3695,63 +3979,67 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	20, // 14: streamhost.binder.v1.Header.map:type_name -> streamhost.binder.v1.Headers
 	3,  // 15: streamhost.binder.v1.Bound.error:type_name -> streamhost.binder.v1.Error
 	3,  // 16: streamhost.binder.v1.Unbound.error:type_name -> streamhost.binder.v1.Error
-	28, // 17: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
-	29, // 18: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
+	31, // 17: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
+	32, // 18: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
 	24, // 19: streamhost.binder.v1.ProduceRequest.unbind:type_name -> streamhost.binder.v1.Unbind
 	23, // 20: streamhost.binder.v1.ProduceResponse.bound:type_name -> streamhost.binder.v1.Bound
-	30, // 21: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
+	33, // 21: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
 	25, // 22: streamhost.binder.v1.ProduceResponse.unbound:type_name -> streamhost.binder.v1.Unbound
 	3,  // 23: streamhost.binder.v1.ProduceResponse.broken:type_name -> streamhost.binder.v1.Error
-	1,  // 24: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	10, // 25: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
-	19, // 26: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
-	31, // 27: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
-	3,  // 28: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
-	34, // 29: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
-	35, // 30: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
-	24, // 31: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
-	38, // 32: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
-	42, // 33: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
-	23, // 34: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
-	36, // 35: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
-	25, // 36: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 37: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
-	40, // 38: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
-	43, // 39: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
-	44, // 40: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
-	45, // 41: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
-	1,  // 42: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	10, // 43: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	37, // 44: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	19, // 45: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	22, // 46: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	39, // 47: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 48: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	41, // 49: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 50: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	3,  // 51: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 52: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	4,  // 53: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 54: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	11, // 55: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	26, // 56: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	32, // 57: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	13, // 58: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	15, // 59: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	17, // 60: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 61: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 62: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	12, // 63: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	27, // 64: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	33, // 65: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	14, // 66: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	16, // 67: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	18, // 68: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	61, // [61:69] is the sub-list for method output_type
-	53, // [53:61] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	28, // 24: streamhost.binder.v1.ProduceResponse.progress:type_name -> streamhost.binder.v1.Progress
+	29, // 25: streamhost.binder.v1.ProduceResponse.partitions_changed:type_name -> streamhost.binder.v1.PartitionsChanged
+	30, // 26: streamhost.binder.v1.ProduceResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 27: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	10, // 28: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
+	19, // 29: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
+	34, // 30: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
+	3,  // 31: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
+	37, // 32: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
+	38, // 33: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
+	24, // 34: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
+	41, // 35: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
+	45, // 36: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
+	23, // 37: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
+	39, // 38: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
+	25, // 39: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 40: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
+	43, // 41: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
+	46, // 42: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
+	47, // 43: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
+	48, // 44: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
+	30, // 45: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 46: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	10, // 47: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
+	40, // 48: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	19, // 49: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	22, // 50: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	42, // 51: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 52: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	44, // 53: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 54: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	3,  // 55: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 56: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	4,  // 57: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 58: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	11, // 59: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	26, // 60: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	35, // 61: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	13, // 62: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	15, // 63: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	17, // 64: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 65: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 66: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	12, // 67: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	27, // 68: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	36, // 69: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	14, // 70: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	16, // 71: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	18, // 72: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	65, // [65:73] is the sub-list for method output_type
+	57, // [57:65] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -3781,15 +4069,18 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ProduceResponse_Outcome)(nil),
 		(*ProduceResponse_Unbound)(nil),
 		(*ProduceResponse_Broken)(nil),
+		(*ProduceResponse_Progress)(nil),
+		(*ProduceResponse_PartitionsChanged)(nil),
+		(*ProduceResponse_Stalled)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[29].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[32].OneofWrappers = []any{
 		(*ConsumeRequest_Bind)(nil),
 		(*ConsumeRequest_Credit)(nil),
 		(*ConsumeRequest_Unbind)(nil),
 		(*ConsumeRequest_Settle)(nil),
 		(*ConsumeRequest_CountBacklog)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[30].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[33].OneofWrappers = []any{
 		(*ConsumeResponse_Bound)(nil),
 		(*ConsumeResponse_Deliveries)(nil),
 		(*ConsumeResponse_Unbound)(nil),
@@ -3798,6 +4089,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ConsumeResponse_Backlog)(nil),
 		(*ConsumeResponse_Recall)(nil),
 		(*ConsumeResponse_EndOfParked)(nil),
+		(*ConsumeResponse_Stalled)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3805,7 +4097,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   44,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
