@@ -8,6 +8,7 @@ import (
 
 	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // sweepInterval is how late a deadline may be noticed by a send that nobody waits for.
@@ -24,7 +25,7 @@ const (
 // outbox holds an output's messages, in order, until their outcomes are known.
 type outbox struct {
 	window sdk.Limit
-	work   wire.Signal
+	work   wake.Signal
 	// changed is announced when there is more room, or the state changes.
 	changed event
 
@@ -44,7 +45,7 @@ type outbox struct {
 	notices []notice
 }
 
-func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, wire.NewSignal() }
+func (b *outbox) init(window sdk.Limit) { b.window, b.work = window, wake.NewSignal() }
 
 func (b *outbox) setState(state outboxState) {
 	b.mu.Lock()

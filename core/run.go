@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // run is an input from one start to the next stop.
@@ -28,7 +28,7 @@ type run struct {
 	stopping atomic.Bool
 	// done counts the deliveries that handlers have taken and are finished with.
 	done atomic.Int64
-	idle wire.Signal
+	idle wake.Signal
 	// drained is closed by endSessions, when no more settlements will come.
 	drained     chan struct{}
 	endSessions func()
@@ -48,7 +48,7 @@ type subscription struct {
 }
 
 func newRun(in *input) *run {
-	r := &run{input: in, queue: newQueue(in.concurrency), idle: wire.NewSignal(), drained: make(chan struct{})}
+	r := &run{input: in, queue: newQueue(in.concurrency), idle: wake.NewSignal(), drained: make(chan struct{})}
 	r.endSessions = sync.OnceFunc(func() { close(r.drained) })
 	r.intake, r.stopIntake = context.WithCancel(context.Background())
 	r.handlers, r.stopHandlers = context.WithCancel(in.host.values)

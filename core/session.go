@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // resettleWait spaces the tries at a settlement that failed, such as parking
@@ -31,8 +31,8 @@ type session struct {
 	ended atomic.Bool
 	// recalls holds the last token recalled in each partition. The map is never changed.
 	recalls atomic.Pointer[map[int]sdk.Token]
-	room    wire.Signal
-	work    wire.Signal
+	room    wake.Signal
+	work    wake.Signal
 	// enough is how many acks end their gathering.
 	enough sdk.Limit
 	// tray takes the next received message, at trayIndex.
@@ -51,7 +51,7 @@ type session struct {
 }
 
 func newSession(r *run, sub *subscription) *session {
-	s := &session{run: r, subscription: sub, room: wire.NewSignal(), work: wire.NewSignal()}
+	s := &session{run: r, subscription: sub, room: wake.NewSignal(), work: wake.NewSignal()}
 	if window := sub.spec.Window; !r.input.host.mode.AckAtOnce {
 		s.enough = sdk.Limit{Messages: min(window.Messages/4, ackRun), Bytes: window.Bytes / 4}
 	}

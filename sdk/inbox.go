@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/streamhost/streamhost/internal/wire"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // Inbox does the bookkeeping of a consumer that fetches ahead: the window, the
@@ -13,7 +13,7 @@ import (
 // overlap itself.
 type Inbox[T any] struct {
 	window         Limit
-	arrived, freed wire.Signal
+	arrived, freed wake.Signal
 	failed         chan struct{}
 
 	mu      sync.Mutex
@@ -36,7 +36,7 @@ type receipt[T any] struct {
 
 // NewInbox returns an inbox for a consumer with the given [ConsumerSpec.Window].
 func NewInbox[T any](window Limit) *Inbox[T] {
-	return &Inbox[T]{window: window, arrived: wire.NewSignal(), freed: wire.NewSignal(), failed: make(chan struct{})}
+	return &Inbox[T]{window: window, arrived: wake.NewSignal(), freed: wake.NewSignal(), failed: make(chan struct{})}
 }
 
 // Room waits until the unsettled messages, received or not, leave room in the

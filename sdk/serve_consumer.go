@@ -11,6 +11,7 @@ import (
 
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 type consumeStream = grpc.BidiStreamingServer[pb.ConsumeRequest, pb.ConsumeResponse]
@@ -26,10 +27,10 @@ func (s *session) Consume(stream consumeStream) error {
 		return err
 	}
 	spec := decodeConsumerSpec(first.GetBind())
-	served := &servedConsumer{parked: spec.Parked, out: wire.NewOutbox(), credited: wire.NewSignal()}
+	served := &servedConsumer{parked: spec.Parked, out: wire.NewSendQueue(), credited: wake.NewSignal()}
 	spec.Recall, spec.Stalled = served.recall, served.stalled
 	served.consumer, err = bindWith(c.ctx, c.binder.BindConsumer, spec)
-	// This bypasses the outbox, where a recall may be waiting already.
+	// This bypasses the queue, where a recall may be waiting already.
 	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: encodeError(err)}}})
 	if err != nil {
 		c.done()
@@ -45,8 +46,8 @@ func (s *session) Consume(stream consumeStream) error {
 type servedConsumer struct {
 	consumer Consumer
 	parked   bool
-	out      *wire.Outbox
-	credited wire.Signal
+	out      *wire.SendQueue
+	credited wake.Signal
 
 	mu     sync.Mutex
 	credit Limit

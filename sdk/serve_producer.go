@@ -25,7 +25,7 @@ func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.
 	if err != nil {
 		return err
 	}
-	p := &servedProducer{out: wire.NewOutbox(), unresolved: map[uint64]*Batch{}}
+	p := &servedProducer{out: wire.NewSendQueue(), unresolved: map[uint64]*Batch{}}
 	spec := decodeProducerSpec(first.GetBind())
 	spec.PartitionsChanged, spec.Stalled = p.partitionsChanged, p.stalled
 	p.producer, err = bindWith(c.ctx, c.binder.BindProducer, spec)
@@ -51,7 +51,7 @@ const progressInterval = 100 * time.Millisecond
 
 type servedProducer struct {
 	producer Producer
-	out      *wire.Outbox
+	out      *wire.SendQueue
 	broken   error
 
 	mu         sync.Mutex

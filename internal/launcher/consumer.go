@@ -16,6 +16,7 @@ import (
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 var errOverCredit = errors.New("it delivered more than its credit allowed")
@@ -27,7 +28,7 @@ type consumer struct {
 	parked  bool
 	recall  func(partition int, through sdk.Token)
 	stalled func(reason string)
-	changed wire.Signal
+	changed wake.Signal
 	// lost ends when the consumer breaks, with the reason.
 	lost context.Context
 	lose context.CancelCauseFunc
@@ -69,7 +70,7 @@ func (a *arrival) recycle() {
 
 func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
 	c := &consumer{
-		stream: s, parked: spec.Parked, recall: spec.Recall, stalled: spec.Stalled, changed: wire.NewSignal(),
+		stream: s, parked: spec.Parked, recall: spec.Recall, stalled: spec.Stalled, changed: wake.NewSignal(),
 		recalled: map[int]sdk.Token{}, requests: map[uint64]*request{},
 	}
 	c.lost, c.lose = context.WithCancelCause(context.Background())

@@ -17,7 +17,7 @@ import (
 type stream struct {
 	process *Process
 	grpc    grpc.ClientStream
-	out     *wire.Outbox
+	out     *wire.SendQueue
 	ctx     context.Context
 	abort   context.CancelCauseFunc
 
@@ -34,7 +34,7 @@ func (p *Process) bind(ctx context.Context, method string, request any, response
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
-	s := &stream{process: p, out: wire.NewOutbox(), ended: make(chan struct{})}
+	s := &stream{process: p, out: wire.NewSendQueue(), ended: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancelCause(context.Background())
 	keep := context.AfterFunc(ctx, func() { s.abort(nil) })
 	var err error

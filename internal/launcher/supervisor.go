@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/streamhost/streamhost/internal/registry"
@@ -46,10 +47,11 @@ type Supervisor struct {
 	restart  *restart
 	restarts int
 	err      error
-	// started is the time of the last attempt to start, and backOff how long
+	// started is the time of the last attempt to start, and wait how long
 	// after that the next may begin.
 	started time.Time
-	backOff time.Duration
+	wait    time.Duration
+	backOff backoff.ExponentialBackOff
 }
 
 // restart is one attempt, which all callers share.
@@ -77,6 +79,7 @@ func Supervise(ctx context.Context, m registry.Manifest, log *slog.Logger) (*Sup
 		return nil, err
 	}
 	s := &Supervisor{manifest: m, log: process.log, spec: process.Spec()}
+	s.backOff = backoff.ExponentialBackOff{InitialInterval: firstBackOff, Multiplier: 2, MaxInterval: lastBackOff}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.adopt(process)
 	return s, nil
@@ -154,10 +157,11 @@ func (s *Supervisor) replace(attempt *restart) {
 	defer close(attempt.done)
 	s.mu.Lock()
 	if s.err == nil && s.process.lifetime >= steadyAge {
-		s.backOff = 0
+		s.wait = 0
+		s.backOff.Reset()
 	}
-	config, wait := s.config, time.Until(s.started.Add(s.backOff))
-	s.backOff = min(max(2*s.backOff, firstBackOff), lastBackOff)
+	config, wait := s.config, time.Until(s.started.Add(s.wait))
+	s.wait = s.backOff.NextBackOff()
 	s.mu.Unlock()
 
 	select {

@@ -89,7 +89,7 @@ func TestBackOffEndsOnceAPluginIsSteady(t *testing.T) {
 	t.Parallel()
 	s, f := supervise(t, manifest("plugin"))
 	s.mu.Lock()
-	s.started, s.backOff = time.Now(), time.Hour
+	s.started, s.wait = time.Now(), time.Hour
 	s.mu.Unlock()
 	time.Sleep(steadyAge + steadyAge/2)
 	killPlugin(t, s)

@@ -181,8 +181,8 @@ func settleDelivery(d *pb.Delivery) {
 	}
 }
 
-func TestOutboxSendsInOrderUpToTheLastFrame(t *testing.T) {
-	out := NewOutbox()
+func TestSendQueueSendsInOrderUpToTheLastFrame(t *testing.T) {
+	out := NewSendQueue()
 	go func() {
 		for i := range 999 {
 			out.Put(i)
