@@ -7,6 +7,7 @@ spring:
     publisher-returns: true
     cache.channel.size: 512
   cloud.stream:
+    default.producer.partition-hash: hash-code
     rabbit.default:
       producer.use-confirm-header: true
       consumer:

@@ -122,7 +122,7 @@ func openConfig(j job, _ *tally) (client, error) {
       consumer: {concurrency: 4, max-attempts: 5}
     f%[1]d-out-0:
       destination: invoices-%[1]d
-      producer: {partition-key-expression: payload.customer, partition-count: 8}
+      producer: {partition-key-expression: payload.customer, partition-count: 8, partition-hash: hash-code}
 `, i)
 	}
 	l := &loader{job: j, file: j.In + ".yml"}

@@ -67,6 +67,9 @@ func (o *output) newPartitioner() (*partitioner, error) {
 	if p.selector == nil && c.PartitionHash == config.HashMurmur2 {
 		p.selector = selectByMurmur2
 	}
+	if p.selector == nil && c.AmbiguousHash != nil && (p.key != nil || c.PartitionKeyExtractorName != "") {
+		return nil, c.AmbiguousHash
+	}
 	if o.host.checking && c.PartitionKeyExpression == "" {
 		keyErr = nil
 	}

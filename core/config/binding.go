@@ -90,16 +90,19 @@ type Producer struct {
 	PartitionKeyExtractorName   string   `option:"partition-key-extractor-name" alias:"partition-key-extractor-class" doc:"The registered Go function that does so instead."`
 	PartitionSelectorExpression string   `option:"partition-selector-expression" doc:"Turns a key into a partition. Unset, partition-hash does."`
 	PartitionSelectorName       string   `option:"partition-selector-name" alias:"partition-selector-class" doc:"The registered Go function that does so instead."`
-	PartitionHash               string   `option:"partition-hash" default:"hash-code" choices:"hash-code,murmur2" doc:"How a key is hashed when there is no selector: hash-code agrees with Spring Cloud Stream up to 5.0, and murmur2 with 5.1."`
+	PartitionHash               string   `option:"partition-hash" choices:"hash-code,murmur2" doc:"How a key is hashed when there is no selector: hash-code agrees with Spring Cloud Stream up to 5.0, and murmur2 with 5.1. Required under spring.cloud.stream, and hash-code by default under streamhost."`
 	PartitionCount              int      `option:"partition-count" default:"1" doc:"How many partitions the destination has."`
 	RequiredGroups              []string `option:"required-groups" doc:"Groups that get every message, even if they have never run."`
 	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`
 	Window                      int      `option:"window" default:"4096" doc:"The most messages that are sent and not yet confirmed."`
 	Poller                      Poller   `option:"poller"`
-	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" default:"false" doc:"Whether keys are spread over partitions that the destination gains while the output runs."`
+	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" doc:"Whether keys are spread over partitions that the destination gains while the output runs. Unset, it is false under spring.cloud.stream, and true under streamhost."`
 	NativeEncoding              bool     `option:"use-native-encoding" default:"false" doc:"Whether the binder's serializer settings say how payloads are written."`
 	WindowBytes                 int
 	HeaderMode                  sdk.HeaderMode
+	// AmbiguousHash is set if the output is partitioned under Spring's root, with neither
+	// partition-hash nor a selector. An output with a key and no selector in Go must not start.
+	AmbiguousHash error
 }
 
 // Poller says when a supplier is called. If Cron is set, FixedDelay does not apply.
@@ -155,9 +158,34 @@ func (c *Config) binding(name string, r *report) (Binding, *picker) {
 	if p.levels["producer.poller.fixed-delay"] > p.levels["producer.poller.cron"] {
 		b.Producer.Poller.Cron = ""
 	}
+	b.Producer.applyRootDefaults(p)
 	c.chooseInstances(&b.Consumer, keys.Consumer, p)
 	b.check(p)
 	return b, p
+}
+
+// applyRootDefaults fills in the partitioning settings whose defaults depend on
+// whether a Spring application may read the same keys.
+func (o *Producer) applyRootDefaults(p *picker) {
+	var set, spring *entry
+	for _, name := range []string{"partition-count", "partition-key-extractor-name", "partition-key-expression"} {
+		if e := p.sources["producer."+name]; e != nil {
+			set = e
+			if !e.strict {
+				spring = e
+			}
+		}
+	}
+	if p.sources["producer.dynamic-partition-updates-enabled"] == nil {
+		e := cmp.Or(spring, set, p.sources["destination"])
+		o.FollowPartitions = e == nil || e.strict
+	}
+	if spring != nil && o.PartitionHash+o.PartitionSelectorExpression+o.PartitionSelectorName == "" {
+		const key = "spring.cloud.stream.default.producer.partition-hash"
+		o.AmbiguousHash = errors.New(spring.describe("Spring's partition hash depends on its version, so set one of these, or the binding's own producer.partition-hash:\n"+
+			"  %s=%s (as Spring Cloud Stream up to 5.0)\n  %[1]s=%[3]s (as 5.1 and later)", key, HashCode, HashMurmur2))
+	}
+	o.PartitionHash = cmp.Or(o.PartitionHash, HashCode)
 }
 
 func (k sharedKeys) headerMode() sdk.HeaderMode {

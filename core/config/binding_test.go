@@ -21,7 +21,7 @@ func TestBuiltInDefaults(t *testing.T) {
 			OnFailure: config.OnFailurePark, Ordering: config.OrderingPartition, WindowBytes: 32 << 20,
 		},
 		Producer: config.Producer{
-			AutoStartup: true, PartitionHash: "hash-code", PartitionCount: 1, Window: 4096, WindowBytes: 32 << 20,
+			AutoStartup: true, PartitionHash: "hash-code", PartitionCount: 1, FollowPartitions: true, Window: 4096, WindowBytes: 32 << 20,
 			Poller: config.Poller{FixedDelay: time.Second, MaxMessagesPerPoll: 1},
 		},
 	})
@@ -234,5 +234,31 @@ func TestWorkGrowsLinearly(t *testing.T) {
 	}
 	if few, many := work(50), work(500); many > 11*few {
 		t.Errorf("ten times the bindings took %.1f times the allocations", many/few)
+	}
+}
+
+func TestPartitioningDefaultsDependOnTheRoot(t *testing.T) {
+	const spring, short = "spring.cloud.stream.bindings.out.", "streamhost.bindings.out."
+	const key = "producer.partition-key-expression=payload.id"
+	for _, test := range []struct {
+		pairs             []string
+		ambiguous, follow bool
+	}{
+		{[]string{spring + key}, true, false},
+		{[]string{spring + "producer.partition-key-extractor-name=byID"}, true, false},
+		{[]string{spring + "producer.partition-count=4", short + key}, true, false},
+		{[]string{"spring.cloud.stream.default." + key}, true, false},
+		{[]string{spring + key, "streamhost.default.producer.partition-hash=hash-code"}, false, false},
+		{[]string{spring + key, spring + "producer.partition-selector-name=last"}, false, false},
+		{[]string{spring + key, spring + "producer.dynamic-partition-updates-enabled=true"}, true, true},
+		{[]string{spring + "destination=d"}, false, false},
+		{[]string{short + key}, false, true},
+		{[]string{short + key, short + "producer.dynamic-partition-updates-enabled=false"}, false, false},
+	} {
+		p := binding(t, load(t, config.Set(test.pairs...)), "out").Producer
+		equal(t, []any{test.pairs, p.AmbiguousHash != nil, p.FollowPartitions, p.PartitionHash}, []any{test.pairs, test.ambiguous, test.follow, config.HashCode})
+		if test.ambiguous {
+			fails(t, p.AmbiguousHash, "--set: spring.cloud.stream.", "partition-hash=hash-code", "partition-hash=murmur2")
+		}
 	}
 }

@@ -134,6 +134,7 @@ func TestEverySpellingResolvesAlike(t *testing.T) {
 			s.write("bindings.*.group", name, b.Group)
 			s.write("bindings.*.producer.required-groups", name, slices.Clone(b.Producer.RequiredGroups)...)
 			s.write("bindings.*.producer.window-bytes", name, pick(s, "1MB", "1024KB", "1048576"))
+			s.write("bindings.*.producer.dynamic-partition-updates-enabled", name, "true")
 			s.write("bindings.*.consumer.max-attempts", name, strconv.Itoa(b.Consumer.MaxAttempts))
 			s.write("bindings.*.consumer.header-mode", name, pick(s, "embeddedHeaders", "EMBEDDED_HEADERS", "embedded-headers"))
 			s.write("bindings.*.consumer.auto-startup", name, pick(s, "false", "False", "no", "off"))

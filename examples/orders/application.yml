@@ -5,6 +5,7 @@ spring.cloud.stream:
       destination: orders
       producer:
         partition-key-expression: payload.customer
+        partition-hash: hash-code
         partition-count: 2
 
     # Two groups each get every order. This one instance takes both partitions.

@@ -10,6 +10,7 @@ spring.cloud.stream:
       destination: readings
       producer:
         partition-key-expression: payload.sensor
+        partition-hash: hash-code
         partition-count: 3
         required-groups: averages
         poller.fixed-delay: 100ms

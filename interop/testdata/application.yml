@@ -17,7 +17,7 @@ spring.cloud.stream:
     oldKeys-in-0: {destination: "${RUN}-old-keys", group: "${RUN}-old-keys"}
     oldKeys-out-0:
       destination: ${RUN}-old-keys
-      producer: {partition-key-expression: "headers['key']", partition-count: 7}
+      producer: {partition-key-expression: "headers['key']", partition-count: 7, partition-hash: hash-code}
 
     printFailing-in-0:
       destination: ${RUN}-failing
@@ -41,7 +41,7 @@ spring.cloud.stream:
     printDlqJava-in-0: {destination: "${RUN}-DlqJava", group: "${RUN}-DlqJava"}
     printDlqJava-out-0: {destination: "${RUN}-DlqJava"}
 ---
-# Spring up to 5.0 hashed with hashCode, as we do by default. This makes a later one do the same.
+# Spring up to 5.0 hashed with hashCode. This makes a later one do the same.
 spring.config.activate.on-profile: java
 spring.cloud.stream.bindings.oldKeys-out-0.producer.partition-selector-expression: >-
   hashCode() == T(Integer).MIN_VALUE ? 0 : hashCode()
@@ -69,7 +69,7 @@ spring.cloud.stream:
       consumer: &partitions {partitioned: true, instance-count: 2, instance-index-list: "0,1"}
     printPartitionedGo-out-0:
       destination: ${RUN}-PartitionedGo
-      producer: &partitioned {partition-key-expression: payload, partition-count: 2}
+      producer: &partitioned {partition-key-expression: payload, partition-count: 2, partition-hash: hash-code}
     printPartitionedJava-in-0: {destination: "${RUN}-PartitionedJava", group: g, consumer: *partitions}
     printPartitionedJava-out-0: {destination: "${RUN}-PartitionedJava", producer: *partitioned}
   rabbit.bindings:
