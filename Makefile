@@ -5,7 +5,7 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc)
 INTEROP_JAR := interop/target/interop.jar
 
-.PHONY: help build run test lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
+.PHONY: help build run test test-rabbit test-kafka lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,12 @@ test: ## Run every test with the race detector, on real brokers
 	@if command -v mvn >/dev/null; then $(MAKE) --no-print-directory interop-jar; fi
 	@if command -v python3 >/dev/null; then $(MAKE) --silent -C examples/binder-python setup; fi
 	@$(BROKERS) run scripts/each-module go test -race -count=1 -timeout 12m ./...
+
+test-rabbit: ## Test the RabbitMQ binder on a release from conda-forge: VERSION=3.13.7
+	@STREAMHOST_TEST_RABBIT= STREAMHOST_RABBITMQ_VERSION=$(VERSION) $(BROKERS) run go test -count=1 -timeout 20m $(TESTFLAGS) ./plugins/rabbit/...
+
+test-kafka: ## Test the Kafka binder on a release from Maven Central: VERSION=3.9.2
+	@STREAMHOST_TEST_KAFKA= STREAMHOST_KAFKA_VERSION=$(VERSION) $(BROKERS) run go test -count=1 -timeout 20m $(TESTFLAGS) ./plugins/kafka/...
 
 lint: $(TOOLS)/golangci-lint $(GENERATORS) ## Check style, imports, module files and generated code
 	@PATH="$(TOOLS):$$PATH" scripts/lint

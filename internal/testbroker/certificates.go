@@ -9,8 +9,11 @@ import (
 	"encoding/pem"
 	"errors"
 	"net"
+	"os"
 	"path/filepath"
 	"time"
+
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 // Certificates names the PEM files of a throw-away CA and of a client that it has signed.
@@ -18,7 +21,11 @@ type Certificates struct {
 	CA, ClientCert, ClientKey string
 
 	server string // key and certificate in one file, for localhost and 127.0.0.1
+	// keyStore and trustStore are the server's and the CA's in PKCS #12, which every Kafka reads.
+	keyStore, trustStore string
 }
+
+const storePassword = "throw-away-store"
 
 // NewCertificates writes a new CA and its certificates into dir. No running broker knows them,
 // which also makes them the wrong certificates for a test that expects a refusal.
@@ -47,17 +54,26 @@ func NewCertificates(dir string) (Certificates, error) {
 	if err := errors.Join(serverErr, clientErr); err != nil {
 		return Certificates{}, err
 	}
+	keyStore, keyErr := pkcs12.Modern.Encode(server.key, server.cert, nil, storePassword)
+	trustStore, trustErr := pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{ca.cert}, storePassword)
+	if err := errors.Join(keyErr, trustErr); err != nil {
+		return Certificates{}, err
+	}
 	c := Certificates{
 		CA:         filepath.Join(dir, "ca.pem"),
 		ClientCert: filepath.Join(dir, "client.pem"),
 		ClientKey:  filepath.Join(dir, "client-key.pem"),
 		server:     filepath.Join(dir, "server.pem"),
+		keyStore:   filepath.Join(dir, "server.p12"),
+		trustStore: filepath.Join(dir, "ca.p12"),
 	}
 	return c, errors.Join(
 		writeLines(c.CA, ca.certPEM),
 		writeLines(c.ClientCert, client.certPEM),
 		writeLines(c.ClientKey, client.keyPEM),
 		writeLines(c.server, server.keyPEM, server.certPEM),
+		os.WriteFile(c.keyStore, keyStore, 0o600),
+		os.WriteFile(c.trustStore, trustStore, 0o600),
 	)
 }
 
@@ -80,6 +96,9 @@ func issue(signer *identity, cert *x509.Certificate) (*identity, error) {
 	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
 	certDER, err := x509.CreateCertificate(rand.Reader, cert, signer.cert, key.Public(), signer.key)
 	if err != nil {
+		return nil, err
+	}
+	if id.cert, err = x509.ParseCertificate(certDER); err != nil {
 		return nil, err
 	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)

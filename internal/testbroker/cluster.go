@@ -27,6 +27,8 @@ type Options struct {
 	Admin bool
 	// Config holds further lines for each node's rabbitmq.conf or server.properties.
 	Config []string
+	// Version is the release to install and start. It overrides [EnvRabbitVersion] and [EnvKafkaVersion].
+	Version string
 	// RabbitServer is the rabbitmq-server program, such as [DebianRabbitServer].
 	// It overrides [EnvRabbitServer].
 	RabbitServer string
@@ -47,7 +49,7 @@ type Cluster struct {
 	Env map[string]string
 
 	dir     string
-	helpers []*process // epmd
+	helpers []*process // epmd or ZooKeeper
 	ports   []*flock.Flock
 }
 
@@ -102,6 +104,14 @@ func (c *Cluster) add(n *Node, listeners map[string]string) {
 		maps.Copy(c.Env, listeners)
 	}
 	c.Nodes = append(c.Nodes, n)
+}
+
+func (c *Cluster) startHelper(ctx context.Context, p *process) error {
+	c.helpers = append(c.helpers, p)
+	if err := p.start(); err != nil {
+		return err
+	}
+	return p.awaitReady(ctx)
 }
 
 // Addr returns the first node's [Node.Addr].

@@ -10,12 +10,20 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/mod/semver"
 )
 
 const (
-	rabbitVersion = "4.2.5"
-	kafkaVersion  = "4.4.0"
+	defaultRabbitVersion = "4.2.5"
+	defaultKafkaVersion  = "4.4.0"
 )
+
+// version is a broker's release, such as 3.13.7.
+type version string
+
+func (v version) before(other version) bool {
+	return semver.Compare("v"+string(v), "v"+string(other)) < 0
+}
 
 // DebianRabbitServer is where Debian's package puts the server (3.10 in Debian 12). The program
 // that the package puts on PATH is a wrapper, which insists on the system's account and folders.
@@ -28,16 +36,18 @@ const kafkaPOM = `<project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>streamhost</groupId><artifactId>kafka</artifactId><version>1</version>
   <dependencies>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>` + kafkaVersion + `</version></dependency>
+    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>%s</version></dependency>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
   </dependencies>
 </project>`
 
 // rabbitServer returns the server program: the chosen one, else conda-forge's, else the system's.
-func rabbitServer(ctx context.Context, chosen string) (string, error) {
-	if chosen = cmp.Or(chosen, os.Getenv(EnvRabbitServer)); chosen != "" {
+func rabbitServer(ctx context.Context, opts Options) (string, error) {
+	chosenVersion := cmp.Or(opts.Version, os.Getenv(EnvRabbitVersion))
+	if chosen := cmp.Or(opts.RabbitServer, os.Getenv(EnvRabbitServer)); chosen != "" {
 		return findProgram(chosen, "install it, or choose another RabbitMQ server")
 	}
+	rabbitVersion := cmp.Or(chosenVersion, defaultRabbitVersion)
 	dir, err := install(ctx, "rabbitmq-"+rabbitVersion, func(dir string) error {
 		mamba, err := findProgram("micromamba", "install it or RabbitMQ (apt install rabbitmq-server), or set "+EnvRabbit)
 		if err != nil {
@@ -50,7 +60,7 @@ func rabbitServer(ctx context.Context, chosen string) (string, error) {
 	if err == nil {
 		return filepath.Join(dir, "bin", "rabbitmq-server"), nil
 	}
-	if errors.Is(err, ErrUnavailable) {
+	if errors.Is(err, ErrUnavailable) && chosenVersion == "" {
 		for _, name := range []string{DebianRabbitServer, "rabbitmq-server"} {
 			if path, err := exec.LookPath(name); err == nil {
 				return path, nil
@@ -61,19 +71,19 @@ func rabbitServer(ctx context.Context, chosen string) (string, error) {
 }
 
 // kafkaJava returns the start of a command line that has Kafka on its class path.
-func kafkaJava(ctx context.Context) ([]string, error) {
+func kafkaJava(ctx context.Context, v version) ([]string, error) {
 	const advice = "install Java 17 and Maven (apt install default-jdk-headless maven), or set " + EnvKafka
 	java, err := findProgram("java", advice)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := install(ctx, "kafka-"+kafkaVersion, func(dir string) error {
+	dir, err := install(ctx, "kafka-"+string(v), func(dir string) error {
 		mvn, err := findProgram("mvn", advice)
 		if err != nil {
 			return err
 		}
 		pom := filepath.Join(dir, "pom.xml")
-		if err := writeLines(pom, kafkaPOM); err != nil {
+		if err := writeLines(pom, fmt.Sprintf(kafkaPOM, v)); err != nil {
 			return err
 		}
 		_, err = runTool(ctx, nil, mvn, "--batch-mode", "--quiet", "--file", pom,

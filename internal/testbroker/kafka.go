@@ -1,10 +1,12 @@
 package testbroker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -16,44 +18,114 @@ const (
 	kafkaPassword = "throw-away-secret"
 )
 
-// StartKafka installs Apache Kafka if need be, starts it in KRaft mode, and returns when every node
-// serves. The context bounds only the start; the caller must call [Cluster.Stop].
+var scramMechanisms = []string{"SCRAM-SHA-256", "SCRAM-SHA-512"}
+
+// StartKafka installs Apache Kafka if need be, starts it, and returns when every node serves. The
+// context bounds only the start; the caller must call [Cluster.Stop]. It runs in KRaft mode, but
+// with ZooKeeper before 3.5, where KRaft has no SCRAM.
 //
 // Internal and automatically created topics have up to three replicas, and in a cluster of three
 // or more a write with all acks needs two of them.
 func StartKafka(ctx context.Context, opts Options) (*Cluster, error) {
-	java, err := kafkaJava(ctx)
+	v := version(cmp.Or(opts.Version, os.Getenv(EnvKafkaVersion), defaultKafkaVersion))
+	java, err := kafkaJava(ctx, v)
 	if err != nil {
 		return nil, err
 	}
+	opts.Nodes = max(opts.Nodes, 1)
+	setUp := (*Cluster).setUpKRaft
+	if v.before("3.5") {
+		setUp = (*Cluster).setUpZooKeeper
+	}
 	return startCluster(opts, func(c *Cluster) error {
-		controllers, err := c.reservePorts(max(opts.Nodes, 1))
-		if err != nil {
+		if err := setUp(c, ctx, java, opts); err != nil {
 			return err
-		}
-		clusterID := base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))
-		for range controllers {
-			configFile, err := c.addKafkaNode(java, controllers, opts)
-			if err != nil {
-				return err
-			}
-			format := slices.Concat(java, []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
-				"kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", configFile})
-			if opts.Secure {
-				for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
-					format = append(format, "--add-scram", fmt.Sprintf("%s=[name=%s,password=%s]", mechanism, kafkaUser, kafkaPassword))
-				}
-			}
-			if _, err := runTool(ctx, nil, format...); err != nil {
-				return err
-			}
 		}
 		return startNodes(ctx, c.Nodes...)
 	})
 }
 
-// addKafkaNode adds a node that is both broker and controller, and returns its configuration file.
-func (c *Cluster) addKafkaNode(java, controllers []string, opts Options) (string, error) {
+// setUpKRaft adds nodes that are both broker and controller.
+func (c *Cluster) setUpKRaft(ctx context.Context, java []string, opts Options) error {
+	controllers, err := c.reservePorts(opts.Nodes)
+	if err != nil {
+		return err
+	}
+	voters := make([]string, len(controllers))
+	for i, port := range controllers {
+		voters[i] = fmt.Sprintf("%d@%s", i+1, hostPort(port))
+	}
+	opts.Config = append([]string{
+		"process.roles=broker,controller",
+		"controller.quorum.voters=" + strings.Join(voters, ","),
+		"controller.listener.names=CONTROLLER",
+	}, opts.Config...)
+	clusterID := base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))
+	for _, port := range controllers {
+		configFile, err := c.addKafkaNode(java, ",CONTROLLER://"+hostPort(port), opts)
+		if err != nil {
+			return err
+		}
+		format := slices.Concat(java, shortLived, []string{"kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", configFile})
+		if opts.Secure {
+			for _, mechanism := range scramMechanisms {
+				format = append(format, "--add-scram", fmt.Sprintf("%s=[name=%s,password=%s]", mechanism, kafkaUser, kafkaPassword))
+			}
+		}
+		if _, err := runTool(ctx, nil, format...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shortLived has the flags for a Java process that does little.
+var shortLived = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}
+
+// setUpZooKeeper starts one ZooKeeper, and adds brokers that use it.
+func (c *Cluster) setUpZooKeeper(ctx context.Context, java []string, opts Options) error {
+	ports, err := c.reservePorts(1)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Join(c.dir, "zookeeper")
+	zooConfig := filepath.Join(dir, "zoo.cfg")
+	if err := writeLines(zooConfig, "dataDir="+filepath.ToSlash(dir), "clientPortAddress="+loopback, "clientPort="+ports[0],
+		"admin.enableServer=false", "tickTime=1000", "maxSessionTimeout=60000"); err != nil {
+		return err
+	}
+	p := &process{
+		args:     slices.Concat(java, shortLived, []string{"org.apache.zookeeper.server.ZooKeeperServerMain", zooConfig}),
+		log:      filepath.Join(dir, "server.log"),
+		ready:    "binding to port",
+		detached: opts.detached,
+	}
+	if err := c.startHelper(ctx, p); err != nil {
+		return err
+	}
+	opts.Config = append([]string{"zookeeper.connect=" + hostPort(ports[0]), "zookeeper.session.timeout.ms=10000"}, opts.Config...)
+	for range opts.Nodes {
+		if _, err := c.addKafkaNode(java, "", opts); err != nil {
+			return err
+		}
+	}
+	for _, n := range c.Nodes {
+		n.proc.ready = "[KafkaServer id=" + n.Name + "] started"
+	}
+	if !opts.Secure {
+		return nil
+	}
+	var accounts []string
+	for _, mechanism := range scramMechanisms {
+		accounts = append(accounts, fmt.Sprintf("%s=[password=%s]", mechanism, kafkaPassword))
+	}
+	_, err = runTool(ctx, nil, slices.Concat(java, shortLived, []string{"kafka.admin.ConfigCommand", "--zookeeper", hostPort(ports[0]),
+		"--alter", "--entity-type", "users", "--entity-name", kafkaUser, "--add-config", strings.Join(accounts, ",")})...)
+	return err
+}
+
+// addKafkaNode adds a node with a listener more than it advertises, and returns its configuration file.
+func (c *Cluster) addKafkaNode(java []string, unadvertised string, opts Options) (string, error) {
 	ports, err := c.reservePorts(4)
 	if err != nil {
 		return "", err
@@ -62,7 +134,7 @@ func (c *Cluster) addKafkaNode(java, controllers []string, opts Options) (string
 	n := &Node{Name: strconv.Itoa(len(c.Nodes) + 1), Addr: plain, HostPort: plain}
 	dir := filepath.Join(c.dir, "kafka"+n.Name)
 
-	config := kafkaClusterConfig(controllers)
+	config := kafkaClusterConfig(opts.Nodes)
 	listeners := map[string]string{EnvKafka: plain}
 	advertised := "PLAINTEXT://" + plain
 	if opts.Secure {
@@ -74,8 +146,9 @@ func (c *Cluster) addKafkaNode(java, controllers []string, opts Options) (string
 	}
 	config = append(config,
 		"node.id="+n.Name,
+		"broker.id="+n.Name,
 		"log.dirs="+filepath.ToSlash(filepath.Join(dir, "data")),
-		"listeners="+advertised+",CONTROLLER://"+hostPort(controllers[len(c.Nodes)]),
+		"listeners="+advertised+unadvertised,
 		"advertised.listeners="+advertised,
 	)
 
@@ -87,6 +160,7 @@ func (c *Cluster) addKafkaNode(java, controllers []string, opts Options) (string
 			"-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 			"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 			"-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+			"-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaServer=info",
 			"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group=info",
 			"kafka.Kafka", configFile,
 		}),
@@ -98,19 +172,12 @@ func (c *Cluster) addKafkaNode(java, controllers []string, opts Options) (string
 	return configFile, writeLines(configFile, append(config, opts.Config...)...)
 }
 
-func kafkaClusterConfig(controllers []string) []string {
-	voters := make([]string, len(controllers))
-	for i, port := range controllers {
-		voters[i] = fmt.Sprintf("%d@%s", i+1, hostPort(port))
-	}
-	replicas, inSync := strconv.Itoa(min(len(controllers), 3)), "1"
-	if len(controllers) >= 3 {
+func kafkaClusterConfig(nodes int) []string {
+	replicas, inSync := strconv.Itoa(min(nodes, 3)), "1"
+	if nodes >= 3 {
 		inSync = "2"
 	}
 	return []string{
-		"process.roles=broker,controller",
-		"controller.quorum.voters=" + strings.Join(voters, ","),
-		"controller.listener.names=CONTROLLER",
 		"inter.broker.listener.name=PLAINTEXT",
 		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,SASL_PLAINTEXT:SASL_PLAINTEXT",
 		"default.replication.factor=" + replicas,
@@ -135,10 +202,12 @@ func kafkaClusterConfig(controllers []string) []string {
 
 func kafkaSecurityConfig(certs Certificates) []string {
 	config := []string{
-		"ssl.keystore.type=PEM",
-		"ssl.keystore.location=" + filepath.ToSlash(certs.server),
-		"ssl.truststore.type=PEM",
-		"ssl.truststore.location=" + filepath.ToSlash(certs.CA),
+		"ssl.keystore.type=PKCS12",
+		"ssl.keystore.location=" + filepath.ToSlash(certs.keyStore),
+		"ssl.keystore.password=" + storePassword,
+		"ssl.truststore.type=PKCS12",
+		"ssl.truststore.location=" + filepath.ToSlash(certs.trustStore),
+		"ssl.truststore.password=" + storePassword,
 		"ssl.client.auth=requested",
 		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
 	}

@@ -21,7 +21,7 @@ const (
 // StartRabbit installs RabbitMQ if need be, starts it, and returns when every node serves.
 // The context bounds only the start; the caller must call [Cluster.Stop].
 func StartRabbit(ctx context.Context, opts Options) (*Cluster, error) {
-	server, err := rabbitServer(ctx, opts.RabbitServer)
+	server, err := rabbitServer(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +78,7 @@ func (c *Cluster) startErlang(ctx context.Context, bin string, detached bool) ([
 		ready:    "epmd running",
 		detached: detached,
 	}
-	c.helpers = append(c.helpers, p)
-	if err := p.start(); err != nil {
-		return nil, err
-	}
-	return env, p.awaitReady(ctx)
+	return env, c.startHelper(ctx, p)
 }
 
 func (c *Cluster) addRabbitNode(server string, env []string, opts Options) (*Node, error) {

@@ -29,8 +29,12 @@ const (
 	EnvClientKey          = "STREAMHOST_TEST_TLS_KEY"  // PEM file, PKCS #8
 )
 
-// EnvRabbitServer names the rabbitmq-server program to start in place of the default one.
-const EnvRabbitServer = "STREAMHOST_RABBITMQ_SERVER"
+// The environment variables that choose what is started, in place of the newest releases.
+const (
+	EnvRabbitVersion = "STREAMHOST_RABBITMQ_VERSION" // a release on conda-forge, such as 3.13.7
+	EnvRabbitServer  = "STREAMHOST_RABBITMQ_SERVER"  // an installed rabbitmq-server program
+	EnvKafkaVersion  = "STREAMHOST_KAFKA_VERSION"    // a release on Maven Central, such as 3.9.2
+)
 
 // Rabbit returns the AMQP URL of the shared RabbitMQ, or skips the test.
 func Rabbit(t testing.TB) string { t.Helper(); return need(t, EnvRabbit) }
