@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,11 +12,14 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	retry "github.com/cenkalti/backoff/v5"
 	"github.com/rcrowley/go-metrics"
+
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 const (
-	// maxIdleLinks is how many unused connections to one broker stay open.
+	// maxIdleLinks is how many unused connections of one pool stay open.
 	maxIdleLinks = 64
 	// maxIdleTime is below the time after which load balancers forget a connection.
 	maxIdleTime = 3 * time.Minute
@@ -31,11 +33,72 @@ const (
 type cluster struct {
 	connection
 	config *sarama.Config
+	seeds  []string
 
 	mu           sync.Mutex
-	idle         map[string][]*link
+	closed       bool
+	pools        map[poolKey]*pool
+	members      []string          // the brokers' addresses
 	known        []string          // where to ask for metadata, best first
+	id           string            // the cluster's own
+	audited      time.Time         // when a second broker was last asked who is in the cluster
 	coordinators map[string]string // by group
+}
+
+// traffic is a kind of request. A broker enforces a quota by ignoring the
+// connection that broke it, so each kind has connections of its own.
+type traffic int
+
+const (
+	adminTraffic traffic = iota
+	produceTraffic
+	fetchTraffic
+	groupTraffic
+)
+
+func trafficOf(request any) traffic {
+	switch request.(type) {
+	case *sarama.ProduceRequest:
+		return produceTraffic
+	case *sarama.FetchRequest:
+		return fetchTraffic
+	case *sarama.JoinGroupRequest, *sarama.SyncGroupRequest, *sarama.HeartbeatRequest, *sarama.LeaveGroupRequest, *sarama.OffsetCommitRequest:
+		return groupTraffic
+	}
+	return adminTraffic
+}
+
+// throttleOf returns the pause that a quota on bytes asks for. sarama obeys the
+// others, which are short, on the connection that got them.
+func throttleOf(response any) time.Duration {
+	switch r := response.(type) {
+	case *sarama.ProduceResponse:
+		return r.ThrottleTime
+	case *sarama.FetchResponse:
+		return r.ThrottleTime
+	}
+	return 0
+}
+
+type poolKey struct {
+	address string
+	traffic traffic
+}
+
+// pool holds one broker's connections for one kind of traffic. The cluster's lock guards it.
+type pool struct {
+	ctx       context.Context // ends when the broker leaves its address
+	cancel    context.CancelFunc
+	idle      []*link // oldest first
+	throttled time.Time
+}
+
+func (p *pool) close() {
+	p.cancel()
+	for _, l := range p.idle {
+		l.close()
+	}
+	p.idle = nil
 }
 
 // link is one connection to a broker.
@@ -60,9 +123,10 @@ func newCluster(settings connection) (*cluster, error) {
 	if err := config.Validate(); err != nil {
 		return nil, invalid("%w", err)
 	}
+	seeds := strings.Split(settings.Servers, ",")
 	return &cluster{
-		connection: settings, config: config, known: strings.Split(settings.Servers, ","),
-		idle: map[string][]*link{}, coordinators: map[string]string{},
+		connection: settings, config: config, seeds: seeds, known: seeds,
+		pools: map[poolKey]*pool{}, coordinators: map[string]string{},
 	}, nil
 }
 
@@ -142,40 +206,53 @@ func (l *link) do(ctx context.Context, request func(*sarama.Broker) error) error
 	return err
 }
 
-func (c *cluster) takeIdle(address string) *link {
+// pool returns a pool, and how long its broker wants no requests from it.
+func (c *cluster) pool(key poolKey) (*pool, time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for links := c.idle[address]; len(links) > 0; links = c.idle[address] {
-		l := links[len(links)-1]
-		c.idle[address] = links[:len(links)-1]
-		if time.Since(l.used) < maxIdleTime {
-			return l
-		}
-		l.close()
+	p := c.pools[key]
+	if p == nil {
+		p = &pool{}
+		p.ctx, p.cancel = context.WithCancel(context.Background())
+		c.pools[key] = p
 	}
-	return nil
+	return p, time.Until(p.throttled)
 }
 
-func (c *cluster) putIdle(address string, l *link) {
+func (c *cluster) takeIdle(p *pool) (l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.idle == nil || len(c.idle[address]) == maxIdleLinks {
-		l.close()
-		return
+	for len(p.idle) > 0 && time.Since(p.idle[0].used) > maxIdleTime {
+		p.idle[0].close()
+		p.idle = slices.Delete(p.idle, 0, 1)
 	}
+	if last := len(p.idle) - 1; last >= 0 {
+		l, p.idle = p.idle[last], p.idle[:last]
+	}
+	return l
+}
+
+func (c *cluster) putIdle(p *pool, l *link, throttle time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	l.used = time.Now()
-	c.idle[address] = append(c.idle[address], l)
+	if until := l.used.Add(throttle); until.After(p.throttled) {
+		p.throttled = until
+	}
+	if c.closed || p.ctx.Err() != nil || len(p.idle) == maxIdleLinks {
+		l.close()
+	} else {
+		p.idle = append(p.idle, l)
+	}
 }
 
 func (c *cluster) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, links := range c.idle {
-		for _, l := range links {
-			l.close()
-		}
+	c.closed = true
+	for _, p := range c.pools {
+		p.close()
 	}
-	c.idle = nil
 }
 
 // target is where a request goes, and how long the broker may rightly hold it.
@@ -185,84 +262,64 @@ type target struct {
 }
 
 // ask sends one request to one broker; method is such as (*sarama.Broker).Fetch.
-// The request must be safe to send twice.
+// Any request but Produce may be sent twice.
 func ask[Q, R any](ctx context.Context, c *cluster, to target, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
 	if to.address == "" {
 		return response, sarama.ErrLeaderNotAvailable
 	}
-	bounded, cancel := context.WithTimeout(ctx, c.RequestTimeout+to.hold)
+	traffic := trafficOf(request)
+	p, throttle := c.pool(poolKey{to.address, traffic})
+	bounded, cancel := context.WithTimeout(ctx, max(0, throttle)+c.RequestTimeout+to.hold)
 	defer cancel()
+	defer context.AfterFunc(p.ctx, cancel)()
+	if throttle > 0 {
+		wake.Sleep(bounded, throttle)
+	}
 	send := func(broker *sarama.Broker) (err error) {
 		response, err = method(broker, request)
 		return err
 	}
-	l := c.takeIdle(to.address)
+	l := c.takeIdle(p)
 	if l != nil {
 		err = l.do(bounded, send)
 	}
 	// The broker may have closed an idle connection, which says nothing of its health.
-	if l == nil || err != nil && bounded.Err() == nil {
+	if l == nil || err != nil && bounded.Err() == nil && traffic != produceTraffic {
 		if l, err = c.dial(bounded, to.address, nil); err == nil {
 			err = l.do(bounded, send)
 		}
 	}
 	switch {
 	case err == nil:
-		c.putIdle(to.address, l)
+		c.putIdle(p, l, throttleOf(response))
 		return response, nil
 	case ctx.Err() != nil:
 		return response, fmt.Errorf("waiting for Kafka at %s: %w", to.address, context.Cause(ctx))
+	case p.ctx.Err() != nil:
+		return response, fmt.Errorf("%w from %s, which is no longer in the cluster", errLink, to.address)
 	default:
+		c.closeIdle(p) // they are likely to be as dead
 		return response, c.explain(to.address, err)
 	}
 }
 
-// askAny sends a request to the first broker that answers. It keeps to that
-// broker afterwards, so that what it learns never goes back in time.
-func askAny[Q, R any](ctx context.Context, c *cluster, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
-	c.mu.Lock()
-	known := c.known
-	c.mu.Unlock()
-	for i, address := range known {
-		if response, err = ask(ctx, c, target{address: address}, method, request); errors.Is(err, errLink) {
-			continue
-		}
-		if i > 0 && err == nil {
-			c.mu.Lock()
-			c.known = slices.Concat(known[i:], known[:i])
-			c.mu.Unlock()
-		}
-		return response, err
+func (c *cluster) closeIdle(p *pool) {
+	for l := c.takeIdle(p); l != nil; l = c.takeIdle(p) {
+		l.close()
 	}
-	return response, fmt.Errorf("%w at %s (%s); start it, or check kafka.binder.brokers and its security.protocol",
-		errUnreachable, c.Servers, err.Error())
 }
 
-// learn adds the cluster's brokers to those that can be asked, and forgets
-// those that have left it.
-func (c *cluster) learn(brokers []*sarama.Broker) {
-	current := strings.Split(c.Servers, ",")
-	for _, broker := range brokers {
-		current = append(current, broker.Addr())
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var known []string
-	for _, address := range slices.Concat(c.known, current) {
-		if slices.Contains(current, address) && !slices.Contains(known, address) {
-			known = append(known, address)
-		}
-	}
-	c.known = known
+// newBackOff spaces the attempts of one run of failures.
+func newBackOff() *retry.ExponentialBackOff {
+	return &retry.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 1.3, MaxInterval: 500 * time.Millisecond}
 }
 
 // persist repeats an attempt while its error is passing, within the request timeout.
 func (c *cluster) persist(ctx context.Context, attempt func() error) error {
-	var wait backoff
-	for {
-		err := attempt()
-		if !passing(err) || !wait.pause(ctx, c.RequestTimeout) {
-			return err
-		}
+	err := attempt()
+	pauses, deadline := newBackOff(), time.Now().Add(c.RequestTimeout)
+	for passing(err) && time.Now().Before(deadline) && wake.Sleep(ctx, pauses.NextBackOff()) {
+		err = attempt()
 	}
+	return err
 }

@@ -20,6 +20,7 @@ const (
 	keyHeader           = "kafka_messageKey"
 	partitionHeader     = "kafka_partitionId"
 	topicHeader         = "kafka_topic"
+	timeHeader          = "kafka_timestamp"
 	chosenHeader        = "scst_partition"
 )
 

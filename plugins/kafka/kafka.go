@@ -26,6 +26,7 @@ var Plugin = sdk.Plugin{
 		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
 		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
+		RoutingHeaders:  []string{keyHeader, partitionHeader, topicHeader, timeHeader, chosenHeader},
 		Prefixes:        []string{springPrefix},
 		MetadataHeaders: map[string]sdk.Field{
 			"kafka_receivedTopic":       sdk.FieldSource,
@@ -135,14 +136,31 @@ func (b *binder) Ping(ctx context.Context) error {
 	}
 	for c, topics := range bound {
 		found, err := c.layout(ctx, append([]string{}, topics...))
+		if err == nil && b.options.DownWithoutLeader {
+			err = c.checkLeaders(ctx, found)
+		}
 		if err != nil {
 			return err
 		}
-		for topic, leaders := range found {
-			if partition := slices.Index(leaders, ""); partition >= 0 && b.options.DownWithoutLeader {
-				return fmt.Errorf("partition %d of topic %q has no leader", partition, topic)
-			}
+	}
+	return nil
+}
+
+// checkLeaders reports a partition that has no leader, or one that does not answer at its address.
+func (c *cluster) checkLeaders(ctx context.Context, found layout) error {
+	answered := map[string]bool{}
+	for _, at := range found.places() {
+		leader := found.leader(at)
+		if leader == "" {
+			return fmt.Errorf("partition %d of topic %q has no leader", at.partition, at.topic)
 		}
+		if answered[leader] {
+			continue
+		}
+		if _, err := c.metadataFrom(ctx, leader, []string{}); err != nil {
+			return fmt.Errorf("the leader of partition %d of topic %q: %w", at.partition, at.topic, err)
+		}
+		answered[leader] = true
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -90,13 +91,13 @@ func (c *cluster) awaitPartitions(ctx context.Context, topic string, least int) 
 // askController sends a request that changes topics, until result accepts the answer.
 func askController[Q, R any](ctx context.Context, c *cluster, method func(*sarama.Broker, Q) (R, error), request Q, result func(R) error) error {
 	return c.persist(ctx, func() error {
-		metadata, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, metadataRequest([]string{}))
+		metadata, err := c.metadata(ctx, []string{})
 		if err != nil {
 			return err
 		}
 		for _, broker := range metadata.Brokers {
 			if broker.ID() == metadata.ControllerID {
-				response, err := ask(ctx, c, target{address: broker.Addr()}, method, request)
+				response, err := ask(ctx, c, target{broker.Addr(), time.Second}, method, request)
 				if err != nil {
 					return err
 				}
@@ -107,15 +108,17 @@ func askController[Q, R any](ctx context.Context, c *cluster, method func(*saram
 	})
 }
 
-// checkChange explains the broker's answer to a change of a topic.
-func checkChange(topic string, code sarama.KError, detail *string) error {
-	err := check(code, "topic", topic)
+// checkChange explains the broker's answer to a change of a topic, which needs an operation in the ACLs.
+func checkChange(topic, operation string, code sarama.KError, detail *string) error {
+	if isAny(code, sarama.ErrTopicAuthorizationFailed, sarama.ErrClusterAuthorizationFailed) {
+		return invalid("this client lacks %s on topic %q; grant that in the broker's ACLs, or have the topic prepared for it: %w", operation, topic, code)
+	}
 	if isAny(code, sarama.ErrInvalidTopic, sarama.ErrInvalidPartitions, sarama.ErrInvalidReplicationFactor,
 		sarama.ErrInvalidReplicaAssignment, sarama.ErrInvalidConfig, sarama.ErrInvalidRequest, sarama.ErrPolicyViolation) {
 		return invalid("Kafka refused topic %q (%s); check its replication-factor, partitions and topic.properties",
 			topic, *cmp.Or(detail, new(code.Error())))
 	}
-	return err
+	return check(code, "topic", topic)
 }
 
 func (c *cluster) createTopic(ctx context.Context, plan topicPlan, replicas int16) error {
@@ -138,7 +141,7 @@ func (c *cluster) createTopic(ctx context.Context, plan topicPlan, replicas int1
 	request := &sarama.CreateTopicsRequest{Version: 4, Timeout: c.RequestTimeout, TopicDetails: map[string]*sarama.TopicDetail{plan.name: detail}}
 	return askController(ctx, c, (*sarama.Broker).CreateTopics, request, func(response *sarama.CreateTopicsResponse) error {
 		if result := response.TopicErrors[plan.name]; result != nil && result.Err != sarama.ErrTopicAlreadyExists {
-			return checkChange(plan.name, result.Err, result.ErrMsg)
+			return checkChange(plan.name, "Create", result.Err, result.ErrMsg)
 		}
 		return nil
 	})
@@ -178,7 +181,7 @@ func (c *cluster) growTopic(ctx context.Context, plan topicPlan) error {
 	return askController(ctx, c, (*sarama.Broker).CreatePartitions, request, func(response *sarama.CreatePartitionsResponse) error {
 		// Invalid partitions means that someone else has just added them.
 		if result := response.TopicPartitionErrors[plan.name]; result != nil && result.Err != sarama.ErrInvalidPartitions {
-			return checkChange(plan.name, result.Err, result.ErrMsg)
+			return checkChange(plan.name, "Alter", result.Err, result.ErrMsg)
 		}
 		return nil
 	})
@@ -194,21 +197,33 @@ func (c *cluster) alterTopic(ctx context.Context, plan topicPlan) error {
 	}
 	return askController(ctx, c, (*sarama.Broker).IncrementalAlterConfigs, request, func(response *sarama.IncrementalAlterConfigsResponse) (err error) {
 		for _, result := range response.Resources {
-			err = checkChange(plan.name, sarama.KError(result.ErrorCode), &result.ErrorMsg)
+			err = checkChange(plan.name, "AlterConfigs", sarama.KError(result.ErrorCode), &result.ErrorMsg)
 		}
 		return err
 	})
 }
 
 // maxRecordBytes returns a topic's limit on size, or 0 if this client may not see it.
-func (c *cluster) maxRecordBytes(ctx context.Context, topic string) (int, error) {
-	response, err := askAny(ctx, c, (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{
+func (c *cluster) maxRecordBytes(ctx context.Context, topic string) (limit int, err error) {
+	request := &sarama.DescribeConfigsRequest{
 		Version: 2, Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{maxMessageBytes}}},
-	})
-	if err != nil || len(response.Resources) == 0 || len(response.Resources[0].Configs) == 0 {
-		return 0, err
 	}
-	return strconv.Atoi(response.Resources[0].Configs[0].Value)
+	err = c.persist(ctx, func() error {
+		response, err := askAny(ctx, c, (*sarama.Broker).DescribeConfigs, request)
+		if err != nil || len(response.Resources) == 0 {
+			return err
+		}
+		result := response.Resources[0]
+		if len(result.Configs) == 0 {
+			return check(sarama.KError(result.ErrorCode), "topic", topic)
+		}
+		limit, err = strconv.Atoi(result.Configs[0].Value)
+		return err
+	})
+	if isAny(err, sarama.ErrTopicAuthorizationFailed) {
+		return 0, nil
+	}
+	return limit, err
 }
 
 func (c *cluster) deleteTopics(ctx context.Context, topics []string) error {

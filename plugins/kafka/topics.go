@@ -57,11 +57,10 @@ func topicIDs(response *sarama.MetadataResponse) map[string]sarama.Uuid {
 
 // describe is layout with the topics' ids.
 func (c *cluster) describe(ctx context.Context, topics []string) (layout, map[string]sarama.Uuid, error) {
-	response, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, metadataRequest(topics))
+	response, err := c.metadata(ctx, topics)
 	if err != nil {
 		return nil, nil, err
 	}
-	c.learn(response.Brokers)
 	addresses := map[int32]string{}
 	for _, broker := range response.Brokers {
 		addresses[broker.ID()] = broker.Addr()

@@ -1,0 +1,148 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	// auditInterval is the least time between two checks that the broker which
+	// gives the metadata is still in the cluster.
+	auditInterval = 3 * time.Second
+	auditTimeout  = time.Second
+)
+
+// askAny sends a request to the first broker that answers.
+func askAny[Q, R any](ctx context.Context, c *cluster, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
+	_, err = c.tryEach(ctx, func(address string) (err error) {
+		response, err = ask(ctx, c, target{address: address}, method, request)
+		return err
+	})
+	return response, err
+}
+
+// tryEach tries the cluster's brokers and then the seeds. It keeps to the one
+// that answers, so that what is learnt never goes back in time.
+func (c *cluster) tryEach(ctx context.Context, attempt func(address string) error) (answered string, err error) {
+	c.mu.Lock()
+	known := c.known
+	c.mu.Unlock()
+	var refusal error
+	for i, address := range known {
+		err = attempt(address)
+		if err == nil && i > 0 {
+			c.mu.Lock()
+			c.known = slices.Concat(known[i:], known[:i])
+			c.mu.Unlock()
+		}
+		if err == nil || ctx.Err() != nil {
+			return address, err
+		}
+		// Another server may have taken over a broker's address, so only a seed's refusal shows a wrong setting.
+		if !errors.Is(err, errLink) && slices.Contains(c.seeds, address) {
+			refusal = err
+		}
+	}
+	if refusal != nil {
+		return "", refusal
+	}
+	return "", fmt.Errorf("%w at %s (%s); start it, or check kafka.binder.brokers and its security.protocol", errUnreachable, c.Servers, err.Error())
+}
+
+// metadata asks about the given topics, or all for nil, and learns who is in the cluster.
+func (c *cluster) metadata(ctx context.Context, topics []string) (response *sarama.MetadataResponse, err error) {
+	c.audit(ctx)
+	from, err := c.tryEach(ctx, func(address string) (err error) {
+		response, err = c.metadataFrom(ctx, address, topics)
+		return err
+	})
+	if err == nil {
+		c.learn(from, response)
+	}
+	return response, err
+}
+
+func (c *cluster) metadataFrom(ctx context.Context, address string, topics []string) (*sarama.MetadataResponse, error) {
+	response, err := ask(ctx, c, target{address: address}, (*sarama.Broker).GetMetadata, metadataRequest(topics))
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case len(response.Brokers) == 0:
+		return nil, fmt.Errorf("%w from %s, which knows no brokers yet", errLink, address)
+	case clusterID(response) != c.id && !slices.Contains(c.seeds, address):
+		return nil, fmt.Errorf("%w from %s, which now belongs to another cluster", errLink, address)
+	}
+	return response, nil
+}
+
+func clusterID(response *sarama.MetadataResponse) string {
+	if response.ClusterID == nil {
+		return ""
+	}
+	return *response.ClusterID
+}
+
+func addressesOf(response *sarama.MetadataResponse) (addresses []string) {
+	for _, broker := range response.Brokers {
+		addresses = append(addresses, broker.Addr())
+	}
+	return addresses
+}
+
+// audit turns to another broker if that no longer lists the usual one. A broker
+// that is cut off from its cluster goes on answering with what it last knew.
+func (c *cluster) audit(ctx context.Context) {
+	c.mu.Lock()
+	members := c.members
+	due := len(members) > 1 && time.Since(c.audited) > auditInterval
+	if due {
+		c.audited = time.Now()
+	}
+	usual := c.known[0]
+	c.mu.Unlock()
+	if !due {
+		return
+	}
+	others := slices.DeleteFunc(slices.Clone(members), func(address string) bool { return address == usual })
+	other := others[rand.IntN(len(others))]
+	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+	defer cancel()
+	response, err := c.metadataFrom(ctx, other, []string{})
+	if err == nil && !slices.Contains(addressesOf(response), usual) {
+		c.learn(other, response)
+	}
+}
+
+// learn adopts a broker's list of the cluster's members, and ends the requests
+// that wait for an address which is no longer on it.
+func (c *cluster) learn(from string, response *sarama.MetadataResponse) {
+	members := slices.Compact(slices.Sorted(slices.Values(addressesOf(response))))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	gone := func(address string) bool {
+		return slices.Contains(c.members, address) && !slices.Contains(members, address)
+	}
+	for key, p := range c.pools {
+		if gone(key.address) {
+			p.close()
+			delete(c.pools, key)
+		}
+	}
+	maps.DeleteFunc(c.coordinators, func(_, address string) bool { return gone(address) })
+	first := slices.Index(members, from)
+	if first < 0 {
+		first = rand.IntN(len(members))
+	}
+	seeds := slices.DeleteFunc(slices.Clone(c.seeds), func(seed string) bool { return slices.Contains(members, seed) })
+	c.id, c.members, c.known = clusterID(response), members, slices.Concat(members[first:], members[:first], seeds)
+}
