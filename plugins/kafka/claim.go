@@ -26,22 +26,6 @@ const (
 	timedCommitPause = 5 * time.Second
 )
 
-// fetched is a record in memory.
-type fetched struct {
-	*sarama.Record
-	batch *sarama.RecordBatch
-	claim *claim
-}
-
-func (f fetched) offset() int64 { return f.batch.FirstOffset + f.OffsetDelta }
-
-func (f fetched) time() time.Time {
-	if f.batch.LogAppendTime {
-		return f.batch.MaxTimestamp
-	}
-	return f.batch.FirstTimestamp.Add(f.TimestampDelta)
-}
-
 // claim is a partition that this consumer reads. The consumer's lock guards it.
 type claim struct {
 	place

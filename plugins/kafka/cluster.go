@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strings"
@@ -60,24 +59,10 @@ func trafficOf(request any) traffic {
 	switch request.(type) {
 	case *sarama.ProduceRequest:
 		return produceTraffic
-	case *sarama.FetchRequest:
-		return fetchTraffic
 	case *sarama.JoinGroupRequest, *sarama.SyncGroupRequest, *sarama.HeartbeatRequest, *sarama.LeaveGroupRequest, *sarama.OffsetCommitRequest:
 		return groupTraffic
 	}
 	return adminTraffic
-}
-
-// throttleOf returns the pause that a quota on bytes asks for. sarama obeys the
-// others, which are short, on the connection that got them.
-func throttleOf(response any) time.Duration {
-	switch r := response.(type) {
-	case *sarama.ProduceResponse:
-		return r.ThrottleTime
-	case *sarama.FetchResponse:
-		return r.ThrottleTime
-	}
-	return 0
 }
 
 type poolKey struct {
@@ -105,6 +90,7 @@ func (p *pool) close() {
 type link struct {
 	*sarama.Broker
 	socket net.Conn
+	conn   net.Conn // the socket, or TLS over it
 	used   time.Time
 }
 
@@ -149,16 +135,8 @@ type dialed struct{ conn net.Conn }
 
 func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 
-// tapped is a connection that copies what it reads.
-type tapped struct {
-	net.Conn
-	tap io.Writer
-}
-
-func (t tapped) Read(p []byte) (int, error) { return io.TeeReader(t.Conn, t.tap).Read(p) }
-
-// dial connects and logs in. The broker's answers are copied to tap, unless it is nil.
-func (c *cluster) dial(ctx context.Context, address string, tap io.Writer) (*link, error) {
+// dial connects and logs in.
+func (c *cluster) dial(ctx context.Context, address string) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
 	defer cancel()
 	tlsConfig, err := c.tlsConfig() // anew, so that renewed certificates take effect
@@ -180,9 +158,7 @@ func (c *cluster) dial(ctx context.Context, address string, tap io.Writer) (*lin
 			}
 			conn = secured
 		}
-		if tap != nil {
-			conn = tapped{conn, tap}
-		}
+		l.conn = conn
 		config := *c.config
 		config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{conn}
 		if err := broker.Open(&config); err != nil {
@@ -261,13 +237,25 @@ type target struct {
 	hold    time.Duration
 }
 
-// ask sends one request to one broker; method is such as (*sarama.Broker).Fetch.
+// ask sends one request to one broker; method is such as (*sarama.Broker).Produce.
 // Any request but Produce may be sent twice.
 func ask[Q, R any](ctx context.Context, c *cluster, to target, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
+	err = c.withLink(ctx, to, trafficOf(request), func(l *link) (throttle time.Duration, err error) {
+		response, err = method(l.Broker, request)
+		// sarama obeys the other throttle times, which are short, on the connection that got them.
+		if produced, ok := any(response).(*sarama.ProduceResponse); ok && err == nil {
+			throttle = produced.ThrottleTime
+		}
+		return throttle, err
+	})
+	return response, err
+}
+
+// withLink runs a request on a connection from a pool. The request returns the pause that the broker asks for.
+func (c *cluster) withLink(ctx context.Context, to target, traffic traffic, request func(*link) (time.Duration, error)) (err error) {
 	if to.address == "" {
-		return response, sarama.ErrLeaderNotAvailable
+		return sarama.ErrLeaderNotAvailable
 	}
-	traffic := trafficOf(request)
 	p, throttle := c.pool(poolKey{to.address, traffic})
 	bounded, cancel := context.WithTimeout(ctx, max(0, throttle)+c.RequestTimeout+to.hold)
 	defer cancel()
@@ -275,31 +263,31 @@ func ask[Q, R any](ctx context.Context, c *cluster, to target, method func(*sara
 	if throttle > 0 {
 		wake.Sleep(bounded, throttle)
 	}
-	send := func(broker *sarama.Broker) (err error) {
-		response, err = method(broker, request)
+	l := c.takeIdle(p)
+	send := func(*sarama.Broker) (err error) {
+		throttle, err = request(l)
 		return err
 	}
-	l := c.takeIdle(p)
 	if l != nil {
 		err = l.do(bounded, send)
 	}
 	// The broker may have closed an idle connection, which says nothing of its health.
 	if l == nil || err != nil && bounded.Err() == nil && traffic != produceTraffic {
-		if l, err = c.dial(bounded, to.address, nil); err == nil {
+		if l, err = c.dial(bounded, to.address); err == nil {
 			err = l.do(bounded, send)
 		}
 	}
 	switch {
 	case err == nil:
-		c.putIdle(p, l, throttleOf(response))
-		return response, nil
+		c.putIdle(p, l, throttle)
+		return nil
 	case ctx.Err() != nil:
-		return response, fmt.Errorf("waiting for Kafka at %s: %w", to.address, context.Cause(ctx))
+		return fmt.Errorf("waiting for Kafka at %s: %w", to.address, context.Cause(ctx))
 	case p.ctx.Err() != nil:
-		return response, fmt.Errorf("%w from %s, which is no longer in the cluster", errLink, to.address)
+		return fmt.Errorf("%w from %s, which is no longer in the cluster", errLink, to.address)
 	default:
 		c.closeIdle(p) // they are likely to be as dead
-		return response, c.explain(to.address, err)
+		return c.explain(to.address, err)
 	}
 }
 

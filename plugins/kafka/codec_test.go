@@ -96,34 +96,3 @@ func FuzzTypedHeaders(f *testing.F) {
 		}
 	})
 }
-
-func TestSaramaStillTellsWhereEmptyBatchesEnd(t *testing.T) {
-	if field, ok := reflect.TypeFor[sarama.FetchResponseBlock]().FieldByName("recordsNextOffset"); !ok || field.Type != reflect.TypeFor[*int64]() {
-		t.Fatal("offsetAfterEmptyBatches needs another way, or consumers stall on compacted topics")
-	}
-}
-
-func TestOldMessageFormatsAreRead(t *testing.T) {
-	inner := &sarama.MessageSet{Messages: []*sarama.MessageBlock{
-		{Offset: 0, Msg: &sarama.Message{Version: 1, Value: []byte("a")}}, {Offset: 1, Msg: &sarama.Message{Version: 1, Value: []byte("b")}},
-	}}
-	part := readBlock(&sarama.FetchResponseBlock{RecordsSet: []*sarama.Records{{MsgSet: &sarama.MessageSet{Messages: []*sarama.MessageBlock{
-		{Offset: 11, Msg: &sarama.Message{Version: 1, Set: inner}}, {Offset: 12, Msg: &sarama.Message{Value: []byte("c")}},
-	}}}}}, nil, 11)
-	part.detach()
-	if len(part.records) != 2 || part.next != 13 || part.records[0].offset() != 11 ||
-		string(part.records[0].Value)+string(part.records[1].Value) != "bc" || part.records[0].Key != nil {
-		t.Fatalf("got %+v", part)
-	}
-}
-
-func FuzzUnopenedBatch(f *testing.F) {
-	head := append(make([]byte, 58+4+8+8), 0, 0, 0, 49, 0, 0, 0, 0, 2)
-	f.Add(append(head, make([]byte, 44)...))
-	f.Add(append(make([]byte, 58), 0x7f, 0xff, 0xff, 0xff))
-	f.Fuzz(func(t *testing.T, answer []byte) {
-		if block, ok := readUnopened(answer, ""); ok && !bytes.Contains(answer, block.RecordsSet[0].RecordBatch.Records[0].Value) {
-			t.Error("the value is not a part of the answer")
-		}
-	})
-}

@@ -172,10 +172,7 @@ func (c *consumer) take(claim *claim, into *sdk.Delivery) {
 		into.Fault = fmt.Sprintf("the record has %d bytes, and the limit on a message is %d", into.Size(), limit)
 		into.Message = sdk.Message{Partition: into.Partition}
 	}
-	if record.batch.Version == unopened {
-		into.Fault = fmt.Sprintf("the compressed batch of offsets %d to %d expands past %d bytes",
-			record.batch.FirstOffset, record.offset(), sarama.MaxDecompressedBatchSize)
-	}
+	into.Fault = cmp.Or(record.batch.fault, into.Fault)
 	into.Token = c.ledger.Add(record)
 	claim.lastToken = into.Token
 	claim.unsettled++

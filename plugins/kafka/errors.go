@@ -71,8 +71,6 @@ func (c *cluster) explain(address string, err error) error {
 	switch {
 	case errors.Is(err, sdk.ErrInvalid):
 		return err
-	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
-		return fmt.Errorf("cannot read a batch from %s: %w", address, err)
 	case isAny(err, sarama.ErrSASLAuthenticationFailed):
 		return invalid("Kafka at %s refused the login; check the username and password in sasl.jaas.config", address)
 	case isAny(err, sarama.ErrUnsupportedSASLMechanism):

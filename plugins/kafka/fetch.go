@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -51,9 +50,6 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 			continue
 		}
 		progress, err := c.fetch(ctx, address, request, asked)
-		if errors.Is(err, sarama.ErrDecompressedBatchTooLarge) {
-			progress, err = true, c.fetchAroundOversized(ctx, address, asked)
-		}
 		if passing(err) {
 			// While the cluster answers, a partition without a leader must not stop the others.
 			if !retry.pause(ctx, c.props.RequestTimeout) && ctx.Err() == nil {
@@ -61,7 +57,7 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 				retry = backoff{}
 			}
 			err = c.findLeaders(ctx)
-		} else if retry = (backoff{}); err == nil && !progress && request.MaxWaitTime == 0 {
+		} else if retry = (backoff{}); err == nil && !progress && request.wait == 0 {
 			sleep(ctx, busyPause, wake)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -70,93 +66,86 @@ func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
 	}
 }
 
-// planFetch returns a request for a broker's hungry claims, and the offset asked of each.
-func (c *consumer) planFetch(address string) (*sarama.FetchRequest, map[*claim]int64) {
+// planFetch returns a request for a broker's hungry claims, and those claims.
+func (c *consumer) planFetch(address string) (fetchRequest, map[place]*claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	request := c.newFetch(min(int(c.props.FetchMaxBytes), c.fetchBytes))
-	request.MaxWaitTime, request.MinBytes = millis(c.props.FetchWait), clampBytes(int(c.props.FetchMinBytes))
-	asked := map[*claim]int64{}
-	for _, claim := range c.claims {
+	request := fetchRequest{
+		from: map[place]position{}, isolation: c.isolation, wait: c.props.FetchWait, minBytes: clampBytes(int(c.props.FetchMinBytes)),
+		maxBytes: clampBytes(min(int(c.props.FetchMaxBytes), c.fetchBytes)), partitionBytes: clampBytes(int(c.props.PartitionBytes)),
+	}
+	asked := map[place]*claim{}
+	for at, claim := range c.claims {
 		switch {
 		case claim.leader != address || c.exhausted(claim):
 		case c.hungry(claim):
-			asked[claim] = claim.next
-			request.AddBlock(claim.topic, claim.partition, claim.next, clampBytes(int(c.props.PartitionBytes)), -1)
+			asked[at], request.from[at] = claim, position{claim.next, noEpoch, noEpoch}
 		default:
 			// The broker must not hold the request, since this claim will soon need one.
-			request.MaxWaitTime = 0
+			request.wait = 0
 		}
 	}
 	return request, asked
 }
 
-func (c *consumer) newFetch(bytes int) *sarama.FetchRequest {
-	return &sarama.FetchRequest{Version: 11, Isolation: c.isolation, SessionEpoch: -1, MaxBytes: clampBytes(bytes)}
-}
-
 func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), maxRecordSize)) }
 
-func (c *consumer) fetch(ctx context.Context, address string, request *sarama.FetchRequest, asked map[*claim]int64) (progress bool, err error) {
-	if err := c.checkTopics(ctx, address, func(claim *claim) bool { _, ok := asked[claim]; return ok }); err != nil {
+func (c *consumer) fetch(ctx context.Context, address string, request fetchRequest, asked map[place]*claim) (progress bool, err error) {
+	if err := c.checkTopics(ctx, address, func(claim *claim) bool { return asked[claim.place] == claim }); err != nil {
 		return false, err
 	}
-	response, err := ask(ctx, c.cluster, target{address, c.props.FetchWait}, (*sarama.Broker).Fetch, request)
+	blocks, err := c.cluster.fetch(ctx, address, request)
 	if err != nil {
 		return false, err
 	}
-	var parts []haul
-	for claim, from := range asked {
-		block := response.GetBlock(claim.topic, claim.partition)
-		var problem error
-		switch {
-		case block == nil: // the broker is throttling
-		case block.Err == sarama.ErrOffsetOutOfRange:
+	size, used, expanded, surplus := 0, 0, 0, false
+	for _, block := range blocks {
+		size += len(block.batches)
+	}
+	for at, claim := range asked {
+		block, from := blocks[at], request.from[at].offset
+		problem := check(block.code, "topic", at.topic)
+		if block.code == sarama.ErrOffsetOutOfRange {
 			progress, problem = true, c.skipExpired(ctx, claim, from)
-		case block.Err != sarama.ErrNoError:
-			problem = check(block.Err, "topic", claim.topic)
-		default:
-			part := readBlock(block, claim, from)
-			progress, parts = progress || part.next > from, append(parts, part)
+		} else if problem == nil {
+			// A few records that stay unsettled must not keep all of the answer in memory.
+			if size > minFetchBytes && len(block.batches) < size/8 {
+				block.batches = slices.Clone(block.batches)
+			}
+			part, more := chunk{claim: claim, from: from, next: from}, false
+			more, problem = part.read(block, c.room())
+			c.store(part)
+			progress, surplus = progress || part.next > from, surplus || more
+			used, expanded = used+part.stored, expanded+part.bytes
 		}
 		if err == nil || problem != nil && passing(err) {
 			err = problem
 		}
 	}
-	c.storeAll(parts)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Records expand, above all compressed ones, so what they came to decides what to ask for.
+	if surplus {
+		c.fetchBytes = max(minFetchBytes, used)
+	} else if size > c.fetchBytes/2 && expanded < c.spec.Window.Bytes/4 {
+		c.fetchBytes = min(2*c.fetchBytes, int(c.props.FetchMaxBytes))
+	}
 	return progress, err
 }
 
-// storeAll queues what one fetch brought, and sizes the next.
-func (c *consumer) storeAll(parts []haul) {
-	total := 0
-	for _, part := range parts {
-		total += part.bytes
-	}
-	for _, part := range parts {
-		if total > minFetchBytes && part.bytes < total/8 {
-			part.detach()
-		}
-	}
+// room is how much memory one claim's records may take from a fetch.
+func (c *consumer) room() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
-	for _, part := range parts {
-		if part.claim.seen = now; part.next > part.from {
-			c.store(part)
-		}
-	}
-	// Records expand, above all compressed ones, so what they came to decides what to ask for.
-	if target := c.spec.Window.Bytes / 2; total > target {
-		c.fetchBytes = max(minFetchBytes, int(float64(c.fetchBytes)*float64(target)/float64(total)))
-	} else if total > c.fetchBytes/2 && total < target/2 {
-		c.fetchBytes = min(2*c.fetchBytes, int(c.props.FetchMaxBytes))
-	}
+	return min(c.spec.Window.Bytes-c.buffered, c.spec.Window.Bytes/4+1)
 }
 
-func (c *consumer) store(part haul) {
+func (c *consumer) store(part chunk) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	claim, records, next := part.claim, part.records, part.next
-	if claim.next != part.from || c.claims[claim.place] != claim {
+	claim.seen = time.Now()
+	if next == part.from || claim.next != part.from || c.claims[claim.place] != claim {
 		return // the partition's new leader was quicker, or its topic was replaced
 	}
 	position := claim.tracker.Position()
@@ -191,6 +180,6 @@ func (c *consumer) skipExpired(ctx context.Context, claim *claim, from int64) er
 		return fmt.Errorf("partition %d of topic %q now ends before offset %d", claim.partition, claim.topic, from)
 	}
 	c.warnOutOfRange(claim.place, from, first)
-	c.storeAll([]haul{{claim: claim, from: from, next: first}})
+	c.store(chunk{claim: claim, from: from, next: first})
 	return nil
 }

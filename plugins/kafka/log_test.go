@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -161,4 +162,27 @@ func TestAFencedProducerConfirmsNothingMore(t *testing.T) {
 	}
 	r.send(r.producer(1), numbered(1, 3)...)
 	r.consumer().expect("0", "fence", "1", "2")
+}
+
+func TestTheWindowBoundsExpandedBatches(t *testing.T) {
+	for _, codec := range []sarama.CompressionCodec{sarama.CompressionGZIP, sarama.CompressionSnappy, sarama.CompressionLZ4, sarama.CompressionZSTD} {
+		t.Run(codec.String(), func(t *testing.T) {
+			const batches, size = 40, 1 << 20
+			r := newRig(t)
+			r.createTopic(r.topic, 1)
+			for range batches {
+				r.store(&sarama.RecordBatch{ProducerID: -1, Codec: codec, Records: []*sarama.Record{{Value: make([]byte, size)}}})
+			}
+			spec := r.consumerSpec()
+			spec.Window.Bytes = 2 * size
+			in := r.bindConsumer(spec)
+			for offset := range int64(batches) {
+				got := in.take(1)[0]
+				if held := kafka.Buffered(in.Consumer); got.Offset != offset || len(got.Payload) != size || held > spec.Window.Bytes+2*size {
+					t.Fatalf("offset %d came as %d with %d bytes, and %d more were in memory", offset, got.Offset, len(got.Payload), held)
+				}
+				in.settle(sdk.Ack, got)
+			}
+		})
+	}
 }

@@ -1,0 +1,207 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// maxAnswerBytes is more than any fetch asks for.
+const maxAnswerBytes = 2 * maxRecordSize
+
+// exchange sends a request that is encoded here, and returns what follows the answer's throttle
+// time. sarama expands all of a fetch's batches at once, hides the empty ones, and lacks OffsetForLeaderEpoch.
+func (c *cluster) exchange(ctx context.Context, to target, key, version int16, body ...any) (r *reader, err error) {
+	const correlation = int32(0) // a connection has one request in flight
+	request := appendFields(appendFields(make([]byte, 4, 256), key, version, correlation, c.ClientID), body...)
+	binary.BigEndian.PutUint32(request, uint32(len(request)-4))
+	err = c.withLink(ctx, to, fetchTraffic, func(l *link) (time.Duration, error) {
+		answer, err := transmit(l.conn, request)
+		r = &reader{rest: answer}
+		r.int32() // the correlation id
+		return time.Duration(r.int32()) * time.Millisecond, err
+	})
+	return r, err
+}
+
+func transmit(conn io.ReadWriter, request []byte) ([]byte, error) {
+	if _, err := conn.Write(request); err != nil {
+		return nil, err
+	}
+	var size uint32
+	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
+		return nil, err
+	}
+	if size > maxAnswerBytes {
+		return nil, fmt.Errorf("an answer of %d bytes is too large", size)
+	}
+	answer := make([]byte, size)
+	_, err := io.ReadFull(conn, answer)
+	return answer, err
+}
+
+// position is where a partition is read.
+type position struct {
+	offset      int64 // the next to fetch
+	epoch       int32 // of the leader that wrote the record before it, or noEpoch
+	leaderEpoch int32 // of the leader to ask, which refuses if that is not its own
+}
+
+const noEpoch = -1
+
+// fetchRequest asks for partitions' records.
+type fetchRequest struct {
+	from                               map[place]position
+	isolation                          sarama.IsolationLevel
+	wait                               time.Duration
+	minBytes, maxBytes, partitionBytes int32
+}
+
+// block is a fetch's answer for one partition.
+type block struct {
+	code    sarama.KError
+	aborted []sarama.AbortedTransaction // listed only for read_committed
+	batches []byte                      // as stored; the last may be cut short
+}
+
+// fetch sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
+func (c *cluster) fetch(ctx context.Context, address string, request fetchRequest) (map[place]block, error) {
+	const key, version, consumer, noSession, noEpoch = 1, 11, int32(-1), int32(0), int32(-1)
+	partitions := appendPartitions(request.from, func(from position) []any {
+		return []any{from.leaderEpoch, from.offset, int64(-1), request.partitionBytes}
+	})
+	r, err := c.exchange(ctx, target{address, request.wait}, key, version, consumer, millis(request.wait), request.minBytes, request.maxBytes,
+		int8(request.isolation), noSession, noEpoch, partitions, int32(0), "") // no forgotten topics, and no rack
+	if err != nil {
+		return nil, err
+	}
+	code, blocks := sarama.KError(r.int16()), map[place]block{}
+	r.int32() // the session
+	err = r.eachPartition(func(topic string) {
+		at, b := place{topic, r.int32()}, block{code: sarama.KError(r.int16())}
+		r.take(3 * 8) // the log's high watermark, last stable offset and start
+		for count := r.int32(); count > 0 && !r.short; count-- {
+			b.aborted = append(b.aborted, sarama.AbortedTransaction{ProducerID: r.int64(), FirstOffset: r.int64()})
+		}
+		r.int32() // the preferred replica
+		b.batches = r.nullable(int64(r.int32()))
+		blocks[at] = b
+	})
+	return blocks, errors.Join(err, check(code, "broker", address))
+}
+
+// epochEnd is the latest epoch in a leader's log that is not after the one asked about, and where it ends.
+type epochEnd struct {
+	code   sarama.KError
+	epoch  int32
+	offset int64
+}
+
+// epochEnds sends an OffsetForLeaderEpoch of version 3.
+func (c *cluster) epochEnds(ctx context.Context, address string, positions map[place]position) (map[place]epochEnd, error) {
+	const key, version, consumer = 23, 3, int32(-1)
+	partitions := appendPartitions(positions, func(from position) []any { return []any{from.leaderEpoch, from.epoch} })
+	r, err := c.exchange(ctx, target{address: address}, key, version, consumer, partitions)
+	if err != nil {
+		return nil, err
+	}
+	ends := map[place]epochEnd{}
+	return ends, r.eachPartition(func(topic string) {
+		code, at := sarama.KError(r.int16()), place{topic, r.int32()}
+		ends[at] = epochEnd{code, r.int32(), r.int64()}
+	})
+}
+
+// appendPartitions encodes a list of topics, each with its partitions' numbers and fields. A broker fills
+// its answer in that order, which is random here so that no partition always comes last.
+func appendPartitions(positions map[place]position, fields func(position) []any) []byte {
+	topics := map[string][]place{}
+	for at := range positions {
+		topics[at.topic] = append(topics[at.topic], at)
+	}
+	data := appendFields(nil, int32(len(topics)))
+	for topic, places := range topics {
+		data = appendFields(data, topic, int32(len(places)))
+		for _, at := range places {
+			data = appendFields(appendFields(data, at.partition), fields(positions[at])...)
+		}
+	}
+	return data
+}
+
+// appendFields encodes text, integers of fixed size, and bytes that are encoded already.
+func appendFields(data []byte, fields ...any) []byte {
+	for _, field := range fields {
+		if text, isText := field.(string); isText {
+			data = append(binary.BigEndian.AppendUint16(data, uint16(len(text))), text...)
+		} else {
+			data, _ = binary.Append(data, binary.BigEndian, field)
+		}
+	}
+	return data
+}
+
+var errMalformed = errors.New("the data is not in Kafka's format")
+
+// reader decodes the protocol's fields. Past the end it gives zeros, and sets short.
+type reader struct {
+	rest  []byte
+	short bool
+}
+
+func (r *reader) take(size int64) (data []byte) {
+	if uint64(size) > uint64(len(r.rest)) {
+		r.rest, r.short = nil, true
+		return nil
+	}
+	data, r.rest = r.rest[:size:size], r.rest[size:]
+	return data
+}
+
+// nullable is take, for which a negative size means nil.
+func (r *reader) nullable(size int64) []byte {
+	if size < 0 {
+		return nil
+	}
+	return r.take(size)
+}
+
+func (r *reader) fixed(size int64) (value int64) {
+	for _, b := range r.take(size) {
+		value = value<<8 | int64(b)
+	}
+	return value
+}
+
+func (r *reader) int16() int16 { return int16(r.fixed(2)) }
+func (r *reader) int32() int32 { return int32(r.fixed(4)) }
+func (r *reader) int64() int64 { return r.fixed(8) }
+
+func (r *reader) varint() int64 {
+	value, size := binary.Varint(r.rest)
+	if size <= 0 {
+		r.rest, r.short = nil, true
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return value
+}
+
+// eachPartition goes through a list of topics, and calls read for each of their partitions.
+func (r *reader) eachPartition(read func(topic string)) error {
+	for topics := r.int32(); topics > 0 && !r.short; topics-- {
+		topic := string(r.take(int64(r.int16())))
+		for partitions := r.int32(); partitions > 0 && !r.short; partitions-- {
+			read(topic)
+		}
+	}
+	if r.short {
+		return fmt.Errorf("reading a broker's answer: %w", errMalformed)
+	}
+	return nil
+}
