@@ -195,6 +195,12 @@ func (c *cluster) pool(key poolKey) (*pool, time.Duration) {
 	return p, time.Until(p.throttled)
 }
 
+// throttles reports whether a broker has asked for a pause in produce requests.
+func (c *cluster) throttles(address string) bool {
+	_, pause := c.pool(poolKey{address, produceTraffic})
+	return pause > 0
+}
+
 func (c *cluster) takeIdle(p *pool) (l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

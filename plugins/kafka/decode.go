@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"strings"
 	"unsafe"
 
 	"github.com/IBM/sarama"
@@ -19,6 +20,8 @@ const maxCachedClasses, maxCachedClassBytes = 64, 4096
 // not what its class says arrives as bytes.
 type decoder struct {
 	mode    sdk.HeaderMode
+	values  format
+	lenient bool // a value that is not in that format is no fault
 	builder sdk.HeaderBuilder
 	classes map[string]classes // by their JSON
 
@@ -64,27 +67,42 @@ func (d *decoder) decode(record *sarama.Record, into *sdk.Delivery) {
 	if d.typed {
 		into.ContentType = d.contentType
 	}
+	if d.values.class == "" {
+		return
+	}
+	if text, err := d.values.deserialize(opened.payload); err == nil {
+		into.Payload, into.ContentType = text, "application/json"
+	} else if !d.lenient {
+		into.Fault = err.Error()
+	}
 }
 
 func (d *decoder) readHeaders(opened envelope) {
-	d.last, d.lastEmbedded, d.typed, d.rounds = opened.headers, opened.embedded, false, 0
+	d.last, d.lastEmbedded, d.rounds = opened.headers, opened.embedded, 0
 	listing := typesHeader
 	if opened.embedded {
 		listing = embeddedTypesHeader
 	}
 	listed := d.readClasses(opened.find(listing))
+	var contentType *sarama.RecordHeader
 	for _, header := range opened.headers {
 		switch name := view(header.Key); name {
 		case listing:
 		case contentTypeHeader:
-			if d.typed = true; !bytes.Equal(header.Value, d.lastContentType) {
-				d.lastContentType, d.contentType = bytes.Clone(header.Value), readContentType(header.Value)
-			}
+			contentType = header
 		case roundsHeader:
 			d.rounds, _ = strconv.Atoi(view(header.Value))
 		default:
+			// Clients other than Spring use HTTP's name.
+			if contentType == nil && strings.EqualFold(name, "content-type") {
+				contentType = header
+			}
 			d.add(name, header.Value, listed, opened.embedded)
 		}
+	}
+	d.typed = contentType != nil
+	if d.typed && !bytes.Equal(contentType.Value, d.lastContentType) {
+		d.lastContentType, d.contentType = bytes.Clone(contentType.Value), readContentType(contentType.Value)
 	}
 	d.headers = d.builder.Headers()
 }

@@ -3,9 +3,11 @@ package kafka
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -27,7 +29,7 @@ const (
 // neverSent reports whether a header describes one delivery or one send, and not the message.
 func neverSent(name string) bool {
 	switch name {
-	case keyHeader, partitionHeader, topicHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
+	case keyHeader, partitionHeader, topicHeader, timeHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
 		"kafka_receivedTopic", "kafka_receivedPartitionId", "kafka_receivedMessageKey", "kafka_receivedTimestamp",
 		"kafka_offset", "kafka_timestampType", "kafka_groupId":
 		return true
@@ -75,6 +77,7 @@ type routing struct {
 	topic     string
 	partition int
 	placed    bool
+	time      time.Time
 }
 
 type headerPattern struct {
@@ -107,6 +110,9 @@ type encoder struct {
 
 func newEncoder(spec sdk.ProducerSpec, patterns, embedOnly []string) *encoder {
 	e := &encoder{mode: spec.HeaderMode, partitioned: spec.Partitioned, last: sdk.Message{Partition: sdk.NoPartition}}
+	if spec.NativeEncoding && e.mode == sdk.EmbeddedHeaders {
+		e.mode = sdk.NativeHeaders // a deserializer must get the value alone
+	}
 	if len(embedOnly) > 0 && e.mode == sdk.EmbeddedHeaders {
 		e.embedOnly = slices.Concat(alwaysEmbedded, embedOnly)
 	}
@@ -184,6 +190,10 @@ func (e *encoder) writeHeaders(message *sdk.Message, embedded bool) (route routi
 			if route.partition, route.placed = int(partition), true; !ok {
 				return route, refused("the header %s must be a whole number", name)
 			}
+		case name == timeHeader && value != nil:
+			if route.time, err = recordTime(message.Headers, value); err != nil {
+				return route, err
+			}
 		case name == contentTypeHeader && message.ContentType != "", name == chosenHeader && e.partitioned:
 		case e.sends(name):
 			e.add(wireName(name), value, embedded)
@@ -203,6 +213,19 @@ func (e *encoder) writeHeaders(message *sdk.Message, embedded bool) (route routi
 	}
 	e.list = append(e.list, e.types)
 	return route, nil
+}
+
+// recordTime reads the value of the header kafka_timestamp.
+func recordTime(headers sdk.Headers, value any) (time.Time, error) {
+	millis, ok := headers.Int(timeHeader)
+	if at, isTime := value.(time.Time); isTime {
+		millis, ok = at.UnixMilli(), true
+	}
+	// sarama keeps the distance between a batch's times in nanoseconds.
+	if !ok || millis < 0 || millis > math.MaxInt64/int64(time.Millisecond) {
+		return time.Time{}, refused("the header %s must be a time from 1970 to 2261, or its milliseconds since 1970", timeHeader)
+	}
+	return time.UnixMilli(millis), nil
 }
 
 func (e *encoder) addText(name, text string, embedded bool) {

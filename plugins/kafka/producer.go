@@ -3,10 +3,9 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 
 	"github.com/IBM/sarama"
 
@@ -15,13 +14,13 @@ import (
 
 // producer turns messages into records, and chooses their partitions.
 type producer struct {
-	spec       sdk.ProducerSpec
-	options    producerOptions
-	writer     *writer
-	encoder    *encoder
-	partitions int // when it was bound
-	keyBytes   int // the width of a numeric key, or 0
-	unwatch    func()
+	spec         sdk.ProducerSpec
+	options      producerOptions
+	writer       *writer
+	encoder      *encoder
+	keys, values format
+	partitions   int // when it was bound
+	unwatch      func()
 
 	murmur2 sarama.Partitioner
 	keyed   sarama.ProducerMessage // what murmur2 reads
@@ -41,7 +40,10 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 		return nil, err
 	}
 	props.Compression = cmp.Or(p.options.Compression, props.Compression)
-	if p.keyBytes, err = keyWidth(props.KeySerializer); err != nil {
+	if p.keys, err = findFormat("key.serializer", props.KeySerializer); err != nil {
+		return nil, err
+	}
+	if p.values, err = b.valueFormat("value.serializer", props.ValueSerializer, "use-native-encoding", spec.NativeEncoding); err != nil {
 		return nil, err
 	}
 	p.partitions, err = b.provision(ctx, c, topicPlan{
@@ -54,30 +56,23 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	if p.writer, err = newWriter(ctx, c, props, false); err != nil {
 		return nil, err
 	}
+	p.writer.mu.Lock()
+	p.writer.grown, p.writer.stalled = p.grown, spec.Stalled
+	p.writer.mu.Unlock()
 	if _, err := p.writer.outboxes(ctx, spec.Destination); err != nil {
 		_ = p.writer.close(ctx)
 		return nil, err
 	}
 	p.encoder = newEncoder(spec, p.options.HeaderPatterns, b.options.Headers)
-	p.turn = anyIndex(p.partitions)
+	p.turn = rand.IntN(p.partitions)
 	p.unwatch = b.watch(c, []string{spec.Destination})
 	return p, nil
 }
 
-func anyIndex(length int) int { return rand.IntN(length) }
-
-func keyWidth(serializer string) (int, error) {
-	switch className(serializer) {
-	case "", "ByteArraySerializer", "BytesSerializer", "ByteBufferSerializer", "StringSerializer", "UUIDSerializer":
-		return 0, nil
-	case "ShortSerializer":
-		return 2, nil
-	case "IntegerSerializer":
-		return 4, nil
-	case "LongSerializer":
-		return 8, nil
+func (p *producer) grown(topic string, partitions int) {
+	if topic == p.spec.Destination && partitions > p.partitions && p.spec.PartitionsChanged != nil {
+		p.spec.PartitionsChanged(partitions)
 	}
-	return 0, invalid("key.serializer %s cannot run here; remove it, and give each key as the bytes that it would write", serializer)
 }
 
 // PartitionCount implements [sdk.PartitionCounter].
@@ -95,68 +90,88 @@ func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	// Messages without a key go in equal runs, which share out the work in few batches.
 	run, unkeyed := (len(batch.Messages)+len(home)-1)/len(home), 0
 	records := make([]outgoing, 0, len(batch.Messages))
+	refreshed := map[string][]*outbox{}
 	for i := range batch.Messages {
-		message := &batch.Messages[i]
 		out := outgoing{batch: batch, index: i}
-		route, refusal := p.record(message, &out)
+		route, err := p.record(&batch.Messages[i], &out)
 		boxes := home
-		if refusal == nil && p.options.UseTopicHeader && route.topic != "" {
-			if boxes = nil; checkTopicName(route.topic) == nil {
-				if boxes, err = p.writer.outboxes(ctx, route.topic); err != nil && !isAny(err, sarama.ErrTopicAuthorizationFailed) {
-					return err
-				}
-			}
-			if len(boxes) == 0 {
-				refusal = refused("the header %s names %q, which is no topic that this client can use", topicHeader, route.topic)
-			}
+		if err == nil && (route.topic != p.spec.Destination || route.placed && route.partition >= len(home)) {
+			boxes, err = p.lookUp(ctx, route, refreshed)
 		}
-		if refusal != nil {
-			batch.Resolve(i, refusal)
-			continue
-		}
-		partition := route.partition
 		switch {
-		case p.spec.Partitioned:
-			partition = message.Partition
+		case errors.Is(err, sdk.ErrRefused):
+			batch.Resolve(i, err)
+			continue
+		case err != nil:
+			return err
 		case route.placed:
+			out.to = boxes[route.partition]
 		case out.Key != nil:
-			partition = p.partitionOf(out.Key, len(boxes))
+			out.to = boxes[p.partitionOf(out.Key, len(boxes))]
 		default:
 			if unkeyed%run == 0 {
 				p.turn++
 			}
 			unkeyed++
-			partition = p.turn % len(boxes)
+			out.to, out.movable = boxes[p.turn%len(boxes)], true
 		}
-		if partition < 0 || partition >= len(boxes) {
-			batch.Resolve(i, refused("topic %q has no partition %d", boxes[0].topic, partition))
-			continue
-		}
-		out.to = boxes[partition]
 		records = append(records, out)
 	}
 	return p.writer.write(ctx, records)
 }
 
-// record fills in a message's record, or refuses it.
-func (p *producer) record(message *sdk.Message, out *outgoing) (routing, error) {
-	route, err := p.encoder.encode(message, &out.Record)
-	if err != nil {
+// lookUp returns the partitions of a route's topic. Before it refuses a route it
+// asks the cluster, once in a batch, since the topic may be new or have grown.
+func (p *producer) lookUp(ctx context.Context, route routing, refreshed map[string][]*outbox) (boxes []*outbox, err error) {
+	boxes, asked := refreshed[route.topic]
+	if !asked && checkTopicName(route.topic) == nil {
+		boxes, err = p.writer.outboxes(ctx, route.topic)
+		if len(boxes) > 0 && route.placed && route.partition >= len(boxes) {
+			boxes, err = p.writer.freshOutboxes(ctx, route.topic)
+			asked = true
+		}
+		if asked || len(boxes) == 0 {
+			refreshed[route.topic] = boxes
+		}
+	}
+	switch {
+	case err != nil && !isAny(err, sarama.ErrTopicAuthorizationFailed):
+		return nil, err
+	case len(boxes) == 0:
+		return nil, refused("the header %s names %q, which is no topic that this client can use", topicHeader, route.topic)
+	case route.placed && route.partition >= len(boxes):
+		return nil, refused("topic %q has no partition %d", route.topic, route.partition)
+	}
+	return boxes, nil
+}
+
+// record fills in a message's record and says where it goes, or refuses it.
+func (p *producer) record(message *sdk.Message, out *outgoing) (route routing, err error) {
+	if route, err = p.encoder.encode(message, &out.Record); err != nil {
 		return route, err
 	}
-	if out.Key = message.Key; out.Key == nil {
-		out.Key = route.key
+	if route.topic == "" || !p.options.UseTopicHeader {
+		route.topic = p.spec.Destination
 	}
-	if p.keyBytes > 0 && out.Key != nil {
-		number, err := strconv.ParseInt(string(out.Key), 10, 8*p.keyBytes)
-		if err != nil {
-			return route, refused("key.serializer needs a key that is a whole number of %d bits", 8*p.keyBytes)
-		}
-		out.Key = binary.BigEndian.AppendUint64(nil, uint64(number))[8-p.keyBytes:]
+	if p.spec.Partitioned {
+		route.partition, route.placed = message.Partition, true
 	}
-	out.size = recordSize(&out.Record)
-	if limit := min(cmp.Or(int(p.writer.props.MaxRequestSize), maxRecordSize), maxRecordSize); out.size > limit {
-		return route, fmt.Errorf("%w: the record has %d bytes, and max.request.size allows %d", sdk.ErrTooLarge, out.size, limit)
+	if route.partition < 0 {
+		return route, refused("topic %q has no partition %d", route.topic, route.partition)
+	}
+	if message.Key != nil {
+		route.key = message.Key
+	}
+	if out.Key, err = p.keys.serialize(route.key); err != nil {
+		return route, err
+	}
+	if out.Value, err = p.values.serialize(out.Value); err != nil {
+		return route, err
+	}
+	out.time, out.size = route.time, recordSize(&out.Record)
+	size := requestFraming + len(p.writer.props.ClientID) + batchFraming + len(route.topic) + out.size
+	if limit := min(cmp.Or(int(p.writer.props.MaxRequestSize), maxRecordSize), maxRecordSize); size > limit {
+		return route, fmt.Errorf("%w: the record needs a request of %d bytes, and max.request.size allows %d", sdk.ErrTooLarge, size, limit)
 	}
 	return route, nil
 }

@@ -27,13 +27,15 @@ type properties struct {
 	connection
 	MetadataAge time.Duration `option:"metadata.max.age.ms" default:"15000" doc:"How often to look for new partitions and topics."`
 
-	Acks            string        `option:"acks" default:"all" choices:"all,-1,1" doc:"The replicas that must store a record. 0 is refused, since nothing could be confirmed."`
-	Idempotence     bool          `option:"enable.idempotence" default:"true" doc:"Let the broker discard a batch that is sent twice. It applies with acks all."`
-	Compression     string        `option:"compression.type" default:"none" choices:"none,gzip,snappy,lz4,zstd" doc:"How record batches are compressed."`
-	MaxRequestSize  sdk.Size      `option:"max.request.size" doc:"Refuse larger records. Without it, the topic's own limit decides."`
-	BufferMemory    sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
-	DeliveryTimeout time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a batch is tried on a reachable cluster before the host binds again."`
-	KeySerializer   string        `option:"key.serializer" doc:"IntegerSerializer, LongSerializer and ShortSerializer write a decimal key in binary. The String, UUID, Bytes and ByteArray ones leave it as it is. Others are refused."`
+	Acks              string        `option:"acks" default:"all" choices:"all,-1,1" doc:"The replicas that must store a record. 0 is refused, since nothing could be confirmed."`
+	Idempotence       bool          `option:"enable.idempotence" default:"true" doc:"Let the broker discard a batch that is sent twice. It applies with acks all."`
+	Compression       string        `option:"compression.type" default:"none" choices:"none,gzip,snappy,lz4,zstd" doc:"How record batches are compressed."`
+	MaxRequestSize    sdk.Size      `option:"max.request.size" doc:"The most bytes in a produce request, before compression; a record that cannot fit is refused. Without it, requests stay within 8 MiB unless one record is larger."`
+	BufferMemory      sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
+	DeliveryTimeout   time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a partition is tried on a reachable cluster before the host binds again, and sends again what is still wanted."`
+	KeySerializer     string        `option:"key.serializer" doc:"One of Kafka's standard serializers, for keys."`
+	ValueSerializer   string        `option:"value.serializer" doc:"One of Kafka's standard serializers, for outputs with use-native-encoding."`
+	ValueDeserializer string        `option:"value.deserializer" doc:"One of Kafka's standard deserializers, for inputs with use-native-decoding."`
 
 	OffsetReset      string        `option:"auto.offset.reset" choices:"earliest,latest,none" doc:"Where a new group starts; none makes that an error."`
 	Isolation        string        `option:"isolation.level" default:"read_committed" choices:"read_committed,read_uncommitted" doc:"Whether records of open and aborted transactions are delivered."`
@@ -57,7 +59,7 @@ type properties struct {
 	_ sdk.Ignored `option:"max.poll.records" doc:"The host's window bounds what is delivered."`
 	_ sdk.Ignored `option:"batch.size" alias:"linger.ms,max.in.flight.requests.per.connection" doc:"Each broker has one request in flight, and the next carries whatever is queued."`
 	_ sdk.Ignored `option:"retries" alias:"retry.backoff.ms,retry.backoff.max.ms,reconnect.backoff.ms,reconnect.backoff.max.ms,max.block.ms" doc:"The host sends again until the caller's deadline."`
-	_ sdk.Ignored `option:"value.serializer" alias:"value.deserializer,key.deserializer" doc:"The host converts payloads by content type, and keys arrive as bytes."`
+	_ sdk.Ignored `option:"key.deserializer" doc:"Keys arrive as bytes."`
 	_ sdk.Ignored `option:"allow.auto.create.topics" doc:"The binder's auto-create-topics decides."`
 }
 
@@ -110,6 +112,7 @@ func (b *binder) mergeProperties(side string, binding map[string]string) sdk.Opt
 
 func (b *binder) decodeProperties(side string, binding map[string]string) (properties, error) {
 	merged := b.mergeProperties(side, binding)
+	dropUnusedSecurity(merged, b.warn)
 	var p properties
 	if err := merged.Decode(&p); err != nil {
 		return p, err
@@ -145,6 +148,8 @@ func (b *binder) reportUnused(merged sdk.Options) error {
 		switch {
 		case !known && (family == "ssl" || family == "sasl" || family == "security"):
 			return invalid("the client property %s is not supported, and ignoring it could weaken security; remove it", name)
+		case strings.HasSuffix(name, "serializer.encoding") && !strings.EqualFold(strings.ReplaceAll(merged[name], "-", ""), "UTF8"):
+			return invalid("the client property %s: text is always UTF-8 here; remove it, and name the charset in the content type", name)
 		case !known:
 			b.warn("the client property " + name + " has no meaning here")
 		case option.Type == sdk.TypeIgnored:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/IBM/sarama"
@@ -49,6 +50,27 @@ var (
 	jaasEscape = regexp.MustCompile(`\\(.)`)
 )
 
+// dropUnusedSecurity removes the TLS and SASL properties that are blank, or that
+// security.protocol leaves unused, so that a shared file can hold any value there.
+func dropUnusedSecurity(merged sdk.Options, warn func(string)) {
+	protocol := strings.ToUpper(strings.TrimSpace(merged["security.protocol"]))
+	for name, value := range merged {
+		family, _, _ := strings.Cut(name, ".")
+		switch {
+		case family != "ssl" && family != "sasl" && family != "security", name == "ssl.endpoint.identification.algorithm":
+		case strings.TrimSpace(value) == "":
+			delete(merged, name)
+		case family == "security" || strings.Contains(protocol, strings.ToUpper(family)):
+		case !slices.Contains(credentialProperties, name):
+			delete(merged, name)
+			warn("the client property " + name + " has no effect, because security.protocol is " + cmp.Or(protocol, "PLAINTEXT"))
+		}
+	}
+}
+
+// credentialProperties show that someone means to use TLS or SASL.
+var credentialProperties = []string{"sasl.jaas.config", "ssl.truststore.location", "ssl.truststore.certificates", "ssl.keystore.location", "ssl.keystore.key"}
+
 // resolve checks that the settings agree, and finds the credentials.
 func (s *security) resolve(login map[string]string, warn func(string)) error {
 	if s.JAAS != "" {
@@ -57,14 +79,16 @@ func (s *security) resolve(login map[string]string, warn func(string)) error {
 			login[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3], "$1") + match[4]
 		}
 	}
+	s.username, s.password = login["username"], login["password"]
+	_, named := login["username"]
+	hasLogin := s.username+s.password != "" || s.JAAS != "" && !named
 	hasStore := s.TrustStore+s.TrustPEM+s.KeyStore+s.KeyPEM != ""
-	if hasStore && !s.usesTLS() || (s.JAAS != "" || len(login) > 0) && !s.usesSASL() {
+	if hasStore && !s.usesTLS() || hasLogin && !s.usesSASL() {
 		if s.Protocol == "" {
 			return invalid("TLS or SASL is configured but not turned on; set security.protocol to SSL, SASL_SSL or SASL_PLAINTEXT")
 		}
 		warn("some TLS or SASL settings have no effect, because security.protocol is " + s.Protocol)
 	}
-	s.username, s.password = login["username"], login["password"]
 	switch {
 	case !s.usesSASL():
 		return nil

@@ -151,7 +151,7 @@ func TestSettingsThatCannotBeHonoured(t *testing.T) {
 		"required-acks":         {"required-acks=0"},
 		"acks: want":            {"producer-properties[acks]=0"},
 		"partitioner.class":     {property("partitioner.class", "com.example.Mine")},
-		"ssl.cipher.suites":     {property("ssl.cipher.suites", "TLS_X")},
+		"ssl.cipher.suites":     {useSSL, property("ssl.cipher.suites", "TLS_X")},
 		"GSSAPI":                {useSASL, jaas("u", "p")},
 		"OAUTHBEARER":           {useSASL, property("sasl.mechanism", "OAUTHBEARER")},
 		"needs a login":         {useSASL, property("sasl.mechanism", "PLAIN")},

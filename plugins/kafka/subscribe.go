@@ -60,7 +60,7 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 	spec.MemberID = cmp.Or(spec.MemberID, rand.Text())
 	spec.Window = sdk.Limit{Messages: max(1, spec.Window.Messages), Bytes: cmp.Or(spec.Window.Bytes, 16<<20)}
 	c := &consumer{
-		binder: b, spec: spec, group: spec.Group, decoder: decoder{mode: spec.HeaderMode}, noteBytes: maxNoteBytes,
+		binder: b, spec: spec, group: spec.Group, decoder: decoder{mode: spec.HeaderMode, lenient: spec.Parked}, noteBytes: maxNoteBytes,
 		ready: make(chan struct{}), arrived: newSignal(), settled: newSignal(), dirty: newSignal(), overdue: newSignal(),
 		claims: map[place]*claim{}, fetchBytes: 4 * minFetchBytes,
 	}
@@ -70,6 +70,9 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 		return nil, err
 	}
 	if c.cluster, c.props, err = b.connect("consumer", c.options.Configuration); err != nil {
+		return nil, err
+	}
+	if c.decoder.values, err = b.valueFormat("value.deserializer", c.props.ValueDeserializer, "use-native-decoding", spec.NativeDecoding); err != nil {
 		return nil, err
 	}
 	if err := c.readDestination(); err != nil {
