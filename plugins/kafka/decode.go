@@ -107,6 +107,14 @@ func (d *decoder) readHeaders(opened envelope) {
 	d.headers = d.builder.Headers()
 }
 
+// plainName gives the name of a header that an earlier version stored under another.
+func plainName(name string) string {
+	if name == "streamhost_id" || name == "streamhost_timestamp" {
+		return strings.TrimPrefix(name, "streamhost_")
+	}
+	return name
+}
+
 func (d *decoder) add(written string, data []byte, listed classes, embedded bool) {
 	name, class := plainName(written), listed[written]
 	isText := class == classString || class == "" && (isTracing(name) || name == sdk.ReplayHeader)

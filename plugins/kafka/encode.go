@@ -37,33 +37,6 @@ func neverSent(name string) bool {
 	return false
 }
 
-// Spring fails on a record whose id or timestamp header is not of its own type,
-// and never writes either. So they travel under other names.
-const (
-	idHeader        = "streamhost_id"
-	timestampHeader = "streamhost_timestamp"
-)
-
-func wireName(name string) string {
-	switch name {
-	case "id":
-		return idHeader
-	case "timestamp":
-		return timestampHeader
-	}
-	return name
-}
-
-func plainName(name string) string {
-	switch name {
-	case idHeader:
-		return "id"
-	case timestampHeader:
-		return "timestamp"
-	}
-	return name
-}
-
 // isTracing reports whether a header is text that tracers read without Spring's types.
 func isTracing(name string) bool {
 	return name == "traceparent" || name == "tracestate" || name == "b3"
@@ -196,7 +169,7 @@ func (e *encoder) writeHeaders(message *sdk.Message, embedded bool) (route routi
 			}
 		case name == contentTypeHeader && message.ContentType != "", name == chosenHeader && e.partitioned:
 		case e.sends(name):
-			e.add(wireName(name), value, embedded)
+			e.add(name, value, embedded)
 		}
 	}
 	if len(e.listed) == 0 {
