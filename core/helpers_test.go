@@ -192,7 +192,9 @@ func (r *rig) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Cons
 	inner, err := r.broker.BindConsumer(ctx, spec)
 	c := &riggedConsumer{Consumer: inner, spec: spec}
 	c.alive, c.cut = context.WithCancel(context.Background())
-	r.consumers = append(r.consumers, c)
+	if !strings.HasSuffix(spec.Destination, ".return") {
+		r.consumers = append(r.consumers, c)
+	}
 	return c, err
 }
 

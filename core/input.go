@@ -203,15 +203,6 @@ func (in *input) setPaused(paused bool) {
 	}
 }
 
-// acceptReplay reports whether a replayed message is for this group, and removes its mark.
-func (in *input) acceptReplay(d *sdk.Delivery) bool {
-	if group := d.Headers.Text(sdk.ReplayHeader); group != "" && group != cmp.Or(in.config.Group, sdk.AnonymousGroup) {
-		return false
-	}
-	d.Headers = d.Headers.Without(func(name string) bool { return name == sdk.ReplayHeader })
-	return true
-}
-
 // inspect finds a delivery's ordering key, or why no handler may see it.
 func (in *input) inspect(d *delivery) error {
 	if d.message.Fault != "" {

@@ -24,13 +24,22 @@ type Verdict int
 const (
 	// Keep leaves the message parked.
 	Keep Verdict = iota
-	// Replay returns the message to its group, and removes it once the copy is confirmed.
+	// Replay returns the message to its group alone, and removes it once the copy
+	// is confirmed. It fails with [ErrNoReader] where the copy could be stranded.
 	Replay
 	// Purge removes the message for good.
 	Purge
+	// ReplayToSource writes the message to the destination that it came from, where
+	// every group gets it, and then removes it. It is for a group with no streamhost
+	// member. On a broker that can reach any member of one group, it is [Replay].
+	ReplayToSource
 )
 
-var verdictActions = map[Verdict]sdk.Action{Keep: sdk.Release, Replay: sdk.Replay, Purge: sdk.Ack}
+// ErrNoReader refuses a [Replay] for a group that no streamhost member is known
+// to read, or for an input without a group. See [ReplayToSource].
+var ErrNoReader = sdk.ErrNoReader
+
+var verdictActions = map[Verdict]sdk.Action{Keep: sdk.Release, Replay: sdk.Return, Purge: sdk.Ack, ReplayToSource: sdk.Replay}
 
 // parkedPage is how many parked messages are visited between settlements.
 var parkedPage = sdk.Limit{Messages: 256, Bytes: 16 << 20}
@@ -62,16 +71,11 @@ func (h *Host) VisitParked(ctx context.Context, name string, visit func(ParkedMe
 	return errors.Join(visitErr, err)
 }
 
-// ReplaysToGroup reports whether [Replay] reaches only the input's own group.
-// Where it does not, the groups that streamhost hosts skip the message, but
-// others, such as Spring's, handle it again.
+// ReplaysToGroup reports whether [Replay] reaches only the input's own group,
+// which it does on every binder.
 func (h *Host) ReplaysToGroup(ctx context.Context, name string) (bool, error) {
-	in, err := h.inputForRepair(ctx, name)
-	if err != nil {
-		return false, err
-	}
-	can := in.binder.spec.Capabilities
-	return can.ReplaysToGroup || !can.Shared, nil
+	_, err := h.inputForRepair(ctx, name)
+	return err == nil, err
 }
 
 func (h *Host) inputForRepair(ctx context.Context, name string) (*input, error) {
@@ -105,20 +109,23 @@ func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 		}
 		var settlements []sdk.Settlement
 		for i := 0; i < len(page) && more; i++ {
-			var verdict Verdict
 			complete(&page[i], spec.Destination, in.config.ContentType)
 			m := rawMessage(&page[i], nil)
 			m.Binding, m.Group, m.Attempt = in.config.Name, in.config.Group, 0
-			if verdict, more = judge(ParkedMessage{m, page[i].Reason}); more {
+			var verdict Verdict
+			verdict, more = judge(ParkedMessage{m, page[i].Reason})
+			if more {
 				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: verdictActions[verdict]})
 			}
 		}
 		if len(settlements) == 0 {
 			continue
 		}
-		if failures, err := consumer.Settle(closing, settlements); err != nil {
+		failures, err := consumer.Settle(closing, settlements)
+		if err != nil {
 			return err
-		} else if len(failures) > 0 {
+		}
+		if len(failures) > 0 {
 			return fmt.Errorf("%d messages stay parked: %w", len(failures), failures[0].Err)
 		}
 	}

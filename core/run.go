@@ -17,6 +17,8 @@ type run struct {
 	input         *input
 	queue         *queue
 	subscriptions []*subscription
+	// returns read the group's return path. Their failures are only logged.
+	returns []*subscription
 	// change is announced when deliveries are recalled, a session ends, or the input resumes.
 	change event
 
@@ -54,20 +56,31 @@ func newRun(in *input) *run {
 	r.handlers, r.stopHandlers = context.WithCancel(in.host.values)
 	r.closing, r.stopClosing = context.WithCancel(context.Background())
 	for _, spec := range in.specs {
-		sub := &subscription{spec: spec}
-		sub.spec.MemberID = rand.Text()
-		sub.link.log, sub.link.maxWait = in.log.With("destination", spec.Destination), in.rebindInterval
-		sub.link.problem.set(errNotBound)
-		sub.link.bind = func(ctx context.Context) (s *session, err error) {
-			s = newSession(r, sub)
-			spec := sub.spec
-			spec.Recall = s.recall
-			s.consumer, err = in.binder.BindConsumer(ctx, spec)
-			return s, err
+		spec.MemberID = rand.Text()
+		r.subscriptions = append(r.subscriptions, r.newSubscription(spec))
+		if !in.binder.spec.Capabilities.ReplaysToGroup {
+			spec.Returned = true
+			r.returns = append(r.returns, r.newSubscription(spec))
 		}
-		r.subscriptions = append(r.subscriptions, sub)
 	}
 	return r
+}
+
+func (r *run) newSubscription(spec sdk.ConsumerSpec) *subscription {
+	in, sub := r.input, &subscription{spec: spec}
+	sub.link.log, sub.link.maxWait = in.log.With("destination", spec.Destination), in.rebindInterval
+	if spec.Returned {
+		sub.link.log = sub.link.log.With("path", "return")
+	}
+	sub.link.problem.set(errNotBound)
+	sub.link.bind = func(ctx context.Context) (s *session, err error) {
+		s = newSession(r, sub)
+		spec := sub.spec
+		spec.Recall = s.recall
+		s.consumer, err = in.binder.BindConsumer(ctx, spec)
+		return s, err
+	}
+	return sub
 }
 
 var errNotBound = errors.New("not bound yet")
@@ -81,10 +94,17 @@ func (r *run) start(ctx context.Context) error {
 		}
 		return err
 	})
-	if err == nil {
-		r.input.form.start(r)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, sub := range r.returns {
+		r.sessions.Go(func() {
+			s, err := sub.link.try(r.intake)
+			r.keepBound(sub, s, err == nil)
+		})
+	}
+	r.input.form.start(r)
+	return nil
 }
 
 func (r *run) keepBound(sub *subscription, s *session, bound bool) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -135,22 +134,16 @@ func (s *session) free() (room sdk.Limit, full bool) {
 // slabSize is how many deliveries share an allocation, and so how many one that is held keeps alive.
 const slabSize = 32
 
-// admit returns the first of a list of deliveries for the queue, and acks
-// replays that are meant for another group.
+// admit returns the first of a list of deliveries for the queue.
 func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 	in := s.run.input
 	var (
-		slab    []delivery
-		foreign []sdk.Token
-		bytes   int
+		slab  []delivery
+		bytes int
 	)
 	last := &first
 	for i := range received {
 		raw := &received[i]
-		if strings.Contains(raw.Headers.Packed(), sdk.ReplayHeader) && !in.acceptReplay(raw) {
-			foreign = append(foreign, raw.Token)
-			continue
-		}
 		if len(slab) == 0 {
 			slab = make([]delivery, min(slabSize, len(received)-i))
 		}
@@ -169,11 +162,8 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 		d.size = raw.Size()
 		*last, last, slab, bytes = d, &d.next, slab[1:], bytes+d.size
 	}
-	in.stats.received.Add(int64(len(received) - len(foreign)))
+	in.stats.received.Add(int64(len(received)))
 	s.hold(len(received), bytes)
-	for _, token := range foreign {
-		s.submit(sdk.Settlement{Token: token, Action: sdk.Ack}, 0)
-	}
 	return first
 }
 

@@ -178,5 +178,11 @@ func (in *input) backlog(ctx context.Context) (total int64, _ error) {
 		}
 		total += count
 	}
+	for _, sub := range r.returns {
+		if s := sub.current.Load(); s != nil {
+			count, _ := s.consumer.(sdk.Backlogger).Backlog(ctx) // zero if the return path fails
+			total += count
+		}
+	}
 	return total, nil
 }

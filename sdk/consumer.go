@@ -5,9 +5,8 @@ import "context"
 // AnonymousGroup is the group name under which anonymous consumers park.
 const AnonymousGroup = "anonymous"
 
-// ReplayHeader names the only group that a replayed message is meant for. A
-// binder that can replay only to the whole destination sets it, and the hosts
-// of other groups ack such a message without handling it.
+// ReplayHeader names the group of a message that an earlier version replayed to
+// the whole destination. A binder does not write it, and the host removes it.
 const ReplayHeader = "streamhost_replay_group"
 
 // ConsumerSpec says what a consumer receives.
@@ -38,12 +37,13 @@ type ConsumerSpec struct {
 	// binders that declare [Capabilities.Parks] see it. Such a consumer creates
 	// nothing. It delivers each message that was parked before it was bound,
 	// once, and then Receive returns [io.EOF]. [Ack] removes a message, [Replay]
-	// returns it to the group, and anything else leaves it parked. Settle must
+	// and [Return] send it back, and anything else leaves it parked. Settle must
 	// still work after io.EOF.
 	Parked bool
-	// Returned binds the group's return path instead of its subscription. The host
-	// binds it beside each subscription of a binder that does not declare
-	// [Capabilities.ReplaysToGroup].
+	// Returned binds the group's return path instead of its subscription; only
+	// binders that declare [Capabilities.Returns] see it, beside each subscription
+	// of a group. It is read from its oldest message. Each looks as it did, with
+	// one more round, and parks where the subscription's messages do.
 	Returned bool
 	// NativeDecoding asks for payloads to be read as the binder's own deserializer settings say.
 	NativeDecoding bool
@@ -119,9 +119,13 @@ const (
 	// it once the copy is confirmed. For a binder that does not declare
 	// [Capabilities.Parks] the host does this with a producer and an Ack.
 	Park
-	// Replay returns a parked message to its group, and removes it once the
-	// copy is confirmed. See [ConsumerSpec.Parked].
+	// Replay copies a parked message to its destination, or to its group alone
+	// under [Capabilities.ReplaysToGroup], and removes it once the copy is
+	// confirmed. See [ConsumerSpec.Parked].
 	Replay
+	// Return is like Replay, but copies to the group's return path, or else fails
+	// with [ErrNoReader]. See [Capabilities.Returns].
+	Return
 )
 
 // Settlement ends one delivery.

@@ -17,6 +17,8 @@ var (
 	// ErrFull means that a full subscription turned a message away. Others may
 	// have it, so it is no refusal, and the producer is not broken.
 	ErrFull = errors.New("a full subscription turned the message away, and other groups may have it")
+	// ErrNoReader refuses a [Return] that could strand the message, which stays parked.
+	ErrNoReader = errors.New("no streamhost member is known to read the group's return path")
 	// ErrInvalid means that only a change of configuration can help, as with a
 	// wrong password or topology that conflicts with the broker's.
 	ErrInvalid = errors.New("invalid configuration")

@@ -18,6 +18,7 @@ var errorCodes = []struct {
 	{ErrTooLarge, pb.ErrorCode_ERROR_CODE_TOO_LARGE},
 	{ErrRefused, pb.ErrorCode_ERROR_CODE_REFUSED},
 	{ErrFull, pb.ErrorCode_ERROR_CODE_FULL},
+	{ErrNoReader, pb.ErrorCode_ERROR_CODE_NO_READER},
 	{ErrStale, pb.ErrorCode_ERROR_CODE_STALE},
 	{ErrInvalid, pb.ErrorCode_ERROR_CODE_INVALID},
 	{errors.ErrUnsupported, pb.ErrorCode_ERROR_CODE_UNSUPPORTED},
@@ -45,7 +46,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 		Capabilities: &pb.Capabilities{
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
-			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, FairPartitions: can.FairPartitions,
+			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
 		},
 		BinderOptions:   encodeOptions(spec.BinderOptions),
 		ProducerOptions: encodeOptions(spec.ProducerOptions),

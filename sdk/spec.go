@@ -51,8 +51,12 @@ type Capabilities struct {
 	// itself, to follow its broker's conventions.
 	Parks bool
 	// ReplaysToGroup: [Replay] reaches only the group that parked the message,
-	// whatever software the other groups run.
+	// whatever software the other groups run. The group needs no return path.
 	ReplaysToGroup bool
+	// Returns: the binder implements [Return] and [ConsumerSpec.Returned] itself,
+	// and needs Parks. Without this or ReplaysToGroup, the host builds the return
+	// path from plain destinations.
+	Returns bool
 	// FairPartitions: while [ConsumerSpec.Window] is used up, a consumer delivers
 	// only from partitions that hold less than an even share of it. The host
 	// takes up to twice the window, so that a stuck partition starves no other.

@@ -17,7 +17,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 		Capabilities: sdk.Capabilities{
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
-			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), FairPartitions: can.GetFairPartitions(),
+			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
 		},
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
 		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),

@@ -21,6 +21,7 @@ var errorsByCode = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_UNROUTABLE:  sdk.ErrUnroutable,
 	pb.ErrorCode_ERROR_CODE_TOO_LARGE:   sdk.ErrTooLarge,
 	pb.ErrorCode_ERROR_CODE_FULL:        sdk.ErrFull,
+	pb.ErrorCode_ERROR_CODE_NO_READER:   sdk.ErrNoReader,
 	pb.ErrorCode_ERROR_CODE_INVALID:     sdk.ErrInvalid,
 	pb.ErrorCode_ERROR_CODE_STALE:       sdk.ErrStale,
 	pb.ErrorCode_ERROR_CODE_UNSUPPORTED: errors.ErrUnsupported,

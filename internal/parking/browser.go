@@ -1,180 +1,198 @@
 package parking
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"sync"
-	"time"
 
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// A browser holds parked messages unsettled, which is the only way to read a
-// plain subscription without consuming it.
-var browseLimit = sdk.Limit{Messages: 60_000, Bytes: 256 << 20}
+var errAnonymous = fmt.Errorf("%w: an input without a group has none", sdk.ErrNoReader)
 
-var errMore = errors.New("there are more parked messages than can be held at once; replay or purge these to reach the rest")
-
-// How long silence must last to mean that no parked message is left. A binder
-// that counts its backlog gets longer, since silence is then unexpected.
-const (
-	silence        = time.Second
-	countedSilence = 10 * time.Second
-)
-
-// browser is a consumer of parked messages.
+// browser is a consumer of parked messages. It leaves to the binder the actions
+// that it implements, and does the others by sending a copy and then acking.
 type browser struct {
-	inner sdk.Consumer
-	spec  sdk.ConsumerSpec
-	mover mover
-
-	unread []sdk.Delivery
-	end    error
-
-	mu   sync.Mutex
-	read map[sdk.Token]sdk.Delivery
+	binder *binder
+	spec   sdk.ConsumerSpec
+	// sources are the group's parked messages, and then those of a plain return
+	// path, which a binder that parks keeps apart.
+	sources []sdk.Consumer
+	reading int
+	read    sdk.Ledger[parked]
 }
 
-// browse fetches the parked messages at once, so that those which fail again
-// after a replay do not come round a second time.
-func browse(ctx context.Context, binder sdk.Binder, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	inner, err := binder.BindConsumer(ctx, sdk.ConsumerSpec{
-		Binding: spec.Binding, Destination: Destination(spec.Destination, spec.Group), Group: groupName(spec.Group),
-		MemberID: spec.MemberID, InstanceCount: 1, Concurrency: 1, Window: browseLimit, Recall: func(int, sdk.Token) {},
-	})
+// parked is a delivery, with the token of its source.
+type parked struct {
+	sdk.Delivery
+	source int
+}
+
+func (b *binder) browse(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	var first sdk.Consumer
+	var err error
+	if b.can.Parks {
+		first, err = b.Binder.BindConsumer(ctx, spec)
+	} else {
+		first, err = list(ctx, b.Binder, spec)
+	}
 	if err != nil {
 		return nil, err
 	}
-	b := &browser{inner: inner, spec: spec, mover: mover{binder: binder}, read: map[sdk.Token]sdk.Delivery{}}
-	if b.end = b.fetch(ctx); !errors.Is(b.end, io.EOF) && !errors.Is(b.end, errMore) {
-		return nil, errors.Join(b.end, inner.Close(context.WithoutCancel(ctx)))
-	}
-	return b, nil
-}
-
-func (b *browser) fetch(ctx context.Context) error {
-	// A backlog leaves out what the binder has fetched ahead, so it is only a lower bound.
-	expected, err := backlog(ctx, b.inner)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	for room := browseLimit; room.Messages > 0 && room.Bytes > 0; {
-		patience := silence
-		if int64(len(b.unread)) < expected {
-			patience = countedSilence
-		}
-		wait, cancel := context.WithTimeout(ctx, patience)
-		deliveries, err := b.inner.Receive(wait, room)
-		silent := wait.Err() != nil && ctx.Err() == nil
-		cancel()
-		if err != nil && silent {
-			return io.EOF
-		} else if err != nil {
-			return err
-		}
-		for _, delivery := range deliveries {
-			room.Messages--
-			room.Bytes -= delivery.Size()
-			b.unread = append(b.unread, Restore(delivery))
+	sources := []sdk.Consumer{first}
+	if b.can.Parks && b.lacksReturns() && spec.Group != "" {
+		switch second, err := b.Binder.BindConsumer(ctx, returnPath(spec)); {
+		case err == nil:
+			sources = append(sources, second)
+		case !errors.Is(err, sdk.ErrInvalid): // a path that cannot be bound has parked nothing
+			return nil, errors.Join(err, first.Close(context.WithoutCancel(ctx)))
 		}
 	}
-	return errMore
+	return &browser{binder: b, spec: spec, sources: sources}, nil
 }
 
-// Restore turns a parked copy back into the delivery that failed.
-func Restore(parked sdk.Delivery) sdk.Delivery {
-	parked.Reason = parked.Headers.Text(reasonHeader)
-	parked.Partition = sdk.NoPartition
-	if partition, ok := parked.Headers.Int(partitionHeader); ok && partition >= 0 && partition < math.MaxInt32 {
-		parked.Partition = int(partition)
+func (b *browser) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	deliveries, err := b.sources[b.reading].Receive(ctx, limit)
+	if errors.Is(err, io.EOF) && b.reading+1 < len(b.sources) {
+		b.reading++
+		return b.Receive(ctx, limit)
 	}
-	rounds, _ := parked.Headers.Int(roundsHeader)
-	parked.Rounds = int(rounds)
-	parked.Headers = parked.Headers.Without(func(name string) bool {
-		return name == reasonHeader || name == destinationHeader || name == partitionHeader
-	})
-	return parked
+	for i := range deliveries {
+		d := &deliveries[i]
+		if b.reading > 0 {
+			restoreReturned(d)
+		}
+		d.Token = b.read.Add(parked{*d, b.reading})
+	}
+	return deliveries, err
 }
 
-func (b *browser) Receive(_ context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
-	if len(b.unread) == 0 {
-		return nil, b.end
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	count := 0
-	for bytes := 0; count == 0 || count < min(len(b.unread), limit.Messages) && bytes < limit.Bytes; count++ {
-		b.read[b.unread[count].Token] = b.unread[count]
-		bytes += b.unread[count].Size()
-	}
-	deliveries := b.unread[:count:count]
-	b.unread = b.unread[count:]
-	return deliveries, nil
+// route is where copies go.
+type route struct {
+	source      int
+	destination string
+	group       string // which must get them, if they go to a return path
+	partitioned bool
 }
 
-func (b *browser) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (b *browser) Settle(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
 	var (
-		acks               []sdk.Settlement
-		failures           []sdk.Failure
-		plain, partitioned []move
+		passed = make([][]sdk.Settlement, len(b.sources))
+		copies = map[route][]move{}
+		seen   = map[sdk.Token]bool{}
 	)
-	taken := map[sdk.Token]sdk.Delivery{}
 	for _, s := range settlements {
-		delivery, ok := b.read[s.Token]
-		if !ok {
+		m, live := b.read.Get(s.Token)
+		switch action, native := b.native(s.Action, m.source); {
+		case !live || seen[s.Token]:
 			failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})
-			continue
-		}
-		taken[s.Token] = delivery
-		delete(b.read, s.Token)
-		switch {
-		case s.Action == sdk.Ack:
-			acks = append(acks, s)
-		case s.Action != sdk.Replay:
-			// It stays unsettled, and goes back when the browser is closed.
-		case delivery.Partition == sdk.NoPartition:
-			plain = append(plain, b.replayOf(delivery))
+		case s.Action == sdk.Return && b.spec.Group == "" && !b.binder.can.ReplaysToGroup:
+			failures = append(failures, sdk.Failure{Token: s.Token, Err: errAnonymous})
+		case native:
+			passed[m.source] = append(passed[m.source], sdk.Settlement{Token: s.Token, Action: action})
 		default:
-			partitioned = append(partitioned, b.replayOf(delivery))
+			if to, message, err := b.copyFor(s.Action, &m); err != nil {
+				failures = append(failures, sdk.Failure{Token: s.Token, Err: err})
+			} else {
+				copies[to] = append(copies[to], move{s.Token, message})
+			}
+		}
+		seen[s.Token] = true
+	}
+	for to, moves := range copies {
+		acks, unsent := b.send(ctx, to, moves)
+		passed[to.source], failures = append(passed[to.source], acks...), append(failures, unsent...)
+	}
+	for source, settlements := range passed {
+		if len(settlements) > 0 && err == nil {
+			var unsettled []sdk.Failure
+			unsettled, err = b.pass(ctx, b.sources[source], settlements)
+			failures = append(failures, unsettled...)
 		}
 	}
-	spec := sdk.ProducerSpec{Binding: b.spec.Binding, Destination: b.spec.Destination, PartitionCount: 1}
-	acks, failures = b.mover.move(ctx, spec, plain, acks, failures)
-	spec.Partitioned = true
-	for _, each := range partitioned {
-		spec.PartitionCount = max(spec.PartitionCount, each.message.Partition+1)
+	return failures, err
+}
+
+// native returns the binder's own action for one of the host's, if it has one.
+func (b *browser) native(action sdk.Action, source int) (sdk.Action, bool) {
+	switch can := b.binder.can; {
+	case action == sdk.Return && can.ReplaysToGroup:
+		return sdk.Replay, true
+	case action == sdk.Return:
+		return action, can.Returns
+	default:
+		return action, action != sdk.Replay || can.Parks && source == 0
 	}
-	acks, failures = b.mover.move(ctx, spec, partitioned, acks, failures)
-	// The next call may need more partitions, and so another producer.
-	err := b.mover.close(ctx)
-	if err == nil && len(acks) > 0 {
-		var unacked []sdk.Failure
-		unacked, err = b.inner.Settle(ctx, acks)
-		failures = append(failures, unacked...)
+}
+
+// copyFor returns the copy that replays or returns a message.
+func (b *browser) copyFor(action sdk.Action, m *parked) (route, sdk.Message, error) {
+	to := route{source: m.source, destination: cmp.Or(m.Source, b.spec.Destination)}
+	message := copyOf(&m.Message, originalHeaders(&m.Delivery))
+	if m.Fault != "" {
+		return to, message, fmt.Errorf("%w: the binder cannot read it: %s", sdk.ErrRefused, m.Fault)
 	}
-	for _, failure := range failures {
+	if action == sdk.Return {
+		path := returnPath(b.spec)
+		if !b.hasReader(path.Destination, m) {
+			return to, message, sdk.ErrNoReader
+		}
+		to.destination, to.group, message.Headers = path.Destination, path.Group, returnedHeaders(&m.Delivery)
+	}
+	// A binder that rebalances gives some member every partition, and need not have as many.
+	to.partitioned = !b.binder.can.Rebalances && (m.Partition != sdk.NoPartition || b.spec.Partitioned)
+	message.Partition = max(m.Partition, 0)
+	return to, message, nil
+}
+
+// hasReader reports whether streamhost runs the group. Among what a binder parks
+// by its broker's convention, there can be other software's messages.
+func (b *browser) hasReader(path string, m *parked) bool {
+	_, here := b.binder.reading.Load(path)
+	_, ours := m.Headers.Get(parkedByHeader)
+	return here || ours || m.source > 0 || !b.binder.can.Parks
+}
+
+func (b *browser) send(ctx context.Context, to route, moves []move) ([]sdk.Settlement, []sdk.Failure) {
+	spec := sdk.ProducerSpec{Binding: b.spec.Binding, Destination: to.destination, Partitioned: to.partitioned, PartitionCount: 1}
+	if to.group != "" {
+		spec.RequiredGroups = []string{to.group}
+	}
+	for _, each := range moves {
+		if to.partitioned {
+			spec.PartitionCount = max(spec.PartitionCount, each.message.Partition+1)
+		}
+	}
+	sender := mover{binder: b.binder.Binder}
+	defer func() { _ = sender.close(ctx) }() // every copy has its outcome
+	return sender.move(ctx, spec, moves)
+}
+
+// pass settles deliveries with their source, under its tokens.
+func (b *browser) pass(ctx context.Context, source sdk.Consumer, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	ours := map[sdk.Token]sdk.Token{}
+	for i, s := range settlements {
+		m, _ := b.read.Get(s.Token)
+		ours[m.Token], settlements[i].Token = s.Token, m.Token
+	}
+	failures, err := source.Settle(ctx, settlements)
+	for i, failure := range failures {
+		failures[i].Token = ours[failure.Token]
 		if !errors.Is(failure.Err, sdk.ErrStale) {
-			b.read[failure.Token] = taken[failure.Token]
+			delete(ours, failure.Token)
 		}
 	}
-	if err != nil {
-		return failures, fmt.Errorf("settling parked messages: %w", err)
+	for _, token := range ours {
+		b.read.Take(token)
 	}
-	return failures, nil
+	return failures, err
 }
 
-func (b *browser) replayOf(parked sdk.Delivery) move {
-	var headers sdk.HeaderBuilder
-	headers.AddText(sdk.ReplayHeader, groupName(b.spec.Group))
-	_ = headers.Add(roundsHeader, parked.Rounds+1) // an int is always a valid header
-	message := copyOf(&parked.Message, parked.Headers.With(headers.Headers()))
-	message.Partition = parked.Partition
-	return move{parked.Token, message}
+func (b *browser) Close(ctx context.Context) (err error) {
+	for _, source := range b.sources {
+		err = errors.Join(err, source.Close(ctx))
+	}
+	return err
 }
-
-func (b *browser) Close(ctx context.Context) error { return b.inner.Close(ctx) }

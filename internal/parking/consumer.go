@@ -13,10 +13,12 @@ import (
 // maxReason keeps a stack trace from making the parked copy too large for a broker.
 const maxReason = 8 << 10
 
-// consumer parks by sending a copy and then acking.
+// consumer reads a subscription or a return path. Unless the binder parks, it
+// does so by sending a copy and then acking.
 type consumer struct {
 	sdk.Consumer
 	spec  sdk.ConsumerSpec
+	can   sdk.Capabilities
 	mover mover
 
 	mu   sync.Mutex
@@ -27,14 +29,12 @@ type consumer struct {
 // settlement does not carry the message. The consumer may be any.
 func Keep(parker sdk.Consumer, d *sdk.Delivery) {
 	c, wrapped := parker.(*consumer)
-	if !wrapped {
+	if !wrapped || c.can.Parks {
 		return
 	}
 	message := d.Message
 	if d.Rounds > 0 {
-		var rounds sdk.HeaderBuilder
-		_ = rounds.Add(roundsHeader, d.Rounds) // an int is always a valid header
-		message.Headers = message.Headers.With(rounds.Headers())
+		message.Headers = withRounds(message.Headers, d.Rounds)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,19 +68,38 @@ func (c *consumer) forget(settlements []sdk.Settlement, failures []sdk.Failure) 
 func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
 	deliveries, err := c.Consumer.Receive(ctx, limit)
 	for i := range deliveries {
-		if headers := deliveries[i].Headers; strings.Contains(headers.Packed(), roundsHeader) {
-			rounds, _ := headers.Int(roundsHeader)
-			deliveries[i].Rounds = int(rounds)
-			deliveries[i].Headers = headers.Without(func(name string) bool { return name == roundsHeader })
+		switch d := &deliveries[i]; {
+		case c.spec.Returned && !c.can.Returns:
+			restoreReturned(d)
+		case c.spec.Returned:
+		case d.Rounds > 0 || strings.Contains(d.Headers.Packed(), "streamhost_r"): // either header
+			c.dropMarks(d)
 		}
 	}
 	return deliveries, err
 }
 
+// dropMarks removes the headers of a replay to the whole destination, which an
+// earlier version made or a service has copied. Only this group's rounds count.
+func (c *consumer) dropMarks(d *sdk.Delivery) {
+	ours := d.Headers.Text(sdk.ReplayHeader) == groupName(c.spec.Group)
+	counted := d.Rounds
+	takeRounds(d)
+	if c.can.ReplaysToGroup {
+		d.Rounds = counted
+	} else if !ours {
+		d.Rounds = 0
+	}
+}
+
 func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	if c.can.Parks {
+		return c.Consumer.Settle(ctx, settlements)
+	}
 	var failures []sdk.Failure
 	if slices.ContainsFunc(settlements, func(s sdk.Settlement) bool { return s.Action == sdk.Park }) {
-		if settlements, failures = c.park(ctx, settlements); len(settlements) == 0 {
+		settlements, failures = c.park(ctx, settlements)
+		if len(settlements) == 0 {
 			return failures, nil
 		}
 	}
@@ -107,12 +126,13 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 		}
 		seen[s.Token] = true
 	}
-	return c.mover.move(ctx, sdk.ProducerSpec{
+	acks, unsent := c.mover.move(ctx, sdk.ProducerSpec{
 		Binding:        c.spec.Binding,
 		Destination:    Destination(c.spec.Destination, c.spec.Group),
 		PartitionCount: 1,
 		RequiredGroups: []string{groupName(c.spec.Group)},
-	}, moves, plain, failures)
+	}, moves)
+	return append(plain, acks...), append(failures, unsent...)
 }
 
 func (c *consumer) parkedHeaders(message *sdk.Message, reason string) sdk.Headers {

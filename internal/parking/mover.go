@@ -2,7 +2,6 @@ package parking
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -11,10 +10,11 @@ import (
 // moveTimeout keeps a full or slow destination from holding up other settlements.
 const moveTimeout = 10 * time.Second
 
-// mover sends copies of deliveries, through producers that it binds on first need.
+// mover sends copies of deliveries, through a producer that it binds on first need.
+// It must be closed before it sends to another destination.
 type mover struct {
-	binder    sdk.Binder
-	producers map[bool]sdk.Producer // by whether they are partitioned
+	binder   sdk.Binder
+	producer sdk.Producer
 }
 
 // move is a copy to send, and the delivery that it replaces.
@@ -23,10 +23,8 @@ type move struct {
 	message sdk.Message
 }
 
-// move appends an ack for each delivery whose copy is confirmed, and a failure for the others.
-func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move,
-	acks []sdk.Settlement, failures []sdk.Failure,
-) ([]sdk.Settlement, []sdk.Failure) {
+// move returns an ack for each delivery whose copy is confirmed, and a failure for the others.
+func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move) (acks []sdk.Settlement, failures []sdk.Failure) {
 	if len(moves) == 0 {
 		return acks, failures
 	}
@@ -52,9 +50,9 @@ func (m *mover) send(ctx context.Context, spec sdk.ProducerSpec, messages []sdk.
 	batch := sdk.NewBatch(messages, func(outcomes []error) { done <- outcomes })
 	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
 
-	producer, err := m.producer(ctx, spec)
+	err := m.bind(ctx, spec)
 	if err == nil {
-		err = producer.Send(ctx, batch)
+		err = m.producer.Send(ctx, batch)
 	}
 	if err != nil {
 		batch.ResolveRest(err)
@@ -67,28 +65,24 @@ func (m *mover) send(ctx context.Context, spec sdk.ProducerSpec, messages []sdk.
 	return outcomes
 }
 
-func (m *mover) producer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	if producer, ok := m.producers[spec.Partitioned]; ok {
-		return producer, nil
+func (m *mover) bind(ctx context.Context, spec sdk.ProducerSpec) error {
+	if m.producer != nil {
+		return nil
 	}
 	producer, err := m.binder.BindProducer(ctx, spec)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		m.producer = producer
 	}
-	if m.producers == nil {
-		m.producers = map[bool]sdk.Producer{}
-	}
-	m.producers[spec.Partitioned] = producer
-	return producer, nil
+	return err
 }
 
 func (m *mover) close(ctx context.Context) error {
-	var errs []error
-	for _, producer := range m.producers {
-		errs = append(errs, producer.Close(ctx))
+	producer := m.producer
+	if producer == nil {
+		return nil
 	}
-	m.producers = nil
-	return errors.Join(errs...)
+	m.producer = nil
+	return producer.Close(ctx)
 }
 
 // copyOf returns what of a message is worth keeping, with other headers.

@@ -1,31 +1,33 @@
-// Package parking gives dead letters to binders that have no convention of
-// their own, using only plain producers and consumers. The parked messages of
-// a group wait in that group's subscription to <destination>.<group>.dlq.
+// Package parking gives a binder what it lacks of parking, using only plain
+// producers and consumers. A group's parked messages wait in its subscription to
+// <destination>.<group>.dlq. They come back through <destination>.<group>.return,
+// which only the group <group>.return reads.
 package parking
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// The headers of a parked message. They are a stored format.
+// The headers of parked and returned messages. They are a stored format.
 const (
 	reasonHeader      = "x-exception-message"
 	destinationHeader = "x-original-destination"
 	partitionHeader   = "x-original-partition"
 	roundsHeader      = "streamhost_rounds"
+	parkedByHeader    = "streamhost_parked_by"
 )
 
-// Wrap returns a binder that implements [sdk.Park], [sdk.Replay] and
-// [sdk.ConsumerSpec.Parked]: the given one if its spec says that it does.
+// Wrap returns a binder that implements [sdk.Park], [sdk.Replay], [sdk.Return]
+// and [sdk.ConsumerSpec.Parked], and also [sdk.ConsumerSpec.Returned] unless the
+// spec declares ReplaysToGroup. Its consumers of messages are [sdk.Backlogger]
+// and [sdk.Watcher], and the count is [errors.ErrUnsupported] if the binder has none.
 func Wrap(inner sdk.Binder, spec sdk.Spec) sdk.Binder {
-	if spec.Capabilities.Parks {
-		return inner
-	}
-	return binder{inner}
+	return &binder{Binder: inner, can: spec.Capabilities}
 }
 
 // Destination names the dead-letter destination of a group.
@@ -35,34 +37,61 @@ func Destination(destination, group string) string {
 
 func groupName(group string) string { return cmp.Or(group, sdk.AnonymousGroup) }
 
-type binder struct{ sdk.Binder }
+type binder struct {
+	sdk.Binder
+	can sdk.Capabilities
+	// reading has the names of the return paths that have been bound here.
+	reading sync.Map
+}
 
-func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	if spec.Parked {
-		return browse(ctx, b.Binder, spec)
+// lacksReturns reports whether the return path is built here.
+func (b *binder) lacksReturns() bool { return !b.can.ReplaysToGroup && !b.can.Returns }
+
+func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	switch {
+	case spec.Parked:
+		return b.browse(ctx, spec)
+	case spec.Returned && spec.Group == "":
+		// Any other anonymous consumer could take what was returned to this one.
+		return &consumer{Consumer: idle{}}, nil
 	}
-	inner, err := b.Binder.BindConsumer(ctx, spec)
+	bound, plainPath := spec, spec.Returned && b.lacksReturns()
+	if plainPath {
+		bound = returnPath(spec)
+	}
+	inner, err := b.Binder.BindConsumer(ctx, bound)
 	if err != nil {
 		return nil, err
 	}
-	return &consumer{Consumer: inner, spec: spec, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Message{}}, nil
+	if plainPath {
+		b.reading.Store(bound.Destination, true)
+	}
+	return &consumer{Consumer: inner, spec: spec, can: b.can, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Message{}}, nil
 }
 
-func (b binder) Ping(ctx context.Context) error {
+func (b *binder) Ping(ctx context.Context) error {
 	if pinger, ok := b.Binder.(sdk.Pinger); ok {
 		return pinger.Ping(ctx)
 	}
 	return errors.ErrUnsupported
 }
 
-func (b binder) Delete(ctx context.Context, destination string, groups []string, partitions int) error {
+func (b *binder) Delete(ctx context.Context, destination string, groups []string, partitions int) error {
 	deleter, ok := b.Binder.(sdk.Deleter)
 	if !ok {
 		return errors.ErrUnsupported
 	}
 	errs := []error{deleter.Delete(ctx, destination, groups, partitions)}
 	for _, group := range append([]string{sdk.AnonymousGroup}, groups...) {
-		errs = append(errs, deleter.Delete(ctx, Destination(destination, group), []string{group}, 1))
+		if !b.can.Parks {
+			errs = append(errs, deleter.Delete(ctx, Destination(destination, group), []string{group}, 1))
+		}
+	}
+	for _, group := range groups {
+		if group != "" && b.lacksReturns() {
+			path := returnPath(sdk.ConsumerSpec{Destination: destination, Group: group})
+			errs = append(errs, deleter.Delete(ctx, path.Destination, []string{path.Group}, partitions))
+		}
 	}
 	return errors.Join(errs...)
 }

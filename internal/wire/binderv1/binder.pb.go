@@ -54,6 +54,8 @@ const (
 	// A full subscription turned the message away, and others may have it. The
 	// producer is not broken.
 	ErrorCode_ERROR_CODE_FULL ErrorCode = 8
+	// ACTION_RETURN is refused, since nobody is known to read the return path.
+	ErrorCode_ERROR_CODE_NO_READER ErrorCode = 9
 )
 
 // Enum value maps for ErrorCode.
@@ -68,6 +70,7 @@ var (
 		6: "ERROR_CODE_UNSUPPORTED",
 		7: "ERROR_CODE_TIMEOUT",
 		8: "ERROR_CODE_FULL",
+		9: "ERROR_CODE_NO_READER",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED": 0,
@@ -79,6 +82,7 @@ var (
 		"ERROR_CODE_UNSUPPORTED": 6,
 		"ERROR_CODE_TIMEOUT":     7,
 		"ERROR_CODE_FULL":        8,
+		"ERROR_CODE_NO_READER":   9,
 	}
 )
 
@@ -175,8 +179,11 @@ const (
 	// Copy the message to the group's dead-letter destination, and ack it once
 	// the copy is confirmed. This and the next need Capabilities.parks.
 	Action_ACTION_PARK Action = 3
-	// Copy a parked message back to its group, and remove it once the copy is confirmed.
+	// Copy a parked message to its destination, or with Capabilities.replays_to_group
+	// to its group alone, and remove it once the copy is confirmed.
 	Action_ACTION_REPLAY Action = 4
+	// The same, to the group's return path. It needs Capabilities.returns.
+	Action_ACTION_RETURN Action = 5
 )
 
 // Enum value maps for Action.
@@ -187,6 +194,7 @@ var (
 		2: "ACTION_RELEASE",
 		3: "ACTION_PARK",
 		4: "ACTION_REPLAY",
+		5: "ACTION_RETURN",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED": 0,
@@ -194,6 +202,7 @@ var (
 		"ACTION_RELEASE":     2,
 		"ACTION_PARK":        3,
 		"ACTION_REPLAY":      4,
+		"ACTION_RETURN":      5,
 	}
 )
 
@@ -536,13 +545,16 @@ type Capabilities struct {
 	// Otherwise the host parks with a producer and an ack.
 	Parks bool `protobuf:"varint,8,opt,name=parks,proto3" json:"parks,omitempty"`
 	// ACTION_REPLAY reaches only the group that parked the message. Without this,
-	// set the header streamhost_replay_group on a replayed message to that group.
+	// it writes to the destination, and the host uses it only when asked to.
 	ReplaysToGroup bool `protobuf:"varint,9,opt,name=replays_to_group,json=replaysToGroup,proto3" json:"replays_to_group,omitempty"`
 	// While its window is used up, a consumer delivers only from partitions that
 	// hold less than an even share of it. The host gives credit for twice the window.
 	FairPartitions bool `protobuf:"varint,10,opt,name=fair_partitions,json=fairPartitions,proto3" json:"fair_partitions,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The binder implements ACTION_RETURN and BindConsumer.returned. It needs parks.
+	// Without this or replays_to_group, the host uses plain destinations.
+	Returns       bool `protobuf:"varint,11,opt,name=returns,proto3" json:"returns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capabilities) Reset() {
@@ -641,6 +653,13 @@ func (x *Capabilities) GetReplaysToGroup() bool {
 func (x *Capabilities) GetFairPartitions() bool {
 	if x != nil {
 		return x.FairPartitions
+	}
+	return false
+}
+
+func (x *Capabilities) GetReturns() bool {
+	if x != nil {
+		return x.Returns
 	}
 	return false
 }
@@ -2825,14 +2844,15 @@ type BindConsumer struct {
 	HeaderMode     HeaderMode `protobuf:"varint,11,opt,name=header_mode,json=headerMode,proto3,enum=streamhost.binder.v1.HeaderMode" json:"header_mode,omitempty"`
 	// Bind the group's parked messages instead of its subscription, and create
 	// nothing. Deliver each message that is parked now, once, and then send
-	// end_of_parked. ACTION_ACK removes a message, ACTION_REPLAY returns it to the
-	// group, and anything else leaves it parked.
+	// end_of_parked. ACTION_ACK removes a message, ACTION_REPLAY and ACTION_RETURN
+	// send it back, and anything else leaves it parked.
 	Parked bool `protobuf:"varint,12,opt,name=parked,proto3" json:"parked,omitempty"`
 	// Values for DescribeResponse.consumer_options.
 	Settings []*Setting `protobuf:"bytes,13,rep,name=settings,proto3" json:"settings,omitempty"`
 	// Payloads are to be read as the binder's own deserializer settings say.
 	NativeDecoding bool `protobuf:"varint,14,opt,name=native_decoding,json=nativeDecoding,proto3" json:"native_decoding,omitempty"`
-	// Bind the group's return path instead of its subscription.
+	// Bind the group's return path instead of its subscription. Its messages look
+	// as they did, and park where the subscription's do. It needs Capabilities.returns.
 	Returned      bool `protobuf:"varint,15,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3651,7 +3671,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -3665,7 +3685,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x05parks\x18\b \x01(\bR\x05parks\x12(\n" +
 	"\x10replays_to_group\x18\t \x01(\bR\x0ereplaysToGroup\x12'\n" +
 	"\x0ffair_partitions\x18\n" +
-	" \x01(\bR\x0efairPartitions\"\xe6\x01\n" +
+	" \x01(\bR\x0efairPartitions\x12\x18\n" +
+	"\areturns\x18\v \x01(\bR\areturns\"\xe6\x01\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12#\n" +
@@ -3862,7 +3883,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06Recall\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x03R\tpartition\x12#\n" +
 	"\rthrough_token\x18\x02 \x01(\x04R\fthroughToken\"\r\n" +
-	"\vEndOfParked*\xeb\x01\n" +
+	"\vEndOfParked*\x85\x02\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_REFUSED\x10\x01\x12\x19\n" +
@@ -3872,19 +3893,21 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10ERROR_CODE_STALE\x10\x05\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSUPPORTED\x10\x06\x12\x16\n" +
 	"\x12ERROR_CODE_TIMEOUT\x10\a\x12\x13\n" +
-	"\x0fERROR_CODE_FULL\x10\b*Y\n" +
+	"\x0fERROR_CODE_FULL\x10\b\x12\x18\n" +
+	"\x14ERROR_CODE_NO_READER\x10\t*Y\n" +
 	"\n" +
 	"HeaderMode\x12\x1b\n" +
 	"\x17HEADER_MODE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10HEADER_MODE_NONE\x10\x01\x12\x18\n" +
-	"\x14HEADER_MODE_EMBEDDED\x10\x02*h\n" +
+	"\x14HEADER_MODE_EMBEDDED\x10\x02*{\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"ACTION_ACK\x10\x01\x12\x12\n" +
 	"\x0eACTION_RELEASE\x10\x02\x12\x0f\n" +
 	"\vACTION_PARK\x10\x03\x12\x11\n" +
-	"\rACTION_REPLAY\x10\x042\xc4\x05\n" +
+	"\rACTION_REPLAY\x10\x04\x12\x11\n" +
+	"\rACTION_RETURN\x10\x052\xc4\x05\n" +
 	"\rBinderService\x12[\n" +
 	"\bLifeline\x12%.streamhost.binder.v1.LifelineRequest\x1a&.streamhost.binder.v1.LifelineResponse0\x01\x12Y\n" +
 	"\bDescribe\x12%.streamhost.binder.v1.DescribeRequest\x1a&.streamhost.binder.v1.DescribeResponse\x12M\n" +
