@@ -114,59 +114,6 @@ var parkCases = []testCase{
 			h.group.parked().hasOnly(rest[0].id, rest[1].id)
 		},
 	},
-	{
-		id: "park/replay", rule: "8.3",
-		cause: "Replay removes the parked message without publishing it, or publishes it without removing it.",
-		run: func(p *probe) {
-			out, g := p.pipe()
-			message, m := out.dressed(), g.join()
-			id := out.put(message)[0]
-			m.park(m.gets(id)...)
-			g.replay(id)
-			p.same(message, m.getsOnly(out, id, id)[1])
-			g.parked().hasOnly()
-		},
-	},
-	{
-		id: "park/replay-partition", rule: "8.3",
-		cause: "The parked copy does not record its partition.",
-		run: func(p *probe) {
-			out, g := p.pipe(partitioned(2))
-			g.steady(out, g.instances(out)...)
-			ids := out.send(4)
-			for _, d := range g.gets(ids...) {
-				d.member.park(d)
-			}
-			g.replay(ids...)
-			got := g.gets(append(ids, ids...)...)
-			for i, again := range got[len(ids):] {
-				if again.Partition != got[i].Partition {
-					p.failf("%s was parked from partition %d, and replayed to partition %d", again.id, got[i].Partition, again.Partition)
-				}
-			}
-		},
-	},
-	{
-		id: "park/replay-marked", rule: "8.3",
-		cause: "The message is published to the whole destination without the replay header.",
-		run: func(p *probe) {
-			owner, strays := p.replayBesideAnotherGroup()
-			for _, d := range strays {
-				if mark := d.Headers.Text(sdk.ReplayHeader); mark != owner.name {
-					p.failf("another group got the replayed message with %s=%q", sdk.ReplayHeader, mark)
-				}
-			}
-		},
-	},
-	{
-		id: "park/replay-to-group", rule: "9.7", needs: []need{replaysToGroup},
-		cause: "The message is published to the whole destination; such a binder must not declare ReplaysToGroup.",
-		run: func(p *probe) {
-			if _, strays := p.replayBesideAnotherGroup(); len(strays) > 0 {
-				p.failf("another group got the replayed message %s", strays[0].id)
-			}
-		},
-	},
 }
 
 func (m *member) park(deliveries ...*delivery) { m.settleBecause(parkReason, sdk.Park, deliveries...) }
@@ -182,25 +129,4 @@ func (g *group) parked() *member {
 		return fmt.Sprintf("%s did not end with io.EOF after %d messages", m.label, len(m.all))
 	})
 	return m
-}
-
-// replay replays the parked messages, which must be just these.
-func (g *group) replay(ids ...string) {
-	listing := g.parked()
-	listing.settle(sdk.Replay, listing.hasOnly(ids...)...)
-	listing.leave()
-}
-
-// replayBesideAnotherGroup parks and replays a message in one group, and
-// returns the extra deliveries that a second group got.
-func (p *probe) replayBesideAnotherGroup() (owner *group, strays []*delivery) {
-	h := p.holding(1)
-	bystander := h.group.destination.group("b").join(acking)
-	bystander.gets(h.out.sentinels()...)
-	before := read(p, func() int { return len(bystander.subjects()) })
-	h.park(h.got...)
-	h.group.replay(h.ids...)
-	h.getsAny(2)
-	bystander.gets(h.out.sentinels()...)
-	return h.group, read(p, bystander.subjects)[before:]
 }

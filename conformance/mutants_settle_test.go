@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -162,6 +163,51 @@ var parkMutants = []mutant{
 		r.Partition = min(r.Partition, 0)
 		c.act(r, s)
 	}),
-	acting("replay-to-everyone", "park/replay-marked park/replay-to-group", sdk.Replay,
+	acting("replay-to-everyone", "park/replay-to-group", sdk.Replay,
 		func(c *refConsumer, r *refRecord, _ sdk.Settlement) { c.topic.publish(r) }),
+	acting("replay-needs-a-member", "park/replay-waits", sdk.Replay, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
+		if len(c.topic.queue(c.spec.Group, false).members) > 0 {
+			c.act(r, s)
+		}
+	}),
+	{name: "obeys-the-replay-header", aimedAt: "park/no-header-hides", eligible: func(c *refConsumer, r *refRecord) bool {
+		return c.owns(r) && cmp.Or(r.Headers.Text(sdk.ReplayHeader), c.spec.Group) == c.spec.Group
+	}},
+	returning(acting("return-discards", "park/replay", sdk.Return, discard)),
+	returning(acting("return-to-everyone", "park/replay-to-group", sdk.Return, func(c *refConsumer, r *refRecord, _ sdk.Settlement) { c.topic.publish(r) })),
+	returning(acting("groups-share-a-return-path", "park/replay-to-group", sdk.Return, func(c *refConsumer, r *refRecord, _ sdk.Settlement) {
+		for _, q := range c.topic.queues {
+			if q.returns {
+				q.add(c.topic.renumbered(r))
+			}
+		}
+	})),
+	returning(acting("return-forgets-the-partition", "park/replay-partition", sdk.Return, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
+		r.Partition = min(r.Partition, 0)
+		c.act(r, s)
+	})),
+	returning(acting("return-forgets-the-rounds", "park/replay-again", sdk.Return, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
+		r.rounds = 0
+		c.act(r, s)
+	})),
+	returning(acting("return-path-parks-apart", "park/replay-again", sdk.Park, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
+		if !c.spec.Returned {
+			c.act(r, s)
+		}
+	})),
+	returning(bound("return-path-starts-at-the-end", "park/replay-waits", func(c *refConsumer) {
+		if c.spec.Returned {
+			c.queue.ready = nil
+		}
+	})),
+	returning(acting("source-is-the-return-path", "park/replay-to-source", sdk.Replay, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
+		s.Action = sdk.Return
+		c.act(r, s)
+	})),
+}
+
+// returning gives a mutant a return path of its own.
+func returning(m mutant) mutant {
+	m.spec = func(spec *sdk.Spec) { spec.Capabilities.ReplaysToGroup, spec.Capabilities.Returns = false, true }
+	return m
 }

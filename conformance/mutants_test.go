@@ -84,18 +84,19 @@ func idsWith(report *Report, status Status) (ids []string) {
 // Without this, a case that always fails would seem to catch its mutants.
 func TestReferencePassesEveryCase(t *testing.T) {
 	var passed []string
-	for _, reference := range []mutant{{}, {log: true}} {
+	onlyParks := func(spec *sdk.Spec) { spec.Capabilities.ReplaysToGroup = false }
+	for _, reference := range []mutant{{name: "queue"}, {name: "log", log: true}, returning(mutant{name: "returns"}), {name: "parks", spec: onlyParks}} {
 		report := judge(t, reference)
 		for _, result := range report.Cases {
 			if result.Status == Fail {
-				t.Errorf("log=%t: %s\n%s", reference.log, result.ID, result.Detail)
+				t.Errorf("%s: %s\n%s", reference.name, result.ID, result.Detail)
 			}
 		}
 		passed = append(passed, idsWith(report, Pass)...)
 	}
 	for _, c := range allCases() {
 		if !slices.Contains(passed, c.id) {
-			t.Errorf("%s passed on neither the queue nor the log", c.id)
+			t.Errorf("%s passed on no reference", c.id)
 		}
 	}
 }

@@ -17,14 +17,13 @@ type need struct {
 }
 
 var (
-	durable        = capability("Durable")
-	shared         = capability("Shared")
-	retains        = capability("Retains")
-	rebalances     = capability("Rebalances")
-	delays         = capability("Delay")
-	expires        = capability("Expiry")
-	headerModes    = capability("HeaderModes")
-	replaysToGroup = capability("ReplaysToGroup")
+	durable     = capability("Durable")
+	shared      = capability("Shared")
+	retains     = capability("Retains")
+	rebalances  = capability("Rebalances")
+	delays      = capability("Delay")
+	expires     = capability("Expiry")
+	headerModes = capability("HeaderModes")
 
 	killable = need{
 		name: "a program", met: func(r *runner) bool { return r.killable },

@@ -64,6 +64,9 @@ func (c *refConsumer) subscribe() {
 	}
 	c.founder = c.topic.queues[c.queueName()] == nil
 	c.queue = c.topic.queue(c.queueName(), c.topic.broker.log && c.spec.Group != "")
+	if c.spec.Returned {
+		c.queue = c.topic.returnPath(c.spec.Group)
+	}
 	c.queue.members = append(c.queue.members, c)
 	if c.spec.Partitioned {
 		c.queue.covers[c.spec.InstanceIndex] = true
@@ -151,7 +154,7 @@ func (c *refConsumer) deliverNext() sdk.Delivery {
 	c.fetched = c.fetched[1:]
 	c.token++
 	c.held[c.token] = record
-	d := sdk.Delivery{Message: record.Message, Token: c.token, Redelivered: record.deliveries > 0, Reason: record.reason}
+	d := sdk.Delivery{Message: record.Message, Token: c.token, Redelivered: record.deliveries > 0, Reason: record.reason, Rounds: record.rounds}
 	record.deliveries++
 	if c.spec.HeaderMode == sdk.EmbeddedHeaders {
 		end := 4 + binary.BigEndian.Uint32(d.Payload)
@@ -211,7 +214,14 @@ func (c *refConsumer) act(record *refRecord, s sdk.Settlement) {
 		record.reason = s.Reason[:min(len(s.Reason), 1000)]
 		c.topic.parking(c.spec.Group).add(record)
 	case sdk.Replay:
-		c.topic.queue(c.spec.Group, false).add(c.topic.renumbered(record))
+		if c.binder.can.ReplaysToGroup {
+			c.topic.queue(c.spec.Group, false).add(c.topic.renumbered(record))
+		} else {
+			c.topic.publish(record)
+		}
+	case sdk.Return:
+		record.rounds++
+		c.topic.returnPath(c.spec.Group).add(c.topic.renumbered(record))
 	}
 }
 

@@ -54,12 +54,15 @@ type refRecord struct {
 	expires    time.Time
 	deliveries int
 	reason     string
+	rounds     int
 }
 
 // refQueue holds one subscription's waiting messages, oldest first.
 type refQueue struct {
 	ready   []*refRecord
 	members []*refConsumer
+	// returns marks a return path, which gets nothing that is published.
+	returns bool
 	turn    int
 	// covers has the partitions that are routed here; NoPartition stands for all.
 	covers map[int]bool
@@ -91,7 +94,7 @@ func (b *refBroker) launch(context.Context, sdk.Config) (*process, error) {
 	if b.spec != nil {
 		b.spec(&spec)
 	}
-	binder := &refBinder{broker: b}
+	binder := &refBinder{broker: b, can: spec.Capabilities}
 	b.locked(func() { binder.number, b.binders = len(b.binders), append(b.binders, binder) })
 	return newProcess(spec, binder, binder.kill), nil
 }
@@ -142,6 +145,12 @@ func (t *refTopic) queue(name string, history bool) *refQueue {
 	return t.queues[name]
 }
 
+func (t *refTopic) returnPath(group string) *refQueue {
+	q := t.queue(group+"/return", false)
+	q.returns = true
+	return q
+}
+
 func (t *refTopic) parking(group string) *refQueue {
 	group = cmp.Or(group, sdk.AnonymousGroup)
 	if t.parked[group] == nil {
@@ -175,7 +184,7 @@ func (t *refTopic) publish(record *refRecord) (routed bool) {
 	record = t.renumbered(record)
 	t.history = append(t.history, record)
 	for _, q := range t.queues {
-		if !t.broker.log && !q.covers[sdk.NoPartition] && !q.covers[record.Partition] {
+		if q.returns || !t.broker.log && !q.covers[sdk.NoPartition] && !q.covers[record.Partition] {
 			continue
 		}
 		routed = true
@@ -243,6 +252,7 @@ func (q *refQueue) rebalance(partitions int) {
 // refBinder is one process's connection.
 type refBinder struct {
 	broker    *refBroker
+	can       sdk.Capabilities
 	number    int
 	dead      bool
 	cuts      int

@@ -57,7 +57,10 @@ var rules = []rule{
 
 	{"8.1", "Park moves a message, unchanged and with its reason, to its own group's parked messages. A long reason may be cut short."},
 	{"8.2", "A consumer of parked messages gets each one once, and then io.EOF. Ack removes one; what is not acked or replayed stays."},
-	{"8.3", "Replay returns a parked message to its group and partition. Other groups do not get it, or get it with the replay header."},
+	{"8.3", "A replayed message comes back unchanged to its group and partition, also when the group has no member just then, and is no longer parked."},
+	{"8.4", "No other group gets a replayed message, and no header keeps a message from a group."},
+	{"8.5", "A message that has come back can be parked and replayed again. On a return path its rounds are counted."},
+	{"8.6", "A replay to the source reaches the group's own subscription."},
 
 	{"9.1", "Retains: a group gets what was sent before it existed."},
 	{"9.2", "Rebalances: the partitions are spread over the members, as these come and go."},
@@ -65,7 +68,6 @@ var rules = []rule{
 	{"9.4", "Delay: a message arrives after its delay, and holds up no other."},
 	{"9.5", "Expiry: a message is discarded once its time to live has passed, and not before."},
 	{"9.6", "HeaderModes: NoHeaders writes no headers, and EmbeddedHeaders carries them inside the payload."},
-	{"9.7", "ReplaysToGroup: no other group gets a replayed message."},
 
 	{"10.1", "Durable: confirmed messages, unsettled deliveries, parked messages and the acks of a closed consumer outlive the binder's process."},
 	{"10.2", "Shared: producers and members in different processes work together, and members take over from one that is killed."},

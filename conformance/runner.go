@@ -30,7 +30,7 @@ type testCase struct {
 // allCases lists the suite in the order of its reports.
 func allCases() []testCase {
 	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, settleCases,
-		flowCases, parkCases, featureCases, crashCases, modelCases)
+		flowCases, parkCases, replayCases, featureCases, crashCases, modelCases)
 }
 
 // runner holds what the cases of one run share.

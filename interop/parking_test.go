@@ -61,7 +61,7 @@ func (s *system) testDeadLetters(t *testing.T, java *process, variant string) {
 	java.do(t, command{Op: "start", Binding: failing + "-in-0"})
 	must(t, operator.VisitParked(bounded(t), failing, func(m core.ParkedMessage) (core.Verdict, error) {
 		if strings.HasSuffix(string(m.Payload), "returns") {
-			return core.Replay, nil
+			return core.ReplayToSource, nil
 		}
 		return core.Keep, nil
 	}))

@@ -87,26 +87,29 @@ func preview(text string) string {
 }
 
 func (a *app) dlqReplayCommand() *cobra.Command {
-	var yes bool
+	var yes, toSource bool
 	cmd := a.dlqCommand(&cobra.Command{
 		Use:   "replay NAME",
 		Short: "Return parked messages to the group that failed them",
-		Long: `Return parked messages to the group that failed them. Each is removed only once
-its new copy is confirmed. Where the broker can reach a group only through its
-whole destination, replay says so and asks first.`,
+		Long: `Return parked messages to the group that failed them, and to no other. Each is
+removed only once its new copy is confirmed. Where no streamhost member is known
+to read the group, the replay is refused; --to-source reaches such a group.`,
 		Example: `  streamhost dlq replay orders-in
-  streamhost dlq replay orders-in --reason timeout --count 100 --yes`,
+  streamhost dlq replay orders-in --reason timeout --count 100
+  streamhost dlq replay orders --group legacy --to-source --yes`,
 	}, func(ctx context.Context, p *parked) error {
-		alone, err := p.host.ReplaysToGroup(ctx, p.Name)
-		if err != nil {
-			return err
+		if toSource {
+			a.console.say("--to-source writes to %q itself, so other groups may handle the messages again", p.Destination)
+			return a.changeParked(ctx, p, core.ReplayToSource, "replay", "replayed", !yes)
 		}
-		if !alone {
-			a.console.say("the %s binder replays to all of %q: other groups skip the copies if streamhost hosts them, "+
-				"and other software, such as Spring, handles them again", p.plugin.Type, p.Destination)
+		err := a.changeParked(ctx, p, core.Replay, "replay", "replayed", false)
+		if errors.Is(err, core.ErrNoReader) {
+			return fmt.Errorf("%w; run the group on this version of streamhost first, or add --to-source to write to %q, where every group reads",
+				err, p.Destination)
 		}
-		return a.changeParked(ctx, p, core.Replay, "replay", "replayed", !alone && !yes)
+		return err
 	})
+	cmd.Flags().BoolVar(&toSource, "to-source", false, "write to the destination that all groups read, after asking")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }
@@ -143,7 +146,7 @@ func (a *app) changeParked(ctx context.Context, p *parked, verdict core.Verdict,
 		p.filter.count = found // the answer does not cover what is parked meanwhile
 	}
 	changed, err := p.visit(ctx, verdict, nil)
-	if err != nil && changed > 0 {
+	if err != nil && changed > 0 && !errors.Is(err, core.ErrNoReader) {
 		a.console.say("stopped after at most %s; the others stay parked", counted(changed, "message"))
 	}
 	if err == nil {

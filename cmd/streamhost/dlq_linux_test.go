@@ -44,14 +44,10 @@ streamhost.pipes.p: {from: in, to: next, filter: "payload.id > 0"}`
 			s.Errorf("got %s", got)
 		}
 
-		replay := "dlq replay in --header tenant"
-		if binder == "kafka" {
-			s.command(replay).start().says("handles them again").exits(exitUsage)
-			replay += " --yes"
-		}
-		s.expect(replay, `replayed 1 message that the group "a" parked from "`+s.name+"\"\n")
+		s.expect("dlq replay in --header tenant", `replayed 1 message that the group "a" parked from "`+s.name+"\"\n")
+		s.expect("tail in --group a --count 1", "two\n")
 		s.send("out", "marker")
-		s.expect("tail in --group a --count 2", "two\nmarker\n")
+		s.expect("tail in --group a --count 1", "marker\n")
 		s.expect("tail in --group b --count 1", "marker\n")
 
 		s.command("dlq purge in").start().exits(exitUsage)
@@ -64,7 +60,34 @@ streamhost.pipes.p: {from: in, to: next, filter: "payload.id > 0"}`
 			purge.exits(code)
 		}
 		listed("", "three", "four", `five\u001b`)
+		s.command("dlq replay in --to-source --count 1").start().says("other groups may handle").exits(exitUsage)
+		s.output("dlq replay in --to-source --count 1 --yes")
+		s.expect("tail in --group a --count 1", "three\n")
+		if binder == "kafka" {
+			s.expect("tail in --group b --count 1", "three\n")
+		}
+		listed("", "four", `five\u001b`)
 		s.output("dlq purge in --yes")
 		listed("")
+	})
+}
+
+func TestAReplayThatNobodyWouldReadIsRefused(t *testing.T) {
+	const yaml = `
+streamhost.bindings:
+  in: {destination: NAME, consumer.max-attempts: 1}
+  next: {destination: NAME.next, producer.required-groups: a}
+streamhost.kafka.bindings.in.consumer.start-offset: earliest
+streamhost.pipes.p: {from: in, to: next, filter: "payload.id > 0"}`
+	onBothBrokers(t, yaml, func(s *system, binder string) {
+		if binder != "kafka" {
+			return
+		}
+		s.send("NAME", "one\n{\"id\":1}")
+		run := s.command("run").start()
+		s.expect("tail next --group a --count 1", "{\"id\":1}\n")
+		run.signal(syscall.SIGTERM).says("1 parked").exits(0)
+		s.command("dlq replay in --yes").start().says("--to-source").exits(exitFailed)
+		s.expect("dlq replay in --to-source --yes", `replayed 1 message that the group "anonymous" parked from "`+s.name+"\"\n")
 	})
 }

@@ -49,7 +49,8 @@ func (a *app) openParked(ctx context.Context, name, group string, filter parkedF
 	if err != nil {
 		return nil, err
 	}
-	if group = cmp.Or(group, t.Group); group == "" && !t.Declared {
+	group = cmp.Or(group, t.Group)
+	if group == "" && !t.Declared {
 		return nil, usagef("%q is not a binding, so say whose parked messages are meant: --group NAME, or --group %s for consumers without one",
 			name, sdk.AnonymousGroup)
 	}
@@ -73,7 +74,8 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 		defer p.app.console.progress(func() string { return fmt.Sprintf("%d read", seen.Load()) })()
 	}
 	err = p.host.VisitParked(ctx, p.Name, func(m core.ParkedMessage) (core.Verdict, error) {
-		switch seen.Add(1); {
+		seen.Add(1)
+		switch {
 		case ctx.Err() != nil:
 			return core.Keep, ctx.Err()
 		case p.filter.count > 0 && selected == p.filter.count:
@@ -81,7 +83,8 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 		case !p.filter.matches(&m):
 			return core.Keep, nil
 		}
-		if selected++; show == nil {
+		selected++
+		if show == nil {
 			return verdict, nil
 		}
 		return verdict, show(&m)

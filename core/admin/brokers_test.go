@@ -96,14 +96,12 @@ func TestRepairThroughThePage(t *testing.T) {
 			p.press(billingRow + ".show-parked")
 			p.shows("#messages li:nth-child(2) .reason", "cannot bill order-1")
 			p.press("#messages li:nth-child(2) .replay")
-			if !test.plugin.Spec.Capabilities.ReplaysToGroup {
-				p.press("#confirm-yes")
-			}
 			p.shows("#parked-result", "Replayed 1 message.")
 			p.shows("#parked-count", "2 messages")
 			p.shows("#messages pre", "order-0")
 			p.shows("#messages pre", "order-2")
 
+			s.billing.expect(t, "order-1")
 			// A copy too many would come before this one.
 			must(t, s.host.Send(t.Context(), "orders", []byte("end")))
 			s.billing.expect(t, "order-1", "end")

@@ -122,6 +122,12 @@ func TestParkedListingsAreBounded(t *testing.T) {
 }
 
 func TestReplayPastTheGroupNeedsConsent(t *testing.T) {
-	s := newShop(t, nil, new(unreliable).link())
-	mentions(t, s.expect(409, replayOf("any")), "otherGroups")
+	t.Parallel()
+	s := newShop(t, []string{"bindings.billing.group="})
+	s.park([]string{"one"})
+	request := replayOf(s.parked("").IDs...)
+	mentions(t, s.expect(409, request), "toSource")
+	equal(t, s.expect(200, strings.Replace(request, "{", `{"toSource":true,`, 1)), `{"missing":0,"replayed":1}`)
+	s.billing.expect(t, "one")
+	s.audit.expect(t, "one", "one")
 }

@@ -62,16 +62,14 @@ func TestPageKeepsTextAsTextAndAsksBeforeReplay(t *testing.T) {
 	p.shows("#messages .reason", "cannot bill "+markup)
 	p.shows("#messages details", markup+markup)
 	equal(t, p.count("#markup"), 0)
-	p.shows("#parked-shared", "cannot replay to one group")
 	p.shoot("parked")
 
-	p.press("#messages .replay")
-	p.shows("#confirm", "such as Spring's")
+	p.press("#replay-all")
+	p.shows("#confirm", "alone")
 	p.do(chromedp.KeyEvent(kb.Escape))
 	p.press("#parked-next")
 	p.shows("#parked-count", "21–25 of 25")
 	p.press("#messages li:nth-child(2) .replay")
-	p.press("#confirm-yes")
 	p.shows("#parked-count", "21–24 of 24")
 	s.billing.expect(t, "order-20")
 
@@ -81,6 +79,23 @@ func TestPageKeepsTextAsTextAndAsksBeforeReplay(t *testing.T) {
 	p.shows("#parked-result", "Replayed 24 messages.")
 	p.shows("#messages pre", "unseen")
 	equal(t, p.count("#messages li"), 1)
+}
+
+func TestPageOffersTheSourceWhereNobodyWouldReadAReplay(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, []string{"bindings.billing.group="})
+	s.park([]string{"one"})
+	p := open(t, s.handler)
+	p.press(billingRow + ".show-parked")
+	p.press("#messages .replay")
+	p.shows("#confirm", "every other group handles them again")
+	p.do(chromedp.KeyEvent(kb.Escape))
+	p.shows("#parked-result", "stay parked")
+	p.shows("#parked-count", "1 message")
+	p.press("#messages .replay")
+	p.press("#confirm-yes")
+	p.shows("#parked-result", "Replayed 1 message.")
+	s.audit.expect(t, "one", "one")
 }
 
 func TestPageWithFiftyBindingsAndWithOne(t *testing.T) {

@@ -28,11 +28,10 @@ type listing struct {
 	// IDs has every message that was read, so that "replay all" leaves those parked since.
 	IDs []string `json:"ids"`
 	// More says that further messages lie behind those.
-	More           bool      `json:"more"`
-	Offset         int       `json:"offset"`
-	PageSize       int       `json:"pageSize"`
-	Messages       []preview `json:"messages"`
-	ReplaysToGroup bool      `json:"replaysToGroup"`
+	More     bool      `json:"more"`
+	Offset   int       `json:"offset"`
+	PageSize int       `json:"pageSize"`
+	Messages []preview `json:"messages"`
 }
 
 // idOf names a message by all that it holds, since its place changes as others
@@ -51,14 +50,14 @@ func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, errors.New("offset must be a number from 0"))
 		return
 	}
-	toGroup, ok := h.findInput(w, r)
-	if !ok {
+	if !h.findInput(w, r) {
 		return
 	}
-	list := listing{IDs: []string{}, Offset: offset, PageSize: pageSize, Messages: []preview{}, ReplaysToGroup: toGroup}
+	list := listing{IDs: []string{}, Offset: offset, PageSize: pageSize, Messages: []preview{}}
 	size := 0
 	err = h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
-		if list.More = len(list.IDs) == maxListed || size >= maxListedBytes; list.More {
+		list.More = len(list.IDs) == maxListed || size >= maxListedBytes
+		if list.More {
 			return core.Keep, fs.SkipAll
 		}
 		id := idOf(&m)
@@ -78,8 +77,8 @@ func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
 func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 	var body struct {
 		IDs []string
-		// OtherGroups accepts that the replay may reach them too.
-		OtherGroups bool
+		// ToSource writes to the destination, where other groups read too.
+		ToSource bool
 	}
 	if !read(w, r, &body) {
 		return
@@ -88,14 +87,12 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, fmt.Errorf(`"ids" must have from 1 to %d ids from a listing`, maxListed))
 		return
 	}
-	toGroup, ok := h.findInput(w, r)
-	if !ok {
+	if !h.findInput(w, r) {
 		return
 	}
-	if !toGroup && !body.OtherGroups {
-		fail(w, http.StatusConflict, errors.New(`on this broker, groups that streamhost does not host get a replayed message too; `+
-			`add "otherGroups": true to replay all the same`))
-		return
+	verdict := core.Replay
+	if body.ToSource {
+		verdict = core.ReplayToSource
 	}
 	// Messages that are equal in every respect share an id, and each mention replays one.
 	wanted, missing := map[string]int{}, len(body.IDs)
@@ -112,8 +109,12 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 		}
 		wanted[id]--
 		missing--
-		return core.Replay, nil
+		return verdict, nil
 	})
+	if errors.Is(err, core.ErrNoReader) {
+		fail(w, http.StatusConflict, fmt.Errorf(`%w; add "toSource": true to write to the destination, where every group reads`, err))
+		return
+	}
 	if err != nil {
 		fail(w, http.StatusBadGateway, fmt.Errorf("the replay did not finish, and what it did not replay stays parked: %w", err))
 		return
@@ -123,17 +124,13 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 
 // findInput answers the request unless it names one of the host's own inputs.
 // The host would take any other name for a destination, and bind it.
-func (h *handler) findInput(w http.ResponseWriter, r *http.Request) (replaysToGroup, ok bool) {
+func (h *handler) findInput(w http.ResponseWriter, r *http.Request) bool {
 	name := r.PathValue("name")
 	if !slices.ContainsFunc(h.bindings(), func(b core.BindingStatus) bool { return b.Input && b.Name == name }) {
 		fail(w, http.StatusNotFound, fmt.Errorf("the host has no input %q", name))
-		return false, false
+		return false
 	}
-	replaysToGroup, err := h.host.ReplaysToGroup(r.Context(), name)
-	if err != nil {
-		fail(w, http.StatusBadGateway, err)
-	}
-	return replaysToGroup, err == nil
+	return true
 }
 
 // visit waits for other visits to the same input, which would hide messages

@@ -106,6 +106,7 @@ func (c *consumer) claim(ctx context.Context, places []place) error {
 	c.mu.Lock()
 	for _, claim := range claims {
 		c.claims[claim.place] = claim
+		claim.uncommitted = claim.uncommitted || !strings.Contains(commits[claim.place].note, c.readerMark(claim.topic, c.as))
 	}
 	c.mu.Unlock()
 	// Nothing is delivered before the start is safe, or a restart could pass it.
@@ -228,6 +229,9 @@ func (c *consumer) commitOnce() error {
 	for at, claim := range c.claims {
 		if claim.uncommitted {
 			note, _ := claim.tracker.Note(c.noteBytes)
+			if c.noteBytes > 0 {
+				note += c.readerMark(at.topic, as)
+			}
 			commits[at], claims = commit{claim.tracker.Position(), note + c.resetMark}, append(claims, claim)
 			claim.uncommitted = false
 		}

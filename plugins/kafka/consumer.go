@@ -160,14 +160,7 @@ func (c *consumer) take(claim *claim, into *sdk.Delivery) {
 
 	c.decoder.decode(record.Record, into)
 	into.Partition, into.Offset, into.Time = int(claim.partition), record.offset(), record.time()
-	source := claim.topic
-	if c.spec.Parked {
-		letter := c.readDeadLetter(record)
-		source, into.Reason = letter.topic, letter.reason
-	}
-	if source != c.spec.Destination {
-		into.Source = source
-	}
+	c.traceOrigin(record, into)
 	if limit := c.binder.config.MaxMessageBytes; limit > 0 && into.Size() > limit {
 		into.Fault = fmt.Sprintf("the record has %d bytes, and the limit on a message is %d", into.Size(), limit)
 		into.Message = sdk.Message{Partition: into.Partition}
@@ -182,14 +175,11 @@ func (c *consumer) take(claim *claim, into *sdk.Delivery) {
 func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
 	var failures []sdk.Failure
 	var copies []copying
-	if c.spec.Parked {
-		settlements, failures = c.withinNote(settlements)
-	}
 	c.mu.Lock()
 	for _, settlement := range settlements {
 		var err error
 		switch action := settlement.Action; {
-		case action == sdk.Park && !c.spec.Parked, action == sdk.Replay && c.spec.Parked:
+		case action == sdk.Park && !c.spec.Parked, (action == sdk.Replay || action == sdk.Return) && c.spec.Parked:
 			if record, ok := c.ledger.Get(settlement.Token); ok {
 				copies = append(copies, copying{Settlement: settlement, record: record})
 			} else {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -101,29 +102,55 @@ func (c *consumer) deadLetterSettings() (*cluster, properties, error) {
 
 var connectionOptions = sdk.OptionsOf[connection]()
 
-func (c *consumer) provisionDeadLetters(ctx context.Context, source string) error {
+// planCopies plans a topic that has room for a source's records, and keeps them
+// until someone acts, whatever the broker's defaults.
+func (c *consumer) planCopies(ctx context.Context, source, name string) (*cluster, topicPlan, error) {
+	plan := topicPlan{
+		topicOptions: c.options.DLQ.Topic, name: name, fixed: true,
+		defaults: map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"},
+	}
 	target, _, err := c.deadLetterSettings()
 	if err != nil {
-		return err
+		return nil, plan, err
 	}
 	partitions, err := c.cluster.awaitPartitions(ctx, source, 0)
 	if err != nil {
-		return err
+		return nil, plan, err
 	}
+	plan.partitions = max(1, partitions)
 	limit, err := c.cluster.maxRecordBytes(ctx, source)
-	if err != nil {
-		return err
-	}
-	plan := topicPlan{
-		topicOptions: c.options.DLQ.Topic, name: c.deadLetterTopic(source),
-		partitions: max(1, cmp.Or(c.options.DLQPartitions, partitions)), fixed: true,
-		// Whatever the broker's defaults, a parked record stays until someone acts.
-		defaults: map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"},
-	}
 	if limit > 0 {
 		plan.defaults[maxMessageBytes] = strconv.Itoa(min(limit+deadLetterRoom, math.MaxInt32))
 	}
+	return target, plan, err
+}
+
+func (c *consumer) provisionDeadLetters(ctx context.Context, source string) error {
+	target, plan, err := c.planCopies(ctx, source, c.deadLetterTopic(source))
+	if err != nil {
+		return err
+	}
+	plan.partitions = max(1, cmp.Or(c.options.DLQPartitions, plan.partitions))
 	_, err = c.binder.provision(ctx, target, plan)
+	return err
+}
+
+// provisionReturns gives the return topic each of the source's partitions, so
+// that a record comes back to the instance that has its number.
+func (c *consumer) provisionReturns(ctx context.Context, source string) error {
+	target, plan, err := c.planCopies(ctx, source, returnTopic(source, c.spec.Group))
+	if err != nil {
+		return err
+	}
+	plan.topicOptions = topicOptions{ReplicationFactor: plan.ReplicationFactor}
+	count, err := c.binder.provision(ctx, target, plan)
+	if err != nil || count >= plan.partitions {
+		return err
+	}
+	if err := target.growTopic(ctx, plan); err != nil {
+		return err
+	}
+	_, err = target.awaitPartitions(ctx, plan.name, plan.partitions)
 	return err
 }
 
@@ -157,17 +184,40 @@ func (c *consumer) readDeadLetter(record fetched) deadLetter {
 		place: place{opened.text(originalTopicHeader), record.claim.partition},
 		group: cmp.Or(opened.text(parkedByHeader), c.parksAs()), reason: opened.text(exceptionMessageHeader),
 	}
-	if data := opened.find(originalPartitionHeader); opened.embedded {
-		_ = json.Unmarshal(data, &letter.partition)
-	} else if len(data) == 4 {
-		letter.partition = int32(binary.BigEndian.Uint32(data))
-	}
+	opened.number(originalPartitionHeader, &letter.partition)
 	if letter.topic == "" && len(c.topics) == 1 {
 		letter.topic = c.topics[0]
 	} else if letter.topic == "" && c.options.DLQName == "" {
 		letter.topic = strings.TrimSuffix(strings.TrimPrefix(record.claim.topic, "error."), "."+c.parksAs())
 	}
 	return letter
+}
+
+// originOf returns where a record of a subscription or return path was first read.
+func (c *consumer) originOf(record fetched) place {
+	if c.spec.Returned {
+		return c.readDeadLetter(record).place
+	}
+	return record.claim.place
+}
+
+// traceOrigin tells a delivery where its record came from.
+func (c *consumer) traceOrigin(record fetched, into *sdk.Delivery) {
+	source := record.claim.topic
+	if c.spec.Parked || c.spec.Returned {
+		letter := c.readDeadLetter(record)
+		source, into.Reason = letter.topic, letter.reason
+	}
+	if source != c.spec.Destination {
+		into.Source = source
+	}
+	if c.spec.Returned {
+		opened, millis := openRecord(record.Record, c.spec.HeaderMode), into.Time.UnixMilli()
+		opened.number(originalOffsetHeader, &into.Offset)
+		opened.number(originalTimeHeader, &millis)
+		into.Time = time.UnixMilli(millis)
+		into.Headers = into.Headers.Without(func(name string) bool { return slices.Contains(deadLetterHeaders, name) })
+	}
 }
 
 // parkedHere tells this group's records from others in a shared dead-letter topic.
@@ -182,6 +232,15 @@ func (e *envelope) text(name string) (text string) {
 		return string(data)
 	}
 	return text
+}
+
+// number reads a header that add wrote, and leaves into as it is if there is none.
+func (e *envelope) number(name string, into any) {
+	if data := e.find(name); e.embedded {
+		_ = json.Unmarshal(data, into)
+	} else if len(data) == binary.Size(into) {
+		_, _ = binary.Decode(data, binary.BigEndian, into)
+	}
 }
 
 // drop removes headers, without changing the record that they came from.

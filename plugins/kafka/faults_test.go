@@ -111,6 +111,7 @@ func TestFaults(t *testing.T) {
 
 	t.Run("emptied batches are passed", func(t *testing.T) { testEmptiedBatches(rigOn(t, address)) })
 	t.Run("a denied write loses nothing", func(t *testing.T) { testDeniedWrites(rigOn(t, address)) })
+	t.Run("a hidden return topic strands nothing", func(t *testing.T) { testHiddenReturnTopic(rigOn(t, address)) })
 	t.Run("logins are renewed", func(t *testing.T) {
 		testLoginsAreRenewed(rigOn(t, address, "brokers="+secured.Addr().String(),
 			property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),

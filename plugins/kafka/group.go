@@ -294,7 +294,7 @@ func (c *consumer) lookForChanges(before layout) (layout, bool, error) {
 }
 
 func (c *consumer) subscription(found layout) []string {
-	if c.pattern == nil {
+	if c.pattern == nil && !c.spec.Returned {
 		return c.topics
 	}
 	return slices.Sorted(maps.Keys(found))

@@ -21,7 +21,7 @@ var Plugin = sdk.Plugin{
 		Name:    "kafka",
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
-			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true,
+			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true,
 		},
 		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
@@ -44,6 +44,7 @@ type binder struct {
 	config  sdk.Config
 	options binderOptions
 	warned  sync.Map
+	returns returnFinder
 
 	mu       sync.Mutex
 	clusters map[connection]*cluster
@@ -178,7 +179,8 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 	topics, names := []string{destination}, slices.Clone(groups)
 	for _, group := range append(groups, sdk.AnonymousGroup) {
 		if topic := deadLetterTopic(destination, group); !slices.Contains(topics, topic) {
-			topics, names = append(topics, topic), append(names, parkedGroup(destination, group))
+			topics = append(topics, topic, returnTopic(destination, group))
+			names = append(names, parkedGroup(destination, group), returnGroup(group))
 		}
 	}
 	if err := c.deleteTopics(ctx, topics); err != nil {

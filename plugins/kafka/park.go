@@ -11,7 +11,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/sdk"
-	"github.com/streamhost/streamhost/sdk/offsets"
 )
 
 // copying is a record that is being parked or replayed.
@@ -25,26 +24,32 @@ type copying struct {
 // parkedCopy returns the record to park, and where it goes.
 func (c *consumer) parkedCopy(job *copying) (sarama.Record, place, error) {
 	record, opened := job.record, openRecord(job.record.Record, c.spec.HeaderMode)
+	origin := c.originOf(record)
+	if !c.spec.Returned && opened.text(sdk.ReplayHeader) != c.parksAs() {
+		opened.drop(roundsHeader) // they were another group's
+	}
 	opened.drop(sdk.ReplayHeader)
 	if !job.bare {
-		reason := strings.ToValidUTF8(job.Reason[:min(len(job.Reason), maxReasonBytes)], "")
-		timeType := "CreateTime"
-		if record.batch.LogAppendTime {
-			timeType = "LogAppendTime"
+		if !c.spec.Returned { // a returned record has these already
+			timeType := "CreateTime"
+			if record.batch.LogAppendTime {
+				timeType = "LogAppendTime"
+			}
+			opened.drop(deadLetterHeaders...)
+			opened.add(originalTopicHeader, origin.topic)
+			opened.add(originalPartitionHeader, origin.partition)
+			opened.add(originalOffsetHeader, record.offset())
+			opened.add(originalTimeHeader, record.time().UnixMilli())
+			opened.add(originalTimeTypeHeader, timeType)
 		}
-		opened.drop(deadLetterHeaders...)
-		opened.add(originalTopicHeader, record.claim.topic)
-		opened.add(originalPartitionHeader, record.claim.partition)
-		opened.add(originalOffsetHeader, record.offset())
-		opened.add(originalTimeHeader, record.time().UnixMilli())
-		opened.add(originalTimeTypeHeader, timeType)
+		reason := strings.ToValidUTF8(job.Reason[:min(len(job.Reason), maxReasonBytes)], "")
 		opened.add(exceptionClassHeader, "java.lang.RuntimeException")
 		opened.add(exceptionMessageHeader, reason)
 		opened.add(exceptionTraceHeader, reason)
 		opened.add(parkedByHeader, c.parksAs())
 	}
 	sealed, err := opened.seal(record.Key)
-	return sealed, place{c.deadLetterTopic(record.claim.topic), record.claim.partition}, err
+	return sealed, place{c.deadLetterTopic(origin.topic), origin.partition}, err
 }
 
 // replayedCopy returns the record to replay, and where it goes.
@@ -53,12 +58,20 @@ func (c *consumer) replayedCopy(job *copying) (sarama.Record, place, error) {
 	if opened.find(batchHeader) != nil {
 		return sarama.Record{}, place{}, refused("this is a whole batch that expands past the limit; have its records sent again, smaller")
 	}
+	to := c.readDeadLetter(job.record).place
 	rounds, _ := strconv.Atoi(opened.text(roundsHeader))
-	opened.drop(append([]string{sdk.ReplayHeader, roundsHeader}, deadLetterHeaders...)...)
-	opened.add(sdk.ReplayHeader, c.parksAs())
-	opened.add(roundsHeader, rounds+1)
+	opened.drop(sdk.ReplayHeader, roundsHeader, originalTopicHeader, originalPartitionHeader,
+		exceptionClassHeader, exceptionMessageHeader, exceptionTraceHeader, parkedByHeader)
+	if job.Action == sdk.Return {
+		opened.add(originalTopicHeader, to.topic)
+		opened.add(originalPartitionHeader, to.partition)
+		opened.add(roundsHeader, rounds+1)
+		to.topic = returnTopic(to.topic, c.spec.Group)
+	} else {
+		opened.drop(deadLetterHeaders...)
+	}
 	sealed, err := opened.seal(job.record.Key)
-	return sealed, c.readDeadLetter(job.record).place, err
+	return sealed, to, err
 }
 
 // copyAndFinish parks or replays records, and finishes each whose copy is confirmed.
@@ -108,7 +121,8 @@ func (c *consumer) copyAll(ctx context.Context, jobs []*copying) {
 	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
 	outcomes := <-done
 	for i, job := range jobs {
-		if job.err = nil; outcomes != nil {
+		job.err = nil
+		if outcomes != nil {
 			job.err = outcomes[i]
 		}
 	}
@@ -140,7 +154,7 @@ func (c *consumer) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.
 		}
 		boxes, err := c.copier.outboxes(ctx, to.topic)
 		if err == nil && len(boxes) == 0 && !c.spec.Parked {
-			if err = c.provisionDeadLetters(ctx, job.record.claim.topic); err == nil {
+			if err = c.provisionDeadLetters(ctx, c.originOf(job.record).topic); err == nil {
 				boxes, err = c.copier.outboxes(ctx, to.topic)
 			}
 		}
@@ -151,27 +165,4 @@ func (c *consumer) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.
 		records = append(records, outgoing{Record: record, to: box, batch: batch, index: i, size: recordSize(&record)})
 	}
 	return c.copier.write(ctx, records)
-}
-
-var errScattered = errors.New("too many parked messages have been removed from among ones that stay; " +
-	"remove or replay the oldest of this partition first")
-
-// withinNote fails the settlements of parked messages whose removal would not fit in a commit.
-func (c *consumer) withinNote(settlements []sdk.Settlement) (kept []sdk.Settlement, failures []sdk.Failure) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	trials := map[*claim]*offsets.Tracker{}
-	for _, settlement := range settlements {
-		if record, ok := c.ledger.Get(settlement.Token); ok && (settlement.Action == sdk.Ack || settlement.Action == sdk.Replay) {
-			trial := cmp.Or(trials[record.claim], record.claim.tracker).Clone()
-			trial.Finish(record.offset())
-			if _, fits := trial.Note(maxNoteBytes); !fits && trial.Position() <= record.offset() {
-				failures = append(failures, sdk.Failure{Token: settlement.Token, Err: errScattered})
-				continue
-			}
-			trials[record.claim] = trial
-		}
-		kept = append(kept, settlement)
-	}
-	return kept, failures
 }

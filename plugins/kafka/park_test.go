@@ -46,16 +46,25 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 		"x-exception-message": "it broke", "x-exception-stacktrace": "it broke", "streamhost_parked_by": r.group,
 	})
 	r.eventually("the dead-letter topic keeps its records", func() bool { return r.setting(r.dlq(), "retention.ms") == "-1" })
+	back := r.returned()
 	for round := 1; round <= 2; round++ {
-		parked := r.parked()
-		parked.settle(sdk.Replay, parked.rest()...)
-		again := in.expect("poison")[0]
-		if again.Rounds != round || again.Partition != 2 || again.Headers.Text(sdk.ReplayHeader) != r.group {
+		r.settleParked(sdk.Return)
+		again := back.expect("poison")[0]
+		if again.Rounds != round || again.Partition != 2 || again.Offset != 1 || !again.Time.Equal(got[1].Time) ||
+			again.Headers != got[1].Headers || again.Source != "" {
 			t.Errorf("round %d came back as %+v", round, again)
 		}
-		in.settle(sdk.Park, again)
+		back.settle(sdk.Park, again)
 	}
-	r.wantHeaders(r.read(r.topic, 2)[2], map[string]string{"mine": "kept", sdk.ReplayHeader: r.group, "streamhost_rounds": "1"})
+	letters := r.read(r.dlq(), 2)
+	want := headersOf(letters[0])
+	want["streamhost_rounds"] = "2"
+	r.wantHeaders(letters[2], want)
+	if stored := len(r.read(r.topic, 2)); stored != 2 {
+		t.Errorf("the source has %d records after two replays", stored)
+	}
+	r.settleParked(sdk.Replay)
+	r.wantHeaders(r.read(r.topic, 2)[2], map[string]string{"mine": "kept"})
 }
 
 func TestReplaysWhatSpringParkedInASharedTopic(t *testing.T) {
@@ -103,11 +112,13 @@ func TestParksAndReplaysEmbeddedHeaders(t *testing.T) {
 	spec.Parked = true
 	parked := r.bindConsumer(spec)
 	got := parked.expect("body")
-	if parked.settle(sdk.Replay, got...); got[0].Reason != "it broke" {
+	parked.settle(sdk.Return, got...)
+	if got[0].Reason != "it broke" {
 		t.Errorf("the reason is %q", got[0].Reason)
 	}
-	want := headers(map[string]any{"n": 7, sdk.ReplayHeader: r.group})
-	if again := in.expect("body")[0]; again.Headers != want || again.Rounds != 1 {
+	want := headers(map[string]any{"n": 7})
+	spec.Parked, spec.Returned = false, true
+	if again := r.bindConsumer(spec).expect("body")[0]; again.Headers != want || again.Rounds != 1 {
 		t.Errorf("came back with %v in round %d", again.Headers, again.Rounds)
 	}
 }
@@ -184,6 +195,7 @@ func TestScatteredRemovalsAreKeptOrRefused(t *testing.T) {
 		t.Fatalf("removed %d of %d", removed, len(odd))
 	}
 	testkit.WantError(t, failures[0].Err, nil, "oldest")
+	r.ok(parked.close())
 	parked = r.parked()
 	left := parked.rest()
 	if len(left) != count-removed {

@@ -25,6 +25,20 @@ const joinPatience = 3 * time.Second
 
 // BindConsumer implements [sdk.Binder].
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if spec.Parked {
+		return b.bindParked(ctx, spec)
+	}
+	if spec.Returned {
+		return b.bindReturns(ctx, spec)
+	}
+	c, err := b.bindConsumer(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (b *binder) bindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (*consumer, error) {
 	c, err := b.newConsumer(spec)
 	if err != nil {
 		return nil, err
@@ -91,6 +105,9 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 		b.warn("enable-dlq=false does not discard failed messages: they are parked unless consumer.on-failure says otherwise")
 	}
 	c.start = cmp.Or(c.options.StartOffset, c.props.OffsetReset)
+	if spec.Returned {
+		c.readReturns()
+	}
 	switch {
 	case spec.Parked:
 		c.group, c.start = parkedGroup(spec.Destination, c.parksAs()), "earliest"
@@ -140,6 +157,9 @@ func (c *consumer) prepare(ctx context.Context) (found layout, err error) {
 			c.ends, err = c.cluster.listOffsets(ctx, found.places(), sarama.OffsetNewest, c.isolation)
 		}
 		return found, err
+	}
+	if c.spec.Returned {
+		return c.findTopics(ctx)
 	}
 	need := max(1, c.spec.InstanceCount) * max(1, c.spec.Concurrency)
 	for _, topic := range c.topics {
@@ -193,9 +213,13 @@ func (c *consumer) findTopics(ctx context.Context) (layout, error) {
 	}
 	if c.pattern != nil {
 		// A group that read its own dead letters would park them without end.
+		all := maps.Clone(found)
 		maps.DeleteFunc(found, func(topic string, _ []string) bool {
-			return !c.pattern.MatchString(topic) || c.isDeadLetterTopic(topic)
+			return !c.pattern.MatchString(topic) || c.isDeadLetterTopic(topic) || c.isReturnTopic(topic, all)
 		})
+	}
+	if c.spec.Returned {
+		return c.findReturnTopics(ctx, found)
 	}
 	return found, nil
 }

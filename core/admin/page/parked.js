@@ -18,7 +18,7 @@ export function openParked(binding) {
   view = {binding};
   $('parked-title').textContent = `Parked by ${binding.name}`;
   $('parked-source').textContent = `Messages of ${binding.destination} that ${groupOf(view)} could not handle, oldest first`;
-  $('parked-result').hidden = $('parked-shared').hidden = true;
+  $('parked-result').hidden = true;
   $('messages').replaceChildren();
   for (const id of controls) $(id).hidden = true;
   panel.showModal();
@@ -50,12 +50,11 @@ async function load(mine, offset) {
   Object.assign($('parked-refresh'), {hidden: false, disabled: false});
 }
 
-function drawList({ids, more, offset, pageSize, messages, replaysToGroup}) {
+function drawList({ids, more, offset, pageSize, messages}) {
   const end = offset + messages.length;
   const paged = ids.length > pageSize;
   const total = more ? `the oldest ${count(ids.length)}; there are more` : counted(ids.length, 'message');
   $('parked-count').textContent = !ids.length ? 'Nothing is parked.' : paged ? `${offset + 1}–${end} of ${total}` : total;
-  $('parked-shared').hidden = replaysToGroup;
   Object.assign($('parked-previous'), {hidden: !paged, disabled: offset === 0});
   Object.assign($('parked-next'), {hidden: !paged, disabled: end >= ids.length});
   Object.assign($('replay-all'), {hidden: ids.length < 2, disabled: false, textContent: `Replay ${more ? 'these' : 'all'} ${count(ids.length)}`});
@@ -86,14 +85,25 @@ function confirmed(title, text) {
   return new Promise(resolve => $('confirm').onclose = () => resolve($('confirm').returnValue === 'yes'));
 }
 
-async function replay(mine, ids) {
-  const otherGroups = !mine.list.replaysToGroup;
-  if (otherGroups || ids.length > 1) {
-    const effect = otherGroups ? $('parked-shared').textContent : `They go back to ${groupOf(mine)} alone. Messages parked since this list was read stay.`;
-    if (!await confirmed(`Replay ${counted(ids.length, 'message')}?`, effect)) return;
+// post offers a replay to the source when the host refuses one that nobody would read.
+async function post(mine, ids) {
+  const path = `${pathOf(mine)}/replay`;
+  try {
+    return await api(path, {body: {ids}});
+  } catch (error) {
+    if (error.status !== 409 || mine !== view) throw error;
+    const effect = `No streamhost member is known to read the return path of ${groupOf(mine)}. ` +
+      `The messages can go to ${mine.binding.destination} instead, where every other group handles them again.`;
+    if (!await confirmed('Replay to the source?', effect)) throw new Error('The messages stay parked.');
+    return api(path, {body: {ids, toSource: true}});
   }
+}
+
+async function replay(mine, ids) {
+  const effect = `They go back to ${groupOf(mine)} alone. Messages parked since this list was read stay.`;
+  if (ids.length > 1 && !await confirmed(`Replay ${counted(ids.length, 'message')}?`, effect)) return;
   setBusy('Replaying…');
-  const [kind, text] = await api(`${pathOf(mine)}/replay`, {body: {ids, otherGroups}}).then(
+  const [kind, text] = await post(mine, ids).then(
     ({replayed, missing}) => missing
       ? ['warn', `Replayed ${counted(replayed, 'message')}. ${count(missing)} could not be found: someone else has removed or is reading them.`]
       : ['good', `Replayed ${counted(replayed, 'message')}.`],
