@@ -34,7 +34,10 @@ type declaredBinder struct {
 }
 
 func (c *Config) readBinders(r *report) {
-	binders := readDirectory(c.store.under(bindersRoot), binderTable, r)
+	binders, unknown := readDirectory(c.store.under(bindersRoot), binderTable)
+	for _, m := range unknown {
+		binderTable.unknown(m, r)
+	}
 	for _, name := range binders.names() {
 		matches := binders.named(name)
 		p := newPicker(binderTable, c.resolver, r)
@@ -63,7 +66,7 @@ func (c *Config) environment(matches []match) *store {
 		var short bool
 		e.path, short = below.rest.expanded()
 		e.strict, e.text, e.secret, e.final = e.strict || short, v.text, v.secret, true
-		e.overridden = nil
+		e.overridden, e.disputed = nil, v.disputed
 		if e.layer != layer {
 			documents, layer = append(documents, nil), e.layer
 		}

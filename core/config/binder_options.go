@@ -110,7 +110,9 @@ func (b Binder) bindingOptions(spec sdk.Spec, binding string, side path, options
 				level = append(level, below)
 			}
 		}
-		p.addAll(level)
+		for _, m := range p.add(level) {
+			unknownInBinder(p.table, m, side, &r)
+		}
 	}
 	for _, s := range b.stores() {
 		add(s.underAny(b.roots(spec, "default")))
@@ -167,7 +169,7 @@ func (b Binder) checkSides(spec sdk.Spec, s *store, r *report) {
 	}
 	for _, m := range matches {
 		if _, ok := m.cutAny(producerSide, consumerSide); !ok {
-			t.unknown(m, r)
+			unknownInBinder(t, m, nil, r)
 		}
 	}
 }

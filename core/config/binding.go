@@ -200,7 +200,14 @@ func (k sharedKeys) headerMode() sdk.HeaderMode {
 }
 
 func (b Binding) check(p *picker) {
-	p.require(len(b.Destinations()) > 0, "destination", "want a name")
+	p.require(len(splitList(p.values["destination"], ",")) > 0, "destination", "want a name, but the value is empty; without this key the destination is the binding's name")
+	if source := p.sources["destination"]; source != nil && strings.Contains(source.text, "${") && b.Destination != b.Name {
+		p.require(len(splitList(b.Destination, ",")) > strings.Count(b.Destination, ","), "destination", "a placeholder leaves one of the names empty")
+	}
+	if source := p.sources["group"]; source != nil && strings.TrimSpace(source.text) != "" {
+		p.require(b.Group != "", "group", "a placeholder leaves the group empty, so the input would miss what is sent while it is away; "+
+			`set the placeholder, or write group: "" for an anonymous input`)
+	}
 	for _, name := range []string{"destination", "group"} {
 		if text := p.values[name]; strings.ContainsAny(text, `"'“”‘’#`) {
 			p.report.warn(p.sources[name], "quotes, and a # with all that follows it, are part of the name here")
@@ -215,6 +222,18 @@ func (b Binding) check(p *picker) {
 		"producer.partition-key-extractor-name", "partition-key-expression is set too; remove one")
 	p.require(b.Producer.PartitionSelectorExpression == "" || b.Producer.PartitionSelectorName == "",
 		"producer.partition-selector-name", "partition-selector-expression is set too; remove one")
+}
+
+// checkOrdering warns where a partition key may be mistaken for the key that ordering: key goes by.
+func (b Binding) checkOrdering(p *picker, partitionKeys map[string]string) {
+	example := ""
+	for _, destination := range b.Destinations() {
+		example = cmp.Or(example, partitionKeys[destination])
+	}
+	if example != "" || b.Consumer.Partitioned {
+		p.report.warn(p.sources["consumer.ordering"], "has no effect on messages that have only a partition key, which does not travel with them; "+
+			"unless the sender sets a message key too, set consumer.ordering-key-expression, as in %s", cmp.Or(example, "payload.id"))
+	}
 }
 
 // atLeast checks the options with the given names that are set. Durations count milliseconds.

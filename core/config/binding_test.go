@@ -165,7 +165,10 @@ func TestUnknownKeys(t *testing.T) {
 			}
 			return "YAML:2: " + root + key + ": unknown key; did you mean " + root + want + "?"
 		}
-		equal(t, load(t, config.YAML("other.key: 1\nspring.cloud.stream."+key+": 1")).Warnings, []string{message("spring.cloud.stream.")})
+		warnings := load(t, config.YAML("other.key: 1\nspring.cloud.stream."+key+": 1")).Warnings
+		equal(t, len(warnings), 1)
+		hint, _, _ := strings.Cut(warnings[0], " An option of the binder")
+		equal(t, hint, message("spring.cloud.stream."))
 		_, err := tryLoad(config.YAML("\nstreamhost." + key + ": 1"))
 		fails(t, err, message("streamhost."))
 	}

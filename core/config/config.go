@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,11 +76,11 @@ func Load(options ...Option) (*Config, error) {
 		return nil, err
 	}
 	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store(), sections: map[string]match{}, strays: map[*entry]bool{}}
-	c.resolver = newResolver(c.store.lookup)
+	c.resolver = newResolver(c.store)
 	r := &l.report
 	c.readHost(r)
-	c.readBindings(r)
 	c.readBinders(r)
+	c.readBindings(r)
 	c.readPipes(r)
 	c.checkValues(r)
 	if err := r.err(); err != nil {
@@ -116,7 +117,9 @@ func (c *Config) readHost(r *report) {
 	}
 	c.renames = map[string]string{}
 	for _, m := range c.store.under(streamRoot.with("function", "bindings")) {
-		c.renames[m.rest.searchKey(true)] = strings.TrimSpace(c.resolver.resolve(m.entry).text)
+		v := c.resolver.resolve(m.entry)
+		p.agree(m.entry, v, sameTrimmed)
+		c.renames[m.rest.searchKey(true)] = strings.TrimSpace(v.text)
 	}
 	for _, list := range stream.Registry {
 		for _, dir := range filepath.SplitList(list) {
@@ -187,16 +190,34 @@ func (c *Config) readBindings(r *report) {
 		option, _ := hostTable.find(match{m.entry, m.path})
 		return option != nil
 	})
-	newPicker(bindingTable, c.resolver, r).addAll(defaults)
+	for _, m := range newPicker(bindingTable, c.resolver, r).add(defaults) {
+		c.unknownInBinding(m, r)
+	}
 	c.defaults = append(c.defaults, defaults)
 
-	c.bindings = readDirectory(c.store.under(bindingsRoot), bindingTable, r)
+	var unknown []match
+	c.bindings, unknown = readDirectory(c.store.under(bindingsRoot), bindingTable)
+	for _, m := range unknown {
+		c.unknownInBinding(m, r)
+	}
 	c.bindingNames = c.bindings.names()
+	partitionKeys := map[string]string{} // an example for each partitioned destination
+	var byMessageKey []string
 	for _, name := range c.bindingNames {
 		if strings.TrimSpace(name) == "" {
 			r.fail(c.bindings.matches[""][0].entry, "a binding needs a name")
 		}
-		c.binding(name, r)
+		b, _ := c.binding(name, r)
+		if b.Producer.PartitionKeyExpression+b.Producer.PartitionKeyExtractorName != "" {
+			partitionKeys[b.Destination] = cmp.Or(b.Producer.PartitionKeyExpression, "payload.id")
+		}
+		if b.Consumer.Ordering == OrderingKey && b.Consumer.OrderingKeyExpression == "" {
+			byMessageKey = append(byMessageKey, name)
+		}
+	}
+	for _, name := range byMessageKey {
+		b, p := c.binding(name, r)
+		b.checkOrdering(p, partitionKeys)
 	}
 	if len(c.bindingNames) == 0 {
 		c.binding("default", r)
@@ -205,7 +226,10 @@ func (c *Config) readBindings(r *report) {
 
 func (c *Config) readPipes(r *report) {
 	c.Pipes = map[string]Pipe{}
-	pipes := readDirectory(c.store.under(pipesRoot), pipeTable, r)
+	pipes, unknown := readDirectory(c.store.under(pipesRoot), pipeTable)
+	for _, m := range unknown {
+		pipeTable.unknown(m, r)
+	}
 	for _, name := range pipes.names() {
 		matches := pipes.named(name)
 		p := newPicker(pipeTable, c.resolver, r)

@@ -25,9 +25,12 @@ type entry struct {
 	strict bool
 	secret bool
 	// final entries are taken as they stand, with no placeholders to fill in.
-	final bool
+	final    bool
+	disputed []*entry
 	// flaw says why text cannot be trusted. It matters only if the entry is used.
 	flaw string
+	// inSpring is the text as Spring reads it, if that is another, and remedy says how to make the two agree.
+	inSpring, remedy string
 
 	// overridden holds the keys of the entries that this one overrides.
 	overridden []path

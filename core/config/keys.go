@@ -112,6 +112,8 @@ var (
 	// ourRoots hold the keys that are not the application's. The last two are
 	// Spring Boot's sections for messaging, whose keys only a binder can judge.
 	ourRoots = []path{streamRoot, functionRoot, pollerRoots[0], parsePath("spring.rabbitmq"), parsePath("spring.kafka")}
+	// bootTypes are the types that those two sections are meant for.
+	bootTypes = [][]string{{"rabbit", "rabbitmq"}, {"kafka"}}
 )
 
 func (e *entry) isOurs() bool {

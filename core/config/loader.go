@@ -72,11 +72,12 @@ func (l *loader) items(matches []match) ([]string, *entry) {
 		}
 		source = m.entry
 		v := value{text: m.text, err: m.check(false)}
-		if strings.Contains(m.text, "${") {
+		if strings.Contains(m.text, "${") || m.inSpring != "" {
 			if placeholders == nil {
-				placeholders = newResolver(l.store().lookup)
+				placeholders = newResolver(l.store())
 			}
 			v = placeholders.resolve(m.entry)
+			v.err = cmp.Or(v.err, v.dispute(m.entry, sameTrimmed))
 		}
 		if v.err != nil {
 			l.report.fail(m.entry, "%v", v.err)
@@ -122,7 +123,9 @@ func (l *loader) walk() error {
 	}
 	if len(l.files) == 0 && !l.noSearch && len(outside.under(locationKey)) == 0 {
 		usual := location{stems: []string{l.baseName, filepath.Join("config", l.baseName)}, endings: allEndings}
-		if err := l.addLocation(usual, false); err != nil {
+		if _, err := os.Stat("."); errors.Is(err, fs.ErrPermission) { // as after sudo -u, in another's home folder
+			l.report.add(&l.report.warnings, "the working folder cannot be entered, so no configuration file is read from it")
+		} else if err := l.addLocation(usual, false); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/streamhost/streamhost/internal/suggest"
@@ -61,4 +62,61 @@ func (e *entry) checkRoot(r *report) {
 	if near || len(root) == 0 || root[0].folded == "spring" {
 		r.warn(e, "unknown key; did you mean %s?", slices.Concat(streamRoot, e.path[last-2:]))
 	}
+}
+
+// unknownInBinding reports a key of a binding that the host lacks. It may be an
+// option of the binder, which is not running yet and cannot be asked.
+func (c *Config) unknownInBinding(m match, r *report) {
+	below, sided := m.cutAny(producerSide, consumerSide)
+	if !sided || len(below.rest) == 0 || bindingTable.sections[m.rest.searchKey(false)] || len(r.seen) >= maxHints {
+		bindingTable.unknown(m, r)
+		return
+	}
+	inStream := m.path[len(streamRoot):]
+	binders := m.spell(slices.Concat(streamRoot.with(c.likelyType(inStream[1:len(inStream)-len(m.rest)].join("-"))), inStream))
+	if key, ok := bindingTable.nearest(m); ok {
+		r.object(m.entry, "unknown key; did you mean %s? An option of the binder would be %s", key, binders)
+	} else {
+		r.object(m.entry, "unknown key; if it is an option of the binder, write %s", binders)
+	}
+}
+
+// likelyType guesses the type of a binding's binder, for a hint.
+func (c *Config) likelyType(binding string) string {
+	b, _ := c.binding(binding, &report{})
+	name := cmp.Or(b.Binder, c.defaultBinder)
+	types := slices.Clone(bootTypes)
+	for word := range c.sections {
+		if typeNamed(word, types) == nil {
+			types = append(types, []string{word})
+		}
+	}
+	if candidates, _ := c.candidates(types); name == "" && len(candidates) == 1 {
+		name = candidates[0]
+	}
+	if declared := c.declared(name); declared != nil {
+		name = cmp.Or(declared.Type, name)
+	}
+	if typeNames := typeNamed(name, types); typeNames != nil {
+		return typeNames[0]
+	}
+	return cmp.Or(name, "<binder>")
+}
+
+// unknownInBinder reports a key under <binder>.bindings or <binder>.default that
+// t lacks. side is the level above what is left of m, if there is one.
+func unknownInBinder(t *table, m match, side path, r *report) {
+	key := slices.Concat(side, m.rest)
+	option, _ := bindingTable.find(match{m.entry, key})
+	if option == nil && side != nil {
+		key = m.rest
+		option, _ = bindingTable.find(m)
+	}
+	section := slices.IndexFunc(m.path, func(s segment) bool { return s.folded == "bindings" || s.folded == "default" })
+	if option == nil || m.text == "" {
+		t.unknown(m, r)
+		return
+	}
+	r.object(m.entry, "unknown key; it is an option of the host, so write %s",
+		m.spell(slices.Concat(streamRoot, m.path[section:len(m.path)-len(m.rest)-len(side)], key)))
 }

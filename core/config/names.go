@@ -104,8 +104,8 @@ func (d directory) names() []string {
 	return names
 }
 
-// readDirectory reads a section whose names hold the options of t, and reports the keys that t lacks.
-func readDirectory(section []match, t *table, r *report) directory {
+// readDirectory reads a section whose names hold the options of t, and returns the keys that t lacks.
+func readDirectory(section []match, t *table) (d directory, unknown []match) {
 	d, unnamed := newDirectory(section, func(m match) bool {
 		option, _ := t.find(m)
 		return option != nil
@@ -114,14 +114,14 @@ func readDirectory(section []match, t *table, r *report) directory {
 		if len(m.rest) > 1 {
 			m.rest = m.rest[1:]
 		}
-		t.unknown(m, r)
+		unknown = append(unknown, m)
 	}
 	for _, name := range d.names() {
 		for _, m := range d.named(name) {
 			if option, _ := t.find(m); option == nil {
-				t.unknown(m, r)
+				unknown = append(unknown, m)
 			}
 		}
 	}
-	return d
+	return d, unknown
 }

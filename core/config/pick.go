@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,6 +77,16 @@ func (p *picker) resolve(e *entry) (value, bool) {
 	return v, v.err == nil
 }
 
+// agree reports a value that Spring reads otherwise, as same judges it.
+func (p *picker) agree(e *entry, v value, same func(ours, springs string) bool) {
+	if err := v.dispute(e, same); err != nil {
+		p.report.fail(e, "%v", err)
+	}
+}
+
+// trimmedBySpring matches the options that Spring parses, so that blanks around them do not count.
+var trimmedBySpring = regexp.MustCompile(`(expression|definition|content-type|cron)$`)
+
 func (p *picker) note(option *sdk.Option, e *entry) {
 	p.sources[option.Name], p.levels[option.Name] = e, p.level
 }
@@ -90,12 +101,18 @@ func (p *picker) pickOne(option sdk.Option, m match) {
 	if !ok || strings.TrimSpace(v.text) == "" && (option.Type != sdk.TypeText || len(option.Choices) > 0) {
 		return
 	}
+	declaredSecret := option.Secret
 	option.Secret = option.Secret || v.secret || redact.Text(v.text) != v.text
 	text, err := option.Normalize(v.text)
 	if err != nil {
 		p.report.fail(m.entry, "%v", err)
 		return
 	}
+	v.secret = v.secret || declaredSecret
+	p.agree(m.entry, v, func(ours, springs string) bool {
+		normal, err := option.Normalize(springs)
+		return err != nil || normal == text || trimmedBySpring.MatchString(option.Name) && sameTrimmed(ours, springs)
+	})
 	p.values[option.Name] = text
 	p.note(&option, m.entry)
 }
@@ -123,10 +140,11 @@ func isDefault(option *sdk.Option, text string) bool {
 
 // items returns the list that the last layer among matches sets: its items in
 // order or, if it is written as one value, that value.
-func (p *picker) items(matches []match) (items []string, single bool) {
+func (p *picker) items(matches []match, same func(ours, springs string) bool) (items []string, single bool) {
 	last := matches[len(matches)-1]
 	if len(last.rest) == 0 {
 		v, _ := p.resolve(last.entry)
+		p.agree(last.entry, v, same)
 		return []string{v.text}, true
 	}
 	byIndex := map[int]*entry{}
@@ -142,13 +160,14 @@ func (p *picker) items(matches []match) (items []string, single bool) {
 			break
 		}
 		v, _ := p.resolve(byIndex[index])
+		p.agree(byIndex[index], v, same)
 		items = append(items, v.text)
 	}
 	return items, false
 }
 
 func (p *picker) pickList(option *sdk.Option, matches []match) {
-	items, single := p.items(matches)
+	items, single := p.items(matches, sameTrimmed)
 	if single {
 		items = splitList(items[0], ",")
 	}
@@ -193,7 +212,10 @@ func (p *picker) pickMap(option *sdk.Option, matches []match) {
 		p.note(option, m.entry)
 	}
 	for _, key := range keys {
-		items, _ := p.items(byKey[key])
+		items, _ := p.items(byKey[key], func(ours, springs string) bool {
+			// Maps hold a client's settings, where yes and true are one switch.
+			return option.Secret || sameTrimmed(ours, springs) || springs == "true" || springs == "false"
+		})
 		p.values[option.Name+"["+key+"]"] = strings.Join(items, ",")
 	}
 }

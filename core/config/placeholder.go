@@ -23,8 +23,30 @@ type value struct {
 	text string
 	// secret is set if the key, or any key that the text came from, is named like a secret.
 	secret bool
-	err    error
+	// disputed lists the entries behind the text that Spring reads otherwise.
+	disputed []*entry
+	err      error
 }
+
+// dispute returns an error if Spring reads another value from the same files, as same judges it.
+func (v value) dispute(of *entry, same func(ours, springs string) bool) error {
+	if of.strict || v.secret {
+		return nil
+	}
+	for _, e := range v.disputed {
+		if same(v.text, strings.Replace(v.text, e.text, e.inSpring, 1)) {
+			continue
+		}
+		message := fmt.Sprintf("Spring reads %q as %q; %s", redact.Text(e.text), redact.Text(e.inSpring), e.remedy)
+		if e.origin != of.origin {
+			message = e.describe("%s", message)
+		}
+		return errors.New(message)
+	}
+	return nil
+}
+
+func sameTrimmed(a, b string) bool { return strings.TrimSpace(a) == strings.TrimSpace(b) }
 
 // shown returns the text as it may be printed.
 func (v value) shown() string {
@@ -37,15 +59,15 @@ func (v value) shown() string {
 // A resolver fills in placeholders. It does so once for each entry, so that
 // ${random.uuid} keeps its value and repeated references cost nothing.
 type resolver struct {
-	lookup func(name string) *entry
+	store *store
 
 	mu       sync.Mutex
 	values   map[*entry]value
 	produced int
 }
 
-func newResolver(lookup func(string) *entry) *resolver {
-	return &resolver{lookup: lookup, values: map[*entry]value{}}
+func newResolver(s *store) *resolver {
+	return &resolver{store: s, values: map[*entry]value{}}
 }
 
 func (r *resolver) resolve(e *entry) value {
@@ -56,15 +78,18 @@ func (r *resolver) resolve(e *entry) value {
 
 func (r *resolver) entry(e *entry, depth int) value {
 	if e.final {
-		return value{text: e.text, secret: e.secret}
+		return value{text: e.text, secret: e.secret, disputed: e.disputed}
 	}
 	if v, ok := r.values[e]; ok {
 		return v
 	}
 	r.values[e] = value{err: fmt.Errorf("placeholders form a cycle through %s", e.key)}
 	v := value{secret: e.isSecret()}
+	if e.inSpring != "" {
+		v.disputed = []*entry{e}
+	}
 	if v.err = e.check(v.secret); v.err == nil {
-		v.text, v.err = r.expand(e.text, depth, &v.secret)
+		v.text, v.err = r.expand(e, e.text, depth, &v)
 		if v.err != nil && e.isSecret() && !strings.HasPrefix(e.text, "${") {
 			// What looks like the name of a placeholder may be part of a password.
 			v.err = fmt.Errorf(`a placeholder within the secret %s cannot be filled in; if its ${ is text, write \${`, e.key)
@@ -102,7 +127,7 @@ func (e *entry) check(secret bool) error {
 	return nil
 }
 
-func (r *resolver) expand(text string, depth int, secret *bool) (string, error) {
+func (r *resolver) expand(of *entry, text string, depth int, into *value) (string, error) {
 	if depth > maxDepth {
 		return "", fmt.Errorf("placeholders are nested more than %d deep", maxDepth)
 	}
@@ -121,7 +146,7 @@ func (r *resolver) expand(text string, depth int, secret *bool) (string, error) 
 		if end < 0 {
 			return out.String() + text, nil
 		}
-		filling, err := r.fill(after[:end], depth+1, secret)
+		filling, err := r.fill(of, after[:end], depth+1, into)
 		if err != nil {
 			return "", err
 		}
@@ -136,29 +161,41 @@ func (r *resolver) expand(text string, depth int, secret *bool) (string, error) 
 }
 
 // fill returns the value of what stands between ${ and }.
-func (r *resolver) fill(inside string, depth int, secret *bool) (string, error) {
+func (r *resolver) fill(of *entry, inside string, depth int, into *value) (string, error) {
 	written, fallback, hasFallback := inside, "", false
 	if colon := indexOutsideBraces(inside, ':'); colon >= 0 {
 		written, fallback, hasFallback = inside[:colon], inside[colon+1:], true
 	}
-	name, err := r.expand(written, depth, secret)
+	name, err := r.expand(of, written, depth, into)
 	if err != nil {
 		return "", err
 	}
 	if len(name) > maxKeyBytes {
 		return "", fmt.Errorf("a placeholder's name is longer than %d bytes", maxKeyBytes)
 	}
-	*secret = *secret || redact.IsSecretName(name)
-	if e := r.lookup(name); e != nil {
+	into.secret = into.secret || redact.IsSecretName(name)
+	e, relaxed := r.store.lookup(name), r.store.lookupRelaxed(name)
+	switch {
+	case relaxed == nil || relaxed == of || e != nil && e.text == relaxed.text:
+	case of.strict:
+		e = relaxed
+	default:
+		return "", fmt.Errorf("Spring does not take ${%s} for %s (%s), since it relaxes only names in kebab-case; spell the two alike, or rename one", //nolint:staticcheck // a name
+			name, relaxed.key, relaxed.origin)
+	}
+	if e != nil {
 		v := r.entry(e, depth)
-		*secret = *secret || v.secret
+		into.secret = into.secret || v.secret
+		if len(into.disputed) < maxDepth {
+			into.disputed = append(into.disputed, v.disputed...)
+		}
 		return v.text, v.err
 	}
 	if text, ok := randomValue(name); ok {
 		return text, nil
 	}
 	if hasFallback {
-		return r.expand(fallback, depth, secret)
+		return r.expand(of, fallback, depth, into)
 	}
 	return "", fmt.Errorf("nothing sets ${%s}; set it in a file or the environment, or give a default as in ${%[1]s:value}", written)
 }

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding/charmap"
 )
 
 // parseProperties hands the library one logical line at a time, since it keeps
@@ -44,8 +46,7 @@ func endsInEscape(line string) bool {
 
 func parseProperty(line, origin string) (entry, error) {
 	line = strings.TrimLeft(line, " \t\f\u00a0")
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(line + "\n"))
+	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(line + "\n"))
 	if err != nil || parsed.Len() != 1 {
 		return entry{}, fmt.Errorf(`want key=value, with any backslash doubled unless it starts an escape such as \u00e9`)
 	}
@@ -58,6 +59,16 @@ func parseProperty(line, origin string) (entry, error) {
 	// Blanks at the end of a line cannot be seen, and would name another queue.
 	if trimmed := strings.TrimRight(line, " \t"); trimmed != line && !endsInEscape(trimmed) && !e.isSecret() {
 		e.text = strings.TrimRight(text, " \t")
+	}
+	if e.text != text {
+		e.inSpring, e.remedy = text, "remove the blanks at the end of the line"
+	}
+	const escape = `Spring reads .properties as ISO-8859-1, so write what is not ASCII as escapes such as \u00e9`
+	if strings.ContainsRune(line, utf8.RuneError) {
+		e.flaw = "the text is not UTF-8; " + escape
+	} else if len(line) > utf8.RuneCountInString(line) {
+		e.inSpring, _ = charmap.ISO8859_1.NewDecoder().String(text)
+		e.remedy = escape
 	}
 	return e, nil
 }

@@ -126,8 +126,8 @@ func TestProfiles(t *testing.T) {
 		if test.active != "" {
 			base += "---\nspring.profiles.include: always\n"
 		}
-		got := group(t, config.YAML(base+"---\n"+test.condition+"\n"+inYAML+"on"), env("SPRING_PROFILES_ACTIVE="+test.active, "KUBERNETES_SERVICE_HOST=x"))
-		if (got == "on") != test.want {
+		got := group(t, config.YAML(base+"---\n"+test.condition+"\n"+inYAML+"active"), env("SPRING_PROFILES_ACTIVE="+test.active, "KUBERNETES_SERVICE_HOST=x"))
+		if (got == "active") != test.want {
 			t.Errorf("%s with %q active: got group %q", test.condition, test.active, got)
 		}
 	}
@@ -166,7 +166,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"anchors.yml":        "a: &a {group: café}\nb: &b {group: b, binder: b}\nstreamhost.bindings.in:\n  <<: [*a, *b]\n",
 		"override.yml":       "a: &a {group: a}\nstreamhost.bindings.in:\n  group: café\n  <<: *a\n",
 		"brackets.yml":       "streamhost.bindings:\n  [in]:\n    group: café",
-		"gbk.properties":     "\ufeff# \xb6\xa9\\\r\n! x\r\n  " + groupKey + " = café \t\r\n",
+		"gbk.properties":     "\ufeff# \xb6\xa9\\\r\n! x\r\n  streamhost.bindings.in.group = café \t\r\n",
 		"escapes.properties": groupKey + ":ca\\\n    f\\u00e9\nempty\npath=C:\\\\x\\\\\nlast=\\",
 	}) {
 		t.Run(name, func(t *testing.T) {
@@ -180,9 +180,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestValuesStayAsTyped(t *testing.T) {
 	for _, text := range []string{"0123", "1.10", "201", "1_0", "0x1F", "1e3", "yes", "off", "2001-01-01", "12:30", "123456789012345678901234567890"} {
-		equal(t, group(t, config.YAML(inYAML+text)), text)
+		equal(t, group(t, config.YAML("streamhost.bindings.in.group: "+text)), text)
+		equal(t, group(t, config.YAML(inYAML+"'"+text+"'")), text)
 	}
-	equal(t, group(t, env(`SPRING_APPLICATION_JSON={"`+groupKey+`": 1.10}`)), "1.10")
+	equal(t, group(t, env(`SPRING_APPLICATION_JSON={"streamhost.bindings.in.group": 1.10}`)), "1.10")
 }
 
 func TestPlaceholders(t *testing.T) {

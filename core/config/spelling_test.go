@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,8 @@ type speller struct {
 	yaml, properties, variables, sets []string
 	json                              map[string]string
 }
+
+var mayBeNumber = regexp.MustCompile(`^\d`)
 
 func pick[T any](s *speller, choices ...T) T { return rapid.SampledFrom(choices).Draw(s.t, "choice") }
 
@@ -85,7 +88,7 @@ func (s *speller) writeYAML(levels, values []string, indexed bool) {
 		}
 	}
 	for i, value := range values {
-		if strings.ContainsAny(value, "${,") || pick(s, false, true) {
+		if strings.ContainsAny(value, "${,") || !strings.EqualFold(levels[0], "streamhost") && mayBeNumber.MatchString(value) || pick(s, false, true) {
 			values[i] = strconv.Quote(value)
 		}
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,8 @@ type store struct {
 	effective []*entry
 	// byKey holds the last entry for each key exactly as it was written.
 	byKey map[string]*entry
+	// byID holds the last entry for each key, not counting variables.
+	byID map[string]*entry
 	// below lists, for each prefix of a key, the entries that start with it.
 	below, belowLoose map[string][]match
 }
@@ -32,7 +35,7 @@ type match struct {
 // newStore merges documents, of which later ones win.
 func newStore(documents []document) *store {
 	s := &store{
-		merged: koanf.New("\x01"), all: slices.Concat(documents...), byKey: map[string]*entry{},
+		merged: koanf.New("\x01"), all: slices.Concat(documents...), byKey: map[string]*entry{}, byID: map[string]*entry{},
 		below: map[string][]match{}, belowLoose: map[string][]match{},
 	}
 	rank := 0
@@ -40,6 +43,7 @@ func newStore(documents []document) *store {
 		for range d {
 			s.all[rank].layer, s.all[rank].rank = layer, rank
 			s.byKey[s.all[rank].key] = &s.all[rank]
+			s.byID[s.all[rank].id()] = &s.all[rank]
 			rank++
 		}
 	}
@@ -139,16 +143,34 @@ func (s *store) add(e *entry) {
 	}
 }
 
-// lookup finds what a placeholder names.
+var (
+	kebabCase    = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*|\[[^]]*\])*$`)
+	variableForm = strings.NewReplacer(".", "_", "-", "_", "[", "_", "]", "")
+)
+
+// lookup finds what Spring takes a placeholder to name: a variable, the key as
+// it is spelled or, for a name in kebab-case, the key in any spelling.
 func (s *store) lookup(name string) *entry {
-	// As in Spring, a name such as RABBIT_HOST does not stand for the key
-	// rabbit-host, which may well be defined by it.
-	if !strings.Contains(name, ".") && (strings.Contains(name, "_") || name != strings.ToLower(name)) {
-		exact, variable := s.byKey[name], s.byKey[strings.ToUpper(strings.ReplaceAll(name, "-", "_"))]
-		if variable != nil && variable.origin == environmentOrigin && (exact == nil || variable.rank > exact.rank) {
-			return variable
+	found, variables := s.byKey[name], []string{variableForm.Replace(name)}
+	if kebabCase.MatchString(name) {
+		p, _ := parsePath(name).expanded()
+		found, variables = s.byID[p.id()], append(variables, variableForm.Replace(strings.ReplaceAll(name, "-", "")))
+	}
+	for _, variable := range variables {
+		for _, spelling := range []string{variable, strings.ToUpper(variable), strings.ToUpper(variable) + "_"} {
+			if e := s.byKey[spelling]; e != nil && e.origin == environmentOrigin && (found == nil || e.rank > found.rank) {
+				found = e
+			}
 		}
-		return exact
+	}
+	return found
+}
+
+// lookupRelaxed finds a key in any spelling, as a reader would.
+func (s *store) lookupRelaxed(name string) *entry {
+	// A name such as RABBIT_HOST does not stand for the key rabbit-host, which may well be defined by it.
+	if !strings.Contains(name, ".") && (strings.Contains(name, "_") || name != strings.ToLower(name)) {
+		return nil
 	}
 	p, _ := parsePath(name).expanded()
 	found := s.get(p.id())

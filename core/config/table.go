@@ -80,14 +80,18 @@ func (t *table) nearest(m match) (string, bool) {
 	if !ok {
 		return "", false
 	}
-	key := slices.Concat(m.path[:len(m.path)-len(m.rest)], name)
-	if m.strict && key.hasPrefix(streamRoot) {
+	return m.spell(slices.Concat(m.path[:len(m.path)-len(m.rest)], name)), true
+}
+
+// spell writes a key with the root, and in the form, that e has.
+func (e *entry) spell(key path) string {
+	if e.strict && key.hasPrefix(streamRoot) {
 		key = slices.Concat(path{shortRoot}, key[len(streamRoot):])
 	}
-	if m.loose {
-		return strings.ToUpper(strings.ReplaceAll(key.join("_"), "-", "_")), true
+	if e.loose {
+		return strings.ToUpper(strings.ReplaceAll(key.join("_"), "-", "_"))
 	}
-	return key.String(), true
+	return key.String()
 }
 
 // misspelt compares only the part in which rest differs from each name, so that

@@ -154,6 +154,9 @@ func (f *flattener) leaf(node *yaml.Node, key string, line int) {
 	if !strings.HasPrefix(tag, "!!") || tag == "!!null" && node.Anchor != "" && node.Value == "" {
 		e.flaw = "YAML gives a leading ! or & a meaning of its own; put the value in quotes"
 	}
+	if read := springScalar(e.text); node.Style == 0 && read != e.text {
+		e.inSpring, e.remedy = read, "put it in quotes, or write it as Spring reads it"
+	}
 	if key != "" {
 		f.entries = append(f.entries, e)
 	}
@@ -184,12 +187,24 @@ func (f *flattener) mapping(node *yaml.Node, prefix string, depth int, taken map
 		lines[name] = keyNode.Line
 		if !taken[name] {
 			taken[name] = true
+			first := len(f.entries)
 			if err := f.walk(valueNode, key, keyNode.Line, depth+1); err != nil {
 				return err
 			}
+			checkKey(keyNode, f.entries[first:])
 		}
 	}
 	return f.merge(merged, prefix, depth+1, taken)
+}
+
+// checkKey marks the entries below a key that Spring reads as another.
+func checkKey(node *yaml.Node, below []entry) {
+	read := springScalar(node.Value)
+	for i := 0; i < len(below) && node.Style == 0 && read != node.Value; i++ {
+		if !below[i].strict {
+			below[i].flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
+		}
+	}
 }
 
 func (f *flattener) merge(sources []*yaml.Node, prefix string, depth int, taken map[string]bool) error {

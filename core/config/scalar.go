@@ -1,0 +1,74 @@
+package config
+
+import (
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Spring reads YAML 1.1, in which these plain scalars are not text.
+var (
+	yamlTrue  = regexp.MustCompile(`^(yes|Yes|YES|true|True|TRUE|on|On|ON)$`)
+	yamlFalse = regexp.MustCompile(`^(no|No|NO|false|False|FALSE|off|Off|OFF)$`)
+	yamlInt   = regexp.MustCompile(`^[-+]?(0b_*[01][01_]*|0x_*[\da-fA-F][\da-fA-F_]*|0(_*[0-7][0-7_]*)?|[1-9][\d_]*(:[0-5]?\d)*)$`)
+	yamlFloat = regexp.MustCompile(`^[-+]?((\d[\d_]*(\.[\d_]*)?|\.[\d_]+)[eE][-+]?\d+|\d[\d_]*(:[0-5]?\d)*\.[\d_]*|\.[\d_]+)$`)
+	yamlLimit = regexp.MustCompile(`^([-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$`)
+)
+
+// springScalar returns the text that Spring makes of a YAML scalar without quotes.
+func springScalar(text string) string {
+	if len(text) > maxKeyBytes { // SnakeYAML looks no further either
+		return text
+	}
+	digits, negative := strings.CutPrefix(strings.ReplaceAll(text, "_", ""), "-")
+	sign := map[bool]string{true: "-"}[negative]
+	switch {
+	case yamlTrue.MatchString(text):
+		return "true"
+	case yamlFalse.MatchString(text):
+		return "false"
+	case yamlInt.MatchString(text):
+		number, ok := new(big.Int).SetString(sign+digits, 0)
+		if !ok {
+			return sign + strconv.FormatFloat(base60(digits), 'f', 0, 64)
+		}
+		return number.String()
+	case yamlFloat.MatchString(text):
+		return sign + javaDouble(base60(digits))
+	case yamlLimit.MatchString(text) && strings.EqualFold(text, ".nan"):
+		return "NaN"
+	case yamlLimit.MatchString(text):
+		return sign + "Infinity"
+	}
+	return text
+}
+
+// base60 reads a decimal number, or one such as 12:30.
+func base60(text string) (number float64) {
+	for part := range strings.SplitSeq(text, ":") {
+		digit, _ := strconv.ParseFloat(part, 64)
+		number = number*60 + digit
+	}
+	return number
+}
+
+// javaDouble is Java's Double.toString for a number that is not negative.
+func javaDouble(number float64) string {
+	if math.IsInf(number, 0) {
+		return "Infinity"
+	}
+	format := byte('f')
+	if number != 0 && (number < 1e-3 || number >= 1e7) {
+		format = 'E'
+	}
+	mantissa, exponent, scientific := strings.Cut(strconv.FormatFloat(number, format, -1, 64), "E")
+	if !strings.Contains(mantissa, ".") {
+		mantissa += ".0"
+	}
+	if power, _ := strconv.Atoi(exponent); scientific {
+		return mantissa + "E" + strconv.Itoa(power)
+	}
+	return mantissa
+}
