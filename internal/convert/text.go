@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"strings"
 
-	textencoding "golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/ianaindex"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -85,53 +82,4 @@ func (c xmlConverter) Unmarshal(data []byte, into any) error {
 		return charset.NewDecoder().Reader(input), nil
 	}
 	return decoder.Decode(into)
-}
-
-// transcoder adapts a converter that speaks UTF-8 to another charset.
-type transcoder struct {
-	inner   Converter
-	name    string
-	charset textencoding.Encoding
-	err     error // why the charset is unusable
-}
-
-func inCharset(name string, inner Converter) Converter {
-	if name == "" || strings.EqualFold(name, "utf-8") || strings.EqualFold(name, "utf8") {
-		return inner
-	}
-	charset, err := lookupCharset(name)
-	return &transcoder{inner, name, charset, err}
-}
-
-func lookupCharset(name string) (textencoding.Encoding, error) {
-	charset, err := ianaindex.IANA.Encoding(name)
-	if err != nil || charset == nil {
-		return nil, fmt.Errorf("charset %.40q is not supported; use an IANA name such as UTF-8, or register a converter with core.WithConverter", name)
-	}
-	return charset, nil
-}
-
-func (t *transcoder) Marshal(v any) ([]byte, error) {
-	if t.err != nil {
-		return nil, t.err
-	}
-	data, err := t.inner.Marshal(v)
-	if err != nil {
-		return nil, err
-	}
-	if data, err = t.charset.NewEncoder().Bytes(data); err != nil {
-		return nil, fmt.Errorf("the text has a character that charset %s lacks; use UTF-8: %w", t.name, err)
-	}
-	return data, nil
-}
-
-func (t *transcoder) Unmarshal(data []byte, into any) error {
-	if t.err != nil {
-		return t.err
-	}
-	data, err := t.charset.NewDecoder().Bytes(data)
-	if err != nil {
-		return err
-	}
-	return t.inner.Unmarshal(data, into)
 }
