@@ -20,7 +20,6 @@ import (
 	"github.com/hashicorp/go-plugin/runner"
 	"google.golang.org/grpc"
 
-	"github.com/streamhost/streamhost/internal/registry"
 	"github.com/streamhost/streamhost/internal/wire"
 )
 
@@ -49,7 +48,7 @@ func environment(listed []string) (variables []string) {
 }
 
 // launch starts the program through go-plugin, and connects to it.
-func (p *Process) launch(ctx context.Context, program string, m registry.Manifest) error {
+func (p *Process) launch(ctx context.Context, cmd *exec.Cmd) error {
 	c := &child{output: &output{log: p.log}, exited: make(chan struct{})}
 	c.client = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  wire.Handshake,
@@ -63,9 +62,8 @@ func (p *Process) launch(ctx context.Context, program string, m registry.Manifes
 		SyncStdout:       c.output.writer(),
 		SyncStderr:       c.output.writer(),
 		RunnerFunc: func(_ hclog.Logger, template *exec.Cmd, folder string) (runner.Runner, error) {
-			c.folder = folder
-			c.cmd = exec.Command(program, m.Args...) //nolint:noctx // The process outlives the context.
-			c.cmd.Env = append(environment(m.Env), template.Env...)
+			c.cmd, c.folder = cmd, folder
+			c.cmd.Env = append(c.cmd.Env, template.Env...)
 			c.cmd.SysProcAttr = processAttributes()
 			return c, c.spawn(ctx)
 		},
@@ -129,9 +127,11 @@ func (c *child) spawn(ctx context.Context) error {
 		return fmt.Errorf("%w (is it a program for %s/%s, or a script whose interpreter is installed?)", err, runtime.GOOS, runtime.GOARCH)
 	}
 	c.stopKillTimer = context.AfterFunc(ctx, c.kill)
+	stopWatchdog := startWatchdog(c.cmd, c.folder)
 	go func() {
 		_ = c.cmd.Wait()
 		c.kill() // This ends whatever the plugin started.
+		stopWatchdog()
 		close(c.exited)
 	}()
 	c.output.follow(ours[1])

@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -11,3 +12,5 @@ func processAttributes() *syscall.SysProcAttr {
 }
 
 func killGroup(leader *os.Process) { _ = leader.Kill() }
+
+func startWatchdog(*exec.Cmd, string) (stop func()) { return func() {} }

@@ -54,7 +54,11 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, os.Getpid(), os.Getenv("PLUGIN_UNIX_SOCKET_DIR"))
 		time.Sleep(patience)
 	case "host":
-		runHost(argument)
+		runHost(manifest("plugin"), argument)
+	case "wrapped-host":
+		m := manifest("plugin")
+		m.Command = argument
+		runHost(m, os.DevNull)
 	}
 }
 

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -71,7 +72,55 @@ func TestAnotherUserCannotReachTheSocket(t *testing.T) {
 	if reaches() {
 		t.Fatal("another user reached the socket")
 	}
-	if check(t, os.Chmod(f.socketFolder(), 0o711)); !reaches() {
+	check(t, os.Chmod(f.socketFolder(), 0o711))
+	if !reaches() {
 		t.Fatal("the probe fails even on an open folder, and so proves nothing")
 	}
+}
+
+func TestAWrapperAndItsChildrenEndWithAKilledHost(t *testing.T) {
+	pidFile := filepath.Join(t.TempDir(), "pid")
+	host := command(t, "wrapped-host "+script(t, fmt.Sprintf("sleep 600 & echo $! > '%s'\n'%s'\nwait; exit", pidFile, self())))
+	stdout := must(host.StdoutPipe())(t)
+	check(t, host.Start())
+	var wrapper, helper int
+	must(fmt.Fscan(stdout, &wrapper))(t)
+	must(fmt.Sscan(string(must(os.ReadFile(pidFile))(t)), &helper))(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			_ = syscall.Kill(helper, syscall.SIGKILL)
+		}
+	})
+	check(t, host.Process.Kill())
+	wantError(t, host.Wait(), "killed")
+	testkit.Eventually(t, "the wrapper and its child to end", func() bool { return stateOf(wrapper) == "Z" && stateOf(helper) == "Z" })
+}
+
+func TestPluginStartsUnderAnUncleanTemporaryFolder(t *testing.T) {
+	t.Setenv("TMPDIR", "/tmp//")
+	scriptedPlugin(t).roundTrip()
+}
+
+func TestAProgramThatOthersCanReplaceRunsAsItWasChecked(t *testing.T) {
+	m := manifest("plugin")
+	program := must(os.ReadFile(self()))(t)
+	m.Command = filepath.Join(t.TempDir(), "binder")
+	check(t, os.WriteFile(m.Command, program, 0o700))
+	check(t, os.Chmod(filepath.Dir(m.Command), 0o777))
+	_, err := Start(testContext(t), m, nil)
+	wantError(t, err, "or give the program's sha256")
+
+	m.SHA256 = fmt.Sprintf("%x", sha256.Sum256(program))
+	open(t, m, nil).roundTrip()
+
+	m.Args = []string{"--describe"}
+	cmd := must(m.Cmd())(t)
+	defer func() { _ = cmd.ExtraFiles[0].Close() }()
+	check(t, os.WriteFile(m.Command, []byte("#!/bin/sh\necho replaced\n"), 0o700))
+	cmd.Env = m.Env
+	if got := string(must(cmd.Output())(t)); !strings.Contains(got, testSpec.Name) {
+		t.Errorf("the program printed %q", got)
+	}
+	_, err = Start(testContext(t), m, nil)
+	wantError(t, err, "checksum")
 }

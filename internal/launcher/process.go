@@ -76,11 +76,15 @@ func Start(ctx context.Context, m registry.Manifest, log *slog.Logger) (*Process
 		p.name = "at " + socket
 		return p.connect(ctx, func() error { return p.attach(socket) })
 	}
-	program, err := m.Program()
+	cmd, err := m.Cmd()
 	if err != nil {
 		return nil, err
 	}
-	return p.connect(ctx, func() error { return p.launch(ctx, program, m) })
+	for _, file := range cmd.ExtraFiles {
+		defer func() { _ = file.Close() }()
+	}
+	cmd.Env = environment(m.Env)
+	return p.connect(ctx, func() error { return p.launch(ctx, cmd) })
 }
 
 func (p *Process) connect(ctx context.Context, dial func() error) (*Process, error) {

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/registry"
 	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -211,9 +212,9 @@ func TestPluginExitsWhenNoHostConnects(t *testing.T) {
 }
 
 // runHost binds, prints its plugin's process id and folder, and waits to be killed.
-func runHost(journal string) {
+func runHost(m registry.Manifest, journal string) {
 	ctx := context.Background()
-	process, err := Start(ctx, manifest("plugin"), new(logBook).logger())
+	process, err := Start(ctx, m, new(logBook).logger())
 	if err != nil {
 		panic(err)
 	}

@@ -10,32 +10,67 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
+// errReplaceable marks a file in a folder where any user could replace it.
+var errReplaceable = errors.New("any user could run code as this application")
+
 // Program returns the absolute path of the binder's program, once it has checked
 // its checksum and who may change it. A bare command is sought beside the host's
 // own program, and then on PATH.
 func (m Manifest) Program() (string, error) {
-	path, err := m.locate()
+	path, private, err := m.check()
+	_ = private.Close()
+	return path, err
+}
+
+// Cmd returns the command that runs the program which [Manifest.Program] checks.
+// The caller closes its ExtraFiles once it has started.
+func (m Manifest) Cmd() (*exec.Cmd, error) {
+	path, private, err := m.check()
 	if err != nil {
-		return "", err
+		_ = private.Close()
+		return nil, err
+	}
+	cmd := exec.Command(path, m.Args...) //nolint:noctx // The process outlives any context.
+	if private != nil {
+		cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", []*os.File{private}
+	}
+	return cmd, nil
+}
+
+// check also returns a private copy of a program that others could replace, so
+// that the bytes which are checked are those that run.
+func (m Manifest) check() (path string, private *os.File, err error) {
+	if path, err = m.locate(); err != nil {
+		return "", nil, err
 	}
 	if path, err = filepath.Abs(path); err != nil {
-		return "", err
+		return "", nil, err
 	}
-	if err := checkWriters(path); err != nil || m.SHA256 == "" {
-		return path, err
+	var copyTo io.Writer = io.Discard
+	err = checkWriters(path)
+	switch replaceable := errors.Is(err, errReplaceable) && runtime.GOOS == "linux"; {
+	case replaceable && m.SHA256 == "":
+		err = fmt.Errorf("%w, or give the program's sha256 in %s", err, m.where())
+	case replaceable:
+		private, err = newPrivateFile(filepath.Base(path))
+		copyTo = private
 	}
-	sum, err := checksum(path)
+	if err != nil || m.SHA256 == "" {
+		return path, nil, err
+	}
+	sum, err := checksum(path, copyTo)
 	if err == nil && !strings.EqualFold(sum, m.SHA256) {
 		err = fmt.Errorf("the checksum of %s is %s, not the sha256 in %s; if you changed the program yourself, "+
 			"update the manifest or run \"streamhost binders add\" again", path, sum, m.where())
 	}
-	return path, err
+	return path, private, err
 }
 
 func (m Manifest) where() string {
@@ -89,14 +124,14 @@ func findProgram(path string) (string, error) {
 	}
 }
 
-func checksum(path string) (string, error) {
+func checksum(path string, copyTo io.Writer) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = file.Close() }()
 	hash := sha256.New()
-	_, err = io.Copy(hash, file)
+	_, err = io.Copy(io.MultiWriter(hash, copyTo), file)
 	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
@@ -120,7 +155,7 @@ func Add(folder, programPath string, types []string) (manifestPath string, err e
 	if m.Command, err = m.Program(); err != nil {
 		return "", err
 	}
-	if m.SHA256, err = checksum(m.Command); err != nil {
+	if m.SHA256, err = checksum(m.Command, io.Discard); err != nil {
 		return "", err
 	}
 	if folder, err = filepath.Abs(folder); err != nil {

@@ -59,14 +59,16 @@ func Load(folders, configDirs []string) (*Registry, error) {
 	for _, dir := range configDirs {
 		optional = append(optional, filepath.Join(dir, folderName))
 	}
-	if folder, err := UserFolder(); err == nil {
-		optional = append(optional, folder)
+	userFolder, err := UserFolder()
+	if err == nil {
+		optional = append(optional, userFolder)
 	}
 	for _, folder := range append(optional, systemFolder()) {
 		if info, err := os.Stat(folder); err != nil || !info.IsDir() {
 			continue
 		}
-		if err := r.readFolder(folder); err != nil {
+		// HOME often names another user's folder, as in a container or after sudo.
+		if err := r.readFolder(folder); err != nil && (folder != userFolder || !errors.Is(err, fs.ErrPermission)) {
 			return nil, fmt.Errorf("cannot read the binder manifests: %w", err)
 		}
 	}

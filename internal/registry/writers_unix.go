@@ -61,14 +61,17 @@ func checkStep(path, child string) error {
 	if err != nil || info.Mode()&0o002 == 0 || errors.Is(unix.Access(path, unix.W_OK), unix.EROFS) {
 		return err
 	}
-	if !info.IsDir() || info.Mode()&fs.ModeSticky == 0 {
-		return fmt.Errorf("%s is world-writable, so any user could run code as this application; run chmod o-w on it", path)
+	if !info.IsDir() {
+		return fmt.Errorf("%s is world-writable, so %s; run chmod o-w on it", path, errReplaceable.Error())
+	}
+	if info.Mode()&fs.ModeSticky == 0 {
+		return fmt.Errorf("%s is world-writable, so %w; run chmod o-w on it", path, errReplaceable)
 	}
 	if info, err = os.Lstat(child); err != nil {
 		return err
 	}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
-		return fmt.Errorf("%s belongs to another user and lies in the world-writable folder %s; move it, or make it your own", child, path)
+		return fmt.Errorf("%s belongs to another user and lies in the world-writable folder %s, so %w; move it, or make it your own", child, path, errReplaceable)
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ func DialOptions() []grpc.DialOption {
 // SocketRoot returns where to make a socket's folder. The whole path of a socket
 // must fit in about 100 bytes.
 func SocketRoot() string {
-	if root := os.TempDir(); runtime.GOOS == "windows" || filepath.IsAbs(root) && len(root) <= 60 {
+	if root := filepath.Clean(os.TempDir()); runtime.GOOS == "windows" || filepath.IsAbs(root) && len(root) <= 60 {
 		return root
 	}
 	return "/tmp"
