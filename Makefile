@@ -28,7 +28,7 @@ test-rabbit: ## Test the RabbitMQ binder on a release from conda-forge: VERSION=
 test-kafka: ## Test the Kafka binder on a release from Maven Central: VERSION=3.9.2
 	@STREAMHOST_TEST_KAFKA= STREAMHOST_KAFKA_VERSION=$(VERSION) $(BROKERS) run go test -count=1 -timeout 20m $(TESTFLAGS) ./plugins/kafka/...
 
-lint: $(TOOLS)/golangci-lint $(GENERATORS) ## Check style, imports, module files and generated code
+lint: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(GENERATORS) ## Check style, imports, module files, the released API and generated code
 	@PATH="$(TOOLS):$$PATH" scripts/lint
 	@$(MAKE) --silent -C examples/binder-python lint
 
@@ -65,6 +65,8 @@ clean: ## Delete what was built
 $(INTEROP_JAR): interop/pom.xml $(shell find interop/src -type f)
 	mvn --batch-mode --quiet --file interop/pom.xml package
 	@touch $@
+
+$(TOOLS)/apidiff: tools/apidiff/main.go
 
 # tools/go.mod names each tool's package; its last element is the program.
 $(TOOLS)/%: tools/go.mod tools/go.sum
