@@ -62,8 +62,9 @@ type Node struct {
 	// HostPort is the plain listener as host:port.
 	HostPort string
 
-	proc *process
-	ctl  string // the rabbitmqctl program
+	proc   *process
+	config string // the configuration file
+	ctl    string // the rabbitmqctl program
 }
 
 // startCluster prepares a folder, has setUp start the nodes in it, and leaves nothing behind on failure.
@@ -198,6 +199,15 @@ func (c *Cluster) reservePorts(n int) ([]string, error) {
 
 // PID returns the id of the node's latest process.
 func (n *Node) PID() int { return n.proc.cmd.Process.Pid }
+
+// Configure adds lines to the node's configuration, for its next start. On Kafka they override earlier ones.
+func (n *Node) Configure(lines ...string) error {
+	before, err := os.ReadFile(n.config)
+	if err != nil {
+		return err
+	}
+	return writeLines(n.config, string(before)+strings.Join(lines, "\n"))
+}
 
 // Kill ends the node with SIGKILL and waits until it is gone. Its data stays.
 func (n *Node) Kill() { n.proc.kill() }

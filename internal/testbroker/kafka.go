@@ -153,6 +153,7 @@ func (c *Cluster) addKafkaNode(java []string, unadvertised string, opts Options)
 	)
 
 	configFile := filepath.Join(dir, "server.properties")
+	n.config = configFile
 	n.proc = &process{
 		args: slices.Concat(java, []string{
 			"-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true",

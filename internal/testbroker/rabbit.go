@@ -132,6 +132,7 @@ func (c *Cluster) addRabbitNode(server string, env []string, opts Options) (*Nod
 	}
 
 	configFile, pluginsFile := filepath.Join(dir, "rabbitmq.conf"), filepath.Join(dir, "enabled_plugins")
+	n.config = configFile
 	n.proc = &process{
 		// With input allowed, the script replaces itself with the VM, so our signals reach the broker.
 		args: []string{server, "-noinput"},

@@ -112,11 +112,15 @@ func TestFaults(t *testing.T) {
 	t.Run("emptied batches are passed", func(t *testing.T) { testEmptiedBatches(rigOn(t, address)) })
 	t.Run("a denied write loses nothing", func(t *testing.T) { testDeniedWrites(rigOn(t, address)) })
 	t.Run("a hidden return topic strands nothing", func(t *testing.T) { testHiddenReturnTopic(rigOn(t, address)) })
-	t.Run("logins are renewed", func(t *testing.T) {
-		testLoginsAreRenewed(rigOn(t, address, "brokers="+secured.Addr().String(),
-			property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),
-			jaas(broker.Env[testbroker.EnvKafkaUser], broker.Env[testbroker.EnvKafkaPassword])))
-	})
+	user := broker.Env[testbroker.EnvKafkaUser]
+	login := []string{
+		"brokers=" + secured.Addr().String(), property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),
+		jaas(user, broker.Env[testbroker.EnvKafkaPassword]),
+	}
+	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
+	t.Run("an unknown outcome lends no sequence numbers", func(t *testing.T) { testSequenceAfterUnknownOutcome(rigOn(t, address, login...), secured) })
+	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address)) })
+	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address, login...), user) })
 	t.Run("lost confirms cause no duplicate and no disorder", func(t *testing.T) {
 		r := rigOn(t, address)
 		r.sendThrough(r.producer(1), r.consumer(), 100, func(batch int) {

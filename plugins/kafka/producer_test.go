@@ -3,8 +3,11 @@ package kafka_test
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
+	"maps"
 	"math"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -90,10 +93,10 @@ func TestHeadersAreWrittenAsSpringDoes(t *testing.T) {
 	record := r.read(r.topic, 1)[0]
 	r.wantHeaders(record, map[string]string{
 		"contentType": "application/json", "scst_partition": "1", "a": "é", "b": `"\"quoted\""`, "c": "3", "d": "4", "e": "true",
-		"f": "2.0", "g": "\x00\x01", "h": `"2024-05-06T07:08:09.123Z"`, "i": `{"k":[1,"x"]}`, "streamhost_id": "mine", "traceparent": "00-ab",
+		"f": "2.0", "g": "\x00\x01", "h": `"2024-05-06T07:08:09.123Z"`, "i": `{"k":[1,"x"]}`, "id": "mine", "traceparent": "00-ab",
 		"spring_json_header_types": `{"contentType":"java.lang.String","scst_partition":"java.lang.Integer","a":"java.lang.String",` +
 			`"b":"java.lang.String","c":"java.lang.Integer","d":"java.lang.Long","e":"java.lang.Boolean","f":"java.lang.Double",` +
-			`"h":"java.util.Date","i#/k#/0":"java.lang.Long","i":"java.util.HashMap","streamhost_id":"java.lang.String"}`,
+			`"h":"java.util.Date","i#/k#/0":"java.lang.Long","i":"java.util.HashMap","id":"java.lang.String"}`,
 	})
 	if record.Value != nil || record.Key != nil || time.Since(record.Timestamp).Abs() > time.Hour {
 		t.Errorf("the tombstone has value %q, key %q and time %v", record.Value, record.Key, record.Timestamp)
@@ -227,4 +230,92 @@ func TestADeletedTopicBreaksItsBindings(t *testing.T) {
 	r.ok(in.close())
 	r.send(r.producer(1), numbered(1, 2)...)
 	r.consumer().expect("1")
+}
+
+func TestHeadersOfOtherClientsAndEarlierVersions(t *testing.T) {
+	r := newRig(t)
+	in := r.consumer()
+	r.write(r.topic, 0, "<a/>", "Content-Type", "application/xml")
+	r.write(r.topic, 0, "a", "contentType", "text/plain", "content-type", "application/xml")
+	r.write(r.topic, 0, "a", "streamhost_id", "mine", "streamhost_timestamp", "7",
+		"spring_json_header_types", `{"streamhost_id":"java.lang.String","streamhost_timestamp":"java.lang.Long"}`)
+	got := in.take(3)
+	for i, want := range []string{"application/xml", "text/plain", ""} {
+		if got[i].ContentType != want {
+			t.Errorf("record %d has the content type %q, want %q", i, got[i].ContentType, want)
+		}
+	}
+	if want := map[string]any{"id": "mine", "timestamp": int64(7)}; !maps.Equal(got[2].Headers.Map(), want) {
+		t.Errorf("got %v, want %v", got[2].Headers, want)
+	}
+}
+
+func TestAHeaderSetsTheRecordsTime(t *testing.T) {
+	r := newRig(t)
+	at := func(value any) sdk.Message {
+		return sdk.Message{Headers: headers(map[string]any{"kafka_timestamp": value})}
+	}
+	hour := time.Now().Truncate(time.Hour)
+	outcomes := r.trySend(r.producer(1, "topic.properties[retention.ms]=-1"), at(hour.UnixMilli()), sdk.Message{}, at(hour.Add(-time.Hour)), at("0"), at("noon"), at(-1))
+	r.ok(errors.Join(outcomes[:4]...))
+	for _, outcome := range outcomes[4:] {
+		testkit.WantError(t, outcome, sdk.ErrRefused, "kafka_timestamp")
+	}
+	got := r.consumer().take(4)
+	for i, want := range map[int]time.Time{0: hour, 2: hour.Add(-time.Hour), 3: time.UnixMilli(0)} {
+		if !got[i].Time.Equal(want) || got[i].Headers.Len() > 0 {
+			t.Errorf("record %d has the time %v and %v, want %v and no headers", i, got[i].Time, got[i].Headers, want)
+		}
+	}
+	if !got[1].Time.After(hour) {
+		t.Errorf("a record without the header has the time %v", got[1].Time)
+	}
+}
+
+func TestStandardSerializers(t *testing.T) {
+	const standard = "org.apache.kafka.common.serialization."
+	bind := func(r *rig, class string) (sdk.Producer, *input) {
+		out, in := r.producerSpec(1, property("value.serializer", class+"Serializer")), r.consumerSpec(property("value.deserializer", class+"Deserializer"))
+		out.NativeEncoding, in.NativeDecoding = true, true
+		return r.bindProducer(out), r.bindConsumer(in)
+	}
+	for class, value := range map[string]struct{ text, stored string }{
+		"Long": {"7", "\x00\x00\x00\x00\x00\x00\x00\x07"}, "Integer": {"-2", "\xff\xff\xff\xfe"}, "Short": {"258", "\x01\x02"},
+		"Double": {"1.5", "\x3f\xf8\x00\x00\x00\x00\x00\x00"}, "Float": {"0.1", "\x3d\xcc\xcc\xcd"}, "Boolean": {"true", "\x01"}, "String": {"é", "é"},
+	} {
+		t.Run(class, func(t *testing.T) {
+			r := newRig(t)
+			producer, in := bind(r, standard+class)
+			r.send(producer, sdk.Message{Payload: []byte(value.text), ContentType: "application/json"}, sdk.Message{})
+			if records := r.read(r.topic, 0); string(records[0].Value) != value.stored || records[1].Value != nil {
+				t.Errorf("stored %q and %q, want %q and null", records[0].Value, records[1].Value, value.stored)
+			}
+			in.expect(value.text, "")
+		})
+	}
+	t.Run("bad values", func(t *testing.T) {
+		r := newRig(t)
+		producer, in := bind(r, standard+"Short")
+		testkit.WantError(t, r.trySend(producer, sdk.Message{Payload: []byte("70000")})[0], sdk.ErrRefused, "value.serializer", "Short")
+		r.write(r.topic, 0, "abc")
+		got := in.take(1)
+		if !strings.Contains(got[0].Fault, "value.deserializer") {
+			t.Errorf("the fault is %q", got[0].Fault)
+		}
+		in.settle(sdk.Park, got...)
+		if parked := r.read(r.dlq(), 0); string(parked[0].Value) != "abc" {
+			t.Errorf("parked as %q", parked[0].Value)
+		}
+	})
+	t.Run("others", func(t *testing.T) {
+		const avro, own = "io.confluent.kafka.serializers.KafkaAvroSerializer", "com.example.StringDeserializer"
+		r := newRig(t, property("value.serializer", avro), property("value.deserializer", own))
+		out, in := r.producerSpec(1), r.consumerSpec()
+		r.send(r.bindProducer(out), numbered(0, 1)...)
+		out.NativeEncoding, in.NativeDecoding = true, true
+		_, err := r.binder.BindProducer(r.ctx, out)
+		testkit.WantError(t, err, sdk.ErrInvalid, avro)
+		_, err = r.binder.BindConsumer(r.ctx, in)
+		testkit.WantError(t, err, sdk.ErrInvalid, own)
+	})
 }

@@ -171,3 +171,22 @@ func TestASecondAddressIsTried(t *testing.T) {
 	r := newRig(t, "brokers="+deadAddress(t)+",PLAINTEXT://"+testbroker.Kafka(t))
 	r.send(r.producer(1), numbered(0, 1)...)
 }
+
+func TestUnusedSecuritySettingsAreIgnored(t *testing.T) {
+	for name, options := range map[string][]string{
+		"blank": {
+			property("security.protocol", ""), property("sasl.mechanism", ""), property("sasl.jaas.config", " "),
+			property("ssl.truststore.type", ""), "jaas.options[username]=",
+		},
+		"a blank login": {jaas("", "")},
+		"unused": {
+			property("security.protocol", "PLAINTEXT"), property("sasl.mechanism", "GSSAPI"), jaas("u", "p"),
+			property("sasl.login.callback.handler.class", "com.example.Login"), property("ssl.cipher.suites", "TLS_X"),
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, options...)
+			r.send(r.producer(1), numbered(0, 1)...)
+		})
+	}
+}
