@@ -157,6 +157,13 @@ func (s *system) testFormat(t *testing.T, java *process, format string) {
 			t.Errorf("%s has stored %v, and nothing as %q", sender, formats, stored)
 		}
 	}
+	if s.binder == "kafka" && format == "Plain" {
+		// Spring reserves these names, and must still read a record that has them.
+		reserved := sample{"reserved names", "text/plain", map[string]any{"id": "mine", "timestamp": "noon"}}
+		sendFromGo(t, host, name, reserved)
+		checkIntact(t, "Java", java.awaitAcked(t, name, total+1), sample{reserved.payload, reserved.contentType, nil})
+		checkIntact(t, "Go", fromGo(await(t, total+1, received.all)), reserved)
+	}
 }
 
 // person mirrors Person.java.

@@ -1,7 +1,9 @@
 package kafka_test
 
 import (
+	"errors"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -86,4 +88,79 @@ func TestRemovalsOutlastTheBrokersOffsetRetention(t *testing.T) {
 	if again := r.parked().rest(); len(again) > 0 {
 		t.Errorf("%q is listed again", payloads(again))
 	}
+}
+
+// grant allows a user operations on a resource. A name that ends in a dot is a prefix.
+func (r *rig) grant(user string, kind sarama.AclResourceType, name string, operations ...sarama.AclOperation) {
+	resource := sarama.Resource{ResourceType: kind, ResourceName: name, ResourcePatternType: sarama.AclPatternLiteral}
+	if strings.HasSuffix(name, ".") {
+		resource.ResourcePatternType = sarama.AclPatternPrefixed
+	}
+	for _, operation := range operations {
+		acl := &sarama.Acl{Principal: "User:" + user, Host: "*", Operation: operation, PermissionType: sarama.AclPermissionAllow}
+		r.ok(r.admin.CreateACLs([]*sarama.ResourceAcls{{Resource: resource, Acls: []*sarama.Acl{acl}}}))
+		filter := sarama.AclFilter{
+			Version: 1, ResourceType: kind, ResourceName: &name, ResourcePatternTypeFilter: resource.ResourcePatternType,
+			Principal: &acl.Principal, Operation: operation, PermissionType: acl.PermissionType,
+		}
+		await := func(count int) {
+			r.eventually("the broker has the ACLs", func() bool { return len(must(r.admin.ListAcls(filter))) == count })
+		}
+		await(1)
+		r.Cleanup(func() { must(r.admin.DeleteACL(filter, false)); await(0) })
+	}
+}
+
+// testLeastRights goes through the manual's table, and grants each row only when its turn comes.
+func testLeastRights(r *rig, user string, login []string) {
+	r.binder = r.open(login...)
+	const topic, group, read, write = sarama.AclResourceTopic, sarama.AclResourceGroup, sarama.AclOperationRead, sarama.AclOperationWrite
+	// Once every resource has an ACL, the broker allows nothing by default.
+	r.grant("ANONYMOUS", sarama.AclResourceCluster, "kafka-cluster", sarama.AclOperationAll)
+	r.grant("ANONYMOUS", topic, "*", sarama.AclOperationAll)
+	r.grant("ANONYMOUS", group, "*", sarama.AclOperationAll)
+	_, err := r.binder.BindProducer(r.ctx, r.producerSpec(1))
+	testkit.WantError(r, err, sdk.ErrInvalid, r.topic, "ACL")
+
+	r.grant(user, topic, r.topic, write)
+	_, err = r.binder.BindProducer(r.ctx, r.producerSpec(1))
+	testkit.WantError(r, err, sdk.ErrInvalid, r.topic, "Create")
+	r.createTopic(r.topic, 1)
+	producer := r.producer(1)
+	r.send(producer, numbered(0, 2)...)
+	r.ok(r.binder.(sdk.Pinger).Ping(r.ctx))
+
+	r.grant(user, topic, r.topic, read)
+	r.grant(user, group, r.group, read)
+	in, unread := r.consumer(), r.returned()
+	got := in.expect("0", "1")
+	in.settle(sdk.Ack, got[0])
+	must(in.Consumer.(sdk.Backlogger).Backlog(r.ctx))
+	r.ok(unread.close())
+
+	r.grant(user, group, "anonymous.", read)
+	spec := r.consumerSpec("start-offset=earliest")
+	spec.Group = ""
+	anonymous := r.bindConsumer(spec)
+	anonymous.settle(sdk.Ack, anonymous.expect("0", "1")...)
+	r.ok(anonymous.close())
+
+	r.grant(user, topic, r.dlq(), write, sarama.AclOperationCreate)
+	in.settle(sdk.Park, got[1])
+	r.ok(in.close())
+
+	r.grant(user, topic, r.dlq(), read)
+	r.grant(user, group, "streamhost.parked.", read)
+	parked := r.parked()
+	parked.settle(sdk.Ack, parked.expect("1")...)
+	r.ok(errors.Join(parked.close(), producer.Close(r.ctx)))
+
+	r.grant(user, topic, r.returnTopic(), read, write, sarama.AclOperationCreate, sarama.AclOperationDelete)
+	r.grant(user, group, r.group+".return", read)
+	r.binder = r.open(login...) // which has not been refused the return topic
+	r.parkOne()
+	r.settleParked(sdk.Return)
+	back := r.returned()
+	back.settle(sdk.Ack, back.expect("poison")...)
+	r.ok(back.close())
 }

@@ -120,7 +120,7 @@ func TestFaults(t *testing.T) {
 	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
 	t.Run("an unknown outcome lends no sequence numbers", func(t *testing.T) { testSequenceAfterUnknownOutcome(rigOn(t, address, login...), secured) })
 	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address)) })
-	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address, login...), user) })
+	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address), user, login) })
 	t.Run("lost confirms cause no duplicate and no disorder", func(t *testing.T) {
 		r := rigOn(t, address)
 		r.sendThrough(r.producer(1), r.consumer(), 100, func(batch int) {

@@ -20,7 +20,7 @@ type binderOptions struct {
 	MinPartitionCount  int               `option:"min-partition-count" default:"1" doc:"The least partitions of a topic that is created or grown."`
 	ReplicationFactor  int16             `option:"replication-factor" default:"-1" doc:"The replicas of a new topic; -1 leaves it to the broker."`
 	HealthTimeout      time.Duration     `option:"health-timeout" default:"60" unit:"1s" doc:"How long a health check waits for the cluster."`
-	DownWithoutLeader  bool              `option:"consider-down-when-any-partition-has-no-leader" default:"true" doc:"Fail the health check while a partition of a bound topic has no leader."`
+	DownWithoutLeader  bool              `option:"consider-down-when-any-partition-has-no-leader" default:"true" doc:"Fail the health check while a partition of a bound topic has no leader that answers."`
 	JAAS               jaasOptions       `option:"jaas"`
 
 	_ sdk.Refused `option:"transaction.transaction-id-prefix" doc:"Kafka transactions are not available. Remove it: an input is committed only after its outputs are confirmed, so make handlers tolerate a repeat."`
