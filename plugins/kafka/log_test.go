@@ -32,11 +32,11 @@ func (r *rig) store(batch *sarama.RecordBatch) {
 	})
 }
 
-// batches fetches the start of the log with the plain client.
-func (r *rig) batches(bytes int32) []*sarama.Records {
+// batches fetches the start of a partition with the plain client.
+func (r *rig) batches(partition, bytes int32) []*sarama.Records {
 	request := &sarama.FetchRequest{Version: 11, SessionEpoch: -1, MaxBytes: bytes}
-	request.AddBlock(r.topic, 0, 0, bytes, -1)
-	return must(must(r.client.Leader(r.topic, 0)).Fetch(request)).GetBlock(r.topic, 0).RecordsSet
+	request.AddBlock(r.topic, partition, 0, bytes, -1)
+	return must(must(r.client.Leader(r.topic, partition)).Fetch(request)).GetBlock(r.topic, partition).RecordsSet
 }
 
 func TestABatchThatExpandsPastTheLimitIsParkedWhole(t *testing.T) {
@@ -138,7 +138,7 @@ func testEmptiedBatches(r *rig) {
 	keyed("last", []byte("end"))
 	r.eventually("the first batch is emptied, and shares a segment with the second", func() bool {
 		keyed("filler", []byte("x"))
-		sets := r.batches(1000)
+		sets := r.batches(0, 1000)
 		return len(sets) == 1 && sets[0].RecordBatch.PartialTrailingRecord
 	})
 	// The answer is the emptied batch with none, some or all of the next one's head.
@@ -153,7 +153,7 @@ func TestAFencedProducerConfirmsNothingMore(t *testing.T) {
 	r := newRig(t)
 	producer := r.producer(1)
 	r.send(producer, numbered(0, 1)...)
-	first := r.batches(1000)[0].RecordBatch
+	first := r.batches(0, 1000)[0].RecordBatch
 	r.store(&sarama.RecordBatch{ProducerID: first.ProducerID, ProducerEpoch: first.ProducerEpoch + 1, Records: []*sarama.Record{{Value: []byte("fence")}}})
 	for i := 1; i <= 2; i++ {
 		if outcome := r.trySend(producer, numbered(i, i+1)...)[0]; outcome == nil || errors.Is(outcome, sdk.ErrRefused) {

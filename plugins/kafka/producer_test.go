@@ -178,11 +178,9 @@ func TestCompressionAndIdempotence(t *testing.T) {
 		r.send(r.producer(1, "compression-type="+codec), sdk.Message{Payload: []byte(codec)})
 	}
 	r.consumer().expect(codecs...)
-	request := &sarama.FetchRequest{Version: 11, MaxBytes: 1 << 20, SessionEpoch: -1}
-	request.AddBlock(r.topic, 0, 0, 1<<20, -1)
-	sets := must(must(r.client.Leader(r.topic, 0)).Fetch(request)).GetBlock(r.topic, 0).RecordsSet
+	batches := r.batches(0, 1<<20)
 	for i, codec := range codecs {
-		if batch := sets[i].RecordBatch; batch.Codec.String() != codec || batch.ProducerID < 0 {
+		if batch := batches[i].RecordBatch; batch.Codec.String() != codec || batch.ProducerID < 0 {
 			t.Errorf("sent with %s, stored with %s by producer %d", codec, batch.Codec, batch.ProducerID)
 		}
 	}

@@ -101,11 +101,10 @@ func TestRequestsStayWithinMaxRequestSize(t *testing.T) {
 	r.send(r.producer(partitions, property("max.request.size", strconv.Itoa(limit))), messages...)
 	stored := 0
 	for partition := range int32(partitions) {
-		request := &sarama.FetchRequest{Version: 11, MaxBytes: 1 << 20, SessionEpoch: -1}
-		request.AddBlock(r.topic, partition, 0, 1<<20, -1)
-		for _, set := range must(must(r.client.Leader(r.topic, partition)).Fetch(request)).GetBlock(r.topic, partition).RecordsSet {
-			count := len(set.RecordBatch.Records)
-			if stored += count; count*900 > limit {
+		for _, batch := range r.batches(partition, 1<<20) {
+			count := len(batch.RecordBatch.Records)
+			stored += count
+			if count*900 > limit {
 				t.Errorf("one request had %d records of 900 bytes", count)
 			}
 		}
@@ -133,15 +132,17 @@ func TestAnOutputFollowsAGrownTopic(t *testing.T) {
 	}
 }
 
-func TestAnOutputOutlivesItsProducerState(t *testing.T) {
+func TestAnOutputGoesOnWhenThePartitionExpectsAnotherSequence(t *testing.T) {
 	r := newRig(t)
 	producer := r.producer(1)
-	r.send(producer, numbered(0, 3)...)
-	r.ok(r.admin.DeleteTopic(r.topic))
-	r.eventually("the topic is gone", func() bool { return !r.exists(r.topic) })
-	r.createTopic(r.topic, 1)
-	r.send(producer, numbered(3, 4)...)
-	r.consumer().expect("3")
+	r.send(producer, numbered(0, 2)...)
+	// A second batch under the producer's id puts the two out of step, as an unclean election does.
+	again, request := r.batches(0, 1<<20)[0].RecordBatch, &sarama.ProduceRequest{Version: 8, RequiredAcks: sarama.WaitForAll, Timeout: 30_000}
+	again.FirstSequence = 2
+	request.AddBatch(r.topic, 0, again)
+	must(must(r.client.Leader(r.topic, 0)).Produce(request))
+	r.send(producer, numbered(2, 3)...)
+	r.consumer().expect("0", "1", "0", "1", "2")
 }
 
 func TestABrokerLeavesAndMoves(t *testing.T) {
