@@ -28,13 +28,13 @@ const (
 	trimInterval   = 5 * time.Second
 )
 
-// returnTopic ends in a digest where the name had to be changed, so that two groups do not share it.
+// returnTopic ends in a digest where another topic and group could give the same name.
 func returnTopic(source, group string) string {
 	name := returnPrefix + source + "." + group
-	if checkTopicName(name) == nil {
+	if checkTopicName(name) == nil && !strings.Contains(group, ".") {
 		return name
 	}
-	sum := digest(name)
+	sum := "-" + digest(source, group)[:8]
 	name = notInTopicName.ReplaceAllString(name, "_")
 	return name[:min(len(name), maxTopicName-len(sum))] + sum
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -128,6 +129,22 @@ func TestAPatternReadsItsReturnsAndNoOtherGroups(t *testing.T) {
 	if commits[r.topic] == nil || len(commits) != 1 {
 		t.Errorf("another group reads %v", commits)
 	}
+}
+
+func TestGroupsWhoseNamesRunTogetherHaveTheirOwnReturnTopics(t *testing.T) {
+	address := testbroker.Kafka(t)
+	t.Parallel()
+	a, b := rigOn(t, address), rigOn(t, address)
+	a.group, b.topic, b.group = "eu."+a.group, a.topic+".eu", a.group
+	for _, r := range []*rig{a, b} {
+		r.createTopic(r.topic, 1)
+		r.write(r.topic, 0, r.group)
+		in := r.consumer()
+		in.settle(sdk.Park, in.take(1)...)
+		r.settleParked(sdk.Return)
+	}
+	a.returned().expect(a.group)
+	b.returned().expect(b.group)
 }
 
 type claimsOnly chan struct{}
