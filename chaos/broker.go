@@ -7,66 +7,90 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/IBM/sarama"
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/rs/zerolog"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
-const (
-	rabbit = "rabbit"
-	kafka  = "kafka"
-	memory = "memory"
-)
-
-// broker is a private broker. Applications reach a single node through a proxy, and a cluster directly.
+// broker is a private broker. Applications reach a single node through proxies, and a cluster directly.
 type broker struct {
-	kind    string
+	setup
 	cluster *testbroker.Cluster
-	proxy   *toxiproxy.Proxy
+	// proxies starts with the one whose address applications are given.
+	proxies []*toxiproxy.Proxy
+	// advertised is the one that Kafka tells them to use.
+	advertised *toxiproxy.Proxy
 }
 
-func startBroker(ctx context.Context, kind string, nodes int) (*broker, error) {
-	b := &broker{kind: kind}
-	start := map[string]func(context.Context, testbroker.Options) (*testbroker.Cluster, error){
-		rabbit: testbroker.StartRabbit, kafka: testbroker.StartKafka,
-	}[kind]
-	switch {
-	case kind == memory:
+func startBroker(ctx context.Context, s setup) (*broker, error) {
+	b := &broker{setup: s}
+	if s.binder == memory {
 		return b, nil
-	case start == nil:
-		return nil, fmt.Errorf("unknown broker %q: use rabbit or kafka", kind)
 	}
-	opts := testbroker.Options{Nodes: nodes}
-	if nodes == 1 {
-		// Kafka must advertise the proxy, so that takes its port first.
-		b.proxy = toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), kind, "127.0.0.1:0", "")
-		if err := b.proxy.Start(); err != nil {
-			return nil, err
-		}
-		if kind == kafka {
-			opts.Config = []string{"advertised.listeners=PLAINTEXT://" + b.proxy.Listen}
-		}
-	}
-	var err error
-	if b.cluster, err = start(ctx, opts); err == nil && b.proxy != nil {
-		err = b.proxy.Update(&toxiproxy.Proxy{Listen: b.proxy.Listen, Upstream: b.cluster.Nodes[0].HostPort, Enabled: true})
-	}
-	if err != nil {
+	if err := b.start(ctx); err != nil {
 		return nil, errors.Join(err, b.stop())
 	}
 	return b, nil
 }
 
+func (b *broker) start(ctx context.Context) (err error) {
+	start, opts := testbroker.StartKafka, testbroker.Options{Nodes: b.nodes}
+	if b.binder == rabbit {
+		start = testbroker.StartRabbit
+	}
+	if b.consumerTimeout > 0 {
+		opts.Config = []string{fmt.Sprint("consumer_timeout = ", b.consumerTimeout.Milliseconds())}
+	}
+	if b.nodes == 1 && b.binder == kafka {
+		// Kafka must advertise a proxy, so that takes its port first.
+		if b.advertised, err = b.addProxy(); err != nil {
+			return err
+		}
+		opts.Config = []string{b.advertisement()}
+	}
+	if b.cluster, err = start(ctx, opts); err != nil {
+		return err
+	}
+	if b.advertised != nil {
+		err = b.advertised.Update(&toxiproxy.Proxy{Listen: b.advertised.Listen, Upstream: b.cluster.Nodes[0].HostPort, Enabled: true})
+	}
+	if err == nil && b.nodes == 1 {
+		_, err = b.addProxy()
+		slices.Reverse(b.proxies)
+	}
+	switch {
+	case err != nil:
+		return err
+	case b.consumerTimeout > 0:
+		return b.shortenTimeoutChecks(ctx)
+	case b.unclean:
+		return b.createUncleanTopic()
+	}
+	return nil
+}
+
+// addProxy starts a proxy, which leads to the only node if that has started.
+func (b *broker) addProxy() (*toxiproxy.Proxy, error) {
+	var upstream string
+	if b.cluster != nil {
+		upstream = b.cluster.Nodes[0].HostPort
+	}
+	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), b.name, "127.0.0.1:0", upstream)
+	b.proxies = append(b.proxies, proxy)
+	return proxy, proxy.Start()
+}
+
+func (b *broker) advertisement() string {
+	return "advertised.listeners=PLAINTEXT://" + b.advertised.Listen
+}
+
 func (b *broker) stop() error {
-	if b.proxy != nil {
-		b.proxy.Stop()
+	for _, proxy := range b.proxies {
+		proxy.Stop()
 	}
 	if b.cluster == nil {
 		return nil
@@ -74,108 +98,67 @@ func (b *broker) stop() error {
 	return b.cluster.Stop()
 }
 
-func (b *broker) settings() []string {
-	settings := []string{"streamhost.default-binder=" + b.kind, "streamhost.default.content-type=application/octet-stream"}
-	if b.kind == memory {
+func (b *broker) settings(role string) []string {
+	settings := []string{"streamhost.default-binder=" + b.binder, "streamhost.default.content-type=application/octet-stream"}
+	if b.binder == memory {
 		return settings
 	}
 	addresses := strings.Join(b.cluster.Addrs(), ",")
-	if b.proxy != nil {
-		addresses = strings.Replace(addresses, b.cluster.Nodes[0].HostPort, b.proxy.Listen, 1)
+	if len(b.proxies) > 0 {
+		addresses = strings.Replace(addresses, b.cluster.Nodes[0].HostPort, b.proxies[0].Listen, 1)
 	}
-	if b.kind == kafka {
-		return append(settings, "streamhost.kafka.binder.brokers="+addresses)
+	settings = append(settings, testbroker.Setting(b.binder, addresses))
+	if b.binder == kafka {
+		settings = append(settings, "streamhost.kafka.binder.configuration.client.id="+role)
 	}
-	if len(b.cluster.Nodes) > 1 {
+	if b.quorum {
 		for _, side := range []string{"producer", "consumer"} {
 			prefix := "streamhost.rabbit.default." + side
-			settings = append(settings, prefix+".quorum.enabled=true", prefix+".dlq-quorum.enabled=true",
-				prefix+".single-active-consumer=true") // without it, a lost node's consumers upset the order
+			settings = append(settings, prefix+".quorum.enabled=true", prefix+".dlq-quorum.enabled=true")
 		}
 	}
-	return append(settings, "spring.rabbitmq.addresses="+addresses)
+	return settings
 }
 
 // impair puts a toxic on both directions of every connection for a while.
-func (b *broker) impair(ctx context.Context, d time.Duration, toxic, attributes string) error {
-	defer b.proxy.Toxics.ResetToxics(ctx)
-	for _, stream := range []string{"downstream", "upstream"} {
-		text := fmt.Sprintf(`{"type": %q, "stream": %q, "attributes": {%s}}`, toxic, stream, attributes)
-		if _, err := b.proxy.Toxics.AddToxicJson(strings.NewReader(text)); err != nil {
-			return err
+func (b *broker) impair(ctx context.Context, d time.Duration, toxic, attributes string) (err error) {
+	for _, proxy := range []*toxiproxy.Proxy{b.proxies[0], b.advertised} {
+		if proxy != nil {
+			defer proxy.Toxics.ResetToxics(ctx)
+			err = errors.Join(err, addToxic(proxy, "downstream", toxic, attributes), addToxic(proxy, "upstream", toxic, attributes))
 		}
 	}
-	return sleep(ctx, d)
+	return errors.Join(err, sleep(ctx, d))
 }
 
-func queueName(destination string, partition int) string {
-	return fmt.Sprintf("%s.%s-%d", destination, group, partition)
+func addToxic(proxy *toxiproxy.Proxy, stream, toxic, attributes string) error {
+	text := fmt.Sprintf(`{"type": %q, "stream": %q, "attributes": {%s}}`, toxic, stream, attributes)
+	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(text))
+	return err
 }
 
 // deleteQueue deletes a partition's queue, or on Kafka the whole topic.
 func (b *broker) deleteQueue(ctx context.Context, destination string, partition int) error {
-	if b.kind == kafka {
-		admin, err := sarama.NewClusterAdmin(b.cluster.Addrs(), sarama.NewConfig())
-		if err != nil {
-			return err
-		}
-		defer admin.Close()
-		if err := admin.DeleteTopic(destination); err != nil {
-			return err
-		}
-		// The controller answers before the broker has acted, and what is sent between goes with the topic.
-		return sleep(ctx, time.Second)
+	if b.binder == kafka {
+		return b.deleteTopic(ctx, destination)
 	}
-	conn, err := amqp.Dial(b.cluster.Addr())
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	channel, err := conn.Channel()
-	if err == nil {
-		_, err = channel.QueueDelete(queueName(destination, partition), false, false, false)
-	}
-	return err
+	return b.deleteRabbitQueue(destination, partition)
 }
 
-// leader returns the node that leads a partition, once every node has a replica of it.
-func (b *broker) leader(ctx context.Context, destination string, partition int) (leader *testbroker.Node, err error) {
+// leader returns the node that leads a partition, once so many replicas are up to date.
+func (b *broker) leader(ctx context.Context, destination string, partition, replicas int) (leader *testbroker.Node, err error) {
 	find := b.rabbitLeader
-	if b.kind == kafka {
+	if b.binder == kafka {
 		find = b.kafkaLeader
 	}
 	err = await(ctx, "a leader with all its replicas", func() (bool, error) {
-		name, replicas, err := find(ctx, destination, partition)
+		name, inSync, err := find(ctx, destination, partition)
 		i := slices.IndexFunc(b.cluster.Nodes, func(n *testbroker.Node) bool { return n.Name == name })
-		if i < 0 || replicas < len(b.cluster.Nodes) {
+		if i < 0 || inSync < replicas {
 			return false, errors.Join(err, sleep(ctx, 250*time.Millisecond))
 		}
 		leader = b.cluster.Nodes[i]
 		return true, nil
 	})
 	return leader, err
-}
-
-func (b *broker) rabbitLeader(ctx context.Context, destination string, partition int) (name string, replicas int, err error) {
-	table, err := b.cluster.Ctl(ctx, "list_queues", "name", "leader", "online")
-	for line := range strings.Lines(table) {
-		if row := strings.Split(line, "\t"); len(row) == 3 && row[0] == queueName(destination, partition) {
-			return row[1], strings.Count(row[2], "@"), nil
-		}
-	}
-	return "", 0, err
-}
-
-func (b *broker) kafkaLeader(_ context.Context, topic string, partition int) (name string, replicas int, err error) {
-	client, err := sarama.NewClient(b.cluster.Addrs(), sarama.NewConfig())
-	if err != nil {
-		return "", 0, err
-	}
-	defer client.Close()
-	leader, err := client.Leader(topic, int32(partition))
-	if err != nil {
-		return "", 0, err
-	}
-	inSync, err := client.InSyncReplicas(topic, int32(partition))
-	return strconv.Itoa(int(leader.ID())), len(inSync), err
 }

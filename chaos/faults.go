@@ -14,45 +14,15 @@ import (
 	"github.com/streamhost/streamhost/chaos/journal"
 )
 
-// kind is a kind of fault.
-type kind struct {
-	name string
-	// share is how many of every 200 faults are of this kind.
-	share  int
-	fits   func(*broker) bool
-	inject func(*fault, context.Context) error
-}
-
-func anyBroker(*broker) bool    { return true }
-func oneNode(b *broker) bool    { return b.proxy != nil }
-func oneRabbit(b *broker) bool  { return oneNode(b) && b.kind == rabbit }
-func threeNodes(b *broker) bool { return !oneNode(b) }
-
-var kinds = []kind{
-	{"kill-plugin", 54, anyBroker, (*fault).killPlugin},
-	{"pause-plugin", 16, anyBroker, (*fault).pausePlugin},
-	{"freeze-plugin", 2, anyBroker, (*fault).freezePlugin},
-	{"kill-host", 30, anyBroker, (*fault).killHost},
-	{"stop-host", 30, anyBroker, (*fault).stopHost},
-	{"rebalance-storm", 8, anyBroker, (*fault).storm},
-	{"cut", 34, oneNode, (*fault).cut},
-	{"stall", 6, oneNode, (*fault).stall},
-	{"slow", 10, oneNode, (*fault).slow},
-	{"delete-queue", 4, oneNode, (*fault).deleteQueue},
-	{"memory-alarm", 3, oneRabbit, (*fault).memoryAlarm},
-	{"kill-broker", 2, oneNode, (*fault).killBroker},
-	{"restart-broker", 1, oneNode, (*fault).restartBroker},
-	{"kill-leader", 60, threeNodes, (*fault).killLeader},
-}
-
 // fault is a fault being injected. Unless it says otherwise, it has healed when its injector
 // returns, and excuses no duplicate.
 type fault struct {
 	*rig
 	check.Fault
 	random *rand.Rand
-	// turn counts the earlier faults of its kind, so that they take the applications in turn.
-	turn int
+	// earlier counts the earlier faults of its kind, and turn does so from a number that the seed
+	// decides, so that they take the applications in turn.
+	earlier, turn int
 }
 
 func (f *fault) victim() **process {
@@ -142,7 +112,8 @@ func (f *fault) killHost(ctx context.Context) error {
 		left, err := os.ReadDir(p.sockets)
 		return gone(plugin) && len(left) == 0, err
 	})
-	if f.Orphaned = time.Since(killed); err == nil {
+	f.Orphaned = time.Since(killed)
+	if err == nil {
 		_, err = (*slot).answer(ctx)
 	}
 	return err
@@ -157,17 +128,63 @@ func (f *fault) stopHost(ctx context.Context) (err error) {
 	return err
 }
 
+// replace starts an application's successor before it stops the application. On RabbitMQ it does
+// not wait for the start, or the two would compete for partitions.
+func (f *fault) replace(ctx context.Context, slot **process, s spec) error {
+	old := *slot
+	successor, err := f.launch(s)
+	if err != nil {
+		return err
+	}
+	*slot = successor
+	started := func() error { _, err := successor.answer(ctx); return err }
+	if f.setup.binder == kafka {
+		return errors.Join(started(), old.stop(ctx))
+	}
+	return errors.Join(old.stop(ctx), started())
+}
+
+func (f *fault) rollingRestart(ctx context.Context) error {
+	for i, p := range f.pipeline {
+		if err := f.replace(ctx, &f.pipeline[i], p.spec); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// restartLoop restarts the processor in good order again and again. It is slow meanwhile, so each
+// life fetches much the same messages, and starts few of them.
+func (f *fault) restartLoop(ctx context.Context) (err error) {
+	slot := &f.pipeline[1]
+	normal, slow := (*slot).spec, (*slot).spec
+	f.Target, slow.args = normal.role, []string{"-slow", "100ms"}
+	for range pastDeliveryLimit {
+		if err := (*slot).stop(ctx); err != nil {
+			return err
+		}
+		if *slot, err = f.start(ctx, slow); err != nil {
+			return err
+		}
+		if err := (*slot).awaitVitals(ctx, "a message to be handled", func(v journal.Vitals) bool { return v.Acked > 0 }); err != nil {
+			return err
+		}
+	}
+	(*slot).spec = normal
+	return (*slot).tell(ctx, "slow 0")
+}
+
 // storm has three more members join the group and leave it again, in quick succession.
 func (f *fault) storm(ctx context.Context) error {
-	var visitors []*process
+	var joiners []*process
 	for range 3 {
 		p, err := f.launch(f.member("3"))
 		if err = errors.Join(err, sleep(ctx, f.upTo(200*time.Millisecond))); err != nil {
 			return err
 		}
-		visitors = append(visitors, p)
+		joiners = append(joiners, p)
 	}
-	for _, p := range visitors {
+	for _, p := range joiners {
 		_, err := p.answer(ctx)
 		if err = errors.Join(err, sleep(ctx, f.upTo(200*time.Millisecond)), p.stop(ctx)); err != nil {
 			return err
@@ -201,13 +218,7 @@ func (f *fault) deleteQueue(ctx context.Context) error {
 		return err
 	}
 	f.Healed = journal.Now()
-	_, err := f.pipeline[0].ask(ctx, "resume")
-	return err
-}
-
-func (f *fault) memoryAlarm(ctx context.Context) error {
-	node := f.broker.cluster.Nodes[0]
-	return errors.Join(node.MemoryAlarm(ctx, true), sleep(ctx, f.upTo(2*time.Second)), node.MemoryAlarm(ctx, false))
+	return f.pipeline[0].tell(ctx, "resume")
 }
 
 func (f *fault) killBroker(ctx context.Context) error {
@@ -226,7 +237,7 @@ func (f *fault) restartBroker(ctx context.Context) error {
 func (f *fault) killLeader(ctx context.Context) error {
 	f.allow(f.pipeline...)
 	destination, partition := []string{first, second}[f.turn%2], f.random.IntN(journal.Partitions)
-	node, err := f.broker.leader(ctx, destination, partition)
+	node, err := f.broker.leader(ctx, destination, partition, f.setup.nodes)
 	if err != nil {
 		return err
 	}
@@ -235,6 +246,6 @@ func (f *fault) killLeader(ctx context.Context) error {
 	if err := errors.Join(f.awaitFlow(ctx, f.Healed), node.Restart(ctx)); err != nil {
 		return err
 	}
-	_, err = f.broker.leader(ctx, destination, partition)
+	_, err = f.broker.leader(ctx, destination, partition, f.setup.nodes)
 	return err
 }

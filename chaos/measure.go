@@ -71,10 +71,7 @@ func (r *rig) backPressure(ctx context.Context, backlog int) error {
 		if err := errors.Join(sleep(ctx, 8*time.Second), row(stalled), release()); err != nil {
 			return err
 		}
-		err := await(ctx, "the whole backlog", func() (bool, error) {
-			v, err := p.ask(ctx, "")
-			return done(v) >= int64(backlog), err
-		})
+		err := p.awaitVitals(ctx, "the whole backlog", func(v journal.Vitals) bool { return done(v) >= int64(backlog) })
 		return errors.Join(err, row(released), p.stop(ctx))
 	}
 	destination, node := "backlog"+strconv.Itoa(backlog), r.broker.cluster.Nodes[0].PID()
@@ -93,7 +90,7 @@ func (r *rig) backPressure(ctx context.Context, backlog int) error {
 		return err
 	}
 	return measure(consumer, "Consumer, handler stalled", "Consumer, all handled",
-		func() error { _, err := consumer.ask(ctx, "resume"); return err }, func(v journal.Vitals) int64 { return v.Acked })
+		func() error { return consumer.tell(ctx, "resume") }, func(v journal.Vitals) int64 { return v.Acked })
 }
 
 // bindings reports the cost of starting with many bindings, half of them inputs.
@@ -142,7 +139,7 @@ func (r *rig) soak(ctx context.Context) error {
 	for round := range time.Duration(rounds) {
 		for time.Since(began) < (round+1)*r.duration/rounds {
 			f := &fault{rig: r, random: random}
-			if err := errors.Join(f.run(ctx, kind{name: "cut", inject: (*fault).cut}), sleep(ctx, 5*time.Second)); err != nil {
+			if err := errors.Join(f.run(ctx, "cut"), sleep(ctx, 5*time.Second)); err != nil {
 				return err
 			}
 			faults = append(faults, f.Fault)
@@ -181,6 +178,5 @@ func (r *rig) countPluginGoroutines(ctx context.Context) error {
 		}
 		r.printf("The %s's plugin has %d goroutines.", p.role, bytes.Count(after[len(before):], []byte(" gp=0x")))
 	}
-	_, err := r.pipeline[0].ask(ctx, "resume")
-	return errors.Join(err, r.awaitFlow(ctx, journal.Now()))
+	return errors.Join(r.pipeline[0].tell(ctx, "resume"), r.awaitFlow(ctx, journal.Now()))
 }

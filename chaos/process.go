@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,31 +25,14 @@ import (
 // patience bounds every wait for something that should take a few seconds at most.
 const patience = 2 * time.Minute
 
-// build compiles the application and the plugins into dir, where the host finds them.
-func build(ctx context.Context, dir string) error {
-	const module = "github.com/streamhost/streamhost"
-	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
-	if err != nil {
-		return fmt.Errorf("finding the source, which needs the working directory to be chaos/: %w", err)
-	}
-	for folder, packages := range map[string][]string{
-		"chaos": {"./app"},
-		".":     {"./plugins/memory/cmd/...", "./plugins/rabbit/cmd/...", "./plugins/kafka/cmd/..."},
-	} {
-		cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-buildvcs=false", "-o", dir + "/"}, packages...)...)
-		cmd.Dir = filepath.Join(strings.TrimSpace(string(root)), folder)
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("go build: %w\n%s", err, output)
-		}
-	}
-	return nil
-}
-
 // spec says how to start an application.
 type spec struct {
-	role     string
-	settings []string
-	args     []string
+	role    string
+	version version
+	// input and output name its bindings.
+	input, output string
+	settings      []string
+	args          []string
 	// windows is how many its input can have unacked at the broker.
 	windows int
 }
@@ -56,6 +40,7 @@ type spec struct {
 // process is one life of an application.
 type process struct {
 	spec
+	incarnation int
 	// files is the path of its journal, log and configuration, less the extension.
 	files   string
 	sockets string
@@ -69,12 +54,14 @@ type process struct {
 
 // launch starts an application and does not wait for it.
 func (r *rig) launch(s spec) (*process, error) {
-	n := strconv.Itoa(len(r.processes) + 1)
+	incarnation := len(r.processes) + 1
+	n := strconv.Itoa(incarnation)
+	s.version = cmp.Or(s.version, r.version)
 	p := &process{
-		spec: s, files: filepath.Join(r.dir, n+"-"+s.role), sockets: filepath.Join(r.sockets, n),
+		spec: s, incarnation: incarnation, files: filepath.Join(r.dir, n+"-"+s.role), sockets: filepath.Join(r.sockets, n),
 		answers: make(chan journal.Vitals, 1), exited: make(chan struct{}),
 	}
-	settings := strings.Join(append(r.broker.settings(), s.settings...), "\n")
+	settings := strings.Join(append(r.broker.settings(s.role), s.settings...), "\n")
 	log, err := os.Create(p.files + ".log")
 	if err != nil {
 		return nil, err
@@ -84,7 +71,7 @@ func (r *rig) launch(s spec) (*process, error) {
 		os.WriteFile(p.files+".properties", []byte(settings), 0o600)); err != nil {
 		return nil, err
 	}
-	p.cmd = exec.Command(filepath.Join(r.bin, "app"), append([]string{
+	p.cmd = exec.Command(filepath.Join(r.bin, string(s.version), "app"), append([]string{
 		"-role", s.role, "-incarnation", n, "-config", p.files + ".properties", "-journal", p.files + ".journal",
 	}, s.args...)...)
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "TMPDIR="+p.sockets), log
@@ -101,7 +88,8 @@ func (r *rig) launch(s spec) (*process, error) {
 	r.processes = append(r.processes, p)
 	go func() {
 		defer close(p.exited)
-		for answers, v := json.NewDecoder(out), (journal.Vitals{}); answers.Decode(&v) == nil; {
+		answers := json.NewDecoder(out)
+		for v := (journal.Vitals{}); answers.Decode(&v) == nil; {
 			p.answers <- v
 		}
 		p.err = p.cmd.Wait()
@@ -123,6 +111,18 @@ func (p *process) ask(ctx context.Context, command string) (journal.Vitals, erro
 	return p.answer(ctx)
 }
 
+func (p *process) tell(ctx context.Context, command string) error {
+	_, err := p.ask(ctx, command)
+	return err
+}
+
+func (p *process) awaitVitals(ctx context.Context, what string, holds func(journal.Vitals) bool) error {
+	return await(ctx, what, func() (bool, error) {
+		v, err := p.ask(ctx, "")
+		return holds(v), err
+	})
+}
+
 func (p *process) answer(ctx context.Context) (v journal.Vitals, err error) {
 	select {
 	case v = <-p.answers:
@@ -136,10 +136,9 @@ func (p *process) answer(ctx context.Context) (v journal.Vitals, err error) {
 
 // plugin waits until the application has a plugin, and returns its process id.
 func (p *process) plugin(ctx context.Context) (pid int, err error) {
-	err = await(ctx, "a plugin", func() (bool, error) {
-		v, err := p.ask(ctx, "")
+	err = p.awaitVitals(ctx, "a plugin", func(v journal.Vitals) bool {
 		pid = v.Plugin
-		return pid > 0, err
+		return pid > 0
 	})
 	return pid, err
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,11 +29,12 @@ const (
 
 // options are what the command line chooses.
 type options struct {
-	kind                          string
-	nodes, messages, faults, rate int
-	seed                          uint64
-	only                          []string
-	gap, duration                 time.Duration
+	setup                  setup
+	version                version
+	messages, faults, rate int
+	seed                   uint64
+	only                   []string
+	gap, duration          time.Duration
 	// bin has the programs, and dir gets the journals and logs.
 	bin, dir string
 	out      io.Writer
@@ -48,18 +50,20 @@ type rig struct {
 	pipeline []*process
 
 	// What the journals have shown so far, to steer by. The verdict does not rest on it.
-	confirmed                  int
+	confirmed, rejected        int
 	lastConfirmed, lastHandled [journal.Partitions]int64 // when those messages were sent
+	lastHandledIn              map[int]int64             // likewise, by the partition that they came from
 }
 
 // withRig runs work on a fresh broker, and ends whatever it started.
 func withRig(ctx context.Context, o options, work func(*rig, context.Context) error) (err error) {
-	r := &rig{options: o}
+	r := &rig{options: o, lastHandledIn: map[int]int64{}}
+	r.rate = cmp.Or(o.rate, o.setup.rate)
 	if r.sockets, err = os.MkdirTemp("", "chaos"); err != nil {
 		return err
 	}
 	defer os.RemoveAll(r.sockets)
-	if r.broker, err = startBroker(ctx, o.kind, o.nodes); err != nil {
+	if r.broker, err = startBroker(ctx, o.setup); err != nil {
 		return err
 	}
 	defer func() {
@@ -91,7 +95,7 @@ const allPartitions = "0,1,2,3"
 // input reads the given partitions on RabbitMQ, and whichever its group assigns on Kafka.
 func (r *rig) input(name, destination, partitions string) []string {
 	lines := binding(name, "destination="+destination, "group="+group, "consumer.back-off-initial-interval=10")
-	if r.kind == kafka {
+	if r.setup.binder == kafka {
 		return append(lines, "streamhost.kafka.binder.min-partition-count="+strconv.Itoa(journal.Partitions))
 	}
 	return append(lines, binding(name, "consumer.partitioned=true", "consumer.instance-index-list="+partitions,
@@ -106,14 +110,14 @@ var smallWindows = []string{
 // windows says how many an input can have unacked at the broker. On RabbitMQ each partition is a
 // queue with a window of its own, and the Kafka binder commits up to eight windows behind.
 func (r *rig) windows(partitions string) int {
-	if r.kind == kafka {
+	if r.setup.binder == kafka {
 		return 8
 	}
 	return strings.Count(partitions, ",") + 1
 }
 
 func (r *rig) member(partitions string) spec {
-	return spec{role: "member", windows: r.windows(partitions),
+	return spec{role: "member", input: "sink", windows: r.windows(partitions),
 		settings: slices.Concat(smallWindows, r.input("sink", second, partitions), binding("sink", "consumer.concurrency=2"))}
 }
 
@@ -121,9 +125,9 @@ func (r *rig) startPipeline(ctx context.Context) error {
 	// The count only bounds a sender that nothing stops.
 	most := max(10*r.messages, r.rate*3600)
 	specs := []spec{
-		{role: "sender", settings: slices.Concat(smallWindows, output("source", first)),
+		{role: "sender", output: "source", settings: slices.Concat(smallWindows, output("source", first)),
 			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(most)}},
-		{role: "processor", windows: r.windows(allPartitions),
+		{role: "processor", input: "take", output: "forward", windows: r.windows(allPartitions),
 			settings: slices.Concat(smallWindows, r.input("take", first, allPartitions), output("forward", second))},
 		r.member("0,2,3"),
 		r.member("1,3"),
@@ -154,7 +158,8 @@ func (r *rig) follow() error {
 		if err != nil {
 			return err
 		}
-		if p.read += len(entries); finished {
+		p.read += len(entries)
+		if finished {
 			p.read = -1
 		}
 		for _, e := range entries {
@@ -162,7 +167,11 @@ func (r *rig) follow() error {
 			case journal.Confirmed:
 				r.confirmed++
 				r.lastConfirmed[i] = max(r.lastConfirmed[i], e.Sent)
-			case journal.Handled, journal.Rejected:
+			case journal.Handled:
+				r.lastHandled[i] = max(r.lastHandled[i], e.Sent)
+				r.lastHandledIn[e.Partition] = max(r.lastHandledIn[e.Partition], e.Sent)
+			case journal.Rejected:
+				r.rejected++
 				r.lastHandled[i] = max(r.lastHandled[i], e.Sent)
 			}
 		}
@@ -179,28 +188,53 @@ func (r *rig) awaitFlow(ctx context.Context, since int64) error {
 		err := r.follow()
 		if err == nil && !held && slices.Min(r.lastConfirmed[:]) >= since+int64(200*time.Millisecond) {
 			held = true
-			_, err = sender.ask(ctx, "pause")
+			err = sender.tell(ctx, "pause")
 		}
 		return slices.Min(r.lastHandled[:]) >= since, err
 	})
-	if err == nil && held {
-		_, err = sender.ask(ctx, "resume")
+	if err != nil {
+		return errors.Join(err, r.problems(ctx))
 	}
-	return err
+	return sender.tell(ctx, "resume")
+}
+
+// problems returns what the applications say is wrong with their bindings.
+func (r *rig) problems(ctx context.Context) (all error) {
+	for _, p := range r.pipeline {
+		v, _ := p.ask(ctx, "") // one that has exited has nothing to add
+		if v.Problem != "" {
+			all = errors.Join(all, fmt.Errorf("the %s says: %s", p.role, v.Problem))
+		}
+	}
+	return all
+}
+
+// awaitConfirmed waits until so many more messages are confirmed.
+func (r *rig) awaitConfirmed(ctx context.Context, count int) error {
+	if err := r.follow(); err != nil {
+		return err
+	}
+	count += r.confirmed
+	return await(ctx, "messages to be confirmed", func() (bool, error) {
+		err := r.follow()
+		return r.confirmed >= count, err
+	})
 }
 
 // drain pauses the sender, and waits until nothing is under way.
 func (r *rig) drain(ctx context.Context) error {
-	if _, err := r.pipeline[0].ask(ctx, "pause"); err != nil {
+	if err := r.pipeline[0].tell(ctx, "pause"); err != nil {
 		return err
 	}
 	quiet := 0
 	return await(ctx, "the pipeline to drain", func() (bool, error) {
 		quiet++
 		for _, p := range r.pipeline {
-			if v, err := p.ask(ctx, ""); err != nil {
+			v, err := p.ask(ctx, "")
+			if err != nil {
 				return false, err
-			} else if v.InFlight > 0 {
+			}
+			if v.InFlight > 0 {
 				quiet = 0
 			}
 		}
@@ -220,10 +254,13 @@ func (r *rig) stopPipeline(ctx context.Context) error {
 	for _, p := range r.pipeline {
 		err = errors.Join(err, p.stop(ctx))
 	}
-	lister, launchErr := r.launch(spec{role: "parked",
-		settings: slices.Concat(r.input("take", first, allPartitions), r.input("sink", second, allPartitions))})
-	if launchErr != nil {
-		return errors.Join(err, launchErr)
+	return errors.Join(err, r.visitParked(ctx, "parked"))
+}
+
+func (r *rig) visitParked(ctx context.Context, role string) error {
+	p, err := r.launch(spec{role: role, settings: slices.Concat(r.input("take", first, allPartitions), r.input("sink", second, allPartitions))})
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, lister.wait(ctx))
+	return p.wait(ctx)
 }

@@ -16,6 +16,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/metrics"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -26,13 +27,15 @@ import (
 )
 
 var (
-	role        = flag.String("role", "", "sender, processor, member, stalled, parked or many")
+	role        = flag.String("role", "", "sender, processor, member, stalled, lister, parked or many")
 	configFile  = flag.String("config", "", "the configuration file")
 	journalFile = flag.String("journal", "", "the journal, which must exist")
 	incarnation = flag.Int("incarnation", 0, "a number that no other sender of the run has")
 	rate        = flag.Int("rate", 1000, "a sender's messages a second")
 	count       = flag.Int("count", 0, "a sender's most messages, or the number of bindings")
 	size        = flag.Int("size", 100, "bytes in a message")
+	delay       = flag.Duration("delay", 0, "a sender's delay for each message")
+	slow        = flag.Duration("slow", 0, "how long each call of a handler takes")
 )
 
 type app struct {
@@ -41,6 +44,10 @@ type app struct {
 	startUp time.Duration
 	// paused is set for a sender that must not send, and a stalled handler that must not return.
 	paused atomic.Bool
+	// slow is the duration of each call of a handler.
+	slow atomic.Int64
+	// stick makes the next handler that can get stuck do so, and stuck keeps it so.
+	stick, stuck atomic.Bool
 }
 
 func main() {
@@ -66,7 +73,8 @@ func run() error {
 	if a.journal, err = os.OpenFile(*journalFile, os.O_WRONLY|os.O_APPEND, 0); err != nil {
 		return err
 	}
-	if *role == "parked" {
+	a.slow.Store(int64(*slow))
+	if *role == "parked" || *role == "lister" {
 		return a.listParked(ctx)
 	}
 	work := a.register()
@@ -75,7 +83,7 @@ func run() error {
 	}
 	a.startUp = time.Since(began)
 	go func() {
-		a.obey()
+		a.serveCommands()
 		stop()
 	}()
 	work(ctx)
@@ -83,30 +91,53 @@ func run() error {
 	return a.host.Shutdown(context.Background())
 }
 
-func (a *app) obey() {
-	for commands := bufio.NewScanner(os.Stdin); json.NewEncoder(os.Stdout).Encode(a.vitals()) == nil && commands.Scan(); {
-		switch commands.Text() {
-		case "pause":
-			a.paused.Store(true)
-		case "resume":
-			a.paused.Store(false)
-		case "collect":
-			runtime.GC()
+func (a *app) serveCommands() {
+	commands, answers := bufio.NewScanner(os.Stdin), json.NewEncoder(os.Stdout)
+	for answers.Encode(a.vitals()) == nil && commands.Scan() {
+		if err := a.execute(commands.Text()); err != nil {
+			log.Fatal(err)
 		}
 	}
+}
+
+func (a *app) execute(command string) error {
+	verb, argument, _ := strings.Cut(command, " ")
+	switch verb {
+	case "pause", "resume":
+		a.paused.Store(verb == "pause")
+	case "pause-binding":
+		return a.host.Pause(argument)
+	case "resume-binding":
+		return a.host.Resume(argument)
+	case "slow":
+		d, err := time.ParseDuration(argument)
+		a.slow.Store(int64(d))
+		return err
+	case "stick":
+		a.stick.Store(true)
+	case "unstick":
+		a.stuck.Store(false)
+	case "collect":
+		runtime.GC()
+	}
+	return nil
 }
 
 func (a *app) vitals() journal.Vitals {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(heap)
-	v := journal.Vitals{Goroutines: runtime.NumGoroutine(), Heap: heap[0].Value.Uint64(), StartUp: a.startUp}
+	v := journal.Vitals{Goroutines: runtime.NumGoroutine(), Heap: heap[0].Value.Uint64(), StartUp: a.startUp, Stuck: a.stuck.Load()}
 	for _, b := range a.host.Binders() {
 		v.Plugin = b.PID
 	}
 	for _, b := range a.host.Bindings() {
 		v.InFlight += b.InFlight
 		v.Confirmed += b.Confirmed
+		v.Failed += b.Failed
 		v.Acked += b.Acked
+		if b.Err != nil {
+			v.Problem += b.Name + ": " + b.Err.Error() + ". "
+		}
 	}
 	return v
 }

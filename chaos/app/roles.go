@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/chaos/journal"
@@ -26,14 +25,14 @@ func idOf(m message) journal.ID { return journal.ID(binary.BigEndian.Uint64(m.Pa
 
 func (a *app) record(event journal.Event, m message) {
 	sent := int64(binary.BigEndian.Uint64(m.Payload[8:]))
-	if err := journal.Append(a.journal, journal.Entry{Event: event, ID: idOf(m), Sent: sent, At: journal.Now()}); err != nil {
+	if err := journal.Append(a.journal, journal.Entry{Event: event, ID: idOf(m), Sent: sent, At: journal.Now(), Partition: m.Partition}); err != nil {
 		log.Fatal(err)
 	}
 }
 
 // register sets up the role, and returns what it does once the host runs.
 func (a *app) register() func(context.Context) {
-	partition := func(m message) any { return idOf(m).Partition() }
+	partition := func(m message) any { return idOf(m).Key() }
 	switch *role {
 	case "sender":
 		out := core.Output[[]byte](a.host, "source")
@@ -51,7 +50,13 @@ func (a *app) register() func(context.Context) {
 		}
 	case "processor":
 		core.PartitionBy(a.host, "forward", partition)
+		core.OnSend(a.host, "forward", func(m message, outcome error) {
+			if errors.Is(outcome, core.ErrUnroutable) {
+				a.record(journal.Unroutable, m)
+			}
+		})
 		core.Process(a.host, "take", "forward", func(_ context.Context, m message) ([]byte, error) {
+			a.work(m)
 			a.record(journal.Processed, m)
 			return m.Payload, nil
 		})
@@ -76,7 +81,21 @@ func (a *app) register() func(context.Context) {
 	return func(context.Context) {}
 }
 
+// work takes as long as the application has been told to. A handler never gets stuck in the last
+// partition, for which members compete on RabbitMQ.
+func (a *app) work(m message) {
+	time.Sleep(time.Duration(a.slow.Load()))
+	if idOf(m).Partition() == journal.Partitions-1 || !a.stick.CompareAndSwap(true, false) {
+		return
+	}
+	a.stuck.Store(true)
+	for a.stuck.Load() {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
 func (a *app) handle(_ context.Context, m message) error {
+	a.work(m)
 	switch n := idOf(m).Sequence(); {
 	case n%poisonEvery == 0:
 		a.record(journal.Rejected, m)
@@ -95,6 +114,10 @@ func (a *app) send(ctx context.Context, out *core.Sender[[]byte]) {
 	const ticks = 50
 	patient, cancel := context.WithTimeout(context.Background(), time.Hour)
 	defer cancel()
+	var options []core.SendOption
+	if *delay > 0 {
+		options = append(options, core.Delay(*delay))
+	}
 	began := time.Now()
 	for n, tick := 0, time.Tick(time.Second/ticks); n < *count && ctx.Err() == nil; <-tick {
 		due := min(int(time.Since(began).Seconds()*float64(*rate)), n+2**rate/ticks+1, *count)
@@ -102,18 +125,19 @@ func (a *app) send(ctx context.Context, out *core.Sender[[]byte]) {
 			payload := make([]byte, *size)
 			binary.BigEndian.PutUint64(payload, uint64(journal.NewID(*incarnation, n+1)))
 			binary.BigEndian.PutUint64(payload[8:], uint64(journal.Now()))
-			out.SendAsync(patient, payload) // OnSend has the outcome
+			out.SendAsync(patient, payload, options...) // OnSend has the outcome
 		}
 	}
 }
 
+// listParked journals what is parked. A lister only looks, since what it sees may yet be lost.
 func (a *app) listParked(ctx context.Context) error {
 	visit := func(m core.ParkedMessage) (core.Verdict, error) {
-		if m.Reason != "poison" {
-			log.Printf("message %d of sender %d was parked: %s", idOf(m.Message).Sequence(), idOf(m.Message).Sender(), m.Reason)
+		if *role == "lister" {
+			return core.Keep, nil
 		}
-		if strings.Contains(m.Reason, "overtaken by a later message") {
-			a.record(journal.Overtaken, m.Message)
+		if id := idOf(m.Message); id.Sequence()%poisonEvery != 0 {
+			log.Printf("message %d of sender %d was parked: %s", id.Sequence(), id.Sender(), m.Reason)
 		}
 		a.record(journal.Parked, m.Message)
 		return core.Keep, nil

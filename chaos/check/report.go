@@ -47,10 +47,10 @@ func Load(dir string) (run Run, err error) {
 // String gives the totals, a Markdown table by kind of fault, and the first few of each violation.
 func (r *Report) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d faults; %d confirmed = %d handled + %d parked + %d lost; %d sends failed\n",
-		len(r.Faults), r.Confirmed, r.Handled, r.Parked, len(r.Lost), r.NotSent)
-	fmt.Fprintf(&b, "%d out of order; %d parked without cause; %d duplicates, %d beyond the windows\n\n",
-		len(r.Reordered), len(r.Misparked), r.Duplicates, len(r.Excess))
+	fmt.Fprintf(&b, "%d faults; %d confirmed = %d handled + %d parked + %d truncated by the broker + %d lost; %d sends failed\n",
+		len(r.Faults), r.Confirmed, r.Handled, r.Parked, r.Truncated, len(r.Lost), r.NotSent)
+	fmt.Fprintf(&b, "%d out of order; %d parked without cause; %d early; %d duplicates, %d beyond the windows\n\n",
+		len(r.Reordered), len(r.Misparked), len(r.Early), r.Duplicates, len(r.Excess))
 	b.WriteString("| Fault | Count | Median recovery | Longest | Most duplicates | Allowed | Plugin gone within |\n|---|---|---|---|---|---|---|\n")
 	kinds := map[string][]Outcome{}
 	for _, o := range r.Faults {
@@ -78,10 +78,15 @@ func (r *Report) String() string {
 		if o.Recovery < 0 {
 			fmt.Fprintf(&b, "no recovery from fault %d, %s\n", i+1, o.Kind)
 		}
+		if o.Stalled {
+			fmt.Fprintf(&b, "stalled in fault %d, %s: fewer than %d partitions from %d on had work done\n",
+				i+1, o.Kind, o.Progress.Partitions, o.Progress.First)
+		}
 	}
 	listIDs(&b, "lost", r.Lost)
 	listIDs(&b, "parked without cause", r.Misparked)
 	r.listByFault(&b, "out of order", r.Reordered)
+	r.listByFault(&b, "early", r.Early)
 	r.listByFault(&b, "excess duplicates", r.Excess)
 	return b.String()
 }

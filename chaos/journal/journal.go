@@ -22,21 +22,26 @@ func (id ID) Sender() int { return int(id >> 32) }
 // Sequence returns the message's place among its sender's.
 func (id ID) Sequence() int { return int(uint32(id)) }
 
-// Partition returns the partition that the message takes in each destination.
+// Partition returns the partition that the message takes in each destination that has not grown.
 func (id ID) Partition() int { return id.Sequence() % Partitions }
+
+// Key returns the message's partition key. There is one for each [ID.Partition], and when a
+// destination grows to twice its size, those of the odd partitions move to new ones.
+func (id ID) Key() int { return id.Partition() + id.Partition()%2*Partitions }
 
 // Event is what happened to a message.
 type Event uint64
 
 // The events, in the order of the pipeline.
 const (
-	Confirmed Event = iota + 1 // the sender had the broker's confirm
-	NotSent                    // the send was refused, or ended unconfirmed
-	Processed                  // the processor passed it on
-	Handled                    // a member's handler succeeded
-	Rejected                   // a member's handler failed for good, so it must be parked
-	Parked                     // it was in a dead-letter destination after the run
-	Overtaken                  // it was parked because it had no queue, and a later message then had one
+	Confirmed  Event = iota + 1 // the sender had the broker's confirm
+	NotSent                     // the send was refused, or ended unconfirmed
+	Processed                   // the processor passed it on
+	Handled                     // a member's handler succeeded
+	Rejected                    // a member's handler failed for good, so it must be parked
+	Parked                      // it was in a dead-letter destination after the run
+	Unroutable                  // the processor's output refused it for want of a queue
+	Truncated                   // Kafka had stored it, and its log lacked it after an unclean election
 )
 
 // Entry is one event. Times are nanoseconds on a clock that all processes share.
@@ -44,14 +49,16 @@ type Entry struct {
 	Event    Event
 	ID       ID
 	Sent, At int64
+	// Partition is where a delivery came from.
+	Partition int
 }
 
-const entrySize = 32
+const entrySize = 40
 
 // Append writes an entry with one system call, so that it outlives a SIGKILL.
 func Append(w io.Writer, e Entry) error {
 	var b [entrySize]byte
-	for i, field := range [...]uint64{uint64(e.Event), uint64(e.ID), uint64(e.Sent), uint64(e.At)} {
+	for i, field := range [...]uint64{uint64(e.Event), uint64(e.ID), uint64(e.Sent), uint64(e.At), uint64(e.Partition)} {
 		binary.LittleEndian.PutUint64(b[8*i:], field)
 	}
 	_, err := w.Write(b[:])
@@ -72,7 +79,7 @@ func Read(path string, skip int) ([]Entry, error) {
 	entries := make([]Entry, len(b)/entrySize)
 	for i := range entries {
 		field := func(n int) uint64 { return binary.LittleEndian.Uint64(b[i*entrySize+8*n:]) }
-		entries[i] = Entry{Event(field(0)), ID(field(1)), int64(field(2)), int64(field(3))}
+		entries[i] = Entry{Event(field(0)), ID(field(1)), int64(field(2)), int64(field(3)), int(field(4))}
 	}
 	return entries, err
 }

@@ -9,6 +9,11 @@ type Vitals struct {
 	Heap       uint64 // live bytes at the last collection
 	InFlight   int64
 	Confirmed  int64
+	Failed     int64
 	Acked      int64
 	StartUp    time.Duration
+	// Stuck is set while a handler is stuck.
+	Stuck bool
+	// Problem is what its bindings say is wrong.
+	Problem string
 }
