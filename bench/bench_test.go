@@ -97,7 +97,8 @@ func TestRatios(t *testing.T) {
 		t.Fatalf("got %+v", got)
 	}
 	for i, c := range got {
-		if c.Ratio = math.Round(c.Ratio*1e6) / 1e6; c != want[i] {
+		c.Ratio = math.Round(c.Ratio*1e6) / 1e6
+		if c != want[i] {
 			t.Errorf("got %+v, want %+v", c, want[i])
 		}
 	}

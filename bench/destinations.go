@@ -1,20 +1,20 @@
 package main
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
 // provide gives a job fresh destinations, the same for every contestant, and returns what deletes them.
 func provide(j *job) (*closers, error) {
-	j.In = "bench" + strings.ToLower(rand.Text()[:12])
+	j.In = testbroker.FreshName("bench")
 	j.Out, j.Group = j.In, j.In
 	var names []string
 	for i := range max(1, j.Pairs) {

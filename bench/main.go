@@ -114,7 +114,7 @@ func (o *options) choose() ([]scenario, error) {
 			s.contestants = slices.Insert(s.contestants, 0, first) // the plain case, to compare with
 		}
 		// Without its variable, a client would try a broker's default address.
-		variable := map[string]string{rabbit: testbroker.EnvRabbit, kafka: testbroker.EnvKafka}[first.job.Broker]
+		variable := testbroker.Variable(first.job.Broker)
 		if variable != "" && os.Getenv(variable) == "" && !o.list {
 			return nil, fmt.Errorf("%s is not set: use make bench, or make brokers-up and source .brokers/env", variable)
 		}
@@ -148,11 +148,13 @@ func (o *options) runAll(ctx context.Context, chosen []scenario, kept *record) e
 		for _, c := range compare(s, runs) {
 			fmt.Printf("  => %s: %.2fx %s (target %g)\n", c.Scenario, c.Ratio, c.Baseline, c.Target)
 		}
-		if failures = errors.Join(failures, err); o.experiment() {
+		failures = errors.Join(failures, err)
+		if o.experiment() {
 			continue
 		}
 		// A failed contestant would flatter the rest, so such a scenario has no figures.
-		if kept.Runs[s.name] = runs; err != nil {
+		kept.Runs[s.name] = runs
+		if err != nil {
 			delete(kept.Runs, s.name)
 		}
 		if err := kept.save(); err != nil {

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/streamhost/streamhost/internal/testkit/testbuild"
 )
 
 //go:embed application.yml
@@ -50,11 +52,7 @@ func newRig(ctx context.Context) (*rig, error) {
 		return "interop.jar", build("cp", "../interop/target/interop.jar", dir)
 	})}
 	// The workers lie beside the plugins, where a host looks first.
-	programs := []string{"build", "-C", "..", "-o", dir + "/", "./cmd/streamhost"}
-	for name := range linkable {
-		programs = append(programs, "./plugins/"+name+"/cmd/streamhost-"+name)
-	}
-	if err := errors.Join(build("go", programs...), build("go", "build", "-o", dir+"/", ".")); err != nil {
+	if err := errors.Join(testbuild.Build(ctx, dir, testbuild.Command, testbuild.Plugins), build("go", "build", "-o", dir+"/", ".")); err != nil {
 		return nil, err
 	}
 	return r, os.WriteFile(filepath.Join(dir, configFile), configText, 0o600)

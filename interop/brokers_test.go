@@ -14,6 +14,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // broker looks at what is stored, without either side's binder.
@@ -31,7 +32,7 @@ type rabbit struct{ url, admin, vhost string }
 func newRabbit(t *testing.T) *rabbit {
 	r := &rabbit{admin: testbroker.RabbitAdmin(t), vhost: "interop-" + rand.Text()}
 	address, err := url.Parse(testbroker.Rabbit(t))
-	must(t, err)
+	testkit.Must(t, err)
 	r.url = address.JoinPath(r.vhost).String()
 	r.call(t, http.MethodPut, "vhosts/"+r.vhost, "{}", nil)
 	t.Cleanup(func() { r.call(t, http.MethodDelete, "vhosts/"+r.vhost, "", nil) })
@@ -43,19 +44,19 @@ func (r *rabbit) address() string { return r.url }
 
 func (r *rabbit) call(t *testing.T, method, path, body string, into any) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, r.admin+"/api/"+path, strings.NewReader(body))
-	must(t, err)
+	testkit.Must(t, err)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
-	must(t, err)
+	testkit.Must(t, err)
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode >= 300 {
 		t.Fatalf("%s %s: %s", method, path, response.Status)
 	}
 	if into != nil {
-		must(t, json.NewDecoder(response.Body).Decode(into))
+		testkit.Must(t, json.NewDecoder(response.Body).Decode(into))
 	}
 }
 
@@ -104,21 +105,21 @@ func newKafka(t *testing.T, run string) *kafka {
 	cfg.Metadata.AllowAutoTopicCreation = false
 	var err error
 	k.client, err = sarama.NewClient([]string{k.bootstrap}, cfg)
-	must(t, err)
+	testkit.Must(t, err)
 	k.admin, err = sarama.NewClusterAdminFromClient(k.client)
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() {
 		for _, topic := range k.topics(t, run) {
-			must(t, k.admin.DeleteTopic(topic))
+			testkit.Must(t, k.admin.DeleteTopic(topic))
 		}
 		groups, err := k.admin.ListConsumerGroups()
-		must(t, err)
+		testkit.Must(t, err)
 		for group := range groups {
 			if strings.Contains(group, run) {
 				_ = k.admin.DeleteConsumerGroup(group) // One that still lists a killed member is left to expire.
 			}
 		}
-		must(t, k.admin.Close())
+		testkit.Must(t, k.admin.Close())
 	})
 	return k
 }
@@ -126,9 +127,9 @@ func newKafka(t *testing.T, run string) *kafka {
 func (k *kafka) address() string { return k.bootstrap }
 
 func (k *kafka) topics(t *testing.T, word string) (topics []string) {
-	must(t, k.client.RefreshMetadata())
+	testkit.Must(t, k.client.RefreshMetadata())
 	all, err := k.client.Topics()
-	must(t, err)
+	testkit.Must(t, err)
 	for _, topic := range all {
 		if strings.Contains(topic, word) {
 			topics = append(topics, topic)
@@ -140,7 +141,7 @@ func (k *kafka) topics(t *testing.T, word string) (topics []string) {
 func (k *kafka) topology(t *testing.T, word string) (lines []string) {
 	for _, topic := range k.topics(t, word) {
 		partitions, err := k.client.Partitions(topic)
-		must(t, err)
+		testkit.Must(t, err)
 		lines = append(lines, fmt.Sprintf("%s has %d partitions", topic, len(partitions)))
 	}
 	return lines
@@ -150,15 +151,15 @@ func (k *kafka) topology(t *testing.T, word string) (lines []string) {
 func (k *kafka) formats(t *testing.T, topic string) map[string]int {
 	counts := map[string]int{}
 	partitions, err := k.client.Partitions(topic)
-	must(t, err)
+	testkit.Must(t, err)
 	for _, partition := range partitions {
 		key := fmt.Sprint(topic, "/", partition)
 		request := &sarama.FetchRequest{Version: 10, MaxBytes: 1 << 24, SessionEpoch: -1}
 		request.AddBlock(topic, partition, k.read[key], 1<<24, -1)
 		leader, err := k.client.Leader(topic, partition)
-		must(t, err)
+		testkit.Must(t, err)
 		response, err := leader.Fetch(request)
-		must(t, err)
+		testkit.Must(t, err)
 		for _, records := range response.GetBlock(topic, partition).RecordsSet {
 			batch := records.RecordBatch
 			k.read[key] = batch.LastOffset() + 1

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // sample is a message that either side can send, and that both must read alike.
@@ -55,7 +56,7 @@ func sendFromGo(t *testing.T, host *core.Host, name string, samples ...sample) {
 		}
 		out.SendAsync(ctx, s.payload, options...)
 	}
-	must(t, out.Flush(ctx))
+	testkit.Must(t, out.Flush(ctx))
 }
 
 func sendFromJava(t *testing.T, java *process, name string, samples ...sample) {
@@ -132,7 +133,7 @@ func samplesFor(sender, format string) (samples []sample) {
 // testFormat has each side send, and both read. What Spring reads from Spring shows that the expectations are fair.
 func (s *system) testFormat(t *testing.T, java *process, format string) {
 	name := "print" + format
-	var received inbox[core.Message[[]byte]]
+	var received testkit.List[core.Message[[]byte]]
 	host := s.startHost(t, func(h *core.Host) { consume(h, name, &received) })
 	stored := map[string]string{
 		"rabbit Compressed": "gzip", "rabbit Batched": "lengthHeader4", "rabbit Packed": "lengthHeader4 gzip",
@@ -149,7 +150,7 @@ func (s *system) testFormat(t *testing.T, java *process, format string) {
 		}
 		total += len(samples)
 		checkIntact(t, "Java", java.awaitAcked(t, name, total), samples...)
-		checkIntact(t, "Go", fromGo(await(t, total, received.all)), samples...)
+		checkIntact(t, "Go", fromGo(await(t, total, received.All)), samples...)
 		if stored == "" {
 			continue
 		}
@@ -183,14 +184,14 @@ type person struct {
 }
 
 func (s *system) testJSON(t *testing.T, java *process) {
-	var received inbox[core.Message[person]]
+	var received testkit.List[core.Message[person]]
 	host := s.startHost(t, func(h *core.Host) { consume(h, "person", &received) })
 	count := 0
 	// check takes the next message on both sides. Java's is the record's toString.
 	check := func(what string, wantGo person, wantJava ...string) {
 		t.Helper()
 		count++
-		if diff := cmp.Diff(wantGo, await(t, count, received.all)[count-1].Payload); diff != "" {
+		if diff := cmp.Diff(wantGo, await(t, count, received.All)[count-1].Payload); diff != "" {
 			t.Errorf("Go decoded %s otherwise (-want +got):\n%s", what, diff)
 		}
 		got := strings.TrimSuffix(java.awaitAcked(t, "person", count)[count-1].Payload.content(), "]") + ","
@@ -211,7 +212,7 @@ func (s *system) testJSON(t *testing.T, java *process) {
 		"name=Zoë <世界>", "age=25", "id=9007199254740993", "score=2.5", "active=true",
 		"balance=12345678901234567890.12", "seen=2024-05-01T10:00:00.123456789Z", "paid=2024-05-01T10:00Z",
 	}
-	must(t, host.Send(bounded(t), "person-out-0", full))
+	testkit.Must(t, host.Send(bounded(t), "person-out-0", full))
 	check("what Go wrote", full, fields...)
 
 	java.send(t, "person", message{Payload: typed{"Person", []byte(`{"name":"Zoë <世界>","age":25,"id":9007199254740993,

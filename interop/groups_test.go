@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // groups has a Java and a Go member in each of its groups. Of every variant there is one group that
@@ -103,7 +104,7 @@ func (g *groups) killWhileBusy(t *testing.T, victim func(string) *process) {
 // feedUntil sends until the given members of every group have treated a message in the given way.
 func (g *groups) feedUntil(t *testing.T, behavior string, members ...func(string) *process) {
 	t.Helper()
-	eventually(t, func() error {
+	testkit.Await(t, func() error {
 		g.feed(t)
 		for _, name := range g.functions {
 			for _, member := range members {
@@ -131,7 +132,7 @@ func (g *groups) feed(t *testing.T) {
 func (g *groups) awaitAllHandled(t *testing.T) {
 	t.Helper()
 	for _, name := range g.functions {
-		eventually(t, func() error {
+		testkit.Await(t, func() error {
 			handled := map[string]bool{}
 			for _, member := range append([]*process{g.java}, g.members[name]...) {
 				for _, m := range member.seen(name, "ack") {

@@ -3,26 +3,22 @@ package interop
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/internal/testkit/testbuild"
 )
 
-const (
-	jar      = "target/interop.jar"
-	patience = 2 * time.Minute
-)
+const jar = "target/interop.jar"
 
 func TestMain(m *testing.M) {
 	if functions := os.Getenv(memberVariable); functions != "" {
@@ -101,18 +97,15 @@ func newSystem(t *testing.T, binder string) *system {
 		t.Skip("the Spring application is not built: run make interop-jar, which needs Java 17 and Maven")
 	}
 	t.Parallel()
-	return &system{binder: binder, run: "interop" + strings.ToLower(rand.Text()[:8]), registry: t.TempDir()}
+	return &system{binder: binder, run: testbroker.FreshName("interop"), registry: t.TempDir()}
 }
 
 func (s *system) buildPlugin(t *testing.T) {
 	name := "streamhost-" + s.binder
-	program := filepath.Join(s.registry, name+".exe") // Windows needs the ending, and the others do not mind it.
-	build := exec.CommandContext(t.Context(), "go", "-C", "..", "build", "-o", program, "./plugins/"+s.binder+"/cmd/"+name)
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("building %s: %v\n%s", name, err, out)
-	}
+	program := filepath.Join(s.registry, name)
+	testkit.Must(t, testbuild.Build(t.Context(), s.registry, "./plugins/"+s.binder+"/cmd/"+name))
 	manifest := fmt.Appendf(nil, "types: [%s]\ncommand: %q\n", s.binder, program)
-	must(t, os.WriteFile(filepath.Join(s.registry, s.binder+".yaml"), manifest, 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(s.registry, s.binder+".yaml"), manifest, 0o600))
 }
 
 // environ is the whole environment of one side, so that no stray variable can name another broker.
@@ -128,43 +121,25 @@ func (s *system) startHost(t *testing.T, register func(*core.Host), options ...c
 	t.Helper()
 	host := s.newHost(t, options...)
 	register(host)
-	must(t, host.Start(bounded(t)))
+	testkit.Must(t, host.Start(bounded(t)))
 	return host
 }
 
 func (s *system) newHost(t *testing.T, options ...core.Option) *core.Host {
 	t.Helper()
 	cfg, err := config.Load(config.Environ(s.environ("go")))
-	must(t, err)
+	testkit.Must(t, err)
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	host, err := core.New(cfg, append(options, core.WithLogger(log))...)
-	must(t, err)
-	t.Cleanup(func() { must(t, host.Shutdown(context.Background())) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, host.Shutdown(context.Background())) })
 	return host
 }
 
-// inbox collects what arrives on other goroutines.
-type inbox[T any] struct {
-	mu    sync.Mutex
-	items []T
-}
-
-func (in *inbox[T]) add(item T) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.items = append(in.items, item)
-}
-
-func (in *inbox[T]) all() []T {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return slices.Clip(in.items)
-}
-
 // consume collects the messages of an input.
-func consume[T any](host *core.Host, name string, into *inbox[core.Message[T]]) {
+func consume[T any](host *core.Host, name string, into *testkit.List[core.Message[T]]) {
 	core.Consume(host, name, func(_ context.Context, m core.Message[T]) error {
-		into.add(m)
+		into.Add(m)
 		return nil
 	})
 }
@@ -172,7 +147,7 @@ func consume[T any](host *core.Host, name string, into *inbox[core.Message[T]]) 
 // await returns the list once it has at least n items.
 func await[T any](t *testing.T, n int, list func() []T) []T {
 	t.Helper()
-	eventually(t, func() error {
+	testkit.Await(t, func() error {
 		if got := len(list()); got < n {
 			return fmt.Errorf("got %d of %d", got, n)
 		}
@@ -181,26 +156,8 @@ func await[T any](t *testing.T, n int, list func() []T) []T {
 	return list()
 }
 
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatalf("after %v: %v", patience, err)
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-}
-
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

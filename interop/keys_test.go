@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // textKey mixes scripts, including those that take two UTF-16 units a character.
@@ -48,7 +49,7 @@ func (s *system) testKeys(t *testing.T, java *process) {
 
 // comparePartitions sends each key from both sides, and sees where the broker has put it.
 func (s *system) comparePartitions(t *testing.T, java *process, name string, partitions int, keys []any) {
-	var received inbox[core.Message[string]]
+	var received testkit.List[core.Message[string]]
 	host := s.startHost(t, func(h *core.Host) {
 		core.Output[any](h, name) // Its partitions exist before the input joins.
 		consume(h, name, &received)
@@ -63,7 +64,7 @@ func (s *system) comparePartitions(t *testing.T, java *process, name string, par
 	sendFromJava(t, java, name, samples("java")...)
 
 	arrived, used := map[string]core.Metadata{}, map[int]bool{}
-	for _, m := range await(t, 2*len(keys), received.all) {
+	for _, m := range await(t, 2*len(keys), received.All) {
 		arrived[m.Payload], used[m.Partition] = m.Metadata, true
 	}
 	if len(arrived) != 2*len(keys) || len(used) != partitions {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 func (s *system) testDeadLetters(t *testing.T, java *process, variant string) {
@@ -25,9 +26,9 @@ func (s *system) testDeadLetters(t *testing.T, java *process, variant string) {
 		t.Helper()
 		var parked []core.Message[[]byte]
 		explained := 0
-		eventually(t, func() error {
+		testkit.Await(t, func() error {
 			parked, explained = nil, 0
-			must(t, operator.VisitParked(bounded(t), failing, func(m core.ParkedMessage) (core.Verdict, error) {
+			testkit.Must(t, operator.VisitParked(bounded(t), failing, func(m core.ParkedMessage) (core.Verdict, error) {
 				parked = append(parked, m.Message)
 				if strings.Contains(m.Reason, reason) {
 					explained++
@@ -55,11 +56,11 @@ func (s *system) testDeadLetters(t *testing.T, java *process, variant string) {
 	})
 	sendFromJava(t, java, failing, goKept, goReplayed)
 	awaitParked(4, "no stock", goKept, goReplayed)
-	must(t, member.Shutdown(bounded(t)))
+	testkit.Must(t, member.Shutdown(bounded(t)))
 
 	java.behave(t, failing, "ack")
 	java.do(t, command{Op: "start", Binding: failing + "-in-0"})
-	must(t, operator.VisitParked(bounded(t), failing, func(m core.ParkedMessage) (core.Verdict, error) {
+	testkit.Must(t, operator.VisitParked(bounded(t), failing, func(m core.ParkedMessage) (core.Verdict, error) {
 		if strings.HasSuffix(string(m.Payload), "returns") {
 			return core.ReplayToSource, nil
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // typed is a value and its Java class, as in README.md.
@@ -79,7 +80,7 @@ type process struct {
 	name     string
 	commands *json.Encoder
 	answers  chan event
-	messages inbox[event]
+	messages testkit.List[event]
 	kill     func()
 }
 
@@ -93,21 +94,21 @@ func (s *system) startJava(t *testing.T, functions []string, flags ...string) *p
 func (s *system) startGo(t *testing.T, functions []string) *process {
 	t.Helper()
 	self, err := os.Executable()
-	must(t, err)
+	testkit.Must(t, err)
 	return startProcess(t, "Go", append(s.environ("go"), memberVariable+"="+strings.Join(functions, ";")), self)
 }
 
 func startProcess(t *testing.T, name string, env []string, program string, args ...string) *process {
 	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
+	testkit.Must(t, err)
 	cmd := exec.CommandContext(t.Context(), program, args...)
 	cmd.Env, cmd.Stderr = env, log
 	stdin, err := cmd.StdinPipe()
-	must(t, err)
+	testkit.Must(t, err)
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	testkit.Must(t, err)
+	testkit.Must(t, cmd.Start())
 
 	p := &process{name: name, commands: json.NewEncoder(stdin), answers: make(chan event, 1)}
 	go p.read(stdout)
@@ -120,7 +121,7 @@ func startProcess(t *testing.T, name string, env []string, program string, args 
 	})
 	t.Cleanup(func() {
 		p.kill()
-		must(t, log.Close())
+		testkit.Must(t, log.Close())
 		if text, _ := os.ReadFile(log.Name()); t.Failed() {
 			lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
 				return strings.HasPrefix(line, "\t")
@@ -140,7 +141,7 @@ func (p *process) read(stdout io.Reader) {
 			return
 		}
 		if e.Event == "message" {
-			p.messages.add(e)
+			p.messages.Add(e)
 		} else {
 			p.answers <- e
 		}
@@ -157,14 +158,14 @@ func (p *process) expect(t *testing.T, want string) {
 		if e.Event != want {
 			t.Fatalf("%s answered %s, not %s: %s", p.name, e.Event, want, e.Error)
 		}
-	case <-time.After(patience):
+	case <-time.After(testkit.Patience):
 		t.Fatalf("%s has not answered %s", p.name, want)
 	}
 }
 
 func (p *process) do(t *testing.T, c command) {
 	t.Helper()
-	must(t, p.commands.Encode(c))
+	testkit.Must(t, p.commands.Encode(c))
 	p.expect(t, "done")
 }
 
@@ -180,7 +181,7 @@ func (p *process) behave(t *testing.T, function, behavior string) {
 
 // seen lists the messages that a function has treated in one way.
 func (p *process) seen(function, behavior string) (messages []message) {
-	for _, e := range p.messages.all() {
+	for _, e := range p.messages.All() {
 		if e.Function == function && e.Behavior == behavior {
 			messages = append(messages, e.message)
 		}

@@ -4,55 +4,37 @@ package scenarios
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/internal/testkit/testbuild"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/plugins/rabbit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const patience = time.Minute
-
 var (
-	binders = []string{"memory", "rabbit", "kafka"}
-	brokers = binders[1:]
+	brokers = testbroker.Binders
+	binders = append([]string{"memory"}, brokers...)
+	plugins = map[string]sdk.Plugin{"rabbit": rabbit.Plugin, "kafka": kafka.Plugin}
 )
 
-// TestMain puts freshly built plugins first on the PATH.
-func TestMain(m *testing.M) {
-	bin, err := os.MkdirTemp("", "scenarios")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(bin)
-	build := exec.Command("go", "-C", "../..", "build", "-buildvcs=false", "-o", bin+"/",
-		"./plugins/memory/cmd/...", "./plugins/rabbit/cmd/...", "./plugins/kafka/cmd/...")
-	if output, err := build.CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("%v\n%s", err, output))
-	}
-	if err := os.Setenv("PATH", bin+":"+os.Getenv("PATH")); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+// programs is the folder of the command and the plugins.
+var programs string
+
+func TestMain(m *testing.M) { testbuild.Main(m, &programs, testbuild.Command, testbuild.Plugins) }
 
 // fixture is one test on one binder, with destinations of its own.
 type fixture struct {
 	*testing.T
 	binder   string
 	settings []string
-	log      list[string]
+	log      testkit.List[string]
 }
 
 func on(t *testing.T, names []string, test func(*fixture)) {
@@ -61,14 +43,12 @@ func on(t *testing.T, names []string, test func(*fixture)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := &fixture{T: t, binder: name, settings: []string{"streamhost.default-binder=" + name}}
-			switch name {
-			case "rabbit":
-				f.set("spring.rabbitmq.addresses=" + testbroker.Rabbit(t))
-			case "kafka":
-				f.set("streamhost.kafka.binder.brokers=" + testbroker.Kafka(t))
+			if name != "memory" {
+				f.set(testbroker.Setting(name, testbroker.Address(t, name)))
 			}
 			t.Cleanup(func() {
-				if lines := f.log.all(); t.Failed() {
+				if t.Failed() {
+					lines := f.log.All()
 					t.Logf("the log ends:\n%.8000s", strings.Join(lines[max(0, len(lines)-20):], ""))
 				}
 			})
@@ -81,39 +61,24 @@ func (f *fixture) set(settings ...string) { f.settings = append(f.settings, sett
 
 func (f *fixture) must(err error) {
 	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
+	testkit.Must(f, err)
 }
 
 // channel configures a fresh destination, with the output to-NAME and the group's input from-NAME.
 func (f *fixture) channel(name string) (destination string) {
-	destination = "scenario-" + strings.ToLower(rand.Text()[:10])
+	destination = testbroker.FreshName("scenario-")
 	group := destination // Kafka would rebalance a shared group across all tests
 	to, from := "streamhost.bindings.to-"+name, "streamhost.bindings.from-"+name
 	f.set(to+".destination="+destination, to+".producer.required-groups="+group, from+".destination="+destination, from+".group="+group)
 	if f.binder != "memory" {
-		f.Cleanup(func() { f.delete(destination) })
+		testbroker.DeleteAfter(f, plugins[f.binder], destination, 0, group)
 	}
 	return destination
 }
 
-func (f *fixture) delete(destination string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	plugin, options := rabbit.Plugin, sdk.Options{"addresses": os.Getenv(testbroker.EnvRabbit)}
-	if f.binder == "kafka" {
-		plugin, options = kafka.Plugin, sdk.Options{"brokers": testbroker.Kafka(f)}
-	}
-	binder, err := plugin.Open(ctx, sdk.Config{Options: options, MaxMessageBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)})
-	f.must(err)
-	defer binder.Close(ctx)
-	f.must(binder.(sdk.Deleter).Delete(ctx, destination, []string{destination}, 0))
-}
-
 // Write takes the log of the fixture's hosts and their plugins.
 func (f *fixture) Write(line []byte) (int, error) {
-	f.log.add(string(line))
+	f.log.Add(string(line))
 	return len(line), nil
 }
 
@@ -168,25 +133,16 @@ func (f *fixture) parked(h *core.Host, input string) (parked []core.ParkedMessag
 	return parked
 }
 
-func (f *fixture) await(what string, done func() bool) {
-	f.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			f.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 func (f *fixture) awaitParked(h *core.Host, input string, count int64) {
 	f.Helper()
-	f.await("messages to be parked", func() bool { return status(h, input).Parked >= count })
+	testkit.Eventually(f, "messages to be parked", func() bool { return status(h, input).Parked >= count })
 }
 
 // expectNumbers waits for the last number, and wants each from 1 on before it, once and in order.
-func (f *fixture) expectNumbers(got *list[int], last int) {
+func (f *fixture) expectNumbers(got *testkit.List[int], last int) {
 	f.Helper()
-	f.await("the last message", func() bool { return got.len() >= last })
-	for i, n := range got.all() {
+	testkit.Eventually(f, "the last message", func() bool { return got.Len() >= last })
+	for i, n := range got.All() {
 		if n != i+1 {
 			f.Fatalf("delivery %d was of message %d", i+1, n)
 		}
@@ -202,30 +158,12 @@ func status(h *core.Host, name string) core.BindingStatus {
 	return core.BindingStatus{}
 }
 
-// list is safe for concurrent use.
-type list[T any] struct {
-	mu    sync.Mutex
-	items []T
-}
-
-func (l *list[T]) add(item T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.items = append(l.items, item)
-}
-
-func (l *list[T]) all() []T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.items
-}
-
-func (l *list[T]) len() int { return len(l.all()) }
-
-// handle is a handler that lists payloads.
-func (l *list[T]) handle(_ context.Context, m core.Message[T]) error {
-	l.add(m.Payload)
-	return nil
+// collect returns a handler that lists payloads.
+func collect[T any](into *testkit.List[T]) func(context.Context, core.Message[T]) error {
+	return func(_ context.Context, m core.Message[T]) error {
+		into.Add(m.Payload)
+		return nil
+	}
 }
 
 func pass(_ context.Context, m core.Message[int]) (int, error) { return m.Payload, nil }

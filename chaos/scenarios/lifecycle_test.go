@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // Each start also finds a backlog, and must lose none of it to an output that is not bound yet.
@@ -24,21 +25,22 @@ func TestGracefulStopsUnderLoadCauseNoDuplicate(t *testing.T) {
 		const total, stops = 3000, 5
 		f.channel("a")
 		f.channel("b")
-		var processed, handled list[int]
+		var processed, handled testkit.List[int]
 		var stopped atomic.Int64
 		register := func(h *core.Host) {
 			core.Process(h, "from-a", "to-b", func(_ context.Context, m core.Message[int]) (int, error) {
-				if processed.add(m.Payload); m.Payload > int(stopped.Load())*400+300 && stopped.Load() < stops {
+				processed.Add(m.Payload)
+				if m.Payload > int(stopped.Load())*400+300 && stopped.Load() < stops {
 					time.Sleep(5 * time.Millisecond) // so that the backlog lasts for every stop
 				}
 				return m.Payload, nil
 			})
-			core.Consume(h, "from-b", handled.handle)
+			core.Consume(h, "from-b", collect(&handled))
 		}
 		h := f.start(register)
 		f.send(h, "a", 1, total)
 		for stop := 1; stop <= stops; stop++ {
-			f.await("progress", func() bool { return processed.len() >= stop*400-200 })
+			testkit.Eventually(f, "progress", func() bool { return processed.Len() >= stop*400-200 })
 			h = f.restart(h, []string{"from-a", "from-b"}[stop%2], register)
 			stopped.Add(1)
 		}
@@ -51,21 +53,21 @@ func TestAStopWaitsForTheRunningHandlerAndItsOutput(t *testing.T) {
 	on(t, binders, func(f *fixture) {
 		f.channel("a")
 		f.channel("b")
-		var calls, results list[int]
+		var calls, results testkit.List[int]
 		register := func(h *core.Host) {
 			core.Process(h, "from-a", "to-b", func(ctx context.Context, m core.Message[int]) (int, error) {
-				calls.add(m.Payload)
+				calls.Add(m.Payload)
 				select {
 				case <-time.After(500 * time.Millisecond):
 				case <-ctx.Done():
 				}
 				return m.Payload, core.Permanent(ctx.Err())
 			})
-			core.Consume(h, "from-b", results.handle)
+			core.Consume(h, "from-b", collect(&results))
 		}
 		h := f.start(register)
 		f.send(h, "a", 1, 1)
-		f.await("the handler", func() bool { return calls.len() > 0 })
+		testkit.Eventually(f, "the handler", func() bool { return calls.Len() > 0 })
 		h = f.restart(h, "from-a", register)
 		f.send(h, "a", 2, 2)
 		f.expectNumbers(&calls, 2)
@@ -93,7 +95,7 @@ func TestEightHandlersRunSideBySide(t *testing.T) {
 		for n := range 8 {
 			f.send(h, "a", n, n)
 		}
-		f.await("eight handlers at once", func() bool { return waiting.Load() == 8 })
+		testkit.Eventually(f, "eight handlers at once", func() bool { return waiting.Load() == 8 })
 	})
 }
 
@@ -102,11 +104,11 @@ func TestOrderHoldsThroughThreeStages(t *testing.T) {
 		for _, name := range []string{"a", "b", "c"} {
 			f.channel(name)
 		}
-		var got list[int]
+		var got testkit.List[int]
 		h := f.start(func(h *core.Host) {
 			core.Process(h, "from-a", "to-b", pass)
 			core.Process(h, "from-b", "to-c", pass)
-			core.Consume(h, "from-c", got.handle)
+			core.Consume(h, "from-c", collect(&got))
 		})
 		sent := 0
 		for burst := 1; burst <= 80; burst++ {
@@ -123,24 +125,24 @@ func TestAMessageUnderRetrySurvivesMembersComingAndGoing(t *testing.T) {
 		f.set("streamhost.default.consumer.max-attempts=1000000", "streamhost.default.consumer.back-off-initial-interval=10",
 			"streamhost.default.consumer.back-off-max-interval=10")
 		var mended atomic.Bool
-		var handled list[int]
+		var handled testkit.List[int]
 		join := func() *core.Host {
 			return f.start(func(h *core.Host) {
 				core.Consume(h, "from-a", func(ctx context.Context, m core.Message[int]) error {
 					if !mended.Load() {
 						return errors.New("not yet")
 					}
-					return handled.handle(ctx, m)
+					return collect(&handled)(ctx, m)
 				})
 			})
 		}
 		retrying := func(h *core.Host) func() bool { return func() bool { return status(h, "from-a").Retried > 2 } }
 		first := join()
 		f.send(first, "a", 1, 3)
-		f.await("retries", retrying(first))
+		testkit.Eventually(f, "retries", retrying(first))
 		second := join()
 		f.must(first.Shutdown(f.Context()))
-		f.await("the other member to take over", retrying(second))
+		testkit.Eventually(f, "the other member to take over", retrying(second))
 		mended.Store(true)
 		f.expectNumbers(&handled, 3)
 	})
@@ -150,21 +152,21 @@ func TestRestartedPluginsDoNotSpeedUpRetries(t *testing.T) {
 	on(t, brokers, func(f *fixture) {
 		const backOff = 400 * time.Millisecond
 		f.channel("a")
-		var calls list[time.Time]
+		var calls testkit.List[time.Time]
 		h := f.start(func(h *core.Host) {
 			core.Consume(h, "from-a", func(context.Context, core.Message[int]) error {
-				calls.add(time.Now())
+				calls.Add(time.Now())
 				return errors.New("no")
 			})
 		}, "streamhost.default.consumer.max-attempts=1000", "streamhost.default.consumer.back-off-multiplier=1",
 			"streamhost.default.consumer.back-off-initial-interval="+backOff.String())
 		f.send(h, "a", 1, 1)
 		for range 4 {
-			before := calls.len()
-			f.await("an attempt", func() bool { return calls.len() > before })
+			before := calls.Len()
+			testkit.Eventually(f, "an attempt", func() bool { return calls.Len() > before })
 			f.killPlugin(h, f.binder)
 		}
-		times := calls.all()
+		times := calls.All()
 		for i := 1; i < len(times); i++ {
 			if gap := times[i].Sub(times[i-1]); gap < backOff {
 				f.Errorf("attempt %d came %v after the one before", i+1, gap)
@@ -180,7 +182,7 @@ func binderStatus(h *core.Host, name string) core.BinderStatus {
 
 func (f *fixture) killPlugin(h *core.Host, binder string) {
 	var pid int
-	f.await("a running plugin", func() bool { pid = binderStatus(h, binder).PID; return pid > 0 })
+	testkit.Eventually(f, "a running plugin", func() bool { pid = binderStatus(h, binder).PID; return pid > 0 })
 	f.must(syscall.Kill(pid, syscall.SIGKILL))
 }
 
@@ -196,17 +198,17 @@ types: [fragile]
 command: /bin/sh
 args: [-c, 'if [ -e "$0" ]; then echo >> "$1"; echo out of luck >&2; exit 3; fi; exec "$2"', `+broken+`, `+crashes+`, `+program+`]`), 0o600))
 		f.channel("a")
-		var steady, fragile list[int]
+		var steady, fragile testkit.List[int]
 		h := f.start(func(h *core.Host) {
-			core.Consume(h, "from-a", steady.handle)
-			core.Consume(h, "shaky", fragile.handle)
+			core.Consume(h, "from-a", collect(&steady))
+			core.Consume(h, "shaky", collect(&fragile))
 		}, "streamhost.registry="+dir, "streamhost.bindings.shaky.binder=fragile", "streamhost.bindings.shaky.destination=s",
 			"streamhost.bindings.to-shaky.binder=fragile", "streamhost.bindings.to-shaky.destination=s")
 
 		f.must(os.WriteFile(broken, nil, 0o600))
 		f.killPlugin(h, "fragile")
 		sent := 0
-		f.await("four crashes", func() bool {
+		testkit.Eventually(f, "four crashes", func() bool {
 			f.send(h, "a", sent+1, sent+5)
 			sent += 5
 			lines, _ := os.ReadFile(crashes)
@@ -221,7 +223,7 @@ args: [-c, 'if [ -e "$0" ]; then echo >> "$1"; echo out of luck >&2; exit 3; fi;
 		}
 
 		f.must(os.Remove(broken))
-		f.await("the binding to mend", func() bool { return status(h, "shaky").Err == nil })
+		testkit.Eventually(f, "the binding to mend", func() bool { return status(h, "shaky").Err == nil })
 		f.send(h, "shaky", 1, 1)
 		f.expectNumbers(&fragile, 1)
 	})
@@ -231,11 +233,11 @@ func TestHealthNamesABindingThatCannotStartAndSparesAPausedOne(t *testing.T) {
 	on(t, brokers, func(f *fixture) {
 		f.channel("a")
 		f.channel("missing")
-		var got list[int]
+		var got testkit.List[int]
 		f.send(f.start(func(*core.Host) {}), "a", 1, 1)
 		h := f.start(func(h *core.Host) {
-			core.Consume(h, "from-a", got.handle)
-			core.Consume(h, "from-missing", got.handle)
+			core.Consume(h, "from-a", collect(&got))
+			core.Consume(h, "from-missing", collect(&got))
 		}, "streamhost.binding-retry-interval=100ms", map[string]string{
 			"rabbit": "streamhost.rabbit.bindings.from-missing.consumer.bind-queue=false",
 			"kafka":  "streamhost.kafka.binder.auto-create-topics=false",
@@ -261,7 +263,7 @@ func TestAMisspeltOptionOfAPluginIsNamed(t *testing.T) {
 		wrong := right[:2] + right[3:]
 		f.channel("a")
 		h := f.host("streamhost." + f.binder + ".bindings.from-a.consumer." + wrong + "=5")
-		core.Consume(h, "from-a", new(list[int]).handle)
+		core.Consume(h, "from-a", collect(new(testkit.List[int])))
 		if err := h.Start(f.Context()); err == nil || !strings.Contains(err.Error(), wrong) || !strings.Contains(err.Error(), right) {
 			f.Errorf("Start returned %v", err)
 		}

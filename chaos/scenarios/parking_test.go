@@ -16,6 +16,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // publish sends as another program would, with the given number of headers and none of ours.
@@ -53,8 +54,8 @@ func (f *fixture) publish(destination, body string, headers int) {
 func TestABadInboundMessageIsParkedWholeAndTouchesNoOther(t *testing.T) {
 	on(t, brokers, func(f *fixture) {
 		destination := f.channel("a")
-		var got list[int]
-		h := f.start(func(h *core.Host) { core.Consume(h, "from-a", got.handle) }, "streamhost.max-message-size=64KB")
+		var got testkit.List[int]
+		h := f.start(func(h *core.Host) { core.Consume(h, "from-a", collect(&got)) }, "streamhost.max-message-size=64KB")
 		bad := []struct {
 			body    string
 			headers int
@@ -87,7 +88,7 @@ func TestABadInboundMessageIsParkedWholeAndTouchesNoOther(t *testing.T) {
 
 func (f *fixture) expectNoLostBinding() {
 	f.Helper()
-	if strings.Contains(strings.Join(f.log.all(), ""), "binding lost") {
+	if strings.Contains(strings.Join(f.log.All(), ""), "binding lost") {
 		f.Error("a binding was lost")
 	}
 }
@@ -95,10 +96,11 @@ func (f *fixture) expectNoLostBinding() {
 func TestTheLastMessageIsParkedOnceWithItsHugeErrorCut(t *testing.T) {
 	on(t, binders, func(f *fixture) {
 		f.channel("a")
-		var calls list[int]
+		var calls testkit.List[int]
 		register := func(h *core.Host) {
 			core.Consume(h, "from-a", func(_ context.Context, m core.Message[int]) error {
-				if calls.add(m.Payload); m.Payload == 2 {
+				calls.Add(m.Payload)
+				if m.Payload == 2 {
 					return core.Permanent(errors.New("because " + strings.Repeat("é", 1<<19)))
 				}
 				return nil
@@ -106,7 +108,7 @@ func TestTheLastMessageIsParkedOnceWithItsHugeErrorCut(t *testing.T) {
 		}
 		h := f.start(register)
 		f.send(h, "a", 1, 2)
-		f.await("the failure", func() bool { return calls.len() == 2 })
+		testkit.Eventually(f, "the failure", func() bool { return calls.Len() == 2 })
 		h = f.restart(h, "from-a", register)
 		f.send(h, "a", 3, 3)
 		f.expectNumbers(&calls, 3)
@@ -176,10 +178,10 @@ func TestNoSecretShows(t *testing.T) {
 			shown["the plugin's "+name] = string(text)
 		}
 		f.killPlugin(h, f.binder)
-		f.await("a restart", func() bool { return binderStatus(h, f.binder).Restarts > 0 })
+		testkit.Eventually(f, "a restart", func() bool { return binderStatus(h, f.binder).Restarts > 0 })
 		shown["the status"] = fmt.Sprint(h.Ready(f.Context()), h.Binders(), h.Bindings())
 		f.must(h.Shutdown(f.Context()))
-		shown["the log"] = strings.Join(f.log.all(), "")
+		shown["the log"] = strings.Join(f.log.All(), "")
 		for where, text := range shown {
 			if strings.Contains(text, secret) || strings.Contains(text, wrong) {
 				f.Errorf("%s has a secret: %.500s", where, text)

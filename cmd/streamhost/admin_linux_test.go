@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -9,7 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 func TestRunServesAdmin(t *testing.T) {
@@ -20,7 +22,7 @@ streamhost.bindings:
   in: {destination: NAME, group: a}
   out: {destination: NAME.next}
 streamhost.pipes.copy: {from: in, to: out}`, "rabbit")
-	check(t, os.WriteFile(filepath.Join(s.dir, "token"), []byte("\uFEFF"+token+"\r\n"), 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "token"), []byte("\uFEFF"+token+"\r\n"), 0o600))
 	s.command("run --admin-host example.test").start().says("need --admin").exits(exitUsage)
 
 	for _, source := range []string{"variable", "file"} {
@@ -34,13 +36,13 @@ streamhost.pipes.copy: {from: in, to: out}`, "rabbit")
 		page := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).FindString(run.log.String())
 		metrics := func(token string) string {
 			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, page+"metrics", nil)
-			check(t, err)
+			testkit.Must(t, err)
 			request.Header.Set("Authorization", "Bearer "+token)
 			response, err := http.DefaultClient.Do(request)
-			check(t, err)
+			testkit.Must(t, err)
 			defer func() { _ = response.Body.Close() }()
 			body, err := io.ReadAll(response.Body)
-			check(t, err)
+			testkit.Must(t, err)
 			return response.Status + string(body)
 		}
 		if got := metrics("wrong"); !strings.HasPrefix(got, "401") {
@@ -48,16 +50,18 @@ streamhost.pipes.copy: {from: in, to: out}`, "rabbit")
 		}
 		counts := func(restarts string) {
 			want := `streamhost_plugin_restarts_total{binder="rabbit",type="rabbit"} ` + restarts
-			for deadline := time.Now().Add(patience); !strings.Contains(metrics(token), want); time.Sleep(20 * time.Millisecond) {
-				if time.Now().After(deadline) {
-					t.Fatalf("no %s in:\n%s", want, metrics(token))
+			testkit.Await(t, func() error {
+				if got := metrics(token); !strings.Contains(got, want) {
+					return fmt.Errorf("no %s in:\n%s", want, got)
 				}
-			}
+				return nil
+			})
 		}
-		if counts("0"); source == "variable" {
+		counts("0")
+		if source == "variable" {
 			run.signal(syscall.SIGTERM).exits(0)
 		} else {
-			check(t, syscall.Kill(run.child("streamhost-rabbit"), syscall.SIGKILL))
+			testkit.Must(t, syscall.Kill(run.child("streamhost-rabbit"), syscall.SIGKILL))
 			counts("1")
 			run.signal(syscall.SIGKILL).exits(-1)
 		}

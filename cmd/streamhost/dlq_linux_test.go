@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 func TestParkedMessages(t *testing.T) {
@@ -56,7 +58,7 @@ streamhost.pipes.p: {from: in, to: next, filter: "payload.id > 0"}`
 			keyboard := purge.startOnTerminal()
 			purge.says("Really purge 1 message")
 			_, err := io.WriteString(keyboard, answer)
-			check(s, err)
+			testkit.Must(s, err)
 			purge.exits(code)
 		}
 		listed("", "three", "four", `five\u001b`)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -12,27 +11,14 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/streamhost/streamhost/internal/testkit/testbuild"
 )
 
 // programs is the folder of the command and the plugins.
 var programs string
 
-func TestMain(m *testing.M) {
-	var err error
-	if programs, err = os.MkdirTemp("", "streamhost-programs"); err != nil {
-		panic(err)
-	}
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", programs, ".", "../../plugins/memory/cmd/streamhost-memory",
-		"../../plugins/rabbit/cmd/streamhost-rabbit", "../../plugins/kafka/cmd/streamhost-kafka")
-	code := 1
-	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "%v\n%s", err, output)
-	} else {
-		code = m.Run()
-	}
-	_ = os.RemoveAll(programs)
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { testbuild.Main(m, &programs, testbuild.Command, testbuild.Plugins) }
 
 func TestScripts(t *testing.T) {
 	goVariables := []string{"GOCACHE", "GOMODCACHE", "GOPATH", "GOFLAGS", "GOPROXY"}

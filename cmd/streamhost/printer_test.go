@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 // shortWriter fails once it has taken so many bytes.
@@ -23,14 +24,14 @@ func (w *shortWriter) Write(data []byte) (int, error) {
 func TestOnlyWholeLinesAreAcked(t *testing.T) {
 	host, p := memoryHost(t), newPrinter((&lineFormat{}).appendLine, 0, nil)
 	core.Consume(host, "in", p.handle)
-	check(t, host.Start(t.Context()))
+	testkit.Must(t, host.Start(t.Context()))
 	for range 20 {
-		check(t, host.Send(t.Context(), "out", "abc"))
+		testkit.Must(t, host.Send(t.Context(), "out", "abc"))
 	}
 	if err := p.print(&shortWriter{room: 5*len("abc\n") + len("abc")}, 0); !errors.Is(err, errClosedPipe) {
 		t.Errorf("got %v", err)
 	}
-	check(t, host.Shutdown(context.Background()))
+	testkit.Must(t, host.Shutdown(context.Background()))
 	if stats := host.Bindings()[0].Stats; stats.Acked != 5 || stats.Parked != 0 {
 		t.Errorf("%d acked and %d parked, want 5 and 0", stats.Acked, stats.Parked)
 	}

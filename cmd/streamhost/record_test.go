@@ -26,21 +26,11 @@ func memoryHost(t testing.TB) *core.Host {
 streamhost:
   default-binder: memory
   bindings: {in: {destination: d, group: g}, out: {destination: d}}`))
-	check(t, err)
+	testkit.Must(t, err)
 	host, err := core.New(cfg, core.WithBinder(memory.Plugin))
-	check(t, err)
-	t.Cleanup(func() { check(t, host.Shutdown(context.Background())) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, host.Shutdown(context.Background())) })
 	return host
-}
-
-func check(t interface {
-	Helper()
-	Fatal(...any)
-}, err error,
-) {
-	if t.Helper(); err != nil {
-		t.Fatal(err)
-	}
 }
 
 // carrier returns a function that gives the message which a line becomes.
@@ -51,7 +41,7 @@ func carrier(t testing.TB) func(line []byte) (core.Message[[]byte], error) {
 		return nil
 	})
 	out := core.Output[[]byte](host, "out")
-	check(t, host.Start(context.Background()))
+	testkit.Must(t, host.Start(context.Background()))
 	return func(line []byte) (m core.Message[[]byte], err error) {
 		payload, options, err := parseRecord(line)
 		if err == nil {
@@ -83,7 +73,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 	}))
 	testkit.Property(t, func(t *rapid.T) {
 		headers, err := sdk.NewHeaders(rapid.MapOfN(rapid.String(), headerValues(2), 0, 4).Draw(t, "headers"))
-		check(t, err)
+		testkit.Must(t, err)
 		want := core.Message[[]byte]{Payload: bodies.Draw(t, "payload"), Metadata: core.Metadata{
 			Key: bodies.Draw(t, "key"), Headers: headers, ContentType: rapid.SampledFrom([]string{"application/json", "text/plain"}).Draw(t, "type"),
 		}}
@@ -92,7 +82,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 			t.Fatalf("not one line of JSON: %q", line)
 		}
 		got, err := carry(line)
-		check(t, err)
+		testkit.Must(t, err)
 		if !reflect.DeepEqual([]any{got.Payload, got.Key, got.ContentType, got.Headers.Map()}, []any{want.Payload, want.Key, want.ContentType, want.Headers.Map()}) {
 			t.Fatalf("%s gave %#v", line, got)
 		}
@@ -102,7 +92,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 func TestRecordWrittenByHand(t *testing.T) {
 	m, err := carrier(t)([]byte(`{"payload": {"id": 12345678901234567890123}, "key": 7,
 		"headers": {"small": 1, "big": 9007199254740993, "real": 1.0, "yes": true, "contentType": "text/x"}}`))
-	check(t, err)
+	testkit.Must(t, err)
 	want := map[string]any{"small": int32(1), "big": int64(9007199254740993), "real": 1.0, "yes": true}
 	if string(m.Payload) != `{"id": 12345678901234567890123}` || string(m.Key) != "7" || m.ContentType != "text/x" || !reflect.DeepEqual(m.Headers.Map(), want) {
 		t.Errorf("got %s, key %s, %s, %#v", m.Payload, m.Key, m.ContentType, m.Headers.Map())
@@ -155,7 +145,7 @@ func FuzzRecord(f *testing.F) {
 func TestHeadersKeepTheOrderOfTheLine(t *testing.T) {
 	const headers = `"headers":{"z":1,"a":"two","m":true,"b":null,"y":[5],"c":"six"}`
 	m, err := carrier(t)([]byte(`{"payload":1,` + headers + `}`))
-	check(t, err)
+	testkit.Must(t, err)
 	if got := string(appendHeaders(nil, m.Headers)); got != headers {
 		t.Errorf("got %s", got)
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 func TestRabbitToKafka(t *testing.T) {
@@ -43,17 +44,17 @@ streamhost.pipes.bridge: {from: in, to: out}`, "rabbit", "kafka")
 					case n < next:
 						continue
 					}
-				case <-time.After(patience):
+				case <-time.After(testkit.Patience):
 					t.Fatalf("%d never came:\n%s", next, &run.log)
 				}
 				if next++; next == total/10 {
 					if victim != "none" {
-						check(t, syscall.Kill(run.child("streamhost-"+victim), syscall.SIGKILL))
+						testkit.Must(t, syscall.Kill(run.child("streamhost-"+victim), syscall.SIGKILL))
 					}
 					close(killed)
 				}
 			}
-			check(t, publishing.Wait())
+			testkit.Must(t, publishing.Wait())
 			run.signal(syscall.SIGTERM).exits(0)
 			if log := run.log.String(); !strings.Contains(log, " 0 parked") || strings.Contains(log, "level=") != (victim != "none") {
 				t.Errorf("want nothing parked, and warnings only after a kill:\n%s", log)
@@ -89,9 +90,9 @@ func (s *system) publish(total int, resume <-chan struct{}) error {
 // readTopic reads with a plain Kafka client.
 func (s *system) readTopic() <-chan *sarama.ConsumerMessage {
 	consumer, err := sarama.NewConsumer([]string{testbroker.Kafka(s)}, nil)
-	check(s, err)
+	testkit.Must(s, err)
 	partition, err := consumer.ConsumePartition(s.name, 0, sarama.OffsetOldest)
-	check(s, err)
+	testkit.Must(s, err)
 	s.Cleanup(func() {
 		_ = partition.Close()
 		_ = consumer.Close()
@@ -109,7 +110,7 @@ func (p *process) child(program string) int {
 		}
 		if path, _ := os.Readlink(folder + "/exe"); filepath.Base(path) == program {
 			pid, err := strconv.Atoi(filepath.Base(folder))
-			check(p.t, err)
+			testkit.Must(p.t, err)
 			return pid
 		}
 	}
@@ -140,7 +141,7 @@ func TestWrongPassword(t *testing.T) {
 		var flags string
 		if binder == "rabbit" {
 			address, err := url.Parse(testbroker.Rabbit(s))
-			check(s, err)
+			testkit.Must(s, err)
 			address.User = url.UserPassword(address.User.Username(), password)
 			flags = " --set streamhost.rabbit.binder.addresses=" + address.String()
 		} else {

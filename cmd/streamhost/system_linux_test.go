@@ -2,20 +2,16 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/creack/pty"
 
-	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
@@ -23,7 +19,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const patience = 2 * time.Minute
+var plugins = map[string]sdk.Plugin{"rabbit": rabbit.Plugin, "kafka": kafka.Plugin}
 
 // system is a folder with an application.yml for the shared brokers.
 type system struct {
@@ -35,40 +31,21 @@ type system struct {
 
 // newSystem writes the YAML with NAME replaced. The first binder is the default.
 func newSystem(t *testing.T, yaml string, binders ...string) *system {
-	s := &system{t, t.TempDir(), "cmd." + strings.ToLower(rand.Text()[:10])}
+	s := &system{t, t.TempDir(), testbroker.FreshName("cmd.")}
 	yaml = strings.ReplaceAll(yaml, "NAME", s.name) + "\nstreamhost.default-binder: " + binders[0]
 	for _, binder := range binders {
-		plugin := kafka.Plugin
-		if binder == "rabbit" {
-			plugin, yaml = rabbit.Plugin, yaml+"\nstreamhost.rabbit.binder.addresses: "+testbroker.Rabbit(t)
-		} else {
-			yaml += "\nstreamhost.kafka.binder.brokers: " + testbroker.Kafka(t)
+		yaml += "\n" + strings.Replace(testbroker.Setting(binder, testbroker.Address(t, binder)), "=", ": ", 1)
+		for _, destination := range []string{s.name, s.name + ".next"} {
+			testbroker.DeleteAfter(t, plugins[binder], destination, 3, "a", "b")
 		}
-		t.Cleanup(func() { s.delete(plugin) })
 	}
-	check(t, os.WriteFile(filepath.Join(s.dir, "application.yml"), []byte(yaml), 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(s.dir, "application.yml"), []byte(yaml), 0o600))
 	return s
-}
-
-func (s *system) delete(plugin sdk.Plugin) {
-	ctx := context.Background()
-	cfg, err := config.Load(config.Files(s.dir), config.Environ(nil))
-	check(s, err)
-	chosen, err := cfg.BinderFor(config.Binding{Binder: plugin.Spec.Name}, [][]string{{"rabbit"}, {"kafka"}})
-	check(s, err)
-	options, _, err := chosen.Options(plugin.Spec)
-	check(s, err)
-	binder, err := plugin.Open(ctx, sdk.Config{Options: options, Logger: slog.New(slog.DiscardHandler)})
-	check(s, err)
-	for _, destination := range []string{s.name, s.name + ".next"} {
-		check(s, binder.(sdk.Deleter).Delete(ctx, destination, []string{"a", "b"}, 3))
-	}
-	check(s, binder.Close(ctx))
 }
 
 func onBothBrokers(t *testing.T, yaml string, test func(s *system, binder string)) {
 	t.Parallel()
-	for _, binder := range []string{"rabbit", "kafka"} {
+	for _, binder := range testbroker.Binders {
 		t.Run(binder, func(t *testing.T) {
 			t.Parallel()
 			test(newSystem(t, yaml, binder), binder)
@@ -84,7 +61,7 @@ type process struct {
 
 // command prepares streamhost with arguments that spaces separate.
 func (s *system) command(args string) *process {
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.Context(), testkit.Patience)
 	s.Cleanup(cancel)
 	p := &process{t: s.T, Cmd: exec.CommandContext(ctx, filepath.Join(programs, "streamhost"), strings.Fields(strings.ReplaceAll(args, "NAME", s.name))...)}
 	p.Dir, p.Env, p.Stdout, p.Stderr = s.dir, []string{"HOME=" + s.dir}, &p.out, &p.log
@@ -92,18 +69,18 @@ func (s *system) command(args string) *process {
 }
 
 func (p *process) start() *process {
-	check(p.t, p.Start())
+	testkit.Must(p.t, p.Start())
 	return p
 }
 
 // startIntoPipe returns the reading end of standard output.
 func (p *process) startIntoPipe() *os.File {
 	r, w, err := os.Pipe()
-	check(p.t, err)
+	testkit.Must(p.t, err)
 	p.t.Cleanup(func() { _ = r.Close() })
 	p.Stdout = w
 	p.start()
-	check(p.t, w.Close())
+	testkit.Must(p.t, w.Close())
 	return r
 }
 
@@ -111,7 +88,7 @@ func (p *process) startIntoPipe() *os.File {
 func (p *process) startOnTerminal() io.Writer {
 	p.Stdout, p.Stderr = nil, nil
 	terminal, err := pty.Start(p.Cmd)
-	check(p.t, err)
+	testkit.Must(p.t, err)
 	p.t.Cleanup(func() { _ = terminal.Close() })
 	go func() { _, _ = io.Copy(&p.log, terminal) }()
 	return terminal
@@ -120,25 +97,27 @@ func (p *process) startOnTerminal() io.Writer {
 // says waits for text on standard error.
 func (p *process) says(text string) *process {
 	p.t.Helper()
-	for deadline := time.Now().Add(patience); !strings.Contains(p.log.String(), text); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			p.t.Fatalf("%v never said %q:\n%s", p.Args[1:], text, &p.log)
+	testkit.Await(p.t, func() error {
+		if !strings.Contains(p.log.String(), text) {
+			return fmt.Errorf("%v has not said %q:\n%s", p.Args[1:], text, &p.log)
 		}
-	}
+		return nil
+	})
 	return p
 }
 
 // exits waits for the exit code, and returns standard output.
 func (p *process) exits(code int) string {
 	p.t.Helper()
-	if err := p.Wait(); p.ProcessState.ExitCode() != code {
+	err := p.Wait()
+	if p.ProcessState.ExitCode() != code {
 		p.t.Fatalf("%v: %v, want exit code %d:\n%s", p.Args[1:], err, code, &p.log)
 	}
 	return p.out.String()
 }
 
 func (p *process) signal(signal os.Signal) *process {
-	check(p.t, p.Process.Signal(signal))
+	testkit.Must(p.t, p.Process.Signal(signal))
 	return p
 }
 
@@ -160,7 +139,8 @@ func (s *system) expect(args, want string) {
 }
 
 func (s *system) equal(got, want string) {
-	if s.Helper(); got != want {
+	s.Helper()
+	if got != want {
 		same := 0
 		for same < min(len(got), len(want)) && got[same] == want[same] {
 			same++

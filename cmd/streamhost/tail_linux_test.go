@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 const oneGroup = `
@@ -88,17 +90,17 @@ func TestStoppingTailLosesNothing(t *testing.T) {
 		r := closed.startIntoPipe()
 		head := make([]byte, len(numbers(1, 20))+1)
 		_, err := io.ReadFull(r, head)
-		check(s, errors.Join(err, r.Close()))
+		testkit.Must(s, errors.Join(err, r.Close()))
 		closed.exits(exitClosedPipe)
 
 		interrupted := s.command("tail in --group a")
 		r = interrupted.startIntoPipe()
 		first := make([]byte, 1)
 		_, err = r.Read(first)
-		check(s, err)
+		testkit.Must(s, err)
 		interrupted.signal(syscall.SIGINT)
 		rest, err := io.ReadAll(r)
-		check(s, err)
+		testkit.Must(s, err)
 		interrupted.exits(0)
 
 		printed := string(head[:len(head)-1]) + string(first) + string(rest)
@@ -117,7 +119,7 @@ func TestTailEndsForAReaderThatWaitsForIt(t *testing.T) {
 	r := tail.startIntoPipe()
 	tail.exits(0)
 	printed, err := io.ReadAll(r)
-	check(t, err)
+	testkit.Must(t, err)
 	s.equal(string(printed)+s.output("tail in --group a --count 1"), numbers(1, 501))
 }
 
@@ -138,10 +140,10 @@ func TestInterruptedSendSaysHowFarItCame(t *testing.T) {
 	tail := s.command("tail in --group a --count 2").start().says("subscribed")
 	send := s.command("send out")
 	input, err := send.StdinPipe()
-	check(t, err)
+	testkit.Must(t, err)
 	send.start()
 	_, err = io.WriteString(input, "one\ntwo\nthr")
-	check(t, err)
+	testkit.Must(t, err)
 	s.equal(tail.exits(0), "one\ntwo\n")
 	send.signal(syscall.SIGINT).says("2 messages confirmed; line 3 and").exits(exitInterrupted)
 	s.send("out", "next")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/admin"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 const pause = `POST /actuator/bindings/billing {"state":"PAUSED"}`
@@ -96,21 +97,21 @@ func TestListenKeepsToLoopback(t *testing.T) {
 	host := newHost(t, load(t))
 	for _, address := range []string{"0", ":0", "localhost:0", "127.0.0.1:0"} {
 		server, err := admin.Listen(address, host, admin.Options{})
-		must(t, err)
+		testkit.Must(t, err)
 		mentions(t, server.URL(), "http://127.0.0.1:")
 		response, err := http.Get(server.URL() + "actuator/bindings")
-		must(t, err)
-		must(t, response.Body.Close())
+		testkit.Must(t, err)
+		testkit.Must(t, response.Body.Close())
 		equal(t, response.StatusCode, 200)
 		mentions(t, response.Header.Get("Content-Security-Policy"), "default-src 'none'")
-		must(t, server.Close())
+		testkit.Must(t, server.Close())
 	}
 	for address, want := range map[string]string{
 		"0.0.0.0:0": "needs a token", "[::]:0": "needs a token", "": "host:port", "localhost": "host:port", "70000": "host:port",
 	} {
 		server, err := admin.Listen(address, host, admin.Options{})
 		if err == nil {
-			must(t, server.Close())
+			testkit.Must(t, server.Close())
 			t.Fatalf("%q was accepted", address)
 		}
 		mentions(t, err.Error(), want)

@@ -1,9 +1,6 @@
 package admin_test
 
 import (
-	"context"
-	"crypto/rand"
-	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -22,19 +19,9 @@ import (
 // onBroker returns the setting for a shared broker, and a fresh destination
 // that is deleted after the test, with its groups a and b.
 func onBroker(t *testing.T, plugin sdk.Plugin) (setting, destination string) {
-	option, find := "addresses", testbroker.Rabbit
-	if plugin.Spec.Name == "kafka" {
-		option, find = "brokers", testbroker.Kafka
-	}
-	address, destination := find(t), "admin."+strings.ToLower(rand.Text()[:10])
-	t.Cleanup(func() {
-		ctx := context.Background()
-		binder, err := plugin.Open(ctx, sdk.Config{Options: sdk.Options{option: address}, Logger: slog.New(slog.DiscardHandler)})
-		must(t, err)
-		must(t, binder.(sdk.Deleter).Delete(ctx, destination, []string{"a", "b"}, 1))
-		must(t, binder.Close(ctx))
-	})
-	return plugin.Spec.Name + ".binder." + option + "=" + address, destination
+	name, destination := plugin.Spec.Name, testbroker.FreshName("admin.")
+	testbroker.DeleteAfter(t, plugin, destination, 1, "a", "b")
+	return strings.TrimPrefix(testbroker.Setting(name, testbroker.Address(t, name)), "streamhost."), destination
 }
 
 func TestOneTraceSpansBothBrokers(t *testing.T) {
@@ -53,9 +40,9 @@ func TestOneTraceSpansBothBrokers(t *testing.T) {
 	core.Process(processor, "in", "out", forward)
 	sender := application("bindings.out.destination=" + orders)
 	for _, host := range []*core.Host{consumer, processor, sender} {
-		must(t, host.Start(t.Context()))
+		testkit.Must(t, host.Start(t.Context()))
 	}
-	must(t, sender.Send(t.Context(), "out", "order"))
+	testkit.Must(t, sender.Send(t.Context(), "out", "order"))
 	testkit.Eventually(t, "four spans", func() bool { return len(spans.Ended()) >= 4 })
 
 	ended := spans.Ended()
@@ -103,7 +90,7 @@ func TestRepairThroughThePage(t *testing.T) {
 
 			s.billing.expect(t, "order-1")
 			// A copy too many would come before this one.
-			must(t, s.host.Send(t.Context(), "orders", []byte("end")))
+			testkit.Must(t, s.host.Send(t.Context(), "orders", []byte("end")))
 			s.billing.expect(t, "order-1", "end")
 			s.audit.expect(t, append(numbers(3), "end")...)
 		})

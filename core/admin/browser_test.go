@@ -45,7 +45,7 @@ func open(t *testing.T, handler http.Handler) *tab {
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	server := httptest.NewServer(http.StripPrefix("/ops", handler))
 	t.Cleanup(server.Close)
-	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*testkit.Patience)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
@@ -58,13 +58,13 @@ func open(t *testing.T, handler http.Handler) *tab {
 
 func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.Helper()
-	must(p, chromedp.Do(p.ctx, steps...))
+	testkit.Must(p, chromedp.Do(p.ctx, steps...))
 }
 
 func evaluate[T any](p *tab, format string, args ...any) T {
 	p.Helper()
 	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](fmt.Sprintf(format, args...)))
-	must(p, err)
+	testkit.Must(p, err)
 	return value
 }
 
@@ -100,9 +100,9 @@ func (p *tab) shoot(name string) {
 		_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 		})
-		must(p, err)
+		testkit.Must(p, err)
 		image, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
-		must(p, err)
-		must(p, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), image, 0o600))
+		testkit.Must(p, err)
+		testkit.Must(p, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), image, 0o600))
 	}
 }

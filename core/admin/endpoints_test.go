@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/testkit"
 )
 
 func TestHealthNamesTheFailingBinding(t *testing.T) {
@@ -30,7 +31,7 @@ func TestAnOutageFailsOnlyReadiness(t *testing.T) {
 	s.expect(200, "GET /actuator/health/liveness")
 	broker.down.Store(false)
 	s.expect(200, "GET /actuator/health/readiness")
-	must(t, s.host.Shutdown(t.Context()))
+	testkit.Must(t, s.host.Shutdown(t.Context()))
 	mentions(t, s.expect(503, "GET /actuator/health/readiness"), "shutting down")
 	s.expect(200, "GET /actuator/health/liveness")
 }
@@ -70,7 +71,7 @@ func TestMetrics(t *testing.T) {
 	s := newShop(t, nil)
 	s.park(numbers(3))
 	s.audit.expect(t, numbers(3)...)
-	must(t, s.host.StopBinding(t.Context(), "audit"))
+	testkit.Must(t, s.host.StopBinding(t.Context(), "audit"))
 	const billing = `{binder="memory",binding="billing",destination="sales",direction="input",group="a"`
 	for _, path := range []string{"/metrics", "/actuator/prometheus"} {
 		body := s.expect(200, "GET "+path)

@@ -15,7 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/admin"
@@ -25,17 +24,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const (
-	patience = time.Minute
-	token    = "0123456789abcdef-for-tests"
-)
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+const token = "0123456789abcdef-for-tests"
 
 func equal[T any](t testing.TB, got, want T) {
 	t.Helper()
@@ -60,13 +49,13 @@ func load(t testing.TB, pairs ...string) *config.Config {
 		all = append(all, "streamhost."+pair)
 	}
 	cfg, err := config.Load(config.NoSearch(), config.Environ(nil), config.Set(all...))
-	must(t, err)
+	testkit.Must(t, err)
 	return cfg
 }
 
 func newHost(t testing.TB, cfg *config.Config, options ...core.Option) *core.Host {
 	host, err := core.New(cfg, append([]core.Option{core.WithBinder(memory.Plugin), core.WithLogger(slog.New(slog.DiscardHandler))}, options...)...)
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = host.Shutdown(context.Background()) })
 	return host
 }
@@ -122,7 +111,7 @@ func newShop(t *testing.T, pairs []string, options ...core.Option) *shop {
 	core.Consume(s.host, "billing", s.billing.handle)
 	core.Consume(s.host, "audit", s.audit.handle)
 	core.Output[[]byte](s.host, "orders")
-	must(t, s.host.Start(t.Context()))
+	testkit.Must(t, s.host.Start(t.Context()))
 	s.serve(admin.Options{})
 	return s
 }
@@ -130,7 +119,7 @@ func newShop(t *testing.T, pairs []string, options ...core.Option) *shop {
 func (s *shop) serve(options admin.Options) {
 	var err error
 	s.handler, err = admin.NewHandler(s.host, options)
-	must(s, err)
+	testkit.Must(s, err)
 }
 
 // park makes billing fail on each payload, and then mends it.
@@ -138,7 +127,7 @@ func (s *shop) park(payloads []string, options ...core.SendOption) {
 	s.billing.broken.Store(true)
 	want := status(s.host, "billing").Parked + int64(len(payloads))
 	for _, payload := range payloads {
-		must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
+		testkit.Must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
 	}
 	testkit.Eventually(s, "parking", func() bool { b := status(s.host, "billing"); return b.Parked == want && b.InFlight == 0 })
 	s.billing.broken.Store(false)
@@ -175,7 +164,7 @@ type listing struct {
 
 func (s *shop) parked(query string) (list listing) {
 	s.Helper()
-	must(s, json.Unmarshal([]byte(s.expect(200, "GET /api/parked/billing"+query)), &list))
+	testkit.Must(s, json.Unmarshal([]byte(s.expect(200, "GET /api/parked/billing"+query)), &list))
 	return list
 }
 

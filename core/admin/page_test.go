@@ -19,9 +19,9 @@ import (
 const billingRow = `tr[data-binding="billing"] `
 
 func openHost(t *testing.T, host *core.Host) *tab {
-	must(t, host.Start(t.Context()))
+	testkit.Must(t, host.Start(t.Context()))
 	handler, err := admin.NewHandler(host, admin.Options{})
-	must(t, err)
+	testkit.Must(t, err)
 	return open(t, handler)
 }
 
@@ -142,7 +142,7 @@ func TestPageShowsLiveTraffic(t *testing.T) {
 	})
 	orders := core.Output[string](host, "checkout")
 	p := openHost(t, host)
-	must(t, host.Pause("mail"))
+	testkit.Must(t, host.Pause("mail"))
 	go func() {
 		for i := 0; i < 20_000 && orders.Send(t.Context(), fmt.Sprint("order-", i)) == nil; i++ {
 			time.Sleep(time.Duration(2+i/200%3) * time.Millisecond)

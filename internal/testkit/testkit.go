@@ -4,6 +4,7 @@ package testkit
 import (
 	"errors"
 	"flag"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -12,7 +13,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-const patience = time.Minute
+// Patience bounds a wait for something that should come soon, even on a busy machine.
+const Patience = 2 * time.Minute
 
 // The command line is parsed later, so -rapid.seed can still choose other cases.
 func init() {
@@ -30,12 +32,60 @@ func Property(t *testing.T, property func(*rapid.T)) {
 // Eventually waits for a condition, and ends the test if it does not come about.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting: %s", what)
+	Await(t, func() error {
+		if holds() {
+			return nil
 		}
+		return errors.New(what)
+	})
+}
+
+// Await waits until check returns nil, and otherwise ends the test with its last error.
+func Await(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting: %v", err)
+		}
+		time.Sleep(5 * time.Millisecond)
 	}
 }
+
+// Must ends the test if there is an error.
+func Must(t interface {
+	Helper()
+	Fatal(...any)
+}, err error,
+) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// List collects what arrives on other goroutines.
+type List[T any] struct {
+	mu    sync.Mutex
+	items []T
+}
+
+// Add appends an item.
+func (l *List[T]) Add(item T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.items = append(l.items, item)
+}
+
+// All returns the items so far.
+func (l *List[T]) All() []T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clip(l.items)
+}
+
+// Len returns the number of items so far.
+func (l *List[T]) Len() int { return len(l.All()) }
 
 // WantError ends the test unless err wraps kind, if there is one, and mentions every word.
 func WantError(t testing.TB, err, kind error, words ...string) {
