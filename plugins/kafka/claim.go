@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -14,158 +14,86 @@ import (
 	"github.com/streamhost/streamhost/sdk/offsets"
 )
 
-const (
-	// maxNoteBytes is within the default of the broker's offset.metadata.max.bytes.
-	maxNoteBytes = 4000
-	// commitPause spaces background commits, unless commitBurst acks come sooner.
-	commitPause = 20 * time.Millisecond
-	commitBurst = 8192
-	// uncommittedWindows bounds what has been delivered and not yet committed.
-	uncommittedWindows = 8
-	// timedCommitPause is Spring's for the ack mode TIME.
-	timedCommitPause = 5 * time.Second
-)
-
 // claim is a partition that this consumer reads. The consumer's lock guards it.
 type claim struct {
 	place
-	topicID     sarama.Uuid
-	seen        time.Time // when the topic was last known to be that one
-	leader      string
-	next        int64 // the offset to fetch
-	tracker     *offsets.Tracker
+	topicID sarama.Uuid
+	seen    time.Time // when the topic was last known to be that one
+	leader  string    // empty while it cannot be fetched
+	problem error     // why it could not, until a fetch works
+	failing time.Time // since when
+
+	position
+	epochStart int64 // where the position's epoch began, if that was seen
+	validated  int32 // the epoch of the last leader whose log is known to hold the position
+
+	tracker     *offsets.Tracker // nil until the start is known
+	reset       bool             // reset-offsets applies to it
+	startStored bool             // a restart would not begin later
 	uncommitted bool
 
 	fresh     []fetched // not delivered yet
 	released  []fetched // to deliver again first, in order
 	bytes     int       // the memory behind fresh
-	lastHaul  int       // how many records the last fetch brought
-	unsettled int
+	lastFetch int       // how many records the last fetch brought
+	shed      bool      // fresh was dropped to make room for other claims
+
+	unsettled sdk.Limit
 	lastToken sdk.Token
+	revoked   bool // it is moving to another member
+	recalled  bool // the host is giving back what is unsettled, so nothing may overtake that
+}
+
+func newClaim(at place) *claim {
+	return &claim{place: at, position: position{epoch: noEpoch, leaderEpoch: noEpoch}, epochStart: math.MaxInt64, validated: noEpoch}
 }
 
 func (c *claim) waiting() int { return len(c.fresh) + len(c.released) }
 
+func byOffset(record fetched, offset int64) int { return cmp.Compare(record.offset(), offset) }
+
 func (c *claim) release(record fetched) {
-	i, _ := slices.BinarySearchFunc(c.released, record, func(a, b fetched) int { return cmp.Compare(a.offset(), b.offset()) })
+	i, _ := slices.BinarySearchFunc(c.released, record.offset(), byOffset)
 	c.released = slices.Insert(c.released, i, record)
 }
 
-// startReading lets claims be fetched and delivered, until the context ends.
-func (c *consumer) startReading(ctx context.Context, as membership) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.as, c.fetchers, c.revoking = as, newCrew(ctx, c.fetchFrom), false
+// dropFresh forgets the records from an offset on that have not been delivered.
+func (c *consumer) dropFresh(claim *claim, from int64) {
+	kept, _ := slices.BinarySearchFunc(claim.fresh, from, byOffset)
+	freed := claim.bytes - claim.bytes*kept/max(1, len(claim.fresh))
+	claim.fresh, claim.bytes, c.buffered = slices.Delete(claim.fresh, kept, len(claim.fresh)), claim.bytes-freed, c.buffered-freed
 }
 
-// claim starts to read those of the partitions that are new, and commits where it starts.
-func (c *consumer) claim(ctx context.Context, places []place) error {
+// assign implements [assignee].
+func (c *consumer) assign(as membership, places []place) {
 	c.mu.Lock()
-	places = slices.DeleteFunc(places, func(at place) bool { return c.claims[at] != nil })
-	c.mu.Unlock()
-	if len(places) == 0 {
-		return nil
-	}
-	commits, firsts, err := c.positions(ctx, places)
-	if err != nil {
-		return err
-	}
-	ends, err := c.cluster.listOffsets(ctx, places, sarama.OffsetNewest, sarama.ReadUncommitted)
-	if err != nil {
-		return err
-	}
-	found, ids, err := c.cluster.describe(ctx, topicsOf(places))
-	if err != nil {
-		return err
-	}
-	var claims []*claim
+	defer c.mu.Unlock()
 	for _, at := range places {
-		from, known := commits[at]
-		switch {
-		case !known && c.start == "none":
-			return invalid("group %q has no position in topic %q, and auto.offset.reset is none; set start-offset", c.group, at.topic)
-		case !known || c.options.ResetOffsets && !c.isReady() && !strings.HasSuffix(from.note, c.resetMark):
-			// A partition that has no end on record was made after the binding, so all of it is new.
-			if from = (commit{offset: firsts[at]}); c.start == "latest" {
-				from.offset = max(from.offset, c.ends[at])
-			}
-		case from.offset < firsts[at] || from.offset > ends[at]:
-			c.warnOutOfRange(at, from.offset, firsts[at])
-			if from.offset > ends[at] {
-				from = commit{offset: firsts[at]}
-			}
-		}
-		note, _, _ := strings.Cut(from.note, " ")
-		tracker := offsets.New(from.offset, note)
-		tracker.Skip(firsts[at])
-		claims = append(claims, &claim{
-			place: at, topicID: ids[at.topic], seen: time.Now(), leader: found.leader(at), next: tracker.Position(), tracker: tracker,
-			uncommitted: !c.spec.Parked && (!known || c.resetMark != "" || tracker.Position() != commits[at].offset),
-		})
-	}
-	c.mu.Lock()
-	for _, claim := range claims {
-		c.claims[claim.place] = claim
-		claim.uncommitted = claim.uncommitted || !strings.Contains(commits[claim.place].note, c.readerMark(claim.topic, c.as))
-	}
-	c.mu.Unlock()
-	// Nothing is delivered before the start is safe, or a restart could pass it.
-	if err := c.commit(); err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.wakeFetchers()
-	return nil
-}
-
-func (c *consumer) isReady() bool {
-	select {
-	case <-c.ready:
-		return true
-	default:
-		return false
-	}
-}
-
-func (c *consumer) warnOutOfRange(at place, position, first int64) {
-	if !c.spec.Parked {
-		c.binder.config.Logger.Warn("the group's position is no longer in the log; going on from the oldest record",
-			"binding", c.spec.Binding, "topic", at.topic, "partition", at.partition, "position", position, "oldest", first)
-	}
-}
-
-// revoke gives up all partitions. While they are still held, it first waits for
-// what is being handled, and commits it.
-func (c *consumer) revoke(held context.Context) error {
-	c.mu.Lock()
-	c.revoking = true
-	fetchers, recalls := c.fetchers, map[int]sdk.Token{}
-	for _, claim := range c.claims {
-		if partition := int(claim.partition); claim.unsettled > 0 {
-			recalls[partition] = max(recalls[partition], claim.lastToken)
+		if c.claims[at] == nil {
+			c.claims[at] = newClaim(at)
+			c.claims[at].reset = c.options.ResetOffsets && c.as.group == ""
 		}
 	}
-	c.mu.Unlock()
-	fetchers.running.Wait()
-	if c.ctx.Err() != nil {
+	c.as, c.startCut = as, false
+	c.unlocated.Raise()
+	c.dirty.Raise()
+}
+
+// revoke implements [assignee].
+func (c *consumer) revoke(held context.Context, places []place) error {
+	if c.ctx.Err() != nil || len(places) == 0 {
 		return context.Cause(c.ctx) // Close commits
 	}
-	for partition, through := range recalls {
-		c.spec.Recall(partition, through)
-	}
-	patience, cancel := context.WithTimeout(held, c.props.RebalanceTimeout/10*9)
-	defer cancel()
-	for c.ledger.Len() > 0 && patience.Err() == nil {
-		c.settled.wait(patience)
-	}
+	c.awaitHost(held, c.recall(places))
 	if c.ctx.Err() != nil {
 		return context.Cause(c.ctx)
 	}
 	// Tokens die first, so that no ack is taken which the commit would miss.
 	c.mu.Lock()
-	for token := range c.ledger.All() {
-		c.ledger.Take(token)
+	for token, record := range c.ledger.All() {
+		if record.claim.revoked {
+			_ = c.end(token, false)
+		}
 	}
 	c.mu.Unlock()
 	if err := c.commit(); mustRejoin(err) {
@@ -176,86 +104,80 @@ func (c *consumer) revoke(held context.Context) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	clear(c.claims)
-	c.buffered, c.stored = 0, c.finished
+	for _, at := range places {
+		c.dropFresh(c.claims[at], 0)
+		delete(c.claims, at)
+	}
+	for _, claim := range c.claims {
+		claim.recalled = false
+	}
+	c.reportProblems()
+	c.wakeFetchers()
+	c.arrived.Raise()
 	return nil
 }
 
-func (c *consumer) commitInBackground() {
-	pause, early := commitPause, c.overdue
-	if c.options.AckMode == "TIME" {
-		pause, early = timedCommitPause, nil
-	}
-	for c.dirty.wait(c.ctx) {
-		c.commitOrFail()
-		sleep(c.ctx, pause, early)
-	}
-}
-
-func (c *consumer) recommitAll() {
+// recall stops the partitions, asks the host for their deliveries, and returns the claims that have some.
+// The host knows a partition only by number, so it gives back those of other topics with that number too.
+func (c *consumer) recall(places []place) (recalled []*claim) {
+	through := map[int32]sdk.Token{}
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	for _, at := range places {
+		c.claims[at].revoked, c.startCut = true, c.startCut || !c.claims[at].startStored
+		if c.claims[at].unsettled.Messages > 0 {
+			through[at.partition] = 0
+		}
+	}
 	for _, claim := range c.claims {
-		claim.uncommitted = true
-	}
-	c.dirty.raise()
-}
-
-func (c *consumer) commitOrFail() {
-	// The heartbeat learns of a rebalance too, and acts on it.
-	if err := c.commit(); err != nil && !mustRejoin(err) {
-		c.fail(err)
-	}
-}
-
-// commit stores the positions that have moved.
-func (c *consumer) commit() error {
-	c.committing.Lock()
-	defer c.committing.Unlock()
-	// The commit finds out for itself whether the coordinator or a topic is gone.
-	_ = c.checkTopics(c.commitCtx, c.cluster.knownCoordinator(c.group), func(claim *claim) bool { return claim.uncommitted })
-	for {
-		err := c.commitOnce()
-		if !isAny(err, sarama.ErrOffsetMetadataTooLarge) || c.noteBytes == 0 || c.spec.Parked {
-			return err
-		}
-		c.noteBytes /= 2
-	}
-}
-
-func (c *consumer) commitOnce() error {
-	c.mu.Lock()
-	as, commits, claims := c.as, map[place]commit{}, []*claim(nil)
-	for at, claim := range c.claims {
-		if claim.uncommitted {
-			note, _ := claim.tracker.Note(c.noteBytes)
-			if c.noteBytes > 0 {
-				note += c.readerMark(at.topic, as)
-			}
-			commits[at], claims = commit{claim.tracker.Position(), note + c.resetMark}, append(claims, claim)
-			claim.uncommitted = false
+		if token, shared := through[claim.partition]; shared && claim.unsettled.Messages > 0 {
+			through[claim.partition], claim.recalled, recalled = max(token, claim.lastToken), true, append(recalled, claim)
 		}
 	}
-	finished := c.finished
-	c.acks = 0
 	c.mu.Unlock()
-	if len(commits) == 0 {
-		return nil
+	for partition, token := range through {
+		c.spec.Recall(int(partition), token)
 	}
-	err := c.cluster.storeCommits(c.commitCtx, as, commits, c.spec.Parked)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil {
-		c.stored = max(c.stored, finished)
-		c.arrived.raise() // there is headroom again
-		return nil
+	return recalled
+}
+
+// awaitHost waits until the claims' deliveries are settled, for as long as the group waits for this member.
+func (c *consumer) awaitHost(held context.Context, claims []*claim) {
+	limit := c.props.RebalanceTimeout / 10 * 9
+	patience, cancel := context.WithTimeout(held, limit)
+	defer cancel()
+	defer c.stalls.end(stalledByHost)
+	for slow, logged := time.After(stallAfter), false; ; {
+		c.mu.Lock()
+		claims = slices.DeleteFunc(claims, func(claim *claim) bool { return !claim.recalled })
+		c.mu.Unlock()
+		if len(claims) == 0 {
+			return
+		}
+		what := nameClaims(claims)
+		c.stalls.begin(stalledByHost, "a rebalance waits for the handlers that run on "+what)
+		select {
+		case <-c.settled:
+		case <-slow:
+			logged = true
+			c.binder.config.Logger.Warn("a rebalance waits for running handlers", "binding", c.spec.Binding, "partitions", what, "limit", limit)
+		case <-patience.Done():
+			if logged && held.Err() == nil {
+				c.binder.config.Logger.Warn("the rebalance goes on without the running handlers, so their messages will be delivered again",
+					"binding", c.spec.Binding, "partitions", what)
+			}
+			return
+		}
 	}
-	for _, claim := range claims {
-		claim.uncommitted = true
+}
+
+// nameClaims names the first of some claims, which it sorts, and counts the rest.
+func nameClaims(claims []*claim) string {
+	slices.SortFunc(claims, func(a, b *claim) int {
+		return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
+	})
+	name := fmt.Sprintf("partition %d of topic %q", claims[0].partition, claims[0].topic)
+	if len(claims) > 1 {
+		name += fmt.Sprintf(" and %d more", len(claims)-1)
 	}
-	if as.generation == noGeneration && mustRejoin(err) {
-		return fmt.Errorf("group %q has members that rebalance, so it takes no commits from outside (%s); "+
-			"give all its members the same auto-rebalance-enabled", as.group, err.Error())
-	}
-	return fmt.Errorf("committing offsets: %w", err)
+	return name
 }

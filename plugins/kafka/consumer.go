@@ -10,14 +10,16 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// consumer reads the partitions that it has claimed. One goroutine decides
-// which those are, one for each leader fetches them, and one commits.
+// consumer reads the partitions that it has claimed. One goroutine decides which those
+// are, one finds their starts and leaders, one for each leader fetches, and one commits.
 type consumer struct {
 	binder    *binder
 	cluster   *cluster
@@ -29,8 +31,9 @@ type consumer struct {
 	pattern   *regexp.Regexp // nil without
 	group     string         // under which it commits
 	start     string         // "latest", "none", or else the earliest
-	ends      map[place]int64
-	member    *member // nil unless the group rebalances
+	bound     time.Time
+	ends      map[place]int64 // at that time
+	member    *member         // nil unless the group rebalances
 
 	ready     chan struct{} // closed once the first claims are committed
 	markReady func()
@@ -47,21 +50,25 @@ type consumer struct {
 	noteBytes  int
 	resetMark  string // in each commit, so that a rebind does not reset the offsets again
 
-	arrived, settled, dirty, overdue signal
+	arrived, settled, dirty, overdue, unlocated wake.Signal
+	stalls                                      stalls
 
-	mu         sync.Mutex
-	as         membership
-	claims     map[place]*claim
-	fetchers   *crew
-	revoking   bool
-	buffered   int // bytes in all claims
-	fetchBytes int // to ask for next
-	acks       int // since the last commit began
-	finished   int // all acks so far
-	stored     int // those of them that a commit has stored
-	ledger     sdk.Ledger[fetched]
-	decoder    decoder
-	taken      []sdk.Delivery // what Receive last returned, whose memory the next uses
+	mu        sync.Mutex
+	as        membership
+	claims    map[place]*claim
+	located   bool // each of the first claims has been tried
+	startCut  bool // a claim was revoked before its start was stored
+	fetchers  map[string]*fetcher
+	buffered  int // bytes in all claims
+	unsettled sdk.Limit
+	holding   bool               // a claim waits for settlements before it delivers more
+	truncated map[sdk.Token]bool // deliveries whose offsets now belong to other records
+	acks      int                // since the last commit began
+	finished  int                // all acks so far
+	stored    int                // those of them that a commit has stored
+	ledger    sdk.Ledger[fetched]
+	decoder   decoder
+	taken     []sdk.Delivery // what Receive last returned, whose memory the next uses
 
 	copier *writer // parks or replays; only Settle and Close use it
 }
@@ -83,49 +90,83 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 	}
 }
 
-// deliver shares the limit among the claims so as to level what each has
-// unsettled, which keeps a slow partition from filling the host's window.
+// Watch implements [sdk.Watcher].
+func (c *consumer) Watch(ctx context.Context) error {
+	select {
+	case <-c.ctx.Done():
+		return context.Cause(c.ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// heldBack reports whether a claim must wait for settlements: see [sdk.Capabilities.FairPartitions].
+func (c *consumer) heldBack(claim *claim) bool {
+	window, all, own, count := c.spec.Window, c.unsettled, claim.unsettled, len(c.claims)
+	return claim.recalled || (all.Messages >= window.Messages || all.Bytes >= window.Bytes) && !c.spec.Parked &&
+		(own.Messages*count >= window.Messages || own.Bytes*count >= window.Bytes)
+}
+
+// deliver shares the limit among the claims so as to level what each has unsettled.
 func (c *consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var ready []*claim
-	waiting, more := 0, !c.spec.Parked
+	waiting, more, refill, held := 0, !c.spec.Parked, false, 0
 	for _, claim := range c.claims {
-		if claim.waiting() > 0 && !c.revoking {
+		if claim.revoked || c.heldBack(claim) {
+			held++
+			continue
+		}
+		if claim.waiting() > 0 {
 			ready, waiting = append(ready, claim), waiting+claim.waiting()
 		}
-		more = more || !c.exhausted(claim)
+		more, refill, claim.shed = more || !c.exhausted(claim), refill || claim.shed, false
 	}
 	if waiting == 0 && !more {
 		return nil, io.EOF
+	}
+	starved := c.buffered >= c.spec.Window.Bytes
+	c.holding = held > 0
+	if starved && waiting == 0 && held < len(c.claims) {
+		c.shed()
 	}
 	count, bytes := min(waiting, max(1, limit.Messages), c.headroom(), maxTaken), 0
 	clear(c.taken)
 	deliveries := slices.Grow(c.taken[:0], count)
 	full := func() bool { return len(deliveries) == count || len(deliveries) > 0 && bytes >= limit.Bytes }
-	refill, starved := false, c.buffered >= c.spec.Window.Bytes
-	for !full() {
+	done := func(claim *claim) bool { return claim.waiting() == 0 || c.heldBack(claim) }
+	for len(ready) > 0 && !full() {
 		slices.SortFunc(ready, func(a, b *claim) int {
-			return cmp.Or(cmp.Compare(a.unsettled, b.unsettled), cmp.Compare(a.lastToken, b.lastToken))
+			return cmp.Or(cmp.Compare(a.unsettled.Messages, b.unsettled.Messages), cmp.Compare(a.lastToken, b.lastToken))
 		})
-		level := ready[0].unsettled + min(max(1, (count-len(deliveries))/len(ready)), maxRun)
+		level := ready[0].unsettled.Messages + min(max(1, (count-len(deliveries))/len(ready)), maxRun)
 		for _, claim := range ready {
 			hungry := c.hungry(claim)
-			for claim.unsettled < level && claim.waiting() > 0 && !full() {
+			for claim.unsettled.Messages < level && !done(claim) && !full() {
 				deliveries = deliveries[:len(deliveries)+1]
-				delivery := &deliveries[len(deliveries)-1]
-				c.take(claim, delivery)
-				bytes += delivery.Size()
+				bytes += c.take(claim, &deliveries[len(deliveries)-1])
 			}
 			refill = refill || !hungry && c.hungry(claim)
 		}
-		ready = slices.DeleteFunc(ready, func(claim *claim) bool { return claim.waiting() == 0 })
+		ready = slices.DeleteFunc(ready, done)
 	}
-	if refill || starved && count > 0 {
+	if refill || starved && c.buffered < c.spec.Window.Bytes {
 		c.wakeFetchers()
 	}
 	c.taken = deliveries
 	return deliveries, nil
+}
+
+// shed drops fetched records that cannot be delivered now, until the other claims have room for theirs.
+func (c *consumer) shed() {
+	for _, claim := range c.claims {
+		if len(claim.fresh) > 0 && c.buffered >= c.spec.Window.Bytes {
+			claim.offset, claim.shed = claim.fresh[0].offset(), true
+			claim.tracker.Rewind(claim.offset)
+			c.dropFresh(claim, claim.offset)
+		}
+	}
 }
 
 // headroom is how many more records may be delivered before a commit succeeds. Without it,
@@ -145,8 +186,8 @@ const (
 	maxTaken = 512
 )
 
-// take delivers a claim's next record.
-func (c *consumer) take(claim *claim, into *sdk.Delivery) {
+// take delivers a claim's next record, and returns its size.
+func (c *consumer) take(claim *claim, into *sdk.Delivery) int {
 	queue := &claim.fresh
 	if into.Redelivered = len(claim.released) > 0; into.Redelivered {
 		queue = &claim.released
@@ -166,9 +207,18 @@ func (c *consumer) take(claim *claim, into *sdk.Delivery) {
 		into.Message = sdk.Message{Partition: into.Partition}
 	}
 	into.Fault = cmp.Or(record.batch.fault, into.Fault)
+	record.size = into.Size()
 	into.Token = c.ledger.Add(record)
 	claim.lastToken = into.Token
-	claim.unsettled++
+	c.countUnsettled(claim, 1, record.size)
+	return record.size
+}
+
+func (c *consumer) countUnsettled(claim *claim, messages, bytes int) {
+	claim.unsettled.Messages += messages
+	claim.unsettled.Bytes += bytes
+	c.unsettled.Messages += messages
+	c.unsettled.Bytes += bytes
 }
 
 // Settle implements [sdk.Consumer].
@@ -200,9 +250,9 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 		failures = append(failures, c.copyAndFinish(ctx, copies)...)
 	}
 	if c.options.AckMode == "RECORD" || c.options.AckMode == "MANUAL_IMMEDIATE" {
-		committed := newSignal()
-		c.running.Go(func() { c.commitOrFail(); committed.raise() })
-		if !committed.wait(ctx) {
+		committed := wake.NewSignal()
+		c.running.Go(func() { c.commitOrFail(); committed.Raise() })
+		if !await(ctx, committed, nil) {
 			return failures, ctx.Err()
 		}
 	}
@@ -216,27 +266,33 @@ func (c *consumer) end(token sdk.Token, finished bool) error {
 		return sdk.ErrStale
 	}
 	claim := record.claim
-	claim.unsettled--
-	if finished {
+	c.countUnsettled(claim, -1, -record.size)
+	claim.recalled = claim.recalled && claim.unsettled.Messages > 0
+	if len(c.truncated) > 0 && c.truncated[token] {
+		delete(c.truncated, token)
+	} else if finished {
 		claim.tracker.Finish(record.offset())
 		claim.uncommitted = true
 		c.acks++
 		c.finished++
 	} else if !c.spec.Parked {
 		claim.release(record)
-		c.arrived.raise()
+		c.arrived.Raise()
 	}
 	return nil
 }
 
 // announce tells the other goroutines of settlements.
 func (c *consumer) announce() {
-	c.settled.raise()
+	c.settled.Raise()
+	if c.holding {
+		c.arrived.Raise()
+	}
 	if c.acks > 0 {
-		c.dirty.raise()
+		c.dirty.Raise()
 	}
 	if half := c.spec.Window.Messages * uncommittedWindows / 2; c.acks >= min(commitBurst, cmp.Or(half, commitBurst)) {
-		c.overdue.raise()
+		c.overdue.Raise()
 	}
 }
 
@@ -248,13 +304,7 @@ func (c *consumer) Close(ctx context.Context) error {
 	healthy := c.ctx.Err() == nil
 	c.fail(errClosed)
 	c.running.Wait()
-	c.mu.Lock()
-	c.revoking = true
-	fetchers := c.fetchers
-	c.mu.Unlock()
-	if fetchers != nil {
-		fetchers.running.Wait()
-	}
+	c.stalls.end(stalledByPartition)
 	if c.copier != nil {
 		_ = c.copier.close(ctx) // what it has not confirmed is still unsettled
 	}
@@ -270,6 +320,12 @@ func (c *consumer) Close(ctx context.Context) error {
 		c.recommitAll()
 	}
 	err := c.commit()
+	if mustRejoin(err) && c.member != nil {
+		if as, ok := c.member.finishJoin(ctx); ok {
+			c.assign(as, nil)
+			err = c.commit()
+		}
+	}
 	if c.member != nil && c.props.InstanceID == "" {
 		err = errors.Join(err, c.member.leave(ctx))
 	}

@@ -63,29 +63,47 @@ func (c *cluster) forgetCoordinator(group string) {
 type commit struct {
 	offset int64
 	note   string
+	epoch  int32 // of a leader whose log held what is committed, or noEpoch
 }
 
 // committed returns what a group has committed in the given places, or everywhere for nil.
 func (c *cluster) committed(ctx context.Context, group string, places []place) (map[place]commit, error) {
-	request := &sarama.OffsetFetchRequest{Version: 5, ConsumerGroup: group}
+	commits, _, err := c.fetchCommits(ctx, group, places, false)
+	return commits, err
+}
+
+// fetchCommits is committed. If they must be stable, it lists apart those that an open transaction may yet move.
+func (c *cluster) fetchCommits(ctx context.Context, group string, places []place, stable bool) (map[place]commit, map[place]bool, error) {
+	request := &sarama.OffsetFetchRequest{Version: 7, ConsumerGroup: group, RequireStable: stable}
 	for _, at := range places {
 		request.AddPartition(at.topic, at.partition)
 	}
-	commits := map[place]commit{}
-	_, err := askCoordinator(ctx, c, group, 0, (*sarama.Broker).FetchOffset, request, func(response *sarama.OffsetFetchResponse) sarama.KError {
+	commits, unstable := map[place]commit{}, map[place]bool{}
+	_, err := askCoordinator(ctx, c, group, 0, fetchOffsets, request, func(response *sarama.OffsetFetchResponse) sarama.KError {
 		for topic, blocks := range response.Blocks {
 			for partition, block := range blocks {
-				if block.Err != sarama.ErrNoError {
+				switch at := (place{topic, partition}); {
+				case block.Err == sarama.ErrUnstableOffsetCommit:
+					unstable[at] = true
+				case block.Err != sarama.ErrNoError:
 					return block.Err
-				}
-				if block.Offset >= 0 {
-					commits[place{topic, partition}] = commit{block.Offset, block.Metadata}
+				case block.Offset >= 0:
+					commits[at] = commit{block.Offset, block.Metadata, block.LeaderEpoch}
 				}
 			}
 		}
 		return response.Err
 	})
-	return commits, err
+	return commits, unstable, err
+}
+
+func fetchOffsets(broker *sarama.Broker, request *sarama.OffsetFetchRequest) (*sarama.OffsetFetchResponse, error) {
+	response, err := broker.FetchOffset(request)
+	if request.Version < 7 && request.RequireStable { // sarama has lowered the version, for Kafka 2.4
+		request.RequireStable = false
+		return broker.FetchOffset(request)
+	}
+	return response, err
 }
 
 // forever is the retention of a commit that must not expire.
@@ -101,7 +119,7 @@ func (c *cluster) storeCommits(ctx context.Context, by membership, commits map[p
 		request.Version, request.RetentionTime = 4, forever.Milliseconds() // later versions lack the field
 	}
 	for at, commit := range commits {
-		request.AddBlockWithLeaderEpoch(at.topic, at.partition, commit.offset, -1, 0, commit.note)
+		request.AddBlockWithLeaderEpoch(at.topic, at.partition, commit.offset, commit.epoch, 0, commit.note)
 	}
 	_, err := askCoordinator(ctx, c, by.group, 0, (*sarama.Broker).CommitOffset, request, func(response *sarama.OffsetCommitResponse) sarama.KError {
 		for _, codes := range response.Errors {

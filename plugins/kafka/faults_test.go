@@ -123,7 +123,7 @@ func TestFaults(t *testing.T) {
 	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address), user, login) })
 	t.Run("lost confirms cause no duplicate and no disorder", func(t *testing.T) {
 		r := rigOn(t, address)
-		r.sendThrough(r.producer(1), r.consumer(), 100, func(batch int) {
+		r.sendThrough(r.producer(1), r.roomyConsumer(), 100, func(batch int) {
 			// The broker stores the batch before the cut, but its answer never arrives.
 			if p.stalled.Store(batch%20 == 9); batch%20 == 10 {
 				r.ok(p.cut(r.ctx))
@@ -203,7 +203,7 @@ func TestKilledLeader(t *testing.T) {
 	}
 	cluster := testbroker.PrivateKafka(t, testbroker.Options{Nodes: 3})
 	r := rigOn(t, cluster.Addr(), "replication-factor=3")
-	producer, in := r.producer(1), r.consumer()
+	producer, in := r.producer(1), r.roomyConsumer()
 	leader := cluster.Nodes[must(r.client.Leader(r.topic, 0)).ID()-1]
 	r.sendThrough(producer, in, 100, func(batch int) {
 		if time.Sleep(5 * time.Millisecond); batch == 50 {

@@ -2,11 +2,14 @@ package kafka
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 const (
@@ -16,85 +19,117 @@ const (
 	busyPause = 50 * time.Millisecond
 )
 
+// fetcher fetches the claims that one broker leads. The consumer's lock guards it.
+type fetcher struct {
+	address   string
+	wake      wake.Signal
+	interrupt context.CancelFunc // ends the request in flight
+	bytes     int                // to ask for next
+}
+
 // hungry reports whether a claim has less than its share of the window waiting.
 // Each partition is refilled by itself, so that a long backlog in one starves no
 // other, and when half of a large fetch is left, so that the next comes in time.
 func (c *consumer) hungry(claim *claim) bool {
-	return c.buffered < c.spec.Window.Bytes && !c.exhausted(claim) &&
-		len(claim.fresh) <= max((c.spec.Window.Messages-1)/len(c.claims), claim.lastHaul/2)
+	window := c.spec.Window
+	return c.buffered < window.Bytes && claim.bytes*len(c.claims) < window.Bytes && !claim.shed && !c.exhausted(claim) &&
+		len(claim.fresh) <= max((window.Messages-1)/len(c.claims), claim.lastFetch/2)
 }
 
 // exhausted reports whether all the parked messages of a claim have been fetched.
 func (c *consumer) exhausted(claim *claim) bool {
-	return c.spec.Parked && claim.next >= c.ends[claim.place]
+	return c.spec.Parked && claim.offset >= c.ends[claim.place]
 }
 
 func (c *consumer) wakeFetchers() {
-	if c.revoking {
-		return
-	}
 	for _, claim := range c.claims {
-		if c.hungry(claim) {
-			c.fetchers.wake(claim.leader)
-		}
-	}
-}
-
-// fetchFrom fetches the claims that one broker leads.
-func (c *consumer) fetchFrom(ctx context.Context, address string, wake signal) {
-	var retry backoff
-	for ctx.Err() == nil {
-		request, asked := c.planFetch(address)
-		if len(asked) == 0 {
-			wake.wait(ctx)
+		if claim.leader == "" || claim.revoked || !c.hungry(claim) {
 			continue
 		}
-		progress, err := c.fetch(ctx, address, request, asked)
-		if passing(err) {
-			// While the cluster answers, a partition without a leader must not stop the others.
-			if !retry.pause(ctx, c.props.RequestTimeout) && ctx.Err() == nil {
-				c.binder.config.Logger.Warn("some partitions cannot be fetched; still trying", "binding", c.spec.Binding, "error", err)
-				retry = backoff{}
-			}
-			err = c.findLeaders(ctx)
-		} else if retry = (backoff{}); err == nil && !progress && request.wait == 0 {
-			sleep(ctx, busyPause, wake)
+		f := c.fetchers[claim.leader]
+		if f == nil {
+			f = &fetcher{address: claim.leader, wake: wake.NewSignal(), interrupt: func() {}, bytes: 4 * minFetchBytes}
+			c.fetchers[f.address] = f
+			c.running.Go(func() { c.fetchInBackground(f) })
 		}
-		if err != nil && ctx.Err() == nil {
-			c.fail(err)
-		}
+		f.wake.Raise()
 	}
 }
 
-// planFetch returns a request for a broker's hungry claims, and those claims.
-func (c *consumer) planFetch(address string) (fetchRequest, map[place]*claim) {
+func (c *consumer) fetchInBackground(f *fetcher) {
+	for c.ctx.Err() == nil {
+		ctx, cancel := context.WithCancel(c.ctx)
+		asked, wait := c.planFetch(f, cancel)
+		if len(asked) == 0 {
+			await(ctx, f.wake, nil)
+			cancel()
+			continue
+		}
+		progress, err := c.fetch(ctx, f, asked, wait)
+		c.mu.Lock()
+		for _, claim := range asked {
+			if err != nil && ctx.Err() == nil && claim.leader == f.address {
+				c.failClaim(claim, err)
+			}
+		}
+		c.reportProblems()
+		c.mu.Unlock()
+		if !progress && wait == 0 {
+			await(ctx, f.wake, time.After(busyPause))
+		}
+		cancel()
+	}
+}
+
+// failClaim sets a claim aside, so that it holds up no other, or breaks the consumer if no retry can help.
+func (c *consumer) failClaim(claim *claim, err error) {
+	if errors.Is(err, sdk.ErrInvalid) {
+		c.fail(err)
+	}
+	c.setAside(claim, err)
+}
+
+// planFetch returns a broker's hungry claims, and how long it may wait for their records.
+func (c *consumer) planFetch(f *fetcher, interrupt context.CancelFunc) (asked map[place]*claim, wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	request := fetchRequest{
-		from: map[place]position{}, isolation: c.isolation, wait: c.props.FetchWait, minBytes: clampBytes(int(c.props.FetchMinBytes)),
-		maxBytes: clampBytes(min(int(c.props.FetchMaxBytes), c.fetchBytes)), partitionBytes: clampBytes(int(c.props.PartitionBytes)),
-	}
-	asked := map[place]*claim{}
+	asked, wait, f.interrupt = map[place]*claim{}, c.props.FetchWait, interrupt
 	for at, claim := range c.claims {
 		switch {
-		case claim.leader != address || c.exhausted(claim):
+		case claim.leader != f.address || claim.revoked || c.exhausted(claim):
 		case c.hungry(claim):
-			asked[at], request.from[at] = claim, position{claim.next, noEpoch, noEpoch}
+			asked[at] = claim
 		default:
-			// The broker must not hold the request, since this claim will soon need one.
-			request.wait = 0
+			wait = 0 // this claim will soon need a request
 		}
 	}
-	return request, asked
+	return asked, wait
 }
 
 func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), maxRecordSize)) }
 
-func (c *consumer) fetch(ctx context.Context, address string, request fetchRequest, asked map[place]*claim) (progress bool, err error) {
-	if err := c.checkTopics(ctx, address, func(claim *claim) bool { return asked[claim.place] == claim }); err != nil {
+// fetch sends one request for the claims. Its error concerns them all.
+func (c *consumer) fetch(ctx context.Context, f *fetcher, asked map[place]*claim, wait time.Duration) (progress bool, err error) {
+	if err := c.checkTopics(ctx, f.address, func(claim *claim) bool { return asked[claim.place] == claim }); err != nil {
 		return false, err
 	}
-	blocks, err := c.cluster.fetch(ctx, address, request)
+	request := fetchRequest{
+		from: map[place]position{}, isolation: c.isolation, wait: wait, minBytes: clampBytes(int(c.props.FetchMinBytes)),
+		maxBytes: clampBytes(min(int(c.props.FetchMaxBytes), f.bytes)), partitionBytes: clampBytes(int(c.props.PartitionBytes)),
+	}
+	doubtful := map[place]position{}
+	c.mu.Lock()
+	for at, claim := range asked {
+		request.from[at] = claim.position
+		if claim.doubtful() {
+			doubtful[at] = claim.position
+		}
+	}
+	c.mu.Unlock()
+	if len(doubtful) > 0 {
+		return true, c.validate(ctx, f, asked, doubtful)
+	}
+	blocks, err := c.cluster.fetch(ctx, f.address, request)
 	if err != nil {
 		return false, err
 	}
@@ -103,83 +138,97 @@ func (c *consumer) fetch(ctx context.Context, address string, request fetchReque
 		size += len(block.batches)
 	}
 	for at, claim := range asked {
-		block, from := blocks[at], request.from[at].offset
-		problem := check(block.code, "topic", at.topic)
-		if block.code == sarama.ErrOffsetOutOfRange {
-			progress, problem = true, c.skipExpired(ctx, claim, from)
-		} else if problem == nil {
-			// A few records that stay unsettled must not keep all of the answer in memory.
-			if size > minFetchBytes && len(block.batches) < size/8 {
-				block.batches = slices.Clone(block.batches)
-			}
-			part, more := chunk{claim: claim, from: from, next: from}, false
-			more, problem = part.read(block, c.room())
-			c.store(part)
-			progress, surplus = progress || part.next > from, surplus || more
-			used, expanded = used+part.stored, expanded+part.bytes
+		block, answered := blocks[at]
+		if !answered {
+			continue // the broker is throttling
 		}
-		if err == nil || problem != nil && passing(err) {
-			err = problem
+		// A few records that stay unsettled must not keep all of the answer in memory.
+		if size > minFetchBytes && len(block.batches) < size/8 {
+			block.batches = slices.Clone(block.batches)
 		}
+		part, more := c.accept(ctx, f, claim, request.from[at], block)
+		used, expanded, surplus = used+part.stored, expanded+part.bytes, surplus || more
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	// Records expand, above all compressed ones, so what they came to decides what to ask for.
 	if surplus {
-		c.fetchBytes = max(minFetchBytes, used)
-	} else if size > c.fetchBytes/2 && expanded < c.spec.Window.Bytes/4 {
-		c.fetchBytes = min(2*c.fetchBytes, int(c.props.FetchMaxBytes))
+		f.bytes = max(minFetchBytes, used)
+	} else if size > f.bytes/2 && expanded < c.spec.Window.Bytes/4 {
+		f.bytes = min(2*f.bytes, int(c.props.FetchMaxBytes))
 	}
-	return progress, err
+	return used > 0, nil
 }
 
-// room is how much memory one claim's records may take from a fetch.
-func (c *consumer) room() int {
+// accept queues as much of a claim's block as the window has room for, and reports whether there was more.
+func (c *consumer) accept(ctx context.Context, f *fetcher, claim *claim, from position, block block) (part chunk, more bool) {
+	part = chunk{claim: claim, from: from.offset, next: from.offset, epoch: noEpoch}
+	problem := check(block.code, "topic", claim.topic)
+	if block.code == sarama.ErrOffsetOutOfRange {
+		problem = c.restartOldest(ctx, f, claim, from)
+	} else if problem == nil {
+		c.mu.Lock()
+		room := min(c.spec.Window.Bytes-c.buffered, c.spec.Window.Bytes/4+1)
+		c.mu.Unlock()
+		more, problem = part.read(block, room)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return min(c.spec.Window.Bytes-c.buffered, c.spec.Window.Bytes/4+1)
+	if !c.current(f, claim, from.offset) {
+		return part, more
+	}
+	if block.code == sarama.ErrNoError {
+		c.store(part, from)
+	}
+	if problem == nil {
+		claim.problem = nil
+	} else if ctx.Err() == nil {
+		c.failClaim(claim, problem)
+	}
+	return part, more
 }
 
-func (c *consumer) store(part chunk) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	claim, records, next := part.claim, part.records, part.next
-	claim.seen = time.Now()
-	if next == part.from || claim.next != part.from || c.claims[claim.place] != claim {
-		return // the partition's new leader was quicker, or its topic was replaced
+// current reports whether an answer about an offset is still of use to a claim.
+func (c *consumer) current(f *fetcher, claim *claim, offset int64) bool {
+	return c.claims[claim.place] == claim && claim.leader == f.address && claim.offset == offset && !claim.revoked
+}
+
+// store queues the records that were fetched from a position.
+func (c *consumer) store(part chunk, from position) {
+	claim, next, before := part.claim, part.next, part.claim.tracker.Position()
+	if claim.epoch == noEpoch {
+		claim.epoch = from.leaderEpoch // no record so far is of a later one
+	} else if part.epoch > claim.epoch {
+		claim.epoch, claim.epochStart = part.epoch, part.epochStart
 	}
-	position := claim.tracker.Position()
+	claim.seen, claim.validated = time.Now(), from.leaderEpoch
+	if next == claim.offset {
+		return
+	}
 	if c.spec.Parked {
 		next = min(next, c.ends[claim.place])
 	}
-	records = slices.DeleteFunc(records, func(record fetched) bool {
+	records := slices.DeleteFunc(part.records, func(record fetched) bool {
 		return record.offset() >= next || c.spec.Parked && !c.parkedHere(record) || !claim.tracker.Begin(record.offset())
 	})
 	claim.tracker.Skip(next)
-	claim.next = next
+	claim.offset = next
 	if len(records) > 0 {
 		claim.bytes += part.bytes
 		c.buffered += part.bytes
-		claim.fresh, claim.lastHaul = slices.Concat(claim.fresh, records), len(records)
+		claim.fresh, claim.lastFetch = slices.Concat(claim.fresh, records), len(records)
 	}
-	if claim.tracker.Position() != position && !c.spec.Parked {
+	if claim.tracker.Position() != before && !c.spec.Parked {
 		claim.uncommitted = true
-		c.dirty.raise()
+		c.dirty.Raise()
 	}
-	c.arrived.raise()
+	c.arrived.Raise()
 }
 
-// skipExpired moves a claim past records that the broker has deleted.
-func (c *consumer) skipExpired(ctx context.Context, claim *claim, from int64) error {
-	firsts, err := c.cluster.listOffsets(ctx, []place{claim.place}, sarama.OffsetOldest, c.isolation)
-	if err != nil {
-		return err
+// await waits for a signal or a timeout, either of which may be nil, and reports whether the context is still live.
+func await(ctx context.Context, signal wake.Signal, timeout <-chan time.Time) bool {
+	select {
+	case <-signal:
+	case <-timeout:
+	case <-ctx.Done():
 	}
-	first := firsts[claim.place]
-	if first <= from {
-		return fmt.Errorf("partition %d of topic %q now ends before offset %d", claim.partition, claim.topic, from)
-	}
-	c.warnOutOfRange(claim.place, from, first)
-	c.store(chunk{claim: claim, from: from, next: first})
-	return nil
+	return ctx.Err() == nil
 }

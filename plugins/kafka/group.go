@@ -1,15 +1,17 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // membership is who commits. Outside a rebalancing group only group is set,
@@ -35,20 +37,30 @@ func evicted(err error) bool {
 	return isAny(err, sarama.ErrUnknownMemberId, sarama.ErrIllegalGeneration)
 }
 
-func mustRejoin(err error) bool { return evicted(err) || isAny(err, sarama.ErrRebalanceInProgress) }
+func mustRejoin(err error) bool {
+	return evicted(err) || isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrMemberIdRequired)
+}
 
-// member speaks Kafka's classic group protocol. It gives up all its partitions
-// before each join, which is valid under every assignor.
+// member speaks Kafka's classic group protocol.
 type member struct {
 	membership
 	cluster    *cluster
 	props      properties
 	strategies []sarama.BalanceStrategy
-	led        bool // it made the current assignment
+
+	protocol   string  // the assignor that the group chose
+	subscribed layout  // what it asked for
+	owned      []place // what it reads
+	joining    bool    // a join has begun, and its outcome is not known
+	leads      bool
+
+	// Only a leader has these: what any member reads, and which of that is shared out.
+	groupTopics []string
+	shared      layout
 }
 
 func newMember(c *cluster, props properties, group, instance string) (*member, error) {
-	m := &member{membership: membership{group: group, instance: &instance}, cluster: c, props: props}
+	m := &member{membership: membership{group: group, instance: &instance, generation: noGeneration}, cluster: c, props: props}
 	for _, name := range props.Assignors {
 		strategy := assignors[className(name)]
 		if strategy == nil {
@@ -60,37 +72,31 @@ func newMember(c *cluster, props properties, group, instance string) (*member, e
 }
 
 // join takes part in a rebalance, and returns this member's partitions.
-func (m *member) join(ctx context.Context, topics []string) ([]place, error) {
-	for {
-		places, err := m.joinOnce(ctx, topics)
+func (m *member) join(ctx context.Context, found layout) (places []place, err error) {
+	m.joining, m.subscribed = true, found
+	defer func() {
+		m.joining = err != nil && !evicted(err)
 		if isAny(err, sarama.ErrUnknownMemberId) {
 			m.id = ""
 		}
-		if !mustRejoin(err) {
-			return places, err
-		}
-	}
-}
-
-func (m *member) joinOnce(ctx context.Context, topics []string) ([]place, error) {
-	join := &sarama.JoinGroupRequest{
-		Version: 5, GroupId: m.group, MemberId: m.id, GroupInstanceId: m.instance, ProtocolType: "consumer",
-		SessionTimeout: millis(m.props.SessionTimeout), RebalanceTimeout: millis(m.props.RebalanceTimeout),
-	}
-	for _, strategy := range m.strategies {
-		subscription := &sarama.ConsumerGroupMemberMetadata{Version: 1, Topics: topics}
-		if err := join.AddGroupProtocolMetadata(strategy.Name(), subscription); err != nil {
-			return nil, err
-		}
-	}
-	joined, err := askCoordinator(ctx, m.cluster, m.group, m.props.RebalanceTimeout, (*sarama.Broker).JoinGroup, join,
-		func(response *sarama.JoinGroupResponse) sarama.KError { return response.Err })
+	}()
+	join, err := m.joinRequest(found)
 	if err != nil {
 		return nil, err
 	}
-	m.id, m.generation, m.led = joined.MemberId, joined.GenerationId, joined.LeaderId == joined.MemberId
+	joined, err := askCoordinator(ctx, m.cluster, m.group, m.props.RebalanceTimeout, (*sarama.Broker).JoinGroup, join,
+		func(response *sarama.JoinGroupResponse) sarama.KError { return response.Err })
+	if isAny(err, sarama.ErrMemberIdRequired) {
+		m.id = joined.MemberId
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.id, m.generation, m.protocol, m.shared = joined.MemberId, joined.GenerationId, joined.GroupProtocol, nil
+	// A leader that replaces its earlier self is told the old id, so that it assigns nothing.
+	m.leads = joined.LeaderId == m.id || strings.HasPrefix(joined.LeaderId, *m.instance+"-") && len(joined.LeaderId) == len(m.id)
 	request := &sarama.SyncGroupRequest{Version: 3, GroupId: m.group, MemberId: m.id, GroupInstanceId: m.instance, GenerationId: m.generation}
-	if m.led {
+	if joined.LeaderId == m.id {
 		if err := m.assign(ctx, joined, request); err != nil {
 			return nil, fmt.Errorf("sharing out the partitions of group %q: %w", m.group, err)
 		}
@@ -103,6 +109,29 @@ func (m *member) joinOnce(ctx context.Context, topics []string) ([]place, error)
 	return readAssignment(synced.MemberAssignment)
 }
 
+// joinRequest names the last generation, so it differs from the one before, which makes the group rebalance.
+func (m *member) joinRequest(found layout) (*sarama.JoinGroupRequest, error) {
+	join := &sarama.JoinGroupRequest{
+		Version: 5, GroupId: m.group, MemberId: m.id, GroupInstanceId: m.instance, ProtocolType: "consumer",
+		SessionTimeout: millis(m.props.SessionTimeout), RebalanceTimeout: millis(m.props.RebalanceTimeout),
+	}
+	for _, strategy := range m.strategies {
+		offer := &sarama.ConsumerGroupMemberMetadata{Version: 2, Topics: subscription(found), GenerationID: m.generation}
+		if strategy.Name() == sarama.CooperativeStickyBalanceStrategyName {
+			offer.UserData = appendFields(nil, m.generation) // where older clients look for it
+			for topic, partitions := range partitionsByTopic(m.owned) {
+				offer.OwnedPartitions = append(offer.OwnedPartitions, &sarama.OwnedPartition{Topic: topic, Partitions: partitions})
+			}
+		} else if len(m.owned) > 0 {
+			continue // any other assignor would hand out partitions that are still being read
+		}
+		if err := join.AddGroupProtocolMetadata(strategy.Name(), offer); err != nil {
+			return nil, err
+		}
+	}
+	return join, nil
+}
+
 func readAssignment(data []byte) (places []place, err error) {
 	if len(data) == 0 {
 		return nil, nil
@@ -112,7 +141,7 @@ func readAssignment(data []byte) (places []place, err error) {
 		return nil, err
 	}
 	for topic, partitions := range assignment.Topics {
-		for _, partition := range partitions {
+		for _, partition := range slices.Compact(slices.Sorted(slices.Values(partitions))) {
 			places = append(places, place{topic, partition})
 		}
 	}
@@ -125,12 +154,7 @@ func (m *member) assign(ctx context.Context, joined *sarama.JoinGroupResponse, r
 	if err != nil {
 		return err
 	}
-	topics := []string{}
-	for _, subscription := range members {
-		topics = append(topics, subscription.Topics...)
-	}
-	slices.Sort(topics)
-	found, err := m.cluster.layout(ctx, slices.Compact(topics))
+	found, err := m.lead(ctx, slices.Collect(maps.Values(members)))
 	if err != nil {
 		return err
 	}
@@ -156,8 +180,21 @@ func (m *member) assign(ctx context.Context, joined *sarama.JoinGroupResponse, r
 	return nil
 }
 
-// covers reports whether the group has given each of the partitions to a member, or is about to.
-func (m *member) covers(ctx context.Context, places []place) (bool, error) {
+// lead describes the topics that any member reads, and remembers to watch them.
+func (m *member) lead(ctx context.Context, members []sarama.ConsumerGroupMemberMetadata) (_ layout, err error) {
+	topics := []string{}
+	for _, other := range members {
+		topics = append(topics, other.Topics...)
+	}
+	slices.Sort(topics)
+	m.groupTopics = slices.Compact(topics)
+	m.shared, err = m.cluster.layout(ctx, m.groupTopics)
+	return m.shared, err
+}
+
+// covers reports whether the group has given each partition to a member, or is about to:
+// those that were found, and for a leader those of the other members' topics too.
+func (m *member) covers(ctx context.Context, found layout) (bool, error) {
 	response, err := askCoordinator(ctx, m.cluster, m.group, 0, (*sarama.Broker).DescribeGroups,
 		&sarama.DescribeGroupsRequest{Version: 4, Groups: []string{m.group}},
 		func(response *sarama.DescribeGroupsResponse) sarama.KError {
@@ -173,160 +210,67 @@ func (m *member) covers(ctx context.Context, places []place) (bool, error) {
 		return false, err
 	}
 	owned := map[place]bool{}
+	var members []sarama.ConsumerGroupMemberMetadata
 	for _, other := range response.Groups[0].Members {
 		assigned, _ := readAssignment(other.MemberAssignment) // what cannot be read costs one rebalance
 		for _, at := range assigned {
 			owned[at] = true
 		}
+		if offer, err := other.GetMemberMetadata(); err == nil && offer != nil {
+			members = append(members, *offer)
+		}
+	}
+	places := found.places()
+	if m.leads {
+		all, err := m.lead(ctx, members)
+		if err != nil {
+			return false, err
+		}
+		places = append(places, all.places()...)
 	}
 	return !slices.ContainsFunc(places, func(at place) bool { return !owned[at] }), nil
 }
 
-// heartbeat reports to the group until its context ends, and passes on what is amiss.
-func (m *member) heartbeat(ctx context.Context, as membership, report func(error)) {
+// heartbeat reports to the group until its context ends or the member has lost its place.
+func (m *member) heartbeat(ctx context.Context, as membership, rebalancing func()) error {
 	request := &sarama.HeartbeatRequest{Version: 3, GroupId: as.group, MemberId: as.id, GroupInstanceId: as.instance, GenerationId: as.generation}
+	// A coordinator that has gone silent is given up while there is time to reach the next.
+	shorter := min(0, m.props.SessionTimeout/3-m.props.RequestTimeout)
 	// Members often start together, so the first beats come sooner.
-	for pause := 25 * time.Millisecond; sleep(ctx, min(pause, m.props.Heartbeat), nil); pause = min(pause*3/2, m.props.Heartbeat) {
-		_, err := askCoordinator(ctx, m.cluster, as.group, 0, (*sarama.Broker).Heartbeat, request,
+	for pause := 25 * time.Millisecond; wake.Sleep(ctx, min(pause, m.props.Heartbeat)); pause = min(pause*3/2, m.props.Heartbeat) {
+		_, err := askCoordinator(ctx, m.cluster, as.group, shorter, (*sarama.Broker).Heartbeat, request,
 			func(response *sarama.HeartbeatResponse) sarama.KError { return response.Err })
-		if err != nil && ctx.Err() == nil {
-			report(err)
+		if isAny(err, sarama.ErrRebalanceInProgress) {
+			rebalancing()
+		} else if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // leave tells the group at once, which a static member otherwise never does.
 func (m *member) leave(ctx context.Context) error {
 	request := &sarama.LeaveGroupRequest{Version: 3, GroupId: m.group, Members: []sarama.MemberIdentity{{MemberId: m.id, GroupInstanceId: m.instance}}}
-	m.id = ""
 	_, err := askCoordinator(ctx, m.cluster, m.group, 0, (*sarama.Broker).LeaveGroup, request,
-		func(response *sarama.LeaveGroupResponse) sarama.KError { return response.Err })
-	if evicted(err) || isAny(err, sarama.ErrGroupIDNotFound) {
+		func(response *sarama.LeaveGroupResponse) sarama.KError {
+			if len(response.Members) == 0 {
+				return response.Err
+			}
+			return cmp.Or(response.Err, response.Members[0].Err)
+		})
+	if evicted(err) || isAny(err, sarama.ErrGroupIDNotFound, sarama.ErrFencedInstancedId) {
 		return nil
 	}
 	return err
 }
 
-// errReassign ends a generation because the topics or their partitions have changed.
-var errReassign = errors.New("the partitions have changed")
-
-// runMember keeps the consumer in its group.
-func (c *consumer) runMember(found layout) error {
-	for first := true; ; first = false {
-		topics := c.subscription(found)
-		places, err := c.member.join(c.ctx, topics)
-		if err != nil {
-			return err
-		}
-		// A member that replaces its earlier self gets the old assignment, however stale.
-		if first && !c.member.led {
-			if covered, err := c.member.covers(c.ctx, found.places()); err != nil {
-				return err
-			} else if !covered {
-				if err := c.member.leave(c.ctx); err != nil {
-					return err
-				}
-				continue
-			}
-		}
-		if found, err = c.generation(places, found); err != nil {
-			return err
+// finishJoin completes a join that was cut short while the member owned partitions, so that it can commit them.
+func (m *member) finishJoin(ctx context.Context) (as membership, ok bool) {
+	for pauses := newBackOff(); m.joining && len(m.owned) > 0; {
+		if _, err := m.join(ctx, m.subscribed); !mustRejoin(err) || !wake.Sleep(ctx, pauses.NextBackOff()) {
+			return m.membership, err == nil
 		}
 	}
-}
-
-// generation reads the given partitions until the group must rebalance, and gives them up.
-func (c *consumer) generation(places []place, found layout) (layout, error) {
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	held, lose := context.WithCancel(c.ctx) // ends when the partitions are another member's
-	defer lose()
-	reading, interrupt := context.WithCancelCause(held)
-	defer interrupt(nil)
-	as := c.member.membership
-	report := func(err error) {
-		if !mustRejoin(err) {
-			c.fail(err)
-		} else if evicted(err) {
-			lose()
-		}
-		interrupt(err)
-	}
-	beating.Go(func() { c.member.heartbeat(held, as, report) })
-
-	c.startReading(reading, as)
-	if err := c.claim(c.ctx, places); mustRejoin(err) {
-		report(err)
-	} else if err != nil {
-		return nil, err
-	} else {
-		c.markReady()
-	}
-	for sleep(reading, c.props.MetadataAge, nil) {
-		latest, changed, err := c.lookForChanges(found)
-		if found = latest; err != nil {
-			return nil, err
-		} else if changed {
-			interrupt(errReassign)
-		}
-	}
-	if err := c.revoke(held); err != nil {
-		return nil, err
-	}
-	if errors.Is(context.Cause(reading), errReassign) {
-		// Only a new member is sure to make the group rebalance.
-		return found, c.member.leave(c.ctx)
-	}
-	return found, nil
-}
-
-// lookForChanges reports whether there are topics or partitions that the group has not shared out.
-func (c *consumer) lookForChanges(before layout) (layout, bool, error) {
-	found, err := c.findTopics(c.ctx)
-	if err != nil || maps.EqualFunc(found, before, func(a, b []string) bool { return len(a) == len(b) }) {
-		return found, false, err
-	}
-	if !slices.Equal(c.subscription(found), c.subscription(before)) {
-		return found, true, nil
-	}
-	covered, err := c.member.covers(c.ctx, found.places())
-	return found, !covered, err
-}
-
-func (c *consumer) subscription(found layout) []string {
-	if c.pattern == nil && !c.spec.Returned {
-		return c.topics
-	}
-	return slices.Sorted(maps.Keys(found))
-}
-
-// runAlone reads the partitions that fall to this instance, with no group protocol.
-func (c *consumer) runAlone(found layout) error {
-	c.startReading(c.ctx, membership{group: c.group, generation: noGeneration})
-	for renewed := time.Now(); ; {
-		if err := c.claim(c.ctx, c.share(found)); err != nil {
-			return err
-		}
-		// Without members, a group's offsets expire when they have not been committed for days.
-		if time.Since(renewed) > time.Hour {
-			renewed = time.Now()
-			c.recommitAll()
-		}
-		c.markReady()
-		if c.spec.Parked || !sleep(c.ctx, c.props.MetadataAge, nil) {
-			return nil
-		}
-		var err error
-		if found, err = c.findTopics(c.ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// share returns the partitions that this consumer, or its rebalancing group, reads.
-func (c *consumer) share(found layout) []place {
-	if c.options.AutoRebalance || c.spec.Parked || c.spec.InstanceCount <= 1 {
-		return found.places()
-	}
-	return slices.DeleteFunc(found.places(), func(at place) bool { return int(at.partition)%c.spec.InstanceCount != c.spec.InstanceIndex })
+	return m.membership, false
 }

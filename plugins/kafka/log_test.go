@@ -76,7 +76,7 @@ func TestATopicReplacedDuringAPauseIsReadFromItsStart(t *testing.T) {
 			r := newRig(t)
 			r.send(r.producer(1), numbered(0, 10)...)
 			spec := r.consumerSpec()
-			spec.Window = sdk.Limit{Messages: 2, Bytes: 1} // so that it stops fetching
+			spec.Window = sdk.Limit{Messages: 100, Bytes: 100} // so that it stops fetching
 			in := r.bindConsumer(spec)
 			old := in.take(2)
 			r.ok(r.admin.DeleteTopic(r.topic))

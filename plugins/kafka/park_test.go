@@ -185,7 +185,7 @@ func TestScatteredRemovalsAreKeptOrRefused(t *testing.T) {
 	const count = 4000
 	r := newRig(t)
 	r.send(r.producer(1), numbered(0, count)...)
-	in := r.consumer()
+	in := r.roomyConsumer()
 	in.settle(sdk.Park, in.take(count)...)
 	parked := r.parked()
 	odd := slices.DeleteFunc(parked.rest(), func(d sdk.Delivery) bool { return d.Offset%2 == 0 })

@@ -39,6 +39,7 @@ type fetched struct {
 	*sarama.Record
 	batch *batchHead
 	claim *claim
+	size  int // as delivered
 }
 
 func (f fetched) offset() int64 { return f.batch.FirstOffset + f.OffsetDelta }

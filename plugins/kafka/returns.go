@@ -305,7 +305,7 @@ func (r *returnReader) trim(ctx context.Context) {
 	var places []place
 	c.mu.Lock()
 	for at, claim := range c.claims {
-		if claim.tracker.Position() > r.trimmed[at] {
+		if claim.tracker != nil && claim.tracker.Position() > r.trimmed[at] {
 			places = append(places, at)
 		}
 	}

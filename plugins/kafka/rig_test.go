@@ -198,6 +198,14 @@ func (r *rig) consumer(options ...string) *input {
 	return r.bindConsumer(r.consumerSpec(options...))
 }
 
+// roomyConsumer has a window for a test that takes thousands of messages before it settles any.
+func (r *rig) roomyConsumer() *input {
+	r.Helper()
+	spec := r.consumerSpec()
+	spec.Window.Messages = 10_000
+	return r.bindConsumer(spec)
+}
+
 func (r *rig) parked(options ...string) *input {
 	r.Helper()
 	spec := r.consumerSpec(options...)

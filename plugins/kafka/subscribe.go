@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // joinPatience is how long BindConsumer waits for a slow rebalance that is not
@@ -51,12 +51,11 @@ func (b *binder) bindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (*cons
 	c.commitCtx, c.abandon = context.WithCancel(context.WithoutCancel(ctx))
 	c.unwatch = b.watch(c.cluster, c.topics)
 	c.running.Go(c.commitInBackground)
+	c.running.Go(c.locateInBackground)
 	c.running.Go(func() {
-		run := c.runAlone
 		if c.member != nil {
-			run = c.runMember
-		}
-		if err := run(found); err != nil {
+			c.fail(c.member.run(c.ctx, c, found, &c.stalls))
+		} else if err := c.runAlone(found); err != nil {
 			c.fail(err)
 		}
 	})
@@ -75,8 +74,9 @@ func (b *binder) newConsumer(spec sdk.ConsumerSpec) (*consumer, error) {
 	spec.Window = sdk.Limit{Messages: max(1, spec.Window.Messages), Bytes: cmp.Or(spec.Window.Bytes, 16<<20)}
 	c := &consumer{
 		binder: b, spec: spec, group: spec.Group, decoder: decoder{mode: spec.HeaderMode, lenient: spec.Parked}, noteBytes: maxNoteBytes,
-		ready: make(chan struct{}), arrived: newSignal(), settled: newSignal(), dirty: newSignal(), overdue: newSignal(),
-		claims: map[place]*claim{}, fetchBytes: 4 * minFetchBytes,
+		ready: make(chan struct{}), arrived: wake.NewSignal(), settled: wake.NewSignal(), dirty: wake.NewSignal(),
+		overdue: wake.NewSignal(), unlocated: wake.NewSignal(), stalls: stalls{report: spec.Stalled},
+		claims: map[place]*claim{}, fetchers: map[string]*fetcher{}, bound: time.Now(),
 	}
 	c.markReady = sync.OnceFunc(func() { close(c.ready) })
 	err := spec.Options.Decode(&c.options)
@@ -196,8 +196,15 @@ func (c *consumer) noteEnds(ctx context.Context, places []place) error {
 		}
 	}
 	places = slices.DeleteFunc(places, func(at place) bool { return known[at.topic] || c.pattern != nil && len(known) > 0 })
-	c.ends, err = c.cluster.listOffsets(ctx, places, sarama.OffsetNewest, c.isolation)
-	return err
+	if c.ends, err = c.cluster.listLedOffsets(ctx, places, sarama.OffsetNewest, c.isolation); err != nil {
+		return err
+	}
+	for _, at := range places {
+		if _, listed := c.ends[at]; !listed {
+			c.ends[at] = unknownEnd
+		}
+	}
+	return nil
 }
 
 // findTopics describes the topics that the destination stands for.
@@ -212,11 +219,7 @@ func (c *consumer) findTopics(ctx context.Context) (layout, error) {
 		}
 	}
 	if c.pattern != nil {
-		// A group that read its own dead letters would park them without end.
-		all := maps.Clone(found)
-		maps.DeleteFunc(found, func(topic string, _ []string) bool {
-			return !c.pattern.MatchString(topic) || c.isDeadLetterTopic(topic) || c.isReturnTopic(topic, all)
-		})
+		found = c.match(found)
 	}
 	if c.spec.Returned {
 		return c.findReturnTopics(ctx, found)
@@ -236,6 +239,12 @@ func (c *consumer) awaitReady(ctx context.Context, found layout) error {
 			return fmt.Errorf("joining group %q at %s: %w", c.group, c.cluster.Servers, ctx.Err())
 		case <-time.After(joinPatience):
 		}
+		c.mu.Lock()
+		located := c.located
+		c.mu.Unlock()
+		if located && !c.spec.Parked {
+			return nil // the partitions that have not started must not hold up the others
+		}
 		places := c.share(found)
 		commits, err := c.cluster.committed(ctx, c.group, places)
 		if err != nil || c.member != nil && (c.start != "latest" || len(commits) >= len(places)) {
@@ -244,7 +253,35 @@ func (c *consumer) awaitReady(ctx context.Context, found layout) error {
 	}
 }
 
-// Backlog implements [sdk.Backlogger]. It is the group's lag, less what this member has delivered.
+// runAlone reads the partitions that fall to this instance, with no group protocol.
+func (c *consumer) runAlone(found layout) error {
+	for renewed := time.Now(); ; {
+		c.assign(membership{group: c.group, generation: noGeneration}, c.share(found))
+		// Without members, a group's offsets expire when they have not been committed for days.
+		if time.Since(renewed) > time.Hour {
+			renewed = time.Now()
+			c.recommitAll()
+		}
+		if c.spec.Parked || !wake.Sleep(c.ctx, c.props.MetadataAge) {
+			return nil
+		}
+		var err error
+		if found, err = c.findTopics(c.ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// share returns the partitions that this consumer, or its rebalancing group, reads.
+func (c *consumer) share(found layout) []place {
+	if c.options.AutoRebalance || c.spec.Parked || c.spec.InstanceCount <= 1 {
+		return found.places()
+	}
+	return slices.DeleteFunc(found.places(), func(at place) bool { return int(at.partition)%c.spec.InstanceCount != c.spec.InstanceIndex })
+}
+
+// Backlog implements [sdk.Backlogger]. It is the group's lag, less what this member has
+// delivered. Of a partition without a leader it counts only what is fetched.
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	find := c.findTopics
 	if c.spec.Parked {
@@ -255,34 +292,28 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	places := c.share(found)
-	commits, firsts, err := c.positions(ctx, places)
+	commits, err := c.cluster.committed(ctx, c.group, places)
 	if err != nil {
 		return 0, err
 	}
-	ends, err := c.cluster.listOffsets(ctx, places, sarama.OffsetNewest, c.isolation)
+	firsts, err := c.cluster.listLedOffsets(ctx, places, sarama.OffsetOldest, c.isolation)
+	if err != nil {
+		return 0, err
+	}
+	ends, err := c.cluster.listLedOffsets(ctx, places, sarama.OffsetNewest, c.isolation)
 	if err != nil {
 		return 0, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var backlog int64
-	for at, end := range ends {
+	for _, at := range places {
 		next := commits[at].offset
-		if claim := c.claims[at]; claim != nil {
-			next = claim.next
+		if claim := c.claims[at]; claim != nil && claim.tracker != nil {
+			next = claim.offset
 			backlog += int64(claim.waiting())
 		}
-		backlog += max(0, end-max(next, firsts[at]))
+		backlog += max(0, ends[at]-max(next, firsts[at]))
 	}
 	return backlog, nil
-}
-
-// positions returns the group's commits, and the first offset that each partition still holds.
-func (c *consumer) positions(ctx context.Context, places []place) (map[place]commit, map[place]int64, error) {
-	commits, err := c.cluster.committed(ctx, c.group, places)
-	if err != nil {
-		return nil, nil, err
-	}
-	firsts, err := c.cluster.listOffsets(ctx, places, sarama.OffsetOldest, c.isolation)
-	return commits, firsts, err
 }

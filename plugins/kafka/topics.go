@@ -1,8 +1,10 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/IBM/sarama"
 )
@@ -85,43 +87,62 @@ func (c *cluster) describe(ctx context.Context, topics []string) (layout, map[st
 }
 
 // listOffsets returns each partition's first offset (sarama.OffsetOldest) or its end (sarama.OffsetNewest).
-func (c *cluster) listOffsets(ctx context.Context, places []place, which int64, isolation sarama.IsolationLevel) (map[place]int64, error) {
-	found := map[place]int64{}
+func (c *cluster) listOffsets(ctx context.Context, places []place, which int64, isolation sarama.IsolationLevel) (found map[place]int64, err error) {
+	err = c.persist(ctx, func() error {
+		found, err = c.listLedOffsets(ctx, places, which, isolation)
+		if i := slices.IndexFunc(places, func(at place) bool { _, ok := found[at]; return !ok }); err == nil && i >= 0 {
+			return check(sarama.ErrLeaderNotAvailable, "topic", places[i].topic)
+		}
+		return err
+	})
+	return found, err
+}
+
+// listLedOffsets is listOffsets without the partitions that have no leader.
+func (c *cluster) listLedOffsets(ctx context.Context, places []place, which int64, isolation sarama.IsolationLevel) (found map[place]int64, err error) {
 	if len(places) == 0 {
-		return found, nil
+		return map[place]int64{}, nil
 	}
-	return found, c.persist(ctx, func() error {
+	err = c.persist(ctx, func() error {
 		leaders, err := c.layout(ctx, topicsOf(places))
 		if err != nil {
 			return err
 		}
-		requests := map[string]*sarama.OffsetRequest{}
-		for _, at := range places {
-			leader := leaders.leader(at)
-			if leaders[at.topic] == nil {
-				return errDeleted(at.topic)
-			}
-			if requests[leader] == nil {
-				requests[leader] = &sarama.OffsetRequest{Version: 3, IsolationLevel: isolation}
-			}
+		if i := slices.IndexFunc(places, func(at place) bool { return leaders[at.topic] == nil }); i >= 0 {
+			return errDeleted(places[i].topic)
+		}
+		found, err = c.offsetsAt(ctx, leaders, places, which, isolation)
+		return err
+	})
+	return found, err
+}
+
+// offsetsAt asks each leader once, for a time in milliseconds or as listOffsets does. It returns what it has learnt, even with an error.
+func (c *cluster) offsetsAt(ctx context.Context, leaders layout, places []place, which int64, isolation sarama.IsolationLevel) (found map[place]int64, err error) {
+	requests := map[string]*sarama.OffsetRequest{}
+	for _, at := range places {
+		if leader := leaders.leader(at); leader != "" {
+			requests[leader] = cmp.Or(requests[leader], &sarama.OffsetRequest{Version: 3, IsolationLevel: isolation})
 			requests[leader].AddBlock(at.topic, at.partition, which, 1)
 		}
-		for leader, request := range requests {
-			response, err := ask(ctx, c, target{address: leader}, (*sarama.Broker).GetAvailableOffsets, request)
-			if err != nil {
-				return err
-			}
-			for topic, blocks := range response.Blocks {
-				for partition, block := range blocks {
-					if err := check(block.Err, "topic", topic); err != nil {
-						return err
-					}
+	}
+	found = map[place]int64{}
+	for leader, request := range requests {
+		response, problem := ask(ctx, c, target{address: leader}, (*sarama.Broker).GetAvailableOffsets, request)
+		if problem != nil {
+			err = cmp.Or(err, problem)
+			continue
+		}
+		for topic, blocks := range response.Blocks {
+			for partition, block := range blocks {
+				err = cmp.Or(err, check(block.Err, "topic", topic))
+				if block.Err == sarama.ErrNoError {
 					found[place{topic, partition}] = block.Offset
 				}
 			}
 		}
-		return nil
-	})
+	}
+	return found, err
 }
 
 func errDeleted(topic string) error { return fmt.Errorf("topic %q no longer exists", topic) }

@@ -48,7 +48,7 @@ func transmit(conn io.ReadWriter, request []byte) ([]byte, error) {
 // position is where a partition is read.
 type position struct {
 	offset      int64 // the next to fetch
-	epoch       int32 // of the leader that wrote the record before it, or noEpoch
+	epoch       int32 // of a leader whose log held all that was read, or noEpoch
 	leaderEpoch int32 // of the leader to ask, which refuses if that is not its own
 }
 
@@ -71,12 +71,12 @@ type block struct {
 
 // fetch sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
 func (c *cluster) fetch(ctx context.Context, address string, request fetchRequest) (map[place]block, error) {
-	const key, version, consumer, noSession, noEpoch = 1, 11, int32(-1), int32(0), int32(-1)
+	const key, version, consumer, noSession, sessionless = 1, 11, int32(-1), int32(0), int32(-1)
 	partitions := appendPartitions(request.from, func(from position) []any {
 		return []any{from.leaderEpoch, from.offset, int64(-1), request.partitionBytes}
 	})
 	r, err := c.exchange(ctx, target{address, request.wait}, key, version, consumer, millis(request.wait), request.minBytes, request.maxBytes,
-		int8(request.isolation), noSession, noEpoch, partitions, int32(0), "") // no forgotten topics, and no rack
+		int8(request.isolation), noSession, sessionless, partitions, int32(0), "") // no forgotten topics, and no rack
 	if err != nil {
 		return nil, err
 	}

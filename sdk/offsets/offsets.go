@@ -62,6 +62,23 @@ func (t *Tracker) Skip(offset int64) {
 // Finish records that a record which was begun needs no further delivery.
 func (t *Tracker) Finish(offset int64) { t.add(span{offset, offset + 1}) }
 
+// Rewind takes back [Tracker.Begin] for the records from offset on, none of which has been handled since.
+func (t *Tracker) Rewind(offset int64) { t.read = min(t.read, offset) }
+
+// Truncate forgets everything from offset on, because the log now holds other
+// records there, and reports whether there was anything to forget. Records that
+// were begun there must not be finished any more.
+func (t *Tracker) Truncate(offset int64) bool {
+	kept := t.after(offset)
+	known := t.read > offset || t.position > offset || kept < len(t.finished)
+	if kept < len(t.finished) && t.finished[kept].start < offset {
+		t.finished[kept].end = offset
+		kept++
+	}
+	t.position, t.read, t.finished = min(t.position, offset), min(t.read, offset), t.finished[:kept]
+	return known
+}
+
 // Position is the offset to store: the first that is not known to be finished.
 func (t *Tracker) Position() int64 { return t.position }
 
