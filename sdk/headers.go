@@ -5,7 +5,8 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strconv"
+
+	"github.com/streamhost/streamhost/sdk/internal/packed"
 )
 
 // Headers is an immutable set of named values. The zero value is empty.
@@ -29,84 +30,33 @@ func NewHeaders(values map[string]any) (Headers, error) {
 }
 
 // UnpackHeaders checks and adopts what [Headers.Packed] returned.
-func UnpackHeaders(packed string) (Headers, error) {
-	if err := checkEntries(packed, 0); err != nil {
+func UnpackHeaders(text string) (Headers, error) {
+	if err := packed.Check(text); err != nil {
 		return Headers{}, err
 	}
-	return Headers{packed}, nil
+	return Headers{text}, nil
 }
 
 // Packed returns the wire form, which is the protocol's Headers message.
 func (h Headers) Packed() string { return h.packed }
 
 // Len counts the headers.
-func (h Headers) Len() int {
-	count := 0
-	for range entries(h.packed) {
-		count++
-	}
-	return count
-}
+func (h Headers) Len() int { return packed.Len(h.packed) }
 
-// Get returns a header's value.
+// Get returns a header's value. Of several with one name, the last counts.
 func (h Headers) Get(name string) (any, bool) {
-	packed := h.from(name)
-	return readEntry(packed).value(), packed != ""
+	found := packed.From(h.packed, name)
+	return packed.Value(found), found != ""
 }
 
 // Text returns a header that holds text or bytes, and "" for any other.
-func (h Headers) Text(name string) string {
-	packed := h.from(name)
-	if nameEnd, size := shortText(packed); size > 0 {
-		return packed[nameEnd+2 : size]
-	}
-	if found := readEntry(packed); found.kind == kindText || found.kind == kindBytes {
-		return found.data
-	}
-	return ""
-}
+func (h Headers) Text(name string) string { return packed.Text(packed.From(h.packed, name)) }
 
 // Int returns a header that holds an integer, or one written as text.
-func (h Headers) Int(name string) (int64, bool) {
-	switch found := readEntry(h.from(name)); found.kind {
-	case kindInt32, kindInt64:
-		return found.integer(), true
-	case kindText, kindBytes:
-		if number, err := strconv.ParseInt(found.data, 10, 64); err == nil {
-			return number, true
-		}
-	}
-	return 0, false
-}
-
-// from returns the headers from the named one on, or "". Of several with that
-// name the last counts, as in brokers that allow repeats.
-func (h Headers) from(name string) (packed string) {
-	for rest := h.packed; rest != ""; {
-		nameEnd, size := shortText(rest)
-		if size == 0 {
-			each := readEntry(rest)
-			if size = each.size; each.name == name {
-				packed = rest
-			}
-		} else if rest[4:nameEnd] == name {
-			packed = rest
-		}
-		rest = rest[size:]
-	}
-	return packed
-}
+func (h Headers) Int(name string) (int64, bool) { return packed.Int(packed.From(h.packed, name)) }
 
 // All yields the headers in order.
-func (h Headers) All() iter.Seq2[string, any] {
-	return func(yield func(string, any) bool) {
-		for each := range entries(h.packed) {
-			if !yield(each.name, each.value()) {
-				return
-			}
-		}
-	}
-}
+func (h Headers) All() iter.Seq2[string, any] { return packed.All(h.packed) }
 
 // Map returns the headers as a new map.
 func (h Headers) Map() map[string]any { return maps.Collect(h.All()) }
@@ -119,27 +69,47 @@ func (h Headers) With(other Headers) Headers {
 	if h.packed == "" {
 		return other
 	}
-	kept := h.Without(func(name string) bool { return other.from(name) != "" })
+	kept := h.Without(func(name string) bool { return packed.From(other.packed, name) != "" })
 	return Headers{kept.packed + other.packed}
 }
 
 // Without returns these headers less those that drop picks.
 func (h Headers) Without(drop func(name string) bool) Headers {
-	var kept []byte
-	dropped, offset := false, 0
-	for each := range entries(h.packed) {
-		switch {
-		case !drop(each.name):
-			if dropped {
-				kept = append(kept, h.packed[offset:offset+each.size]...)
-			}
-		case !dropped:
-			dropped, kept = true, append(make([]byte, 0, len(h.packed)), h.packed[:offset]...)
-		}
-		offset += each.size
+	return Headers{packed.Without(h.packed, drop)}
+}
+
+// HeaderBuilder collects headers. The zero value is ready, and reusing one
+// saves allocations.
+type HeaderBuilder struct {
+	packed []byte
+	last   Headers
+}
+
+// AddText adds a header that holds text.
+func (b *HeaderBuilder) AddText(name, text string) {
+	b.packed = packed.AppendText(b.packed, name, text)
+}
+
+// Add adds a header. Other Go types become the nearest that [Headers] holds; an
+// int becomes an int32 where it fits, as Java would read it from JSON.
+func (b *HeaderBuilder) Add(name string, value any) error {
+	if text, ok := value.(string); ok {
+		b.AddText(name, text)
+		return nil
 	}
-	if !dropped {
-		return h
+	longer, err := packed.Append(b.packed, name, value)
+	if err != nil {
+		return fmt.Errorf("header %q: %w", name, err)
 	}
-	return Headers{string(kept)}
+	b.packed = longer
+	return nil
+}
+
+// Headers returns what was added, and empties the builder.
+func (b *HeaderBuilder) Headers() Headers {
+	if string(b.packed) != b.last.packed { // a run of messages often has the same
+		b.last.packed = string(b.packed)
+	}
+	b.packed = b.packed[:0]
+	return b.last
 }

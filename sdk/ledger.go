@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/streamhost/streamhost/internal/tokens"
+	"github.com/streamhost/streamhost/sdk/internal/tokens"
 )
 
 // lastToken is shared by all ledgers, so that a token which strays from one

@@ -2,12 +2,15 @@ package sdk
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/streamhost/streamhost/sdk/internal/normal"
 )
 
 // Option declares one setting. The declaration feeds validation, decoding,
@@ -31,6 +34,42 @@ type Option struct {
 	Secret bool
 	// Role asks the host to act on the option.
 	Role Role
+}
+
+// Normalize checks one value as a user wrote it, by Spring's rules, and returns
+// its plain form: true or false, a decimal number, a size in bytes, a duration
+// such as 1500ms, or a choice as it was declared. Text is left as it is.
+func (o Option) Normalize(text string) (string, error) {
+	trimmed := strings.TrimSpace(text)
+	plain, want := text, ""
+	switch o.Type {
+	case TypeRefused:
+		if !strings.EqualFold(trimmed, o.Default) {
+			return "", errors.New("not supported: " + o.Doc)
+		}
+	case TypeBool:
+		plain, want = normal.Bool(trimmed), "true or false"
+	case TypeInt:
+		plain, want = normal.Int(trimmed), "a whole number"
+	case TypeFloat:
+		plain, want = normal.Float(trimmed), "a number"
+	case TypeSize:
+		plain, want = normal.Size(trimmed), "a size such as 1024, 16KB or 1MB"
+	case TypeDuration:
+		plain, want = normal.Duration(trimmed, o.Unit), "a duration such as 500ms or 5s"
+	case TypeText:
+		if len(o.Choices) > 0 {
+			plain, want = normal.Choice(trimmed, o.Choices), "one of "+strings.Join(o.Choices, ", ")
+		}
+	}
+	switch {
+	case want == "" || plain != "":
+		return plain, nil
+	case o.Secret:
+		return "", errors.New("want " + want)
+	default:
+		return "", fmt.Errorf("want %s, not %q", want, text)
+	}
 }
 
 // OptionType is the kind of value that an option takes.

@@ -2,27 +2,15 @@ package sdk
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"io/fs"
-	"os"
-	"os/signal"
-	"path/filepath"
-	"runtime"
-	"syscall"
-	"time"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/go-plugin"
-	"google.golang.org/grpc"
-
-	"github.com/streamhost/streamhost/internal/garbage"
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk/internal/server"
 )
-
-// connectTimeout is how long a plugin waits for the host that launched it.
-const connectTimeout = 15 * time.Second
 
 // Serve runs a binder as a plugin program, and does not return. The program
 // ends with its host, and until then ignores SIGINT and SIGTERM, so that the
@@ -31,106 +19,143 @@ const connectTimeout = 15 * time.Second
 // Run by hand, the program takes one argument: --describe prints its [Spec] as
 // JSON, and --debug lets hosts attach to it, as under a debugger.
 func Serve(p Plugin) {
-	var err error
-	switch {
-	case os.Getenv(wire.Handshake.MagicCookieKey) == wire.Handshake.MagicCookieValue:
-		err = serveHost(p)
-	case len(os.Args) == 2 && os.Args[1] == "--describe":
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(p.Spec)
-	case len(os.Args) == 2 && os.Args[1] == "--debug":
-		err = serveDebug(p)
-	case len(os.Args) == 2 && (os.Args[1] == "--help" || os.Args[1] == "-h"):
-		fmt.Println(usage(p.Spec))
-	default:
-		fmt.Fprintln(os.Stderr, usage(p.Spec))
-		os.Exit(2)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	os.Exit(0)
-}
-
-func usage(spec Spec) string {
-	return fmt.Sprintf(`This is the %s binder for streamhost. An application starts it when it needs it.
-
-  streamhost binders add %s
-               registers it
-  --describe   prints its capabilities and options as JSON
-  --debug      waits for applications to attach, as under a debugger`, spec.Name, os.Args[0])
-}
-
-// serveHost serves the host that launched this process, until it is gone.
-func serveHost(p Plugin) error {
-	// SIGPIPE and SIGHUP come when the host dies, and must not cut the clean-up
-	// short. Unlike signal.Ignore, this is not inherited by the binder's children.
-	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	tuneRuntime()
-	// go-plugin replaces os.Stderr with a pipe whose last words a crash would lose.
-	s := newSession(p, jsonLogs(os.Stderr))
-	go func() {
-		defer s.hangUp()
-		plugin.Serve(&plugin.ServeConfig{
-			HandshakeConfig: wire.Handshake,
-			Plugins:         plugin.PluginSet{"binder": grpcPlugin{session: s}},
-			Logger:          hclog.New(&hclog.LoggerOptions{Level: hclog.Error}),
-			GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-				return grpc.NewServer(append(options, wire.ServerOptions()...)...)
-			},
+	open := func(ctx context.Context, request *pb.OpenRequest, log *slog.Logger) (server.Binder, error) {
+		binder, err := p.Open(ctx, Config{
+			Name: string(request.GetName()), Options: decodeSettings(request.GetSettings()),
+			MaxMessageBytes: int(request.GetMaxMessageBytes()), Logger: log,
 		})
-	}()
-	go watchStdin(s.hangUp)
-
-	err := s.awaitEnd()
-	removeSocketFolder(os.Getenv(plugin.EnvUnixSocketDir))
-	s.abandon()
-	return err
-}
-
-type grpcPlugin struct {
-	plugin.NetRPCUnsupportedPlugin
-	session *session
-}
-
-func (p grpcPlugin) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
-	pb.RegisterBinderServiceServer(server, p.session)
-	return nil
-}
-
-func (grpcPlugin) GRPCClient(context.Context, *plugin.GRPCBroker, *grpc.ClientConn) (any, error) {
-	return nil, nil
-}
-
-// watchStdin notices a host that dies before it has opened the lifeline: the
-// host holds the other end of standard input, and never writes to it.
-func watchStdin(closed func()) {
-	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
-		_, _ = os.Stdin.Read(make([]byte, 1))
-		closed()
+		return servedBinder{binder}, err
 	}
+	server.Run(server.Plugin{Spec: p.Spec, Description: encodeSpec(p.Spec), Open: open})
 }
 
-// removeSocketFolder removes nothing but sockets and an empty folder, since the
-// path comes from the environment.
-func removeSocketFolder(folder string) {
-	files, _ := os.ReadDir(folder)
-	for _, file := range files {
-		if file.Type()&fs.ModeSocket != 0 {
-			_ = os.Remove(filepath.Join(folder, file.Name()))
+// The served types adapt a binder to the server, which speaks the protocol's types.
+type (
+	servedBinder   struct{ Binder }
+	servedProducer struct{ Producer }
+	servedConsumer struct {
+		Consumer
+		settlements []Settlement
+	}
+)
+
+func (b servedBinder) BindProducer(ctx context.Context, bind *pb.BindProducer, host server.ProducerEvents) (server.Producer, error) {
+	spec := decodeProducerSpec(bind)
+	spec.PartitionsChanged, spec.Stalled = host.PartitionsChanged, host.Stalled
+	producer, err := b.Binder.BindProducer(ctx, spec)
+	return servedProducer{producer}, err
+}
+
+func (b servedBinder) BindConsumer(ctx context.Context, bind *pb.BindConsumer, host server.ConsumerEvents) (server.Consumer, error) {
+	spec := decodeConsumerSpec(bind)
+	spec.Recall = func(partition int, through Token) { host.Recall(partition, uint64(through)) }
+	spec.Stalled = host.Stalled
+	consumer, err := b.Binder.BindConsumer(ctx, spec)
+	return &servedConsumer{Consumer: consumer}, err
+}
+
+func (b servedBinder) Ping(ctx context.Context) error {
+	if pinger, ok := b.Binder.(Pinger); ok {
+		return pinger.Ping(ctx)
+	}
+	return errors.ErrUnsupported
+}
+
+func (b servedBinder) Delete(ctx context.Context, request *pb.DeleteRequest) error {
+	if deleter, ok := b.Binder.(Deleter); ok {
+		return deleter.Delete(ctx, string(request.GetDestination()), decodeTexts(request.GetGroups()), int(request.GetPartitions()))
+	}
+	return errors.ErrUnsupported
+}
+
+func (p servedProducer) PartitionCount() int {
+	if counter, ok := p.Producer.(PartitionCounter); ok {
+		return counter.PartitionCount()
+	}
+	return 0
+}
+
+func (p servedProducer) Decode(encoded wire.Batch, done func(uint64, []error)) (uint64, server.Batch) {
+	l := lists.Get().(*list)
+	id, messages, err := decodeBatch(encoded, l.messages)
+	if err != nil || len(messages) == 0 {
+		return 0, nil
+	}
+	l.messages = messages
+	l.users.Store(2)
+	return id, servedBatch{NewBatch(messages, func(outcomes []error) {
+		done(id, outcomes)
+		if outcomes == nil {
+			l.leave()
 		}
-	}
-	_ = os.Remove(folder)
+	}), p.Producer, l}
 }
 
-// tuneRuntime suits the runtime to a process that passes bytes on, beside a host
-// that needs processors too.
-func tuneRuntime() {
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0)/2, 1), 4))
+type servedBatch struct {
+	*Batch
+	producer Producer
+	list     *list
+}
+
+func (b servedBatch) Send(ctx context.Context) error {
+	defer b.list.leave()
+	return b.producer.Send(ctx, b.Batch)
+}
+
+// list holds a batch's messages. It is used again once Send has returned and all are confirmed.
+type list struct {
+	messages []Message
+	users    atomic.Int32
+}
+
+var lists = sync.Pool{New: func() any { return new(list) }}
+
+func (l *list) leave() {
+	if l.users.Add(-1) == 0 {
+		clear(l.messages)
+		l.messages = l.messages[:0]
+		lists.Put(l)
 	}
-	garbage.CollectLess()
+}
+
+func (c *servedConsumer) Receive(ctx context.Context, credit server.Limit, out *wire.SendQueue) (used server.Limit, err error) {
+	deliveries, err := c.Consumer.Receive(ctx, Limit(credit))
+	if err != nil {
+		return used, err
+	}
+	used.Messages = len(deliveries)
+	for i := range deliveries {
+		used.Bytes += deliveries[i].Size()
+	}
+	for len(deliveries) > 0 {
+		frame, count := encodeDeliveries(deliveries)
+		out.Put(frame)
+		deliveries = deliveries[count:]
+	}
+	return used, nil
+}
+
+func (c *servedConsumer) Settle(ctx context.Context, request *pb.Settle) *pb.Settled {
+	c.settlements = appendSettlements(c.settlements[:0], request)
+	failures, err := c.Consumer.Settle(ctx, c.settlements)
+	settled := &pb.Settled{Id: request.GetId(), Error: wire.EncodeError(err)}
+	for _, failure := range failures {
+		settled.Failures = append(settled.Failures, &pb.SettleFailure{Token: uint64(failure.Token), Error: wire.EncodeError(failure.Err)})
+	}
+	return settled
+}
+
+func (c *servedConsumer) Backlog(ctx context.Context) (int64, error) {
+	if backlogger, ok := c.Consumer.(Backlogger); ok {
+		return backlogger.Backlog(ctx)
+	}
+	return 0, errors.ErrUnsupported
+}
+
+func (c *servedConsumer) Watch(ctx context.Context) error {
+	if watcher, ok := c.Consumer.(Watcher); ok {
+		return watcher.Watch(ctx)
+	}
+	<-ctx.Done()
+	return ctx.Err()
 }

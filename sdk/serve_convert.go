@@ -1,43 +1,11 @@
 package sdk
 
 import (
-	"context"
-	"errors"
 	"strings"
 
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 )
-
-// errorCodes lists the more specific of two errors first.
-var errorCodes = []struct {
-	err  error
-	code pb.ErrorCode
-}{
-	{ErrUnroutable, pb.ErrorCode_ERROR_CODE_UNROUTABLE},
-	{ErrTooLarge, pb.ErrorCode_ERROR_CODE_TOO_LARGE},
-	{ErrRefused, pb.ErrorCode_ERROR_CODE_REFUSED},
-	{ErrFull, pb.ErrorCode_ERROR_CODE_FULL},
-	{ErrNoReader, pb.ErrorCode_ERROR_CODE_NO_READER},
-	{ErrStale, pb.ErrorCode_ERROR_CODE_STALE},
-	{ErrInvalid, pb.ErrorCode_ERROR_CODE_INVALID},
-	{errors.ErrUnsupported, pb.ErrorCode_ERROR_CODE_UNSUPPORTED},
-	{context.DeadlineExceeded, pb.ErrorCode_ERROR_CODE_TIMEOUT},
-}
-
-func encodeError(err error) *pb.Error {
-	if err == nil {
-		return nil
-	}
-	encoded := &pb.Error{Text: []byte(err.Error())}
-	for _, known := range errorCodes {
-		if errors.Is(err, known.err) {
-			encoded.Code = known.code
-			break
-		}
-	}
-	return encoded
-}
 
 func encodeSpec(spec Spec) *pb.DescribeResponse {
 	can := spec.Capabilities

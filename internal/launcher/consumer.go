@@ -185,7 +185,7 @@ func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 			c.stalled(string(frame.Stalled.GetReason()))
 		}
 	case *pb.ConsumeResponse_Broken:
-		c.fail(decodeFailure(frame.Broken))
+		c.fail(wire.DecodeFailure(frame.Broken))
 	case *pb.ConsumeResponse_EndOfParked:
 		if !c.parked {
 			return nil, errors.New("it sent end_of_parked to an ordinary consumer")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -40,14 +41,14 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return response.GetBacklog().GetMessages() + int64(c.readySize.Messages), decodeError(response.GetBacklog().GetError())
+	return response.GetBacklog().GetMessages() + int64(c.readySize.Messages), wire.DecodeError(response.GetBacklog().GetError())
 }
 
 func decodeSettled(settled *pb.Settled) (failures []sdk.Failure, err error) {
 	for _, failure := range settled.GetFailures() {
-		failures = append(failures, sdk.Failure{Token: sdk.Token(failure.GetToken()), Err: decodeFailure(failure.GetError())})
+		failures = append(failures, sdk.Failure{Token: sdk.Token(failure.GetToken()), Err: wire.DecodeFailure(failure.GetError())})
 	}
-	return failures, decodeError(settled.GetError())
+	return failures, wire.DecodeError(settled.GetError())
 }
 
 func (c *consumer) ask(ctx context.Context, settlements []*pb.Settlement) (*pb.ConsumeResponse, error) {

@@ -119,7 +119,7 @@ func (p *producer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	case *pb.ProduceResponse_Broken:
 		p.mu.Lock()
 		// A refusal would pass for the outcome of batches that the plugin never saw.
-		p.broken = cmp.Or(p.broken, withoutRefusal(decodeFailure(frame.Broken)))
+		p.broken = cmp.Or(p.broken, wire.WithoutRefusal(wire.DecodeFailure(frame.Broken)))
 		p.mu.Unlock()
 	}
 	return response.GetUnbound(), nil
@@ -154,7 +154,7 @@ func (p *producer) resolve(outcome *pb.Outcome) error {
 		return fmt.Errorf("it sent an outcome for index %d in a batch of %d messages", outcome.GetFailures()[stray].GetIndex(), sent.count)
 	}
 	for _, failure := range outcome.GetFailures() {
-		sent.batch.Resolve(sent.start+int(failure.GetIndex()), decodeFailure(failure.GetError()))
+		sent.batch.Resolve(sent.start+int(failure.GetIndex()), wire.DecodeFailure(failure.GetError()))
 	}
 	sent.resolveRest(nil)
 	return nil

@@ -50,7 +50,7 @@ func (p *Process) bind(ctx context.Context, method string, request any, response
 	case response.GetBound().GetPartitionCount() < 0:
 		err = p.violation(errors.New("it reported a negative number of partitions"))
 	default:
-		err = decodeError(response.GetBound().GetError())
+		err = wire.DecodeError(response.GetBound().GetError())
 	}
 	if err != nil {
 		s.abort(err)
@@ -67,7 +67,7 @@ func (s *stream) start(handle func(wire.Loan) (*pb.Unbound, error), finish func(
 		unbound, err := s.read(handle)
 		s.err, s.closeErr = err, err
 		if err == nil {
-			s.err, s.closeErr = errClosed, decodeError(unbound.GetError())
+			s.err, s.closeErr = errClosed, wire.DecodeError(unbound.GetError())
 		}
 		s.abort(s.err)
 		finish(s.err)

@@ -1,8 +1,8 @@
-package sdk
+// Package normal reads the values of options by Spring's rules. Each function
+// returns a value's plain form, or "" if the text is not such a value.
+package normal
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"math/big"
 	"regexp"
@@ -11,43 +11,8 @@ import (
 	"time"
 )
 
-// Normalize checks one value as a user wrote it, by Spring's rules, and returns
-// its plain form: true or false, a decimal number, a size in bytes, a duration
-// such as 1500ms, or a choice as it was declared. Text is left as it is.
-func (o Option) Normalize(text string) (string, error) {
-	trimmed := strings.TrimSpace(text)
-	normal, want := text, ""
-	switch o.Type {
-	case TypeRefused:
-		if !strings.EqualFold(trimmed, o.Default) {
-			return "", errors.New("not supported: " + o.Doc)
-		}
-	case TypeBool:
-		normal, want = normalBool(trimmed), "true or false"
-	case TypeInt:
-		normal, want = normalInt(trimmed), "a whole number"
-	case TypeFloat:
-		normal, want = normalFloat(trimmed), "a number"
-	case TypeSize:
-		normal, want = normalSize(trimmed), "a size such as 1024, 16KB or 1MB"
-	case TypeDuration:
-		normal, want = normalDuration(trimmed, o.Unit), "a duration such as 500ms or 5s"
-	case TypeText:
-		if len(o.Choices) > 0 {
-			normal, want = normalChoice(trimmed, o.Choices), "one of "+strings.Join(o.Choices, ", ")
-		}
-	}
-	switch {
-	case want == "" || normal != "":
-		return normal, nil
-	case o.Secret:
-		return "", errors.New("want " + want)
-	default:
-		return "", fmt.Errorf("want %s, not %q", want, text)
-	}
-}
-
-func normalBool(text string) string {
+// Bool returns true or false.
+func Bool(text string) string {
 	switch strings.ToLower(text) {
 	case "true", "on", "yes", "1":
 		return "true"
@@ -57,7 +22,8 @@ func normalBool(text string) string {
 	return ""
 }
 
-func normalInt(text string) string {
+// Int returns a decimal number.
+func Int(text string) string {
 	number, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
 		return ""
@@ -65,7 +31,8 @@ func normalInt(text string) string {
 	return strconv.FormatInt(number, 10)
 }
 
-func normalFloat(text string) string {
+// Float returns a finite decimal number.
+func Float(text string) string {
 	number, err := strconv.ParseFloat(text, 64)
 	if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
 		return ""
@@ -75,7 +42,8 @@ func normalFloat(text string) string {
 
 var sizePattern = regexp.MustCompile(`^(\d+) ?(?:([KMG])I?B|B)?$`)
 
-func normalSize(text string) string {
+// Size returns a number of bytes.
+func Size(text string) string {
 	match := sizePattern.FindStringSubmatch(strings.ToUpper(text))
 	if match == nil {
 		return ""
@@ -91,13 +59,14 @@ func normalSize(text string) string {
 // daysPattern matches what Spring reads and Go does not: 2d, and ISO 8601's P1DT2H.
 var daysPattern = regexp.MustCompile(`^(?:p?(\d+)d|p)(?:t([\d.hms]+))?$`)
 
-func normalDuration(text string, unit time.Duration) string {
+// Duration returns milliseconds, as in 1500ms. A bare number counts units.
+func Duration(text string, unit time.Duration) string {
 	text = strings.ToLower(text)
 	if unit == 0 {
 		unit = time.Millisecond
 	}
 	whole := "0"
-	if normalInt(text) != "" {
+	if Int(text) != "" {
 		whole, text = text, "0"
 	} else if match := daysPattern.FindStringSubmatch(text); match != nil && text != "p" {
 		whole, unit, text = "0"+match[1], 24*time.Hour, "0"+match[2]
@@ -115,7 +84,8 @@ func normalDuration(text string, unit time.Duration) string {
 
 var separators = strings.NewReplacer("-", "", "_", "")
 
-func normalChoice(text string, choices []string) string {
+// Choice returns a choice as it was declared.
+func Choice(text string, choices []string) string {
 	for _, choice := range choices {
 		if strings.EqualFold(separators.Replace(text), separators.Replace(choice)) {
 			return choice

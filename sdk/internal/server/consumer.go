@@ -1,8 +1,7 @@
-package sdk
+package server
 
 import (
 	"context"
-	"errors"
 	"io"
 	"sync"
 	"time"
@@ -26,12 +25,12 @@ func (s *session) Consume(stream consumeStream) error {
 	if err != nil {
 		return err
 	}
-	spec := decodeConsumerSpec(first.GetBind())
-	served := &servedConsumer{parked: spec.Parked, out: wire.NewSendQueue(), credited: wake.NewSignal()}
-	spec.Recall, spec.Stalled = served.recall, served.stalled
-	served.consumer, err = bindWith(c.ctx, c.binder.BindConsumer, spec)
+	served := &servedConsumer{parked: first.GetBind().GetParked(), out: wire.NewSendQueue(), credited: wake.NewSignal()}
+	binding, endBinding := context.WithCancel(c.ctx)
+	served.consumer, err = c.binder.BindConsumer(binding, first.GetBind(), served)
+	endBinding()
 	// This bypasses the queue, where a recall may be waiting already.
-	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: encodeError(err)}}})
+	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: wire.EncodeError(err)}}})
 	if err != nil {
 		c.done()
 		return sendErr
@@ -58,8 +57,8 @@ func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
 	var workers sync.WaitGroup
 	receiving, stopReceiving := context.WithCancel(ctx)
 	workers.Go(func() { c.deliver(receiving) })
-	if watcher, ok := c.consumer.(Watcher); ok && !c.parked {
-		workers.Go(func() { c.endDeliveries(receiving, watcher.Watch(receiving)) })
+	if !c.parked {
+		workers.Go(func() { c.endDeliveries(receiving, c.consumer.Watch(receiving)) })
 	}
 	// Settlements that have arrived are worth applying even if the host has died.
 	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
@@ -99,7 +98,7 @@ func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
 		defer time.AfterFunc(time.Until(deadline)/2, stopSettling).Stop()
 	}
 	workers.Wait()
-	unbound := &pb.Unbound{Error: encodeError(c.consumer.Close(closing))}
+	unbound := &pb.Unbound{Error: wire.EncodeError(c.consumer.Close(closing))}
 	c.out.PutLast(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Unbound{Unbound: unbound}})
 }
 
@@ -124,21 +123,12 @@ func (c *servedConsumer) deliver(ctx context.Context) {
 			}
 			continue
 		}
-		deliveries, err := c.consumer.Receive(ctx, credit)
+		used, err := c.consumer.Receive(ctx, credit, c.out)
 		if err != nil {
 			c.endDeliveries(ctx, err)
 			return
 		}
-		size := 0
-		for i := range deliveries {
-			size += deliveries[i].Size()
-		}
-		credit = c.addCredit(-len(deliveries), -size)
-		for len(deliveries) > 0 {
-			frame, count := encodeDeliveries(deliveries)
-			c.out.Put(frame)
-			deliveries = deliveries[count:]
-		}
+		credit = c.addCredit(-used.Messages, -used.Bytes)
 	}
 }
 
@@ -148,37 +138,28 @@ func (c *servedConsumer) endDeliveries(ctx context.Context, err error) {
 	case c.parked && err == io.EOF: //nolint:errorlint // A wrapped EOF is a lost connection.
 		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_EndOfParked{EndOfParked: &pb.EndOfParked{}}})
 	default:
-		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Broken{Broken: encodeError(err)}})
+		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Broken{Broken: wire.EncodeError(err)}})
 	}
 }
 
 func (c *servedConsumer) settle(ctx context.Context, requests <-chan *pb.Settle) {
-	var settlements []Settlement
 	for request := range requests {
-		settlements = appendSettlements(settlements[:0], request)
-		failures, err := c.consumer.Settle(ctx, settlements)
-		settled := &pb.Settled{Id: request.GetId(), Error: encodeError(err)}
-		for _, failure := range failures {
-			settled.Failures = append(settled.Failures, &pb.SettleFailure{Token: uint64(failure.Token), Error: encodeError(failure.Err)})
-		}
+		settled := c.consumer.Settle(ctx, request)
 		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Settled{Settled: settled}})
 	}
 }
 
 func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
-	count, err := int64(0), errors.ErrUnsupported
-	if backlogger, ok := c.consumer.(Backlogger); ok {
-		count, err = backlogger.Backlog(ctx)
-	}
-	backlog := &pb.Backlog{Id: id, Messages: count, Error: encodeError(err)}
+	count, err := c.consumer.Backlog(ctx)
+	backlog := &pb.Backlog{Id: id, Messages: count, Error: wire.EncodeError(err)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Backlog{Backlog: backlog}})
 }
 
-func (c *servedConsumer) recall(partition int, through Token) {
-	recall := &pb.Recall{Partition: int64(partition), ThroughToken: uint64(through)}
+func (c *servedConsumer) Recall(partition int, through uint64) {
+	recall := &pb.Recall{Partition: int64(partition), ThroughToken: through}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Recall{Recall: recall}})
 }
 
-func (c *servedConsumer) stalled(reason string) {
+func (c *servedConsumer) Stalled(reason string) {
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
 }

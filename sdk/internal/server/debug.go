@@ -1,4 +1,4 @@
-package sdk
+package server
 
 import (
 	"context"
@@ -32,7 +32,7 @@ func serveDebug(p Plugin) error {
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	fmt.Fprintln(os.Stderr, "Waiting for applications, until Ctrl-C. Start them with this variable:")
-	fmt.Printf("%s=%s=%s\n", wire.AttachVariable, p.Spec.Name, listener.Addr())
+	fmt.Printf("%s=%s=%s\n", wire.AttachVariable, p.Description.GetName(), listener.Addr())
 
 	var sessions sync.WaitGroup
 	for {

@@ -1,9 +1,10 @@
-package sdk
+package packed
 
 import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
 	"time"
 	"unsafe"
@@ -214,7 +215,7 @@ func (e entry) value() any {
 		}
 		return list
 	case kindMap:
-		return Headers{e.data}.Map()
+		return maps.Collect(All(e.data))
 	default:
 		return nil
 	}

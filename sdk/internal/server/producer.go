@@ -1,10 +1,8 @@
-package sdk
+package server
 
 import (
 	"context"
-	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -25,13 +23,13 @@ func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.
 	if err != nil {
 		return err
 	}
-	p := &servedProducer{out: wire.NewSendQueue(), unresolved: map[uint64]*Batch{}}
-	spec := decodeProducerSpec(first.GetBind())
-	spec.PartitionsChanged, spec.Stalled = p.partitionsChanged, p.stalled
-	p.producer, err = bindWith(c.ctx, c.binder.BindProducer, spec)
-	bound := &pb.Bound{Error: encodeError(err)}
-	if counter, ok := p.producer.(PartitionCounter); ok && err == nil {
-		bound.PartitionCount = int64(counter.PartitionCount())
+	p := &servedProducer{out: wire.NewSendQueue(), unresolved: map[uint64]Batch{}}
+	binding, endBinding := context.WithCancel(c.ctx)
+	p.producer, err = c.binder.BindProducer(binding, first.GetBind(), p)
+	endBinding()
+	bound := &pb.Bound{Error: wire.EncodeError(err)}
+	if err == nil {
+		bound.PartitionCount = int64(p.producer.PartitionCount())
 	}
 	// This bypasses the queue, where a notice may be waiting already.
 	sendErr := stream.Send(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Bound{Bound: bound}})
@@ -55,21 +53,21 @@ type servedProducer struct {
 	broken   error
 
 	mu         sync.Mutex
-	unresolved map[uint64]*Batch
+	unresolved map[uint64]Batch
 	// watching is set while a call of reportProgress is due.
 	watching bool
 }
 
-func (p *servedProducer) partitionsChanged(count int) {
+func (p *servedProducer) PartitionsChanged(count int) {
 	changed := &pb.PartitionsChanged{PartitionCount: int64(count)}
 	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_PartitionsChanged{PartitionsChanged: changed}})
 }
 
-func (p *servedProducer) stalled(reason string) {
+func (p *servedProducer) Stalled(reason string) {
 	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
 }
 
-func (p *servedProducer) watch(id uint64, batch *Batch) {
+func (p *servedProducer) watch(id uint64, batch Batch) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.unresolved[id] = batch
@@ -120,55 +118,27 @@ func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb
 
 // accept sends a batch, and reports whether it could be read.
 func (p *servedProducer) accept(ctx context.Context, encoded wire.Batch) bool {
-	l := lists.Get().(*list)
-	id, messages, err := decodeBatch(encoded, l.messages)
-	if err != nil || len(messages) == 0 {
+	id, batch := p.producer.Decode(encoded, p.report)
+	if batch == nil {
 		return false
 	}
-	l.messages = messages
-	l.users.Store(2)
-	batch := NewBatch(messages, func(outcomes []error) {
-		if p.report(id, outcomes); outcomes == nil {
-			l.leave()
-		}
-	})
 	p.watch(id, batch)
 	p.send(ctx, batch)
-	l.leave()
 	return true
 }
 
-// list holds a batch's messages. It is used again once Send has returned and all are confirmed.
-type list struct {
-	messages []Message
-	users    atomic.Int32
-}
-
-var lists = sync.Pool{New: func() any { return new(list) }}
-
-func (l *list) leave() {
-	if l.users.Add(-1) == 0 {
-		clear(l.messages)
-		l.messages = l.messages[:0]
-		lists.Put(l)
-	}
-}
-
-func (p *servedProducer) send(ctx context.Context, batch *Batch) {
+func (p *servedProducer) send(ctx context.Context, batch Batch) {
 	if p.broken != nil {
 		batch.ResolveRest(p.broken)
 		return
 	}
-	err := p.producer.Send(ctx, batch)
+	err := batch.Send(ctx)
 	if err == nil {
 		return
 	}
-	p.broken = err
-	if errors.Is(err, ErrRefused) {
-		// A refusal is about this batch. Those behind it can be sent again.
-		p.broken = errors.New(err.Error())
-	}
-	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Broken{Broken: encodeError(p.broken)}})
+	// A refusal is about this batch. Those behind it can be sent again.
+	p.broken = wire.WithoutRefusal(err)
+	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Broken{Broken: wire.EncodeError(p.broken)}})
 	batch.ResolveRest(err)
 }
 
@@ -179,7 +149,7 @@ func (p *servedProducer) report(id uint64, outcomes []error) {
 	outcome := &pb.Outcome{BatchId: id}
 	for i, err := range outcomes {
 		if err != nil {
-			outcome.Failures = append(outcome.Failures, &pb.SendFailure{Index: uint32(i), Error: encodeError(err)})
+			outcome.Failures = append(outcome.Failures, &pb.SendFailure{Index: uint32(i), Error: wire.EncodeError(err)})
 		}
 	}
 	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Outcome{Outcome: outcome}})
@@ -188,6 +158,6 @@ func (p *servedProducer) report(id uint64, outcomes []error) {
 func (p *servedProducer) close(stream context.Context, unbind *pb.Unbind) {
 	ctx, cancel := closeContext(stream, unbind)
 	defer cancel()
-	unbound := &pb.Unbound{Error: encodeError(p.producer.Close(ctx))}
+	unbound := &pb.Unbound{Error: wire.EncodeError(p.producer.Close(ctx))}
 	p.out.PutLast(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Unbound{Unbound: unbound}})
 }

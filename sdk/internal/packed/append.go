@@ -1,4 +1,4 @@
-package sdk
+package packed
 
 import (
 	"cmp"
@@ -12,48 +12,21 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// HeaderBuilder collects headers. The zero value is ready, and reusing one
-// saves allocations.
-type HeaderBuilder struct {
-	packed []byte
-	last   Headers
+// AppendText appends a header that holds text.
+func AppendText(packed []byte, name, text string) []byte {
+	size := 4 + len(name) + len(text)
+	if size < 0x80 {
+		packed = append(packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
+		return append(append(append(packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
+	}
+	size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(text))
+	packed = protowire.AppendVarint(protowire.AppendTag(packed, fieldEntry, protowire.BytesType), uint64(size))
+	return appendText(appendText(packed, fieldName, name), kindText, text)
 }
 
-// AddText adds a header that holds text.
-func (b *HeaderBuilder) AddText(name, text string) {
-	if size := 4 + len(name) + len(text); size < 0x80 {
-		b.packed = append(b.packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
-		b.packed = append(append(append(b.packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
-		return
-	}
-	b.packed = protowire.AppendTag(b.packed, fieldEntry, protowire.BytesType)
-	size := 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(text))
-	b.packed = protowire.AppendVarint(b.packed, uint64(size))
-	b.packed = appendText(appendText(b.packed, fieldName, name), kindText, text)
-}
-
-// Add adds a header. Other Go types become the nearest that [Headers] holds; an
-// int becomes an int32 where it fits, as Java would read it from JSON.
-func (b *HeaderBuilder) Add(name string, value any) error {
-	if text, ok := value.(string); ok {
-		b.AddText(name, text)
-		return nil
-	}
-	packed, err := appendEntry(b.packed, name, value, 0)
-	if err != nil {
-		return fmt.Errorf("header %q: %w", name, err)
-	}
-	b.packed = packed
-	return nil
-}
-
-// Headers returns what was added, and empties the builder.
-func (b *HeaderBuilder) Headers() Headers {
-	if string(b.packed) != b.last.packed { // a run of messages often has the same
-		b.last.packed = string(b.packed)
-	}
-	b.packed = b.packed[:0]
-	return b.last
+// Append appends a header of any type.
+func Append(packed []byte, name string, value any) ([]byte, error) {
+	return appendEntry(packed, name, value, 0)
 }
 
 func appendEntry(packed []byte, name string, value any, depth int) ([]byte, error) {

@@ -1,4 +1,4 @@
-package sdk
+package server
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 )
 
@@ -152,62 +153,42 @@ func (s *session) Lifeline(_ *pb.LifelineRequest, stream grpc.ServerStreamingSer
 }
 
 func (s *session) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeResponse, error) {
-	return encodeSpec(s.plugin.Spec), nil
+	return s.plugin.Description, nil
 }
 
 func (s *session) Open(ctx context.Context, request *pb.OpenRequest) (*pb.OpenResponse, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.binder != nil || s.open.Err() != nil {
-		return &pb.OpenResponse{Error: encodeError(errOpenedTwice)}, nil
+		return &pb.OpenResponse{Error: wire.EncodeError(errOpenedTwice)}, nil
 	}
-	binder, err := s.plugin.Open(ctx, Config{
-		Name:            string(request.GetName()),
-		Options:         decodeSettings(request.GetSettings()),
-		MaxMessageBytes: int(request.GetMaxMessageBytes()),
-		Logger:          slog.New(s.logs(slog.Level(request.GetLogLevel()))),
-	})
+	binder, err := s.plugin.Open(ctx, request, slog.New(s.logs(slog.Level(request.GetLogLevel()))))
 	if err == nil {
 		s.binder = binder
 	}
-	return &pb.OpenResponse{Error: encodeError(err)}, nil
+	return &pb.OpenResponse{Error: wire.EncodeError(err)}, nil
 }
 
 func (s *session) Close(ctx context.Context, _ *pb.CloseRequest) (*pb.CloseResponse, error) {
-	return &pb.CloseResponse{Error: encodeError(s.close(ctx))}, nil
+	return &pb.CloseResponse{Error: wire.EncodeError(s.close(ctx))}, nil
 }
 
 func (s *session) Ping(ctx context.Context, _ *pb.PingRequest) (*pb.PingResponse, error) {
-	failure, err := callOptional(ctx, s, Pinger.Ping)
-	return &pb.PingResponse{Error: failure}, err
-}
-
-func (s *session) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.DeleteResponse, error) {
-	failure, err := callOptional(ctx, s, func(deleter Deleter, ctx context.Context) error {
-		return deleter.Delete(ctx, string(request.GetDestination()), decodeTexts(request.GetGroups()), int(request.GetPartitions()))
-	})
-	return &pb.DeleteResponse{Error: failure}, err
-}
-
-// callOptional calls a method of the interface T, if the binder has it.
-func callOptional[T any](ctx context.Context, s *session, method func(T, context.Context) error) (*pb.Error, error) {
 	c, err := s.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer c.done()
-	able, ok := c.binder.(T)
-	if !ok {
-		return encodeError(errors.ErrUnsupported), nil
-	}
-	return encodeError(method(able, c.ctx)), nil
+	return &pb.PingResponse{Error: wire.EncodeError(c.binder.Ping(c.ctx))}, nil
 }
 
-// bindWith calls a Bind method with a context that ends when it returns.
-func bindWith[S, T any](ctx context.Context, bind func(context.Context, S) (T, error), spec S) (T, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	return bind(ctx, spec)
+func (s *session) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.DeleteResponse, error) {
+	c, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.done()
+	return &pb.DeleteResponse{Error: wire.EncodeError(c.binder.Delete(c.ctx, request))}, nil
 }
 
 // closeContext bounds the closing of a binding: by the host's timeout, and by
