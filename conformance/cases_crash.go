@@ -28,11 +28,11 @@ var crashCases = []testCase{
 		cause: "Messages are confirmed from a buffer in the binder's process.",
 		run: func(p *probe) {
 			out, g := p.pipe()
-			flights := out.pipeline(40, 25)
-			p.confirmed(flights[:20]...)
+			batches := out.pipeline(40, 25)
+			p.confirmed(batches[:20]...)
 			p.crash()
 			var confirmed []string
-			for _, f := range flights {
+			for _, f := range batches {
 				if read(p, func() bool { return f.outcomes != nil }) {
 					ids, _ := p.sift(f)
 					confirmed = append(confirmed, ids...)
@@ -136,7 +136,7 @@ var crashCases = []testCase{
 		cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
 		run: func(p *probe) {
 			out, g := p.pipe()
-			flights := out.pipeline(20, 10)
+			batches := out.pipeline(20, 10)
 			var cut atomic.Bool
 			p.together(2, func(i int) {
 				if i == 0 {
@@ -144,12 +144,12 @@ var crashCases = []testCase{
 					cut.Store(true)
 				}
 				// Batches stay in flight for as long as the command takes, within reason.
-				for i == 1 && !cut.Load() && len(flights) < 1000 {
-					flights = append(flights, out.post(out.numbered(5)...))
+				for i == 1 && !cut.Load() && len(batches) < 1000 {
+					batches = append(batches, out.post(out.numbered(5)...))
 					p.pause(time.Millisecond)
 				}
 			})
-			g.join().persistUntilAcked(out.persist(append(flights, out.pipeline(5, 10)...)...))
+			g.join().persistUntilAcked(out.persist(append(batches, out.pipeline(5, 10)...)...))
 			g.inOrder()
 		},
 	},
@@ -180,15 +180,16 @@ func (p *probe) ridesOut(what string, command func(context.Context) error) {
 }
 
 // persist sends what was not confirmed again through new producers, as the host does.
-func (o *producer) persist(flights ...*flight) (ids []string) {
+func (o *producer) persist(batches ...*postedBatch) (ids []string) {
 	o.p.eventually(func() string {
-		confirmed, unknown := o.p.sift(flights...)
-		if ids = append(ids, confirmed...); len(unknown) == 0 {
+		confirmed, unknown := o.p.sift(batches...)
+		ids = append(ids, confirmed...)
+		if len(unknown) == 0 {
 			return ""
 		}
 		_ = o.p.call(o.shut) // A broken producer may say so again.
 		o = o.again()
-		flights = []*flight{o.post(unknown...)}
+		batches = []*postedBatch{o.post(unknown...)}
 		return "new producers still do not confirm " + list(idsOf(unknown))
 	})
 	return ids
@@ -200,7 +201,8 @@ func (m *member) persistUntilAcked(ids []string) {
 	m.p.eventually(func() (lacking string) {
 		m.ackAll()
 		m.p.await(func() string {
-			if lacking = m.group.unacked(ids); m.broken {
+			lacking = m.group.unacked(ids)
+			if m.broken {
 				return ""
 			}
 			return lacking

@@ -2,6 +2,9 @@ package conformance
 
 import (
 	"bytes"
+	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -99,4 +102,106 @@ var featureCases = []testCase{
 			}
 		},
 	},
+	{
+		id: "fairness/stuck-partition", rule: "9.7", needs: []need{fairPartitions},
+		cause: "Receive returns whatever is ready up to its limit, so one partition takes all the room.",
+		run: func(p *probe) {
+			const size = 8
+			out, g := p.pipe(partitioned(2))
+			m := g.join(window(size), func(m *member) { m.beyondWindow = size })
+			sendTo := func(partition, n int) []string {
+				messages := out.numbered(n)
+				for i := range messages {
+					messages[i].Partition = partition
+				}
+				return out.put(messages...)
+			}
+			stuck := sendTo(0, 100)
+			m.gets(stuck[0])
+			p.pause(300 * time.Millisecond) // for the binder to deliver all that it would
+			m.gets(sendTo(1, 1)...)
+			if held := read(p, func() int { return len(m.subjects()) }) - 1; held > size {
+				p.failf("with a window of %d, one partition has %d unsettled", size, held)
+			}
+		},
+	},
+	{
+		id: "watch/waits", rule: "9.8", needs: []need{watches},
+		cause: "Watch returns at once, holds a lock that Receive or Settle needs, or does not heed its context.",
+		run: func(p *probe) {
+			out, g := p.pipe()
+			m := g.join(acking)
+			ctx, cancel := context.WithCancel(p.ctx)
+			defer cancel()
+			lost := m.watch(ctx)
+			m.acks(out.send(20)...)
+			if lost.Err() != nil {
+				p.failf("Watch of a working consumer ended with: %v", context.Cause(lost))
+			}
+			cancel()
+			p.must("Watch, with a context that ends", p.call(func(context.Context) error {
+				<-lost.Done()
+				if err := context.Cause(lost); !errors.Is(err, context.Canceled) {
+					return err
+				}
+				return nil
+			}))
+		},
+	},
+	{
+		id: "watch/reports-loss", rule: "9.8", needs: []need{watches, cuttable},
+		cause: "Only a fetch notices a lost connection, and none is made while the window is full.",
+		run: func(p *probe) {
+			out, g := p.pipe()
+			m := g.join(window(4))
+			out.send(8)
+			held := m.getsAny(4)
+			lost := m.watch(p.ctx)
+			p.disturb("cut the connections", p.runner.CutConnections)
+			p.watch(lost, time.After(p.runner.Patience/3), func() bool { return false })
+			if lost.Err() != nil {
+				return
+			}
+			// Silence is right for a consumer that has survived.
+			p.update(func() { m.decide(held[0], sdk.Ack) })
+			p.await(func() string {
+				if m.broken || len(m.subjects()) > len(held) {
+					return ""
+				}
+				return "Watch reported nothing, and the consumer delivers no more"
+			})
+			if read(p, func() bool { return m.broken }) {
+				p.failf("the consumer was broken, and Watch had reported nothing after %v", p.runner.Patience/3)
+			}
+		},
+	},
+	{
+		id: "backlog/counts-fetched", rule: "9.9", needs: []need{countsFetched},
+		cause: "The count is only the broker's, and leaves out the binder's own buffer.",
+		run: func(p *probe) {
+			out, g := p.pipe()
+			out.send(100)
+			m := g.join(manual, window(50))
+			want := int64(100 - len(m.take(sdk.Limit{Messages: 10, Bytes: 1 << 20})))
+			p.pause(300 * time.Millisecond) // for the binder to fetch ahead
+			p.eventually(func() string {
+				var count int64
+				p.must("Backlog", p.call(func(ctx context.Context) (err error) {
+					count, err = m.bound.(sdk.Backlogger).Backlog(ctx)
+					return err
+				}))
+				if count != want {
+					return fmt.Sprintf("the backlog is %d, while Receive has not returned %d", count, want)
+				}
+				return ""
+			})
+		},
+	},
+}
+
+// watch runs Watch. The result ends when it returns, with its error as the cause.
+func (m *member) watch(ctx context.Context) context.Context {
+	lost, lose := context.WithCancelCause(context.Background())
+	go func() { lose(guarded(func() error { return m.bound.(sdk.Watcher).Watch(ctx) })) }()
+	return lost
 }

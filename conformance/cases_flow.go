@@ -26,12 +26,12 @@ var flowCases = []testCase{
 		run: func(p *probe) {
 			out, g := p.pipe()
 			m := g.join(manual, acking)
-			var flights []*flight
+			var batches []*postedBatch
 			for i := range 60 {
-				flights = append(flights, out.post(out.numbered(2)...))
+				batches = append(batches, out.post(out.numbered(2)...))
 				m.poll(time.Duration(i%6) * 300 * time.Microsecond)
 			}
-			ids := p.confirmed(flights...)
+			ids := p.confirmed(batches...)
 			p.eventually(func() string {
 				m.poll(20 * time.Millisecond)
 				return read(p, func() string { return m.unacked(ids) })
@@ -132,7 +132,8 @@ var flowCases = []testCase{
 // take makes one Receive on a manual member.
 func (m *member) take(limit sdk.Limit) (got []*delivery) {
 	m.p.must("Receive, with messages waiting", m.p.call(func(ctx context.Context) (err error) {
-		if got, err = m.receive(ctx, limit); err == nil && len(got) == 0 {
+		got, err = m.receive(ctx, limit)
+		if err == nil && len(got) == 0 {
 			return errors.New("it returned none")
 		}
 		return err

@@ -153,11 +153,11 @@ var groupCases = []testCase{
 			first := g.join(window(8))
 			ids := out.send(200)
 			first.getsAny(8)
-			flights := out.pipeline(10, 10)
+			batches := out.pipeline(10, 10)
 			second := g.join(acking)
 			first.ackAll()
 			g.steady(out, first, second)
-			g.acks(slices.Concat(ids, p.confirmed(flights...))...)
+			g.acks(slices.Concat(ids, p.confirmed(batches...))...)
 		},
 	},
 	{
@@ -169,10 +169,10 @@ var groupCases = []testCase{
 			g.steady(out, leaver, stayer)
 			ids := out.send(200)
 			leaver.getsAny(1)
-			flights := out.pipeline(10, 10)
+			batches := out.pipeline(10, 10)
 			leaver.leave()
 			stayer.ackAll()
-			stayer.acks(slices.Concat(ids, p.confirmed(flights...))...)
+			stayer.acks(slices.Concat(ids, p.confirmed(batches...))...)
 		},
 	},
 }

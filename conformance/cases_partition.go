@@ -64,7 +64,8 @@ var partitionCases = []testCase{
 					partition := p.sent[d.id].partition
 					owner := members[partition]
 					if p.caps.Rebalances {
-						if owner = owners[partition]; owner == nil || owner.recalls[d.Partition] > 0 {
+						owner = owners[partition]
+						if owner == nil || owner.recalls[d.Partition] > 0 {
 							owner = d.member
 						}
 						owners[partition] = owner

@@ -81,9 +81,9 @@ var sendCases = []testCase{
 		cause: "Close ends the connection without waiting for confirms.",
 		run: func(p *probe) {
 			out, g := p.pipe()
-			flights := out.pipeline(20, 20)
+			batches := out.pipeline(20, 20)
 			out.close()
-			g.join(acking).gets(p.confirmed(flights...)...)
+			g.join(acking).gets(p.confirmed(batches...)...)
 		},
 	},
 	{
@@ -91,9 +91,9 @@ var sendCases = []testCase{
 		cause: "Close forgets the batches in flight, or confirms them, when its context ends.",
 		run: func(p *probe) {
 			out, g := p.pipe()
-			flights := out.pipeline(20, 20)
+			batches := out.pipeline(20, 20)
 			out.abandon()
-			confirmed, _ := p.sift(flights...)
+			confirmed, _ := p.sift(batches...)
 			g.join(acking).gets(confirmed...)
 		},
 	},

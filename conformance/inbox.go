@@ -77,7 +77,8 @@ func (in *inbox) match(ids []string) (found []*delivery, missing []string) {
 func (in *inbox) gets(ids ...string) (found []*delivery) {
 	in.p.await(func() string {
 		var missing []string
-		if found, missing = in.match(ids); len(missing) == 0 {
+		found, missing = in.match(ids)
+		if len(missing) == 0 {
 			return ""
 		}
 		return fmt.Sprintf("%s got %d of %d deliveries, and still lacks %s", in.label, len(found), len(ids), list(missing))
@@ -88,7 +89,8 @@ func (in *inbox) gets(ids ...string) (found []*delivery) {
 // getsAny waits for n deliveries of whichever messages, and returns the first n.
 func (in *inbox) getsAny(n int) (found []*delivery) {
 	in.p.await(func() string {
-		if found = in.subjects(); len(found) >= n {
+		found = in.subjects()
+		if len(found) >= n {
 			return ""
 		}
 		return fmt.Sprintf("%s got %d deliveries, where %d were due", in.label, len(found), n)
@@ -107,7 +109,8 @@ func (in *inbox) getsOnly(out *producer, ids ...string) []*delivery {
 func (in *inbox) hasOnly(ids ...string) (found []*delivery) {
 	in.p.verify(func() string {
 		var missing, surplus []string
-		if found, missing = in.match(ids); len(missing) > 0 {
+		found, missing = in.match(ids)
+		if len(missing) > 0 {
 			return fmt.Sprintf("%s lacks %s", in.label, list(missing))
 		}
 		for _, d := range in.subjects() {

@@ -27,6 +27,8 @@ type member struct {
 	process *process
 	spec    sdk.ConsumerSpec
 	bound   sdk.Consumer
+	// beyondWindow is how many more messages than its window the member takes.
+	beyondWindow int
 	// manual members leave Receive to the case.
 	manual bool
 	// stubborn members do not answer a recall; the case does.
@@ -110,7 +112,7 @@ func (g *group) instances(out *producer, options ...memberOption) []*member {
 func (m *member) receiveLoop(ctx context.Context) {
 	var room sdk.Limit
 	hasRoom := func() bool {
-		room = sdk.Limit{Messages: m.spec.Window.Messages - m.unsettled.Messages, Bytes: m.spec.Window.Bytes - m.unsettled.Bytes}
+		room = sdk.Limit{Messages: m.spec.Window.Messages + m.beyondWindow - m.unsettled.Messages, Bytes: m.spec.Window.Bytes - m.unsettled.Bytes}
 		return room.Messages > 0 && room.Bytes > 0
 	}
 	for ctx.Err() == nil && m.p.watch(ctx, nil, hasRoom) {
@@ -144,7 +146,7 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
-			if m.process.lends {
+			if m.process.reusesPayloads {
 				each.Payload = bytes.Clone(each.Payload)
 			}
 			parking.Keep(m.bound, &each)

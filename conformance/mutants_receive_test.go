@@ -76,7 +76,8 @@ var groupMutants = []mutant{
 		}
 	}),
 	{name: "anonymous-queue-stays", aimedAt: "groups/anonymous-leaves-nothing", closeConsumer: func(c *refConsumer) {
-		if c.disconnect(); c.spec.Group == "" {
+		c.disconnect()
+		if c.spec.Group == "" {
 			c.topic.queues[c.queueName()] = c.queue
 		}
 	}},
@@ -87,7 +88,8 @@ var groupMutants = []mutant{
 		}
 	}),
 	{name: "group-goes-with-its-founder", aimedAt: "groups/kept-while-away", closeConsumer: func(c *refConsumer) {
-		if c.disconnect(); c.founder && len(c.queue.members) == 0 {
+		c.disconnect()
+		if c.founder && len(c.queue.members) == 0 {
 			delete(c.topic.queues, c.queueName())
 		}
 	}},
@@ -100,7 +102,8 @@ var groupMutants = []mutant{
 		}
 	}),
 	{name: "closed-member-keeps-its-share", aimedAt: "groups/leave-under-load", closeConsumer: func(c *refConsumer) {
-		if c.giveBack(); len(c.queue.members) <= 1 {
+		c.giveBack()
+		if len(c.queue.members) <= 1 {
 			c.disconnect()
 		}
 	}},
@@ -186,7 +189,8 @@ var flowMutants = []mutant{
 	}},
 	binding("prefetch-has-a-cap", "flow/window-fills", func(s *sdk.ConsumerSpec) { s.Window.Messages = min(s.Window.Messages, 250) }),
 	{name: "gathers-acks", aimedAt: "flow/window-of-one", settleAll: func(_ context.Context, c *refConsumer, s []sdk.Settlement) ([]sdk.Failure, error) {
-		if c.withheld = append(c.withheld, s...); len(c.withheld) < 2 {
+		c.withheld = append(c.withheld, s...)
+		if len(c.withheld) < 2 {
 			return nil, nil
 		}
 		s, c.withheld = c.withheld, nil

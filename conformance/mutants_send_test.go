@@ -145,7 +145,8 @@ func rewriting(name, aimedAt string, rewrite func(string, any) (string, any)) mu
 	return altering(name, aimedAt, func(m *sdk.Message) {
 		headers := map[string]any{}
 		for name, value := range m.Headers.All() {
-			if name, value = rewrite(name, value); name != "" {
+			name, value = rewrite(name, value)
+			if name != "" {
 				headers[name] = value
 			}
 		}
@@ -200,7 +201,19 @@ var messageMutants = []mutant{
 	}},
 }
 
+func declareFair(spec *sdk.Spec) { spec.Capabilities.FairPartitions = true }
+
 var featureMutants = []mutant{
+	{name: "one-partition-takes-all", aimedAt: "fairness/stuck-partition", log: true, spec: declareFair, eligible: (*refConsumer).owns},
+	{name: "stops-at-the-window", aimedAt: "fairness/stuck-partition", log: true, spec: declareFair, eligible: func(c *refConsumer, r *refRecord) bool {
+		return c.owns(r) && len(c.fetched)+len(c.held) < c.spec.Window.Messages
+	}},
+	{name: "watch-returns-at-once", aimedAt: "watch/waits", watch: func(context.Context) error { return nil }},
+	{name: "watch-sees-nothing", aimedAt: "watch/reports-loss", watch: func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}},
+	{name: "backlog-omits-the-buffer", aimedAt: "backlog/counts-fetched", backlog: func(c *refConsumer) int64 { return int64(len(c.queue.ready)) }},
 	{name: "new-group-starts-at-the-end", aimedAt: "retains/later-group", log: true, consumerBound: func(_ context.Context, c *refConsumer) error {
 		if c.founder {
 			c.queue.ready = nil

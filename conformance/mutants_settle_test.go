@@ -124,7 +124,8 @@ var parkMutants = []mutant{
 		c.act(r, s)
 	}),
 	acting("long-reason-breaks-the-frame", "park/long-reason", sdk.Park, func(c *refConsumer, r *refRecord, s sdk.Settlement) {
-		if c.act(r, s); len(s.Reason) > 128<<10 {
+		c.act(r, s)
+		if len(s.Reason) > 128<<10 {
 			c.disconnect()
 		}
 	}),

@@ -46,6 +46,7 @@ type mutant struct {
 	action        sdk.Action
 	act           func(*refConsumer, *refRecord, sdk.Settlement)
 	backlog       func(*refConsumer) int64
+	watch         func(context.Context) error
 	closeConsumer func(*refConsumer)
 	loseConsumer  func(*refConsumer)
 }
@@ -85,7 +86,10 @@ func idsWith(report *Report, status Status) (ids []string) {
 func TestReferencePassesEveryCase(t *testing.T) {
 	var passed []string
 	onlyParks := func(spec *sdk.Spec) { spec.Capabilities.ReplaysToGroup = false }
-	for _, reference := range []mutant{{name: "queue"}, {name: "log", log: true}, returning(mutant{name: "returns"}), {name: "parks", spec: onlyParks}} {
+	for _, reference := range []mutant{
+		{name: "queue"}, {name: "log", log: true}, returning(mutant{name: "returns"}), {name: "parks", spec: onlyParks},
+		{name: "fair", log: true, spec: declareFair},
+	} {
 		report := judge(t, reference)
 		for _, result := range report.Cases {
 			if result.Status == Fail {
@@ -158,7 +162,8 @@ func printMatrix(mutants []mutant, failed [][]string) {
 		for j, c := range cases {
 			if slices.Contains(failed[i], c.id) {
 				catches[j]++
-				if row[j] = 'x'; slices.Contains(strings.Fields(m.aimedAt), c.id) {
+				row[j] = 'x'
+				if slices.Contains(strings.Fields(m.aimedAt), c.id) {
 					row[j] = 'X'
 				}
 			}

@@ -17,13 +17,16 @@ type need struct {
 }
 
 var (
-	durable     = capability("Durable")
-	shared      = capability("Shared")
-	retains     = capability("Retains")
-	rebalances  = capability("Rebalances")
-	delays      = capability("Delay")
-	expires     = capability("Expiry")
-	headerModes = capability("HeaderModes")
+	durable        = capability("Durable")
+	shared         = capability("Shared")
+	retains        = capability("Retains")
+	rebalances     = capability("Rebalances")
+	delays         = capability("Delay")
+	expires        = capability("Expiry")
+	fairPartitions = capability("FairPartitions")
+	watches        = capability("Watches")
+	countsFetched  = capability("CountsFetched")
+	headerModes    = capability("HeaderModes")
 
 	killable = need{
 		name: "a program", met: func(r *runner) bool { return r.killable },

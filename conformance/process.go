@@ -21,9 +21,9 @@ type process struct {
 	own, binder sdk.Binder
 	// kill is nil for a linked plugin.
 	kill func()
-	// lends is set for a program, whose client uses a settled payload's memory again.
-	lends bool
-	ended atomic.Bool
+	// reusesPayloads is set for a program, whose client uses a settled payload's memory again.
+	reusesPayloads bool
+	ended          atomic.Bool
 }
 
 type launchFunc func(context.Context, sdk.Config) (*process, error)
@@ -54,7 +54,7 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*process, error)
 		return nil, err
 	}
 	p := newProcess(program.Spec(), binder, func() { program.Kill() })
-	p.lends = true
+	p.reusesPayloads = true
 	return p, nil
 }
 

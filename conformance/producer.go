@@ -32,8 +32,8 @@ type origin struct {
 	partition int
 }
 
-// flight is one batch. Its outcomes are nil until it is resolved.
-type flight struct {
+// postedBatch is a batch that has been handed over. Its outcomes are nil until it is resolved.
+type postedBatch struct {
 	messages []sdk.Message
 	outcomes []error
 }
@@ -117,8 +117,8 @@ func (o *producer) padded(n, size int) []sdk.Message {
 }
 
 // post hands over a batch without waiting for its outcomes.
-func (o *producer) post(messages ...sdk.Message) *flight {
-	f := &flight{messages: messages}
+func (o *producer) post(messages ...sdk.Message) *postedBatch {
+	f := &postedBatch{messages: messages}
 	batch := sdk.NewBatch(messages, func(outcomes []error) {
 		o.p.update(func() {
 			f.outcomes = make([]error, len(messages))
@@ -135,16 +135,16 @@ func (o *producer) post(messages ...sdk.Message) *flight {
 }
 
 // pipeline posts several batches of numbered messages.
-func (o *producer) pipeline(batches, size int) []*flight {
-	flights := make([]*flight, batches)
-	for i := range flights {
-		flights[i] = o.post(o.numbered(size)...)
+func (o *producer) pipeline(count, size int) []*postedBatch {
+	batches := make([]*postedBatch, count)
+	for i := range batches {
+		batches[i] = o.post(o.numbered(size)...)
 	}
-	return flights
+	return batches
 }
 
 // outcomes waits until the batch is resolved.
-func (p *probe) outcomes(f *flight) []error {
+func (p *probe) outcomes(f *postedBatch) []error {
 	p.await(func() string {
 		if f.outcomes == nil {
 			return fmt.Sprintf("a batch of %d was never resolved", len(f.messages))
@@ -155,8 +155,8 @@ func (p *probe) outcomes(f *flight) []error {
 }
 
 // confirmed waits for the batches, all of which must be confirmed, and returns their ids.
-func (p *probe) confirmed(flights ...*flight) (ids []string) {
-	for _, f := range flights {
+func (p *probe) confirmed(batches ...*postedBatch) (ids []string) {
+	for _, f := range batches {
 		for i, outcome := range p.outcomes(f) {
 			if outcome != nil {
 				p.failf("message %s was not confirmed: %v", describe(f.messages[i].Payload), outcome)
@@ -168,8 +168,8 @@ func (p *probe) confirmed(flights ...*flight) (ids []string) {
 }
 
 // sift waits for the batches, and parts the messages that were confirmed from the others.
-func (p *probe) sift(flights ...*flight) (confirmed []string, others []sdk.Message) {
-	for _, f := range flights {
+func (p *probe) sift(batches ...*postedBatch) (confirmed []string, others []sdk.Message) {
+	for _, f := range batches {
 		for i, outcome := range p.outcomes(f) {
 			if outcome == nil {
 				confirmed = append(confirmed, idOf(f.messages[i].Payload))

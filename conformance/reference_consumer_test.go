@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 type refConsumer struct {
@@ -25,7 +26,8 @@ type refConsumer struct {
 	token    sdk.Token
 	recalled map[int]bool
 	broken   bool
-	wake     chan struct{}
+	arrived  wake.Signal
+	lost     wake.Broadcast
 
 	// The rest is for mutants.
 	lock     gate
@@ -38,7 +40,7 @@ func (b *refBinder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sd
 	t := b.broker.topic(spec.Destination)
 	c := &refConsumer{
 		binder: b, topic: t, spec: spec, held: map[sdk.Token]*refRecord{}, recalled: map[int]bool{},
-		wake: make(chan struct{}, 1), lock: newGate(),
+		arrived: wake.NewSignal(), lock: newGate(),
 	}
 	if b.broker.consumerSpec != nil {
 		b.broker.consumerSpec(&c.spec, b)
@@ -75,13 +77,26 @@ func (c *refConsumer) subscribe() {
 	}
 }
 
-func (c *refConsumer) hasRoom() bool { return len(c.fetched)+len(c.held) < c.spec.Window.Messages }
+func (c *refConsumer) hasRoom() bool {
+	used := len(c.fetched) + len(c.held)
+	return used < c.spec.Window.Messages || c.binder.can.FairPartitions && used < 2*c.spec.Window.Messages
+}
+
+// withinShare reports whether a record may be fetched, as far as the window goes.
+func (c *refConsumer) withinShare(record *refRecord) bool {
+	all := slices.Concat(c.fetched, c.holding())
+	if len(all) < c.spec.Window.Messages {
+		return true
+	}
+	same := slices.DeleteFunc(all, func(other *refRecord) bool { return other.Partition != record.Partition })
+	return len(same) < c.spec.Window.Messages/c.topic.partitions
+}
 
 func (c *refConsumer) eligible(record *refRecord) bool {
 	if eligible := c.topic.broker.eligible; eligible != nil {
 		return eligible(c, record)
 	}
-	return c.owns(record)
+	return c.owns(record) && (!c.binder.can.FairPartitions || c.withinShare(record))
 }
 
 func (c *refConsumer) owns(record *refRecord) bool {
@@ -112,13 +127,6 @@ func (c *refConsumer) holding() []*refRecord {
 	return slices.SortedFunc(maps.Values(c.held), func(a, b *refRecord) int { return a.serial - b.serial })
 }
 
-func (c *refConsumer) wakeUp() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (c *refConsumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
 	if receive := c.topic.broker.receive; receive != nil {
 		return receive(ctx, c, limit)
@@ -142,7 +150,7 @@ func (c *refConsumer) receive(ctx context.Context, limit sdk.Limit) (got []sdk.D
 			return got, err
 		}
 		select {
-		case <-c.wake:
+		case <-c.arrived:
 		case <-ctx.Done():
 		}
 	}
@@ -227,11 +235,26 @@ func (c *refConsumer) act(record *refRecord, s sdk.Settlement) {
 
 func (c *refConsumer) Backlog(context.Context) (count int64, _ error) {
 	c.topic.change(func() {
-		if count = int64(len(c.queue.ready)); c.topic.broker.backlog != nil {
+		count = int64(len(c.queue.ready) + len(c.fetched))
+		if c.topic.broker.backlog != nil {
 			count = c.topic.broker.backlog(c)
 		}
 	})
 	return count, nil
+}
+
+func (c *refConsumer) Watch(ctx context.Context) error {
+	if watch := c.topic.broker.watch; watch != nil {
+		return watch(ctx)
+	}
+	broken := func() (broken bool) {
+		c.topic.broker.locked(func() { broken = c.broken })
+		return broken
+	}
+	if c.lost.Until(ctx, broken) {
+		return errLost
+	}
+	return ctx.Err()
 }
 
 func (c *refConsumer) giveBack() {
@@ -243,7 +266,8 @@ func (c *refConsumer) giveBack() {
 func (c *refConsumer) disconnect() {
 	c.giveBack()
 	c.broken = true
-	c.wakeUp()
+	c.lost.Raise()
+	c.arrived.Raise()
 	c.queue.members = slices.DeleteFunc(c.queue.members, func(other *refConsumer) bool { return other == c })
 	if c.spec.Group == "" {
 		delete(c.topic.queues, c.queueName())

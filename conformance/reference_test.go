@@ -17,8 +17,10 @@ import (
 // it that can be killed. It acts either as a queue or as a log.
 
 var (
-	queueCapabilities = sdk.Capabilities{Durable: true, Shared: true, Delay: true, Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true}
-	logCapabilities   = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true}
+	queueCapabilities = sdk.Capabilities{
+		Durable: true, Shared: true, Watches: true, CountsFetched: true, Delay: true, Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
+	}
+	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true}
 
 	errLost = errors.New("the connection is lost")
 )
@@ -115,7 +117,8 @@ func (b *refBroker) cutAll() {
 
 func (b *refBroker) topic(name string) (t *refTopic) {
 	b.locked(func() {
-		if t = b.topics[name]; t == nil {
+		t = b.topics[name]
+		if t == nil {
 			t = &refTopic{broker: b, name: name, partitions: 1, queues: map[string]*refQueue{}, parked: map[string]*refQueue{}}
 			b.topics[name] = t
 		}
@@ -223,7 +226,7 @@ func (t *refTopic) dispatch() {
 				at := (q.turn + i) % len(q.members)
 				if c := q.members[at]; c.hasRoom() && c.eligible(record) {
 					c.fetched, q.turn = append(c.fetched, record), at+1
-					c.wakeUp()
+					c.arrived.Raise()
 					return true
 				}
 			}

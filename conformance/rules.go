@@ -68,6 +68,9 @@ var rules = []rule{
 	{"9.4", "Delay: a message arrives after its delay, and holds up no other."},
 	{"9.5", "Expiry: a message is discarded once its time to live has passed, and not before."},
 	{"9.6", "HeaderModes: NoHeaders writes no headers, and EmbeddedHeaders carries them inside the payload."},
+	{"9.7", "FairPartitions: a partition whose messages are held takes no more than the window, and the others are still delivered."},
+	{"9.8", "Watches: Watch waits while the consumer works, and reports its loss although nobody calls Receive."},
+	{"9.9", "CountsFetched: Backlog counts all that Receive has not returned, also what the binder has fetched."},
 
 	{"10.1", "Durable: confirmed messages, unsettled deliveries, parked messages and the acks of a closed consumer outlive the binder's process."},
 	{"10.2", "Shared: producers and members in different processes work together, and members take over from one that is killed."},

@@ -111,7 +111,8 @@ func endedRun(t *testing.T, m mutant, interruptAfter int) (report *Report, left 
 		broker := newRefBroker(m)
 		target := broker.target()
 		target.Progress = func(Result) {
-			if interruptAfter--; interruptAfter == 0 {
+			interruptAfter--
+			if interruptAfter == 0 {
 				cancel()
 			}
 		}

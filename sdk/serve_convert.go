@@ -15,6 +15,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
+			Watches: can.Watches, CountsFetched: can.CountsFetched,
 		},
 		BinderOptions:   encodeOptions(spec.BinderOptions),
 		ProducerOptions: encodeOptions(spec.ProducerOptions),

@@ -61,6 +61,11 @@ type Capabilities struct {
 	// only from partitions that hold less than an even share of it. The host
 	// takes up to twice the window, so that a stuck partition starves no other.
 	FairPartitions bool
+	// Watches: every consumer of a subscription is a [Watcher].
+	Watches bool
+	// CountsFetched: every consumer of a subscription is a [Backlogger] that counts
+	// what it has fetched too. Without this, the host takes a count for a lower bound.
+	CountsFetched bool
 }
 
 // Field names a part of a [Delivery].

@@ -50,6 +50,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.workers.Go(func() { c.Fail(c.fetch(ctx, partition)) })
 	c.workers.Go(func() { c.renew(ctx, b.AckWait/4) })
+	c.workers.Go(func() { c.watchConnection(ctx) })
 	return c, nil
 }
 
@@ -90,10 +91,34 @@ func (c *consumer) renew(ctx context.Context, interval time.Duration) {
 	}
 }
 
+// watchConnection serves the inbox's Watch, since nothing is pulled while the window is full.
+func (c *consumer) watchConnection(ctx context.Context) {
+	closed := c.conn.StatusChanged(nats.CLOSED)
+	defer c.conn.RemoveStatusListener(closed)
+	if !c.conn.IsClosed() {
+		select {
+		case <-closed:
+		case <-ctx.Done():
+		}
+	}
+	c.Fail(nats.ErrConnectionClosed)
+}
+
+// Backlog counts what the group has not acked, less what Receive has returned here.
+func (c *consumer) Backlog(ctx context.Context) (int64, error) {
+	current, err := c.stream.Consumer(ctx, c.source.CachedInfo().Name)
+	if err != nil {
+		return 0, err
+	}
+	info, received := current.CachedInfo(), len(c.Unsettled())-c.Waiting()
+	return max(0, int64(info.NumPending)+int64(info.NumAckPending-received)), nil
+}
+
 func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
 	var last jetstream.Msg
 	failures := c.SettleEach(settlements, func(msg jetstream.Msg, s sdk.Settlement) error {
-		if last = msg; s.Action == sdk.Ack {
+		last = msg
+		if s.Action == sdk.Ack {
 			return msg.Ack()
 		}
 		return msg.Nak()

@@ -27,7 +27,7 @@ var plugin = sdk.Plugin{
 	Spec: sdk.Spec{
 		Name:          "nats",
 		Version:       sdk.Version(),
-		Capabilities:  sdk.Capabilities{Durable: true, Shared: true, Retains: true},
+		Capabilities:  sdk.Capabilities{Durable: true, Shared: true, Retains: true, Watches: true, CountsFetched: true},
 		BinderOptions: sdk.OptionsOf[options](),
 	},
 	Open: func(_ context.Context, config sdk.Config) (sdk.Binder, error) {

@@ -49,7 +49,8 @@ func decode(msg jetstream.Msg, meta *jetstream.MsgMetadata, partition int) sdk.D
 	if get(nullHeader) == nil {
 		d.Payload = append([]byte{}, msg.Data()...)
 	}
-	if fault = errors.Join(fault, err); fault != nil {
+	fault = errors.Join(fault, err)
+	if fault != nil {
 		d.Fault = "unreadable Streamhost header: " + fault.Error()
 	}
 	return d

@@ -58,7 +58,7 @@ class Binder(BinderServiceServicer):
         return pb.DescribeResponse(
             name="sqlite",
             version="0.1.0",
-            capabilities=pb.Capabilities(durable=True, shared=True),
+            capabilities=pb.Capabilities(durable=True, shared=True, counts_fetched=True),
             binder_options=[path],
         )
 

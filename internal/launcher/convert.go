@@ -18,6 +18,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
+			Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(),
 		},
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
 		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),

@@ -19,6 +19,7 @@ var testSpec = sdk.Spec{
 	Capabilities: sdk.Capabilities{
 		Durable: true, Shared: true, Retains: true, Rebalances: true, Delay: true,
 		Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
+		Returns: true, FairPartitions: true, Watches: true, CountsFetched: true,
 	},
 	BinderOptions: []sdk.Option{{
 		Name: "a", Type: sdk.TypeDuration, Default: "1", Doc: "Doc.", Choices: []string{"1"},
@@ -33,7 +34,7 @@ var testSpec = sdk.Spec{
 var namedErrors = map[string]error{
 	"refused": sdk.ErrRefused, "unroutable": sdk.ErrUnroutable, "large": sdk.ErrTooLarge,
 	"invalid": sdk.ErrInvalid, "stale": sdk.ErrStale, "unsupported": errors.ErrUnsupported,
-	"timeout": context.DeadlineExceeded, "lost": io.EOF,
+	"timeout": context.DeadlineExceeded, "lost": io.EOF, "full": sdk.ErrFull, "no reader": sdk.ErrNoReader,
 }
 
 func namedError(name string) error {
@@ -113,14 +114,25 @@ func (b *scripted) bind(ctx context.Context, script string, spec any) error {
 }
 
 func (b *scripted) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if spec.Destination == "notices" { // before the host has its answer
+		spec.Stalled("no leader \xff")
+		spec.PartitionsChanged(12)
+		spec.Stalled("")
+	}
 	spec.PartitionsChanged, spec.Stalled = nil, nil
 	return &scriptedProducer{scripted: b, script: spec.Destination}, b.bind(ctx, spec.Destination, spec)
 }
 
 func (b *scripted) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
 	c := &scriptedConsumer{scripted: b, spec: spec}
-	if spec.Destination == "early recall" {
+	switch spec.Destination {
+	case "early recall":
 		spec.Recall(0, 2)
+	case "notices":
+		spec.Stalled("no leader \xff")
+		spec.Stalled("")
+	case "watched":
+		return watchedConsumer{c}, nil
 	}
 	if spec.Recall, spec.Stalled = nil, nil; spec.Destination == "counted" {
 		return countedConsumer{c}, nil
@@ -185,6 +197,18 @@ type scriptedConsumer struct {
 type countedConsumer struct{ *scriptedConsumer }
 
 func (c countedConsumer) Backlog(context.Context) (int64, error) { return c.fetched.Load(), nil }
+
+// watchedConsumer is lost when a message is sent.
+type watchedConsumer struct{ *scriptedConsumer }
+
+func (c watchedConsumer) Watch(ctx context.Context) error {
+	select {
+	case <-c.queue:
+		return namedError("invalid")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 func (c *scriptedConsumer) Receive(ctx context.Context, limit sdk.Limit) (deliveries []sdk.Delivery, err error) {
 	if c.spec.Destination == "endless" {

@@ -36,7 +36,7 @@ func (b *binder) browse(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consume
 	if b.can.Parks {
 		first, err = b.Binder.BindConsumer(ctx, spec)
 	} else {
-		first, err = list(ctx, b.Binder, spec)
+		first, err = b.list(ctx, spec)
 	}
 	if err != nil {
 		return nil, err

@@ -36,8 +36,8 @@ type listing struct {
 
 // list fetches the parked messages at once, so that those which fail again
 // after a replay do not come round a second time.
-func list(ctx context.Context, binder sdk.Binder, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	inner, err := binder.BindConsumer(ctx, sdk.ConsumerSpec{
+func (b *binder) list(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	inner, err := b.Binder.BindConsumer(ctx, sdk.ConsumerSpec{
 		Binding: spec.Binding, Destination: Destination(spec.Destination, spec.Group), Group: groupName(spec.Group),
 		MemberID: spec.MemberID, InstanceCount: 1, Concurrency: 1, Window: listingLimit, Recall: func(int, sdk.Token) {},
 	})
@@ -45,16 +45,24 @@ func list(ctx context.Context, binder sdk.Binder, spec sdk.ConsumerSpec) (sdk.Co
 		return nil, err
 	}
 	l := &listing{Consumer: inner}
-	l.end = l.fetch(ctx)
+	l.end = l.fetch(ctx, b.can.CountsFetched)
 	if !errors.Is(l.end, io.EOF) && !errors.Is(l.end, errMore) {
 		return nil, errors.Join(l.end, inner.Close(context.WithoutCancel(ctx)))
 	}
 	return l, nil
 }
 
-func (l *listing) fetch(ctx context.Context) error {
-	var silent time.Duration
+func (l *listing) fetch(ctx context.Context, exact bool) error {
+	// Only an exact count can end a listing while more messages keep being parked.
+	count, err := backlog(ctx, l.Consumer)
+	if !exact || err != nil {
+		count = math.MaxInt64
+	}
+	began, silent := time.Now(), time.Duration(0)
 	for room := listingLimit; room.Messages > 0 && room.Bytes > 0; {
+		if int64(len(l.unread)) >= count && time.Since(began) >= silence {
+			return io.EOF
+		}
 		wait, cancel := context.WithTimeout(ctx, silence)
 		deliveries, err := l.Consumer.Receive(wait, room)
 		if err != nil && wait.Err() != nil && ctx.Err() == nil {

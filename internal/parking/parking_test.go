@@ -156,6 +156,21 @@ func TestAnAnonymousInputReplaysOnlyToTheSource(t *testing.T) {
 	})
 }
 
+func TestAListingEndsWhileMessagesKeepBeingParked(t *testing.T) {
+	run(t, func(r *rig) {
+		listed := make(chan []sdk.Delivery, 1)
+		r.send("d.g.dlq", "g", nil)
+		go func() { listed <- r.ready(r.bind(sdk.ConsumerSpec{Group: "g", Parked: true})) }()
+		for range 50 {
+			time.Sleep(300 * time.Millisecond)
+			r.send("d.g.dlq", "g", nil)
+		}
+		if got := len(<-listed); got < 1 || got > 5 {
+			r.Errorf("listed %d, of which 1 was parked before the listing", got)
+		}
+	})
+}
+
 func TestASlowBrokerDoesNotEndAListing(t *testing.T) {
 	run(t, func(r *rig) {
 		r.send("d.g.dlq", "g", nil)

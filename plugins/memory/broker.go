@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 type broker struct {
@@ -25,8 +26,8 @@ type destination struct {
 
 	mu     sync.Mutex
 	queues []*queue
-	// room is closed when a queue shrinks. It is nil while no sender waits.
-	room chan struct{}
+	// room is raised when a queue shrinks.
+	room wake.Broadcast
 }
 
 func (b *broker) destination(name string) *destination {
@@ -107,12 +108,5 @@ func (d *destination) remove(doomed func(*queue) bool) {
 		}
 		return q.removed
 	})
-	d.wakeSenders()
-}
-
-func (d *destination) wakeSenders() {
-	if d.room != nil {
-		close(d.room)
-		d.room = nil
-	}
+	d.room.Raise()
 }

@@ -112,6 +112,18 @@ func (c *consumer) Backlog(context.Context) (int64, error) {
 	return int64(c.queue.ready()), nil
 }
 
+func (c *consumer) Watch(ctx context.Context) error {
+	removed := func() bool {
+		c.queue.destination.mu.Lock()
+		defer c.queue.destination.mu.Unlock()
+		return c.queue.removed
+	}
+	if c.queue.discarded.Until(ctx, removed) {
+		return errRemoved
+	}
+	return ctx.Err()
+}
+
 func (c *consumer) Close(context.Context) error {
 	q, d := c.queue, c.queue.destination
 	d.mu.Lock()

@@ -70,3 +70,20 @@ func TestAFullQueueHoldsTheSenderUntilAnAck(t *testing.T) {
 		})
 	}
 }
+
+func TestWatchTellsOfADeletedSubscription(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		binder, _ := memory.Plugin.Open(t.Context(), sdk.Config{Logger: slog.Default()})
+		consumer, _ := binder.BindConsumer(t.Context(), sdk.ConsumerSpec{Destination: "d", Group: "g"})
+		lost := make(chan error, 1)
+		go func() { lost <- consumer.(sdk.Watcher).Watch(t.Context()) }()
+		synctest.Wait()
+		if len(lost) > 0 {
+			t.Fatalf("a healthy consumer is lost with %v", <-lost)
+		}
+		_ = binder.(sdk.Deleter).Delete(t.Context(), "d", []string{"g"}, 1)
+		if err := <-lost; err == nil {
+			t.Error("the loss has no reason")
+		}
+	})
+}

@@ -52,7 +52,8 @@ func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, 
 		if p.spec.Partitioned {
 			partition = message.Partition
 		}
-		if room = p.waitFor(partition); room != nil {
+		room = p.waitFor(partition)
+		if room != nil {
 			break
 		}
 		if label == nil || !alike(label, message) {
@@ -85,10 +86,7 @@ func (p *producer) waitFor(partition int) <-chan struct{} {
 			p.warned = true
 			p.broker.log.Warn("sends wait for a full queue that has no consumer", "destination", d.name, "group", q.group)
 		}
-		if d.room == nil {
-			d.room = make(chan struct{})
-		}
-		return d.room
+		return d.room.Next()
 	}
 	return nil
 }

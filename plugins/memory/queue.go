@@ -9,6 +9,7 @@ import (
 	"github.com/gammazero/deque"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // item is one queue's hold on a message.
@@ -46,6 +47,8 @@ type queue struct {
 	members int
 	waiting []*consumer
 	removed bool
+	// discarded is raised when removed is set.
+	discarded wake.Broadcast
 }
 
 func (q *queue) subscribes(partition int) bool {
@@ -95,7 +98,8 @@ func (q *queue) schedule() {
 // next takes the oldest item that has not expired.
 func (q *queue) next() (next item, redelivered, ok bool) {
 	for q.ready() > 0 {
-		if redelivered = len(q.released) > 0; redelivered {
+		redelivered = len(q.released) > 0
+		if redelivered {
 			next = q.released[0]
 			q.released[0], q.released = item{}, q.released[1:]
 		} else {
@@ -119,9 +123,9 @@ func (q *queue) makeRoom(capacity sdk.Limit) bool {
 		}
 		if left := time.Until(time.Unix(0, q.fresh.Front().expires)); left > 0 {
 			time.AfterFunc(left, func() {
-				q.destination.mu.Lock()
+				q.destination.mu.Lock() // so that the sender is waiting by now
 				defer q.destination.mu.Unlock()
-				q.destination.wakeSenders()
+				q.destination.room.Raise()
 			})
 			return false
 		}
@@ -140,7 +144,7 @@ func (q *queue) release(released item) {
 func (q *queue) forget(gone item) {
 	q.held.Messages--
 	q.held.Bytes -= gone.size()
-	q.destination.wakeSenders()
+	q.destination.room.Raise()
 }
 
 // dispatch shares what is ready among the waiting members, longest waiting first.
@@ -157,6 +161,7 @@ func (q *queue) dispatch() {
 
 func (q *queue) discard() {
 	q.removed = true
+	q.discarded.Raise()
 	q.released, q.delayed = nil, nil
 	q.fresh.Clear()
 	q.schedule()

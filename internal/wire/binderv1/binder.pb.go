@@ -552,7 +552,12 @@ type Capabilities struct {
 	FairPartitions bool `protobuf:"varint,10,opt,name=fair_partitions,json=fairPartitions,proto3" json:"fair_partitions,omitempty"`
 	// The binder implements ACTION_RETURN and BindConsumer.returned. It needs parks.
 	// Without this or replays_to_group, the host uses plain destinations.
-	Returns       bool `protobuf:"varint,11,opt,name=returns,proto3" json:"returns,omitempty"`
+	Returns bool `protobuf:"varint,11,opt,name=returns,proto3" json:"returns,omitempty"`
+	// A consumer sends broken when it is lost, also while it has no credit.
+	Watches bool `protobuf:"varint,12,opt,name=watches,proto3" json:"watches,omitempty"`
+	// Backlog includes what the binder has fetched and not delivered. Without
+	// this, the host takes it for a lower bound.
+	CountsFetched bool `protobuf:"varint,13,opt,name=counts_fetched,json=countsFetched,proto3" json:"counts_fetched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +665,20 @@ func (x *Capabilities) GetFairPartitions() bool {
 func (x *Capabilities) GetReturns() bool {
 	if x != nil {
 		return x.Returns
+	}
+	return false
+}
+
+func (x *Capabilities) GetWatches() bool {
+	if x != nil {
+		return x.Watches
+	}
+	return false
+}
+
+func (x *Capabilities) GetCountsFetched() bool {
+	if x != nil {
+		return x.CountsFetched
 	}
 	return false
 }
@@ -3671,7 +3690,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x03\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -3686,7 +3705,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10replays_to_group\x18\t \x01(\bR\x0ereplaysToGroup\x12'\n" +
 	"\x0ffair_partitions\x18\n" +
 	" \x01(\bR\x0efairPartitions\x12\x18\n" +
-	"\areturns\x18\v \x01(\bR\areturns\"\xe6\x01\n" +
+	"\areturns\x18\v \x01(\bR\areturns\x12\x18\n" +
+	"\awatches\x18\f \x01(\bR\awatches\x12%\n" +
+	"\x0ecounts_fetched\x18\r \x01(\bR\rcountsFetched\"\xe6\x01\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12#\n" +
