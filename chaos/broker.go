@@ -56,7 +56,7 @@ func (b *broker) start(ctx context.Context) (err error) {
 		return err
 	}
 	if b.advertised != nil {
-		err = b.advertised.Update(&toxiproxy.Proxy{Listen: b.advertised.Listen, Upstream: b.cluster.Nodes[0].HostPort, Enabled: true})
+		err = redirect(b.advertised, b.cluster.Nodes[0])
 	}
 	if err == nil && b.nodes == 1 {
 		_, err = b.addProxy()
@@ -82,6 +82,10 @@ func (b *broker) addProxy() (*toxiproxy.Proxy, error) {
 	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), b.name, "127.0.0.1:0", upstream)
 	b.proxies = append(b.proxies, proxy)
 	return proxy, proxy.Start()
+}
+
+func redirect(proxy *toxiproxy.Proxy, to *testbroker.Node) error {
+	return proxy.Update(&toxiproxy.Proxy{Listen: proxy.Listen, Upstream: to.HostPort, Enabled: true})
 }
 
 func (b *broker) advertisement() string {
@@ -116,6 +120,8 @@ func (b *broker) settings(role string) []string {
 			prefix := "streamhost.rabbit.default." + side
 			settings = append(settings, prefix+".quorum.enabled=true", prefix+".dlq-quorum.enabled=true")
 		}
+		// Waits that grow would sit out most of a series of faults.
+		settings = append(settings, "streamhost.rabbit.default.consumer.recovery-interval=100")
 	}
 	return settings
 }

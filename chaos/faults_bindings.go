@@ -44,7 +44,17 @@ func (f *fault) holdUp(ctx context.Context, p *process) error {
 	for range pastDeliveryLimit {
 		f.allow(p)
 	}
-	return sleep(ctx, pastDeliveryLimit*(f.setup.consumerTimeout+timeoutCheckInterval))
+	return f.withBacklog(ctx, func() error { return sleep(ctx, pastDeliveryLimit*(f.setup.consumerTimeout+timeoutCheckInterval)) })
+}
+
+// withBacklog lets a backlog build up, and then pauses the sender for the length of during. Each
+// partition gets less than a window, so that its consumer always has room to fetch all of it.
+func (f *fault) withBacklog(ctx context.Context, during func() error) error {
+	sender := f.pipeline[0]
+	if err := errors.Join(f.awaitConfirmed(ctx, journal.Partitions*window*3/4), sender.tell(ctx, "pause")); err != nil {
+		return err
+	}
+	return errors.Join(during(), sender.tell(ctx, "resume"))
 }
 
 func (f *fault) pauseInput(ctx context.Context) error {
@@ -60,14 +70,15 @@ func (f *fault) slowHandler(ctx context.Context) error {
 // cutWhilePaused cuts all connections again and again, while an input has messages that it has not started.
 func (f *fault) cutWhilePaused(ctx context.Context) error {
 	p := f.consumer()
-	return whilePaused(ctx, p.input, func() error {
+	cutOften := func() error {
 		for range pastDeliveryLimit {
-			if err := errors.Join(sleep(ctx, 500*time.Millisecond), f.cut(ctx)); err != nil {
+			if err := errors.Join(sleep(ctx, 400*time.Millisecond), f.cut(ctx)); err != nil {
 				return err
 			}
 		}
 		return nil
-	}, p)
+	}
+	return whilePaused(ctx, p.input, func() error { return f.withBacklog(ctx, cutOften) }, p)
 }
 
 // pauseOutput pauses the processor's or the sender's. On Kafka another processor then joins,

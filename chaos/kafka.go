@@ -16,6 +16,7 @@ import (
 
 	"github.com/streamhost/streamhost/chaos/check"
 	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
 // withKafka lends a client that has fresh metadata.
@@ -53,17 +54,50 @@ func (b *broker) kafkaLeader(_ context.Context, topic string, partition int) (na
 	return name, replicas, err
 }
 
-// quota throttles the processor's results for longer than its group waits for a heartbeat. It must
-// stay a member all the same, so no duplicate is allowed.
+// quota has one large result break the processor's quota for longer than its group waits for a
+// heartbeat. It must stay a member all the same, and then work on under the quota.
 func (f *fault) quota(ctx context.Context) error {
+	const bytesASecond, silence = 2000, 13 * time.Second
 	f.Target = "processor"
-	set := func(remove bool) error {
-		return f.broker.withKafka(func(_ sarama.Client, admin sarama.ClusterAdmin) error {
+	return f.broker.withKafka(func(_ sarama.Client, admin sarama.ClusterAdmin) error {
+		set := func(remove bool) error {
 			client := []sarama.QuotaEntityComponent{{EntityType: sarama.QuotaEntityClientID, MatchType: sarama.QuotaMatchExact, Name: f.Target}}
-			return admin.AlterClientQuotas(client, sarama.ClientQuotasOp{Key: "producer_byte_rate", Value: 2000, Remove: remove}, false)
-		})
+			return admin.AlterClientQuotas(client, sarama.ClientQuotasOp{Key: "producer_byte_rate", Value: bytesASecond, Remove: remove}, false)
+		}
+		if err := errors.Join(f.drain(ctx), set(false), sleep(ctx, 500*time.Millisecond)); err != nil {
+			return err
+		}
+		before, err := memberID(admin, f.Target)
+		if err != nil {
+			return err
+		}
+		// Kafka lets ten seconds' worth pass. Then it mutes each connection that brings a record.
+		for _, size := range []int{bytesASecond * int(10+silence.Seconds()), 100} {
+			if _, err := f.sendAside(ctx, 1, "-size", strconv.Itoa(size)); err != nil {
+				return err
+			}
+		}
+		err = sleep(ctx, silence)
+		after, afterErr := memberID(admin, f.Target)
+		if afterErr == nil && after != before {
+			afterErr = errors.New("the processor was evicted from its group")
+		}
+		return errors.Join(err, afterErr, f.pipeline[0].tell(ctx, "resume"), sleep(ctx, time.Second), set(true))
+	})
+}
+
+// memberID returns the id of the group's member with a client id, or nothing if it has none.
+func memberID(admin sarama.ClusterAdmin, client string) (string, error) {
+	groups, err := admin.DescribeConsumerGroups([]string{group})
+	if err != nil {
+		return "", err
 	}
-	return errors.Join(set(false), sleep(ctx, 15*time.Second), set(true))
+	for id, member := range groups[0].Members {
+		if member.ClientId == client {
+			return id, nil
+		}
+	}
+	return "", nil
 }
 
 // growTopic doubles the partitions of the processor's output. It and the members must take up the
@@ -79,19 +113,28 @@ func (f *fault) growTopic(ctx context.Context) error {
 	return f.expectProgress(ctx, 40*time.Second, check.Progress{First: journal.Partitions, Partitions: journal.Partitions / 2})
 }
 
-// moveBroker starts the node again under another address. The address that applications were
-// given still leads to it.
-func (f *fault) moveBroker(ctx context.Context) error {
+// moveBroker starts the node again under another address, and gives its old one to a node of
+// another cluster, as happens among containers. The address that applications were given still
+// leads to the right one.
+func (f *fault) moveBroker(ctx context.Context) (err error) {
 	f.allow(f.pipeline...)
 	b, node := f.broker, f.broker.cluster.Nodes[0]
 	old := b.advertised
-	var err error
+	other, err := testbroker.StartKafka(ctx, testbroker.Options{Config: []string{b.advertisement()}})
+	if err != nil {
+		return err
+	}
+	// The old port stays ours afterwards, so that no other program gets the traffic of a stale client.
+	defer func() { err = errors.Join(err, addToxic(old, "upstream", "reset_peer", `"timeout": 0`), other.Stop()) }()
 	if b.advertised, err = b.addProxy(); err != nil {
 		return err
 	}
 	node.Kill()
-	// The old port stays ours, so that nothing else can get the traffic of a client that has not noticed.
-	return errors.Join(addToxic(old, "upstream", "reset_peer", `"timeout": 0`), node.Configure(b.advertisement()), node.Restart(ctx))
+	if err := errors.Join(redirect(old, other.Nodes[0]), node.Configure(b.advertisement()), node.Restart(ctx)); err != nil {
+		return err
+	}
+	f.Healed = journal.Now()
+	return f.expectProgress(ctx, 40*time.Second, check.Progress{Partitions: journal.Partitions})
 }
 
 // The nodes that have the first topic in the set-up for unclean elections.

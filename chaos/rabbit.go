@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -86,18 +85,10 @@ func (f *fault) fullQueue(ctx context.Context) error {
 
 // delayPolicy has a second sender delay its messages, while a policy cuts every wait at the broker short.
 func (f *fault) delayPolicy(ctx context.Context) error {
-	const count = 100
-	return f.broker.underPolicy(ctx, `^`+first+`\.delay`, `{"message-ttl": 50}`, func() error {
-		s := f.pipeline[0].spec
+	return f.broker.underPolicy(ctx, `^`+first+`\.delay`, `{"message-ttl": 50}`, func() (err error) {
 		f.Delay = 3 * time.Second
-		s.args = []string{"-delay", f.Delay.String(), "-count", strconv.Itoa(count)}
-		sender, err := f.start(ctx, s)
-		if err != nil {
-			return err
-		}
-		f.DelayedBy = sender.incarnation
-		err = sender.awaitVitals(ctx, "the delayed messages to be sent", func(v journal.Vitals) bool { return v.Confirmed+v.Failed >= count })
-		return errors.Join(err, sender.stop(ctx), sleep(ctx, f.Delay))
+		f.DelayedBy, err = f.sendAside(ctx, 100, "-delay", f.Delay.String())
+		return errors.Join(err, sleep(ctx, f.Delay))
 	})
 }
 

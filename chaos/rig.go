@@ -142,6 +142,18 @@ func (r *rig) startPipeline(ctx context.Context) error {
 	return r.awaitFlow(ctx, journal.Now())
 }
 
+// sendAside has another sender send so many messages, and returns its incarnation.
+func (r *rig) sendAside(ctx context.Context, count int, args ...string) (int, error) {
+	s := r.pipeline[0].spec
+	s.args = append(args, "-count", strconv.Itoa(count))
+	sender, err := r.start(ctx, s)
+	if err != nil {
+		return 0, err
+	}
+	err = sender.awaitVitals(ctx, "the sends to end", func(v journal.Vitals) bool { return v.Confirmed+v.Failed >= int64(count) })
+	return sender.incarnation, errors.Join(err, sender.stop(ctx))
+}
+
 // follow reads what is new in the journals.
 func (r *rig) follow() error {
 	for _, p := range r.processes {

@@ -47,7 +47,7 @@ var setups = []setup{
 		"kill-plugin": 4, "kill-host": 4, "rolling-restart": 1, "restart-loop": 1, "cut": 4, "cut-while-paused": 1,
 		"pause-output": 1, "stuck-handler": 1, "list-parked": 1, "kill-broker": 1,
 	}},
-	{name: "quorum-timeout", binder: rabbit, nodes: 1, rate: 200, quorum: true, consumerTimeout: time.Second, faults: map[string]int{
+	{name: "quorum-timeout", binder: rabbit, nodes: 1, rate: 500, quorum: true, consumerTimeout: time.Second, faults: map[string]int{
 		"pause-input": 1, "slow-handler": 1,
 	}},
 	{name: "rabbit-cluster", binder: rabbit, nodes: 3, rate: 500, quorum: true, faults: map[string]int{"kill-leader": 3}},
