@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-	retry "github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v5"
 	"github.com/rcrowley/go-metrics"
 
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -304,8 +304,8 @@ func (c *cluster) closeIdle(p *pool) {
 }
 
 // newBackOff spaces the attempts of one run of failures.
-func newBackOff() *retry.ExponentialBackOff {
-	return &retry.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 1.3, MaxInterval: 500 * time.Millisecond}
+func newBackOff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 1.3, MaxInterval: 500 * time.Millisecond}
 }
 
 // persist repeats an attempt while its error is passing, within the request timeout.

@@ -79,7 +79,9 @@ func (c *consumer) commitOnce() (err error) {
 	c.acks = 0
 	c.mu.Unlock()
 	if len(commits) > 0 {
+		c.stalls.begin(stalledByCommit, "a commit waits for the group's coordinator")
 		err = c.cluster.storeCommits(c.commitCtx, as, commits, c.spec.Parked)
+		c.stalls.end(stalledByCommit)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -88,13 +90,24 @@ func (c *cluster) fetchCommits(ctx context.Context, group string, places []place
 				case block.Err != sarama.ErrNoError:
 					return block.Err
 				case block.Offset >= 0:
-					commits[at] = commit{block.Offset, block.Metadata, block.LeaderEpoch}
+					commits[at] = readCommit(block)
 				}
 			}
 		}
 		return response.Err
 	})
 	return commits, unstable, err
+}
+
+// epochWord starts the end of the metadata of a lasting commit, whose request has no field for the epoch.
+const epochWord = " epoch:"
+
+func readCommit(block *sarama.OffsetFetchResponseBlock) commit {
+	note, word, _ := strings.Cut(block.Metadata, epochWord)
+	if epoch, err := strconv.ParseInt(word, 10, 32); err == nil {
+		return commit{block.Offset, note, int32(epoch)}
+	}
+	return commit{block.Offset, block.Metadata, block.LeaderEpoch}
 }
 
 func fetchOffsets(broker *sarama.Broker, request *sarama.OffsetFetchRequest) (*sarama.OffsetFetchResponse, error) {
@@ -119,6 +132,9 @@ func (c *cluster) storeCommits(ctx context.Context, by membership, commits map[p
 		request.Version, request.RetentionTime = 4, forever.Milliseconds() // later versions lack the field
 	}
 	for at, commit := range commits {
+		if lasting {
+			commit.note += epochWord + strconv.Itoa(int(commit.epoch))
+		}
 		request.AddBlockWithLeaderEpoch(at.topic, at.partition, commit.offset, commit.epoch, 0, commit.note)
 	}
 	_, err := askCoordinator(ctx, c, by.group, 0, (*sarama.Broker).CommitOffset, request, func(response *sarama.OffsetCommitResponse) sarama.KError {
@@ -140,6 +156,24 @@ func (c *cluster) lacksAny(ctx context.Context, commits map[place]commit) bool {
 	places := slices.Collect(maps.Keys(commits))
 	found, err := c.layout(ctx, topicsOf(places))
 	return err == nil && slices.ContainsFunc(places, func(at place) bool { return int(at.partition) >= len(found[at.topic]) })
+}
+
+// describeGroup gives an empty description of a group that does not exist, or uses the consumer protocol.
+func (c *cluster) describeGroup(ctx context.Context, group string) (*sarama.GroupDescription, error) {
+	response, err := askCoordinator(ctx, c, group, 0, (*sarama.Broker).DescribeGroups,
+		&sarama.DescribeGroupsRequest{Version: 4, Groups: []string{group}},
+		func(response *sarama.DescribeGroupsResponse) sarama.KError {
+			if len(response.Groups) == 0 {
+				return sarama.ErrUnknown
+			}
+			return response.Groups[0].Err
+		})
+	if isAny(err, sarama.ErrGroupIDNotFound) {
+		return &sarama.GroupDescription{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return response.Groups[0], nil
 }
 
 // deleteGroup removes a group, unless it has members.

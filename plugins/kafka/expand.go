@@ -19,45 +19,59 @@ var errOversized = fmt.Errorf("expands past %d bytes", maxRecordSize)
 
 var (
 	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxRecordSize)) // only a bad option fails
+		const largestWindow = 128 << 20                                             // of the highest level; the limit on memory bounds that too
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(largestWindow)) // only a bad option fails
 		return decoder
 	})
 	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
 	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
+	scratches   = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 )
 
 // expand decompresses a batch's records.
-func expand(codec sarama.CompressionCodec, data []byte) (expanded []byte, err error) {
-	switch codec {
-	case sarama.CompressionNone:
+func expand(codec sarama.CompressionCodec, data []byte) ([]byte, error) {
+	if codec == sarama.CompressionNone {
 		return data, nil
+	}
+	scratch := scratches.Get().(*bytes.Buffer)
+	defer scratches.Put(scratch)
+	scratch.Reset()
+	expanded, err := expandInto(scratch, codec, data)
+	if len(expanded) > maxRecordSize || errors.Is(err, xerial.ErrDstTooSmall) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, errOversized
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot be expanded: %w", err)
+	}
+	return bytes.Clone(expanded), nil
+}
+
+func expandInto(scratch *bytes.Buffer, codec sarama.CompressionCodec, data []byte) (expanded []byte, err error) {
+	switch codec {
 	case sarama.CompressionGZIP:
 		stream := gzipReaders.Get().(*gzip.Reader)
 		defer gzipReaders.Put(stream)
 		if err = stream.Reset(bytes.NewReader(data)); err == nil {
-			expanded, err = io.ReadAll(io.LimitReader(stream, maxRecordSize+1))
+			_, err = scratch.ReadFrom(io.LimitReader(stream, maxRecordSize+1))
 		}
+		return scratch.Bytes(), err
 	case sarama.CompressionLZ4:
 		stream := lz4Readers.Get().(*lz4.Reader)
 		defer lz4Readers.Put(stream)
 		stream.Reset(bytes.NewReader(data))
-		expanded, err = io.ReadAll(io.LimitReader(stream, maxRecordSize+1))
+		_, err = scratch.ReadFrom(io.LimitReader(stream, maxRecordSize+1))
+		return scratch.Bytes(), err
 	case sarama.CompressionSnappy:
-		err = xerial.ErrDstTooSmall
-		for room := len(data) + 1; room < maxRecordSize && errors.Is(err, xerial.ErrDstTooSmall); {
-			room = min(2*room, maxRecordSize)
-			expanded, err = xerial.DecodeCapped(make([]byte, 0, room), data)
+		for scratch.Grow(len(data) + 1); ; scratch.Grow(2 * scratch.Cap()) {
+			expanded, err = xerial.DecodeCapped(scratch.AvailableBuffer(), data)
+			if !errors.Is(err, xerial.ErrDstTooSmall) || scratch.Cap() >= maxRecordSize {
+				return expanded, err
+			}
 		}
 	case sarama.CompressionZSTD:
-		expanded, err = zstdDecoder().DecodeAll(data, nil)
-	default:
-		err = fmt.Errorf("compression type %d is unknown", codec)
+		if expanded, err = zstdDecoder().DecodeAll(data, scratch.AvailableBuffer()); err == nil {
+			*scratch = *bytes.NewBuffer(expanded) // it may have grown
+		}
+		return expanded, err
 	}
-	if len(expanded) > maxRecordSize || errors.Is(err, xerial.ErrDstTooSmall) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return nil, errOversized
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot be expanded: %w", err)
-	}
-	return expanded, nil
+	return nil, fmt.Errorf("compression type %d is unknown", codec)
 }

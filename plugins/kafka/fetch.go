@@ -166,7 +166,9 @@ func (c *consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 		problem = c.restartOldest(ctx, f, claim, from)
 	} else if problem == nil {
 		c.mu.Lock()
-		room := min(c.spec.Window.Bytes-c.buffered, c.spec.Window.Bytes/4+1)
+		// With less than a quarter of the window, most of each fetch would be thrown away.
+		quarter := c.spec.Window.Bytes/4 + 1
+		room := min(quarter, c.spec.Window.Bytes+quarter-c.buffered)
 		c.mu.Unlock()
 		more, problem = part.read(block, room)
 	}
@@ -221,14 +223,4 @@ func (c *consumer) store(part chunk, from position) {
 		c.dirty.Raise()
 	}
 	c.arrived.Raise()
-}
-
-// await waits for a signal or a timeout, either of which may be nil, and reports whether the context is still live.
-func await(ctx context.Context, signal wake.Signal, timeout <-chan time.Time) bool {
-	select {
-	case <-signal:
-	case <-timeout:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

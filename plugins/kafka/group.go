@@ -195,23 +195,14 @@ func (m *member) lead(ctx context.Context, members []sarama.ConsumerGroupMemberM
 // covers reports whether the group has given each partition to a member, or is about to:
 // those that were found, and for a leader those of the other members' topics too.
 func (m *member) covers(ctx context.Context, found layout) (bool, error) {
-	response, err := askCoordinator(ctx, m.cluster, m.group, 0, (*sarama.Broker).DescribeGroups,
-		&sarama.DescribeGroupsRequest{Version: 4, Groups: []string{m.group}},
-		func(response *sarama.DescribeGroupsResponse) sarama.KError {
-			if len(response.Groups) == 0 {
-				return sarama.ErrUnknown
-			}
-			return response.Groups[0].Err
-		})
-	// A group that has moved to the consumer protocol is not found, and its broker does the assigning.
-	if isAny(err, sarama.ErrGroupIDNotFound) || err == nil && response.Groups[0].State != "Stable" {
-		return true, nil
-	} else if err != nil {
-		return false, err
+	// In a group that has moved to the consumer protocol, the broker does the assigning.
+	described, err := m.cluster.describeGroup(ctx, m.group)
+	if err != nil || described.State != "Stable" {
+		return err == nil, err
 	}
 	owned := map[place]bool{}
 	var members []sarama.ConsumerGroupMemberMetadata
-	for _, other := range response.Groups[0].Members {
+	for _, other := range described.Members {
 		assigned, _ := readAssignment(other.MemberAssignment) // what cannot be read costs one rebalance
 		for _, at := range assigned {
 			owned[at] = true

@@ -41,10 +41,11 @@ var Plugin = sdk.Plugin{
 }
 
 type binder struct {
-	config  sdk.Config
-	options binderOptions
-	warned  sync.Map
-	returns returnFinder
+	config      sdk.Config
+	options     binderOptions
+	warned      sync.Map
+	sawDeletion sync.Map // members that have seen a topic deleted, until they are bound again
+	returns     returnFinder
 
 	mu       sync.Mutex
 	clusters map[connection]*cluster

@@ -57,7 +57,7 @@ func (c *consumer) locate() error {
 		return err
 	}
 	if i := slices.IndexFunc(places, func(at place) bool { return found[at.topic] == nil }); i >= 0 {
-		return errDeleted(places[i].topic)
+		return c.deleted(places[i].topic)
 	}
 	if len(unstarted) > 0 {
 		if err := c.startClaims(found, ids, claims, unstarted); err != nil {
@@ -79,7 +79,7 @@ func (c *consumer) locate() error {
 	for _, claim := range claims {
 		switch leader := found.leader(claim.place); {
 		case claim.validated != noEpoch && int(claim.partition) >= len(found[claim.topic]):
-			return errDeleted(claim.topic)
+			return c.deleted(claim.topic)
 		case leader == "":
 			c.setAside(claim, errLeaderless)
 		case claim.startStored:

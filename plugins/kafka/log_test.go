@@ -186,3 +186,17 @@ func TestTheWindowBoundsExpandedBatches(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAnonymousConsumerSkipsNoneOfATopicThatWasDeleted(t *testing.T) {
+	r := newRig(t)
+	spec := r.consumerSpec()
+	spec.Group = ""
+	in := r.bindConsumer(spec)
+	r.ok(r.admin.DeleteTopic(r.topic))
+	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(r.ctx), nil, "no longer exists")
+	r.ok(in.close())
+	r.send(r.producer(1), numbered(0, 1)...)
+	in = r.bindConsumer(spec)
+	r.send(r.producer(1), numbered(1, 2)...)
+	in.expect("0", "1")
+}

@@ -221,18 +221,9 @@ func (p *parkedReader) checkReader(ctx context.Context, source string) error {
 }
 
 func (c *cluster) memberIDs(ctx context.Context, group string) ([]string, error) {
-	response, err := askCoordinator(ctx, c, group, 0, (*sarama.Broker).DescribeGroups,
-		&sarama.DescribeGroupsRequest{Version: 4, Groups: []string{group}},
-		func(response *sarama.DescribeGroupsResponse) sarama.KError {
-			if len(response.Groups) == 0 {
-				return sarama.ErrUnknown
-			}
-			return response.Groups[0].Err
-		})
-	if isAny(err, sarama.ErrGroupIDNotFound) {
-		return nil, nil
-	} else if err != nil {
+	described, err := c.describeGroup(ctx, group)
+	if err != nil {
 		return nil, err
 	}
-	return slices.Collect(maps.Keys(response.Groups[0].Members)), nil
+	return slices.Collect(maps.Keys(described.Members)), nil
 }

@@ -128,7 +128,7 @@ func TestUncleanLeaderElection(t *testing.T) {
 		t.Cleanup(func() { _ = admin.Close() })
 	}
 	connect()
-	r.ok(r.admin.CreateTopic(r.topic, &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: map[int32][]int32{0: {1, 2}, 1: {3}}}, false))
+	r.ok(r.admin.CreateTopic(r.topic, &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: map[int32][]int32{0: {1, 2}, 1: {3, 2}}}, false))
 	hasPartition := func(such func(*sarama.PartitionMetadata) bool) func() bool {
 		return func() bool {
 			broker := sarama.NewBroker(r.address)

@@ -27,7 +27,7 @@ func (m *member) run(ctx context.Context, reader assignee, found layout, stalls 
 	defer stalls.end(stalledByGroup)
 	pauses := newBackOff()
 	for first := true; ; {
-		stalls.begin(stalledByGroup, fmt.Sprintf("group %q is rebalancing, and waits for another member to finish its work", m.group))
+		stalls.begin(stalledByGroup, fmt.Sprintf("group %q is rebalancing, and waits for another member or for its coordinator", m.group))
 		places, err := m.join(ctx, found)
 		if evicted(err) {
 			lost, lose := context.WithCancel(ctx)

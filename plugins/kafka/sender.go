@@ -13,6 +13,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 const (
@@ -43,9 +44,9 @@ func sizeOf(records []*outgoing) (size int) {
 }
 
 // serve sends the records of the partitions that one broker leads.
-func (w *writer) serve(ctx context.Context, address string, wake signal) {
+func (w *writer) serve(ctx context.Context, address string, work wake.Signal) {
 	var boxes []*outbox
-	for wake.wait(ctx) {
+	for await(ctx, work, nil) {
 		boxes = w.seal(address, boxes[:0])
 		if len(boxes) > 0 {
 			w.send(address, boxes)

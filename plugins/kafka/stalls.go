@@ -13,6 +13,7 @@ const (
 	stalledByGroup stallCause = iota
 	stalledByHost
 	stalledByPartition
+	stalledByCommit
 	stallCauses
 )
 

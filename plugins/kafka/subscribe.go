@@ -66,6 +66,7 @@ func (b *binder) bindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (*cons
 		_ = c.Close(cleanup)
 		return nil, err
 	}
+	b.sawDeletion.Delete(c.deletionKey())
 	return c, nil
 }
 
@@ -176,10 +177,24 @@ func (c *consumer) prepare(ctx context.Context) (found layout, err error) {
 			}
 		}
 	}
-	if found, err = c.findTopics(ctx); err == nil && c.start == "latest" {
+	_, again := c.binder.sawDeletion.Load(c.deletionKey())
+	if found, err = c.findTopics(ctx); err == nil && c.start == "latest" && !again {
 		err = c.noteEnds(ctx, c.share(found))
 	}
 	return found, err
+}
+
+// deleted returns the error for a topic that is gone. The group's offsets go with it, so the
+// binder remembers that this member has begun, and must not skip the start of a new topic.
+func (c *consumer) deleted(topic string) error {
+	if c.ctx != nil && c.start == "latest" {
+		c.binder.sawDeletion.Store(c.deletionKey(), nil)
+	}
+	return errDeleted(topic)
+}
+
+func (c *consumer) deletionKey() [3]string {
+	return [...]string{c.spec.MemberID, c.group, c.spec.Destination}
 }
 
 // noteEnds fixes what "latest" means. It leaves out topics that the group has
@@ -215,7 +230,7 @@ func (c *consumer) findTopics(ctx context.Context) (layout, error) {
 	}
 	for _, topic := range c.topics {
 		if found[topic] == nil {
-			return nil, errDeleted(topic)
+			return nil, c.deleted(topic)
 		}
 	}
 	if c.pattern != nil {

@@ -4,45 +4,15 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// backoff spaces the attempts of one run of failures. The zero value is ready.
-type backoff struct{ since time.Time }
-
-// pause waits a little, and reports whether to try again.
-func (b *backoff) pause(ctx context.Context, limit time.Duration) bool {
-	if b.since.IsZero() {
-		b.since = time.Now()
-	}
-	failing := time.Since(b.since)
-	return failing < limit && sleep(ctx, min(5*time.Millisecond+failing/4, 500*time.Millisecond), nil)
-}
-
-// sleep waits for a time or a signal, and reports whether the context is still live.
-func sleep(ctx context.Context, duration time.Duration, wake signal) bool {
+// await waits for a signal or a timeout, either of which may be nil, and reports whether the context is still live.
+func await(ctx context.Context, signal wake.Signal, timeout <-chan time.Time) bool {
 	select {
-	case <-time.After(duration):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// signal wakes one goroutine, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) wait(ctx context.Context) bool {
-	select {
-	case <-s:
+	case <-signal:
+	case <-timeout:
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
@@ -51,21 +21,21 @@ func (s signal) wait(ctx context.Context) bool {
 // crew runs a goroutine for each broker that has work. Its owner's lock guards it.
 type crew struct {
 	ctx     context.Context
-	work    func(ctx context.Context, address string, wake signal)
-	wakes   map[string]signal
+	work    func(ctx context.Context, address string, work wake.Signal)
+	wakes   map[string]wake.Signal
 	running sync.WaitGroup
 }
 
-func newCrew(ctx context.Context, work func(context.Context, string, signal)) *crew {
-	return &crew{ctx: ctx, work: work, wakes: map[string]signal{}}
+func newCrew(ctx context.Context, work func(context.Context, string, wake.Signal)) *crew {
+	return &crew{ctx: ctx, work: work, wakes: map[string]wake.Signal{}}
 }
 
 func (c *crew) wake(address string) {
-	wake, started := c.wakes[address]
+	signal, started := c.wakes[address]
 	if !started && c.ctx.Err() == nil {
-		wake = newSignal()
-		c.wakes[address] = wake
-		c.running.Go(func() { c.work(c.ctx, address, wake) })
+		signal = wake.NewSignal()
+		c.wakes[address] = signal
+		c.running.Go(func() { c.work(c.ctx, address, signal) })
 	}
-	wake.raise()
+	signal.Raise()
 }

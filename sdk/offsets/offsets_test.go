@@ -46,6 +46,27 @@ func TestTrackerAgreesWithASet(t *testing.T) {
 				delete(open, offset)
 				finished[offset] = true
 			},
+			"rewind": func(t *rapid.T) {
+				read = rapid.IntRange(0, read).Draw(t, "index")
+				if read < len(log) {
+					tracker.Rewind(log[read])
+					maps.DeleteFunc(open, func(offset int64, _ bool) bool { return offset >= log[read] })
+				}
+			},
+			"truncate": func(t *rapid.T) {
+				end := rapid.Int64Range(5, 81).Draw(t, "end")
+				kept, _ := slices.BinarySearch(log, end)
+				if lost := read > kept; !tracker.Truncate(end) && lost {
+					t.Fatalf("nothing was forgotten from %d on", end)
+				}
+				log, read = log[:kept], min(read, kept)
+				for offset := end; offset <= 80; offset += rapid.Int64Range(1, 9).Draw(t, "gap") {
+					log = append(log, offset)
+				}
+				for _, set := range []map[int64]bool{open, finished} {
+					maps.DeleteFunc(set, func(offset int64, _ bool) bool { return offset >= end })
+				}
+			},
 			"restart": func(t *rapid.T) {
 				limit := rapid.SampledFrom([]int{0, 16, 20, 4096, 4096}).Draw(t, "limit")
 				note, complete := tracker.Clone().Note(limit)
