@@ -65,7 +65,8 @@ func testLoginsAreRenewed(r *rig) {
 	}
 }
 
-const loginLifetime = time.Second
+// loginLifetime has renewals come more than a second apart, as the broker requires.
+const loginLifetime = 1500 * time.Millisecond
 
 func TestRemovalsOutlastTheBrokersOffsetRetention(t *testing.T) {
 	if !*slow {
