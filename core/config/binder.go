@@ -34,19 +34,9 @@ type declaredBinder struct {
 }
 
 func (c *Config) readBinders(r *report) {
-	binders, unknown := readDirectory(c.store.under(bindersRoot), binderTable)
-	for _, m := range unknown {
-		binderTable.unknown(m, r)
-	}
-	for _, name := range binders.names() {
-		matches := binders.named(name)
-		p := newPicker(binderTable, c.resolver, r)
-		p.add(matches)
-		b := &declaredBinder{name: name, source: cmp.Or(p.sources["type"], matches[0].entry)}
-		p.decode(&b.binderKeys)
-		b.environment = c.environment(matches)
-		c.binders = append(c.binders, b)
-	}
+	readEach(c, bindersRoot, binderTable, r, func(name string, keys binderKeys, matches []match, p *picker) {
+		c.binders = append(c.binders, &declaredBinder{keys, name, cmp.Or(p.sources["type"], matches[0].entry), c.environment(matches)})
+	})
 }
 
 // environment moves the keys below a binder's environment to the root. Their
@@ -55,18 +45,18 @@ func (c *Config) environment(matches []match) *store {
 	var documents []document
 	layer := -1
 	for _, m := range matches {
-		below, ok := m.cut(path{newSegment("environment")})
+		below, ok := m.cut(parsePath("environment"))
 		if !ok || len(below.rest) == 0 {
 			continue
 		}
-		e, v := *m.entry, c.resolver.resolve(m.entry)
+		e, v := new(*m.entry), c.resolver.resolve(m.entry)
 		if !m.loose && below.rest[0].bracketed {
 			below.rest = slices.Concat(parsePath(below.rest[0].text), below.rest[1:])
 		}
 		var short bool
 		e.path, short = below.rest.expanded()
 		e.strict, e.text, e.secret, e.final = e.strict || short, v.text, v.secret, true
-		e.overridden, e.disputed = nil, v.disputed
+		e.disputed = v.disputed
 		if e.layer != layer {
 			documents, layer = append(documents, nil), e.layer
 		}
@@ -95,17 +85,10 @@ func (c *Config) BinderFor(b Binding, types [][]string) (Binder, error) {
 	if _, err := c.CheckTypes(types); err != nil {
 		return Binder{}, err
 	}
-	if b.Binder != "" {
-		binder, err := c.binderNamed(b.Binder, types)
+	if name := cmp.Or(b.Binder, c.defaultBinder); name != "" {
+		binder, err := c.binderNamed(name, types)
 		if err != nil {
 			err = fmt.Errorf("%s: %w", c.binderSource(b), err)
-		}
-		return binder, err
-	}
-	if c.defaultBinder != "" {
-		binder, err := c.binderNamed(c.defaultBinder, types)
-		if err != nil {
-			err = errors.New(c.defaultBinderSource.describe("%v", err))
 		}
 		return binder, err
 	}
@@ -123,7 +106,11 @@ func (c *Config) BinderFor(b Binding, types [][]string) (Binder, error) {
 // binderSource says where b's binder was set.
 func (c *Config) binderSource(b Binding) string {
 	_, p := c.binding(b.Name, &report{})
-	if e := p.sources["binder"]; e != nil {
+	e := p.sources["binder"]
+	if b.Binder == "" {
+		e = c.defaultBinderSource
+	}
+	if e != nil {
 		return e.origin + ": " + e.key
 	}
 	return "binding " + b.Name
@@ -149,9 +136,7 @@ func (c *Config) candidates(types [][]string) (names []string, reason string) {
 
 // mentions reports whether there is a key under spring.cloud.stream.<word> or spring.<word>.
 func (c *Config) mentions(word string) bool {
-	spring := streamRoot[:1].with(word)
-	return len(c.store.below[spring.searchKey(false)])+len(c.store.belowLoose[spring.searchKey(true)]) > 0 ||
-		c.sections[squash(word)].entry != nil
+	return c.sections[squash(word)].entry != nil || len(c.store.effective.under(streamRoot[:1].with(word))) > 0
 }
 
 func (c *Config) choices(types [][]string) []string {
@@ -193,7 +178,8 @@ func (c *Config) binderNamed(name string, types [][]string) (Binder, error) {
 		if typeNames == nil {
 			return Binder{}, errors.New(unknownBinder("binder", name, c.BinderNames(), types))
 		}
-		if declared = c.declared(typeNames[0]); declared == nil {
+		declared = c.declared(typeNames[0])
+		if declared == nil {
 			return Binder{Name: typeNames[0], Type: typeNames[0], config: c, typeNames: typeNames}, nil
 		}
 	}
@@ -229,17 +215,13 @@ func unknownBinder(kind, name string, declared []string, types [][]string) strin
 // streamhost is an error, which [Config.BinderFor] returns too.
 func (c *Config) CheckTypes(types [][]string) (warnings []string, err error) {
 	var r report
-	for _, section := range slices.SortedFunc(maps.Values(c.sections), byRank) {
+	for _, section := range slices.SortedFunc(maps.Values(c.sections), func(a, b match) int { return a.rank - b.rank }) {
 		word := section.rest.join("-")
 		if typeNamed(word, types) != nil {
 			continue
 		}
-		message := unknownBinder("binder type", word, nil, types)
-		if _, misspelt := suggest.Nearest(word, slices.Concat(types...)); misspelt {
-			r.object(section.entry, "%s", message)
-		} else {
-			r.warn(section.entry, "%s", message)
-		}
+		_, misspelt := suggest.Nearest(word, slices.Concat(types...))
+		r.note(misspelt && section.strict, section.describe("%s", unknownBinder("binder type", word, nil, types)))
 	}
 	return r.warnings, r.err()
 }

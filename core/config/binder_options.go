@@ -8,8 +8,8 @@ import (
 )
 
 var (
-	producerSide = path{newSegment("producer")}
-	consumerSide = path{newSegment("consumer")}
+	producerSide = parsePath("producer")
+	consumerSide = parsePath("consumer")
 )
 
 // stores returns what b sees, in rising order.
@@ -33,15 +33,6 @@ func (b Binder) roots(spec sdk.Spec, section string) []path {
 		roots = append(roots, streamRoot.with(word, section))
 	}
 	return roots
-}
-
-func (s *store) underAny(prefixes []path) []match {
-	var matches []match
-	for _, prefix := range prefixes {
-		matches = append(matches, s.under(prefix)...)
-	}
-	slices.SortFunc(matches, byRank)
-	return matches
 }
 
 // binderOptions returns the table of a spec's binder options by their whole keys, and the roots of those keys.
@@ -73,13 +64,13 @@ func (b Binder) Options(spec sdk.Spec) (sdk.Options, []string, error) {
 	}
 	p := newPicker(t, b.config.resolver, &r)
 	for _, s := range b.stores() {
-		p.addAll(s.whole(roots...))
+		p.unknown(p.add(s.effective.whole(roots...)))
 		b.checkSides(spec, s, &r)
 	}
 	if b.declared != nil && b.declared.environment != nil {
 		roots = slices.Concat(roots, b.roots(spec, "bindings"), b.roots(spec, "default"))
 		for _, e := range b.declared.environment.effective {
-			if _, ok := (match{e, e.path}).cutAny(roots...); !ok && e.text != "" {
+			if !e.whole().liesUnder(roots...) && e.text != "" {
 				r.object(e, "has no effect: a %s binder reads only keys under %s", b.Type,
 					strings.Join(append([]string{streamRoot.with(spec.Name).String()}, spec.Prefixes...), " and "))
 			}
@@ -115,15 +106,10 @@ func (b Binder) bindingOptions(spec sdk.Spec, binding string, side path, options
 		}
 	}
 	for _, s := range b.stores() {
-		add(s.underAny(b.roots(spec, "default")))
+		add(s.effective.under(b.roots(spec, "default")...))
 	}
 	for _, s := range b.stores() {
-		d := b.extensions(spec, s)
-		if len(d.spellings[squash(binding)]) == 1 && len(b.config.bindings.spellings[squash(binding)]) == 1 && b.config.bindings.named(binding) != nil {
-			add(d.matches[squash(binding)]) // however they are spelled, these keys can mean no other binding
-		} else {
-			add(d.named(binding))
-		}
+		add(b.extensions(spec, s).namedAs(binding, b.config.bindings))
 	}
 	return p.values, r.warnings, r.err()
 }
@@ -137,10 +123,9 @@ func (b Binder) extensions(spec sdk.Spec, s *store) directory {
 	k := key{s, spec.Name + " " + strings.Join(b.typeNames, " ")}
 	cached, ok := b.config.extensions.Load(k)
 	if !ok {
-		d, _ := newDirectory(s.underAny(b.roots(spec, "bindings")), func(m match) bool {
-			below, ok := m.cutAny(producerSide, consumerSide)
-			_, twice := below.cutAny(producerSide, consumerSide) // a name may end in -producer
-			return ok && !twice
+		d := newDirectory(s, b.roots(spec, "bindings"), func(m match) bool {
+			below, ok := m.cut(producerSide, consumerSide)
+			return ok && !below.liesUnder(producerSide, consumerSide) // a name may end in -producer
 		})
 		cached, _ = b.config.extensions.LoadOrStore(k, d)
 	}
@@ -152,23 +137,14 @@ func (b Binder) extensions(spec sdk.Spec, s *store) directory {
 // consumer, since no call for a binding would come across them.
 func (b Binder) checkSides(spec sdk.Spec, s *store, r *report) {
 	var options []sdk.Option
-	for _, option := range spec.ConsumerOptions {
-		options = append(options, sdk.Option{Name: "consumer." + option.Name})
-	}
-	for _, option := range spec.ProducerOptions {
-		options = append(options, sdk.Option{Name: "producer." + option.Name})
+	for side, declared := range [][]sdk.Option{spec.ConsumerOptions, spec.ProducerOptions} {
+		for _, option := range declared {
+			options = append(options, sdk.Option{Name: []string{"consumer.", "producer."}[side] + option.Name})
+		}
 	}
 	t := newTable(options, nil)
-	matches := s.underAny(b.roots(spec, "default"))
-	for _, m := range s.underAny(b.roots(spec, "bindings")) {
-		m.rest = m.rest[min(len(m.rest), 1):]
-		for m.loose && len(m.rest) > 1 && !m.rest.hasPrefix(producerSide) && !m.rest.hasPrefix(consumerSide) {
-			m.rest = m.rest[1:]
-		}
-		matches = append(matches, m)
-	}
-	for _, m := range matches {
-		if _, ok := m.cutAny(producerSide, consumerSide); !ok {
+	for _, m := range slices.Concat(s.effective.under(b.roots(spec, "default")...), b.extensions(spec, s).unknown) {
+		if !m.liesUnder(producerSide, consumerSide) {
 			unknownInBinder(t, m, nil, r)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -233,14 +232,6 @@ func (b Binding) checkOrdering(p *picker, partitionKeys map[string]string) {
 	if example != "" || b.Consumer.Partitioned {
 		p.report.warn(p.sources["consumer.ordering"], "has no effect on messages that have only a partition key, which does not travel with them; "+
 			"unless the sender sets a message key too, set consumer.ordering-key-expression, as in %s", cmp.Or(example, "payload.id"))
-	}
-}
-
-// atLeast checks the options with the given names that are set. Durations count milliseconds.
-func (p *picker) atLeast(minimum float64, names ...string) {
-	for _, name := range names {
-		number, _ := strconv.ParseFloat(strings.TrimSuffix(p.values[name], "ms"), 64)
-		p.require(number >= minimum, name, "want at least %v", minimum)
 	}
 }
 

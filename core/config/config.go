@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Config is a resolved configuration. [Load] makes one.
@@ -67,17 +69,16 @@ type Pipe struct {
 // Load reads and checks the configuration. Its error has a line for each fault,
 // with the file, the line and the key.
 func Load(options ...Option) (*Config, error) {
-	s := &sources{environ: os.Environ()}
+	s := &sources{inputs{environ: os.Environ()}}
 	for _, option := range options {
 		option(s)
 	}
-	l, err := newLoader(s)
+	l, err := read(s.inputs)
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store(), sections: map[string]match{}, strays: map[*entry]bool{}}
-	c.resolver = newResolver(c.store)
-	r := &l.report
+	c := &Config{Dirs: l.dirs, Profiles: l.profiles, store: l.store, resolver: l.resolver, sections: map[string]match{}, strays: map[*entry]bool{}}
+	r := l.report
 	c.readHost(r)
 	c.readBinders(r)
 	c.readBindings(r)
@@ -92,7 +93,7 @@ func Load(options ...Option) (*Config, error) {
 
 func (c *Config) readHost(r *report) {
 	p := newPicker(hostTable, c.resolver, r)
-	for _, m := range p.add(c.store.whole(streamRoot, functionRoot)) {
+	for _, m := range p.add(c.store.effective.whole(streamRoot, functionRoot)) {
 		c.sortOut(m, r)
 	}
 	var keys hostKeys
@@ -116,10 +117,9 @@ func (c *Config) readHost(r *report) {
 		c.Functions = [][]string{{"functionRouter"}}
 	}
 	c.renames = map[string]string{}
-	for _, m := range c.store.under(streamRoot.with("function", "bindings")) {
-		v := c.resolver.resolve(m.entry)
-		p.agree(m.entry, v, sameTrimmed)
-		c.renames[m.rest.searchKey(true)] = strings.TrimSpace(v.text)
+	for _, m := range c.store.effective.under(streamRoot.with("function", "bindings")) {
+		v, _ := p.resolve(sdk.Option{Type: sdk.TypeList}, m.entry) // as a list, for whose items only blanks do not count
+		c.renames[m.rest.squashed()] = strings.TrimSpace(v.text)
 	}
 	for _, list := range stream.Registry {
 		for _, dir := range filepath.SplitList(list) {
@@ -137,7 +137,7 @@ func (c *Config) readHost(r *report) {
 func (c *Config) platformInstance(p *picker) instances {
 	for _, name := range []string{"INSTANCE_INDEX", "CF_INSTANCE_INDEX"} {
 		if e := c.store.lookup(name); e != nil && e.text != "" && p.sources["stream.instance-index"] == nil {
-			v, _ := p.resolve(e)
+			v, _ := p.resolve(sdk.Option{Type: sdk.TypeInt}, e)
 			index, ok := newSegment(strings.TrimSpace(v.text)).index()
 			if !ok {
 				p.report.fail(e, "want a whole number from 0")
@@ -150,25 +150,25 @@ func (c *Config) platformInstance(p *picker) instances {
 
 // sortOut deals with a key below our roots that is not one of hostKeys.
 func (c *Config) sortOut(m match, r *report) {
-	if _, ok := m.cutAny(bindingsRoot, defaultRoot, bindersRoot, pipesRoot, pollerRoots[1]); ok {
+	if m.liesUnder(bindingsRoot, defaultRoot, bindersRoot, pipesRoot, pollerRoots[1]) {
 		return
 	}
 	below, inStream := m.cut(streamRoot)
-	if word, ok := below.binderWord(); ok && inStream {
-		if key := word.searchKey(true); c.sections[key].entry == nil || m.strict && !c.sections[key].strict {
-			c.sections[key] = match{m.entry, word}
+	if word, ok := binderWord(below); ok && inStream {
+		if key := word.squashed(); c.sections[key].entry == nil || m.strict && !c.sections[key].strict {
+			c.sections[key] = m.at(word)
 		}
 		return
 	}
 	c.strays[m.entry] = true
 	if m.loose {
 		// Variables such as STREAMHOST_PORT, which Kubernetes sets, are not meant for us.
-		if name, ok := hostTable.nearest(m); ok {
-			r.warn(m.entry, "unknown variable; did you mean %s?", name)
+		if hint := hostTable.hint(m, r); hint != "" {
+			r.warn(m.entry, "unknown variable%s", hint)
 		}
 		return
 	}
-	if key, ok := below.nearestSection(); ok && inStream {
+	if key, ok := nearestSection(below); ok && inStream {
 		r.object(m.entry, "unknown key; did you mean %s?", key)
 	} else if len(below.rest) != 1 || m.text != "" {
 		hostTable.unknown(m, r)
@@ -178,26 +178,19 @@ func (c *Config) sortOut(m match, r *report) {
 func (c *Config) readBindings(r *report) {
 	for _, root := range pollerRoots {
 		var level []match
-		matches := c.store.under(root)
-		newPicker(pollerTable, c.resolver, r).addAll(matches)
+		matches := c.store.effective.under(root)
+		p := newPicker(pollerTable, c.resolver, r)
+		p.unknown(p.add(matches))
 		for _, m := range matches {
-			level = append(level, match{m.entry, slices.Concat(parsePath("producer.poller"), m.rest)})
+			level = append(level, m.at(slices.Concat(parsePath("producer.poller"), m.rest)))
 		}
 		c.defaults = append(c.defaults, level)
 	}
 	// The words of STREAMHOST_DEFAULT_BINDER also spell default.binder.
-	defaults := slices.DeleteFunc(c.store.under(defaultRoot), func(m match) bool {
-		option, _ := hostTable.find(match{m.entry, m.path})
-		return option != nil
-	})
-	for _, m := range newPicker(bindingTable, c.resolver, r).add(defaults) {
-		c.unknownInBinding(m, r)
-	}
+	defaults := slices.DeleteFunc(c.store.effective.under(defaultRoot), func(m match) bool { return hostTable.takes(m.whole()) })
 	c.defaults = append(c.defaults, defaults)
-
-	var unknown []match
-	c.bindings, unknown = readDirectory(c.store.under(bindingsRoot), bindingTable)
-	for _, m := range unknown {
+	c.bindings = newDirectory(c.store, []path{bindingsRoot}, bindingTable.takes)
+	for _, m := range slices.Concat(newPicker(bindingTable, c.resolver, r).add(defaults), c.bindings.unknown) {
 		c.unknownInBinding(m, r)
 	}
 	c.bindingNames = c.bindings.names()
@@ -205,7 +198,7 @@ func (c *Config) readBindings(r *report) {
 	var byMessageKey []string
 	for _, name := range c.bindingNames {
 		if strings.TrimSpace(name) == "" {
-			r.fail(c.bindings.matches[""][0].entry, "a binding needs a name")
+			r.fail(c.bindings.named(name)[0].entry, "a binding needs a name")
 		}
 		b, _ := c.binding(name, r)
 		if b.Producer.PartitionKeyExpression+b.Producer.PartitionKeyExtractorName != "" {
@@ -226,20 +219,25 @@ func (c *Config) readBindings(r *report) {
 
 func (c *Config) readPipes(r *report) {
 	c.Pipes = map[string]Pipe{}
-	pipes, unknown := readDirectory(c.store.under(pipesRoot), pipeTable)
-	for _, m := range unknown {
-		pipeTable.unknown(m, r)
-	}
-	for _, name := range pipes.names() {
-		matches := pipes.named(name)
-		p := newPicker(pipeTable, c.resolver, r)
-		p.add(matches)
-		var pipe Pipe
-		p.decode(&pipe)
-		if pipe.From, pipe.To = strings.TrimSpace(pipe.From), strings.TrimSpace(pipe.To); pipe.From == "" || pipe.To == "" {
+	readEach(c, pipesRoot, pipeTable, r, func(name string, pipe Pipe, matches []match, _ *picker) {
+		pipe.From, pipe.To = strings.TrimSpace(pipe.From), strings.TrimSpace(pipe.To)
+		if pipe.From == "" || pipe.To == "" {
 			r.fail(matches[0].entry, "the pipe %s needs both from and to", name)
 		}
 		c.Pipes[name] = pipe
+	})
+}
+
+// readEach decodes the keys below each name in a section.
+func readEach[T any](c *Config, root path, t *table, r *report, use func(name string, keys T, matches []match, p *picker)) {
+	d := newDirectory(c.store, []path{root}, t.takes)
+	newPicker(t, c.resolver, r).unknown(d.unknown)
+	for _, name := range d.names() {
+		p := newPicker(t, c.resolver, r)
+		p.add(d.named(name))
+		var keys T
+		p.decode(&keys)
+		use(name, keys, d.named(name), p)
 	}
 }
 
@@ -247,8 +245,8 @@ func (c *Config) readPipes(r *report) {
 // placeholder shows before any of them starts.
 func (c *Config) checkValues(r *report) {
 	for _, e := range c.store.effective {
-		if !e.isOurs() {
-			e.checkRoot(r)
+		if !e.whole().liesUnder(ourRoots...) {
+			checkRoot(e, r)
 		} else if v := c.resolver.resolve(e); v.err != nil && !c.strays[e] {
 			r.fail(e, "%v", v.err)
 		}

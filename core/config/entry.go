@@ -32,16 +32,22 @@ type entry struct {
 	// inSpring is the text as Spring reads it, if that is another, and remedy says how to make the two agree.
 	inSpring, remedy string
 
-	// overridden holds the keys of the entries that this one overrides.
-	overridden []path
 	// Of two entries, the one with the higher rank wins. All items of a list come from one layer.
 	layer, rank int
 }
 
-func newEntry(key, text, origin string) entry {
-	e := entry{key: key, text: text, origin: origin}
+func newEntry(key, text, origin string) *entry {
+	e := &entry{key: key, text: text, origin: origin}
 	e.path, e.strict = parsePath(key).expanded()
 	return e
+}
+
+// id is the same for the entries that override each other.
+func (e *entry) id() string {
+	if e.loose {
+		return e.key
+	}
+	return e.path.id()
 }
 
 func (e *entry) isSecret() bool {
@@ -52,8 +58,86 @@ func (e *entry) describe(format string, args ...any) string {
 	return e.origin + ": " + e.key + ": " + fmt.Sprintf(format, args...)
 }
 
+// spell writes a key with the root, and in the form, that e has.
+func (e *entry) spell(key path) string {
+	if e.strict && key.hasPrefix(streamRoot) {
+		key = slices.Concat(shortRoot, key[len(streamRoot):])
+	}
+	if e.loose {
+		return strings.ToUpper(strings.ReplaceAll(key.join("_"), "-", "_"))
+	}
+	return key.String()
+}
+
 // A document is a run of entries that is active or inactive as a whole.
-type document []entry
+type document []*entry
+
+// under returns the entries at and below any of the prefixes, in order.
+func (d document) under(prefixes ...path) (matches []match) {
+	for _, e := range d {
+		if m, ok := e.whole().cut(prefixes...); ok {
+			matches = append(matches, m)
+		}
+	}
+	return matches
+}
+
+// whole is like under, but leaves the keys whole.
+func (d document) whole(prefixes ...path) []match {
+	matches := d.under(prefixes...)
+	for i, m := range matches {
+		matches[i] = m.whole()
+	}
+	return matches
+}
+
+// A match is an entry that lies below some prefix, with the rest of its key.
+type match struct {
+	*entry
+	rest path
+}
+
+func (e *entry) whole() match { return match{e, e.path} }
+
+// at returns the entry with another rest of its key.
+func (e *entry) at(rest path) match { return match{e, rest} }
+
+// above returns the part of the key that has been matched.
+func (m match) above() path { return m.path[:len(m.path)-len(m.rest)] }
+
+// cut returns what is left of m below the first of the prefixes that it lies under.
+func (m match) cut(prefixes ...path) (match, bool) {
+	for _, prefix := range prefixes {
+		if !m.loose && m.rest.hasPrefix(prefix) {
+			return m.at(m.rest[len(prefix):]), true
+		}
+		if !m.loose {
+			continue
+		}
+		if rest, ok := m.rest.cutWords(prefix); ok {
+			return m.at(rest), true
+		}
+	}
+	return m, false
+}
+
+// liesUnder reports whether cut would succeed.
+func (m match) liesUnder(prefixes ...path) bool {
+	_, ok := m.cut(prefixes...)
+	return ok
+}
+
+// isItem reports whether all that is left of m is a position in a list.
+func (m match) isItem() bool {
+	if len(m.rest) != 1 {
+		return false
+	}
+	_, ok := m.rest[0].index()
+	return ok
+}
+
+// Beyond maxHints messages nobody reads the suggestions.
+const maxErrors, maxHints = 20, 200
 
 // A report collects what is wrong, each thing once.
 type report struct {
@@ -61,32 +145,36 @@ type report struct {
 	seen             map[string]bool
 }
 
-func (r *report) add(list *[]string, message string) {
+// note adds a message that belongs to no one entry.
+func (r *report) note(fault bool, message string) {
 	if r.seen == nil {
 		r.seen = map[string]bool{}
 	}
-	if !r.seen[message] {
-		r.seen[message] = true
-		*list = append(*list, message)
+	switch {
+	case r.seen[message]:
+	case fault:
+		r.faults = append(r.faults, message)
+	default:
+		r.warnings = append(r.warnings, message)
 	}
+	r.seen[message] = true
 }
 
 func (r *report) warn(e *entry, format string, args ...any) {
-	r.add(&r.warnings, e.describe(format, args...))
+	r.note(false, e.describe(format, args...))
 }
 
 func (r *report) fail(e *entry, format string, args ...any) {
-	r.add(&r.faults, e.describe(format, args...))
+	r.note(true, e.describe(format, args...))
 }
 
 // object fails for a key under the short root, and warns for one under Spring's.
 func (r *report) object(e *entry, format string, args ...any) {
-	if e.strict {
-		r.fail(e, format, args...)
-	} else {
-		r.warn(e, format, args...)
-	}
+	r.note(e.strict, e.describe(format, args...))
 }
+
+// isLong is true once nobody will read further hints.
+func (r *report) isLong() bool { return len(r.seen) >= maxHints }
 
 func (r *report) err() error {
 	if len(r.faults) == 0 {
@@ -103,8 +191,8 @@ func (r *report) err() error {
 func splitList(text, separators string) []string {
 	var items []string
 	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
+		if strings.TrimSpace(item) != "" {
+			items = append(items, strings.TrimSpace(item))
 		}
 	}
 	return items

@@ -96,39 +96,21 @@ type binderKeys struct {
 
 var (
 	hostTable    = newTable(sdk.OptionsOf[hostKeys](), func(name string) []string { return []string{"spring.cloud." + name} })
-	bindingTable = tableOf[bindingKeys]()
-	pollerTable  = tableOf[Poller]()
-	binderTable  = tableOf[binderKeys]()
-	pipeTable    = tableOf[Pipe]()
+	bindingTable = newTable(sdk.OptionsOf[bindingKeys](), nil)
+	pollerTable  = newTable(sdk.OptionsOf[Poller](), nil)
+	binderTable  = newTable(sdk.OptionsOf[binderKeys](), nil)
+	pipeTable    = newTable(sdk.OptionsOf[Pipe](), nil)
 
-	functionRoot = parsePath("spring.cloud.function")
 	bindingsRoot = streamRoot.with("bindings")
 	defaultRoot  = streamRoot.with("default")
 	bindersRoot  = streamRoot.with("binders")
 	pipesRoot    = streamRoot.with("pipes")
 	// pollerRoots are in rising order.
-	pollerRoots = []path{parsePath("spring.integration.poller"), streamRoot.with("poller")}
+	pollerRoots = []path{pollerRoot, streamRoot.with("poller")}
 
-	// ourRoots hold the keys that are not the application's. The last two are
-	// Spring Boot's sections for messaging, whose keys only a binder can judge.
-	ourRoots = []path{streamRoot, functionRoot, pollerRoots[0], parsePath("spring.rabbitmq"), parsePath("spring.kafka")}
-	// bootTypes are the types that those two sections are meant for.
+	// bootTypes are the types that Spring Boot's own sections are meant for.
 	bootTypes = [][]string{{"rabbit", "rabbitmq"}, {"kafka"}}
 )
-
-func (e *entry) isOurs() bool {
-	_, ok := match{e, e.path}.cutAny(ourRoots...)
-	return ok
-}
-
-func (m match) cutAny(prefixes ...path) (match, bool) {
-	for _, prefix := range prefixes {
-		if below, ok := m.cut(prefix); ok {
-			return below, true
-		}
-	}
-	return m, false
-}
 
 // Section is a group of the host's own keys, for reference pages and editors.
 type Section struct {

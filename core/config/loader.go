@@ -8,14 +8,26 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+	"sync"
+)
+
+// The limits lie far above what real configurations need. docs/limits.md lists them.
+const (
+	maxFileBytes  = 4 << 20
+	maxFiles      = 256
+	maxKeys       = 500_000 // keys and values in all files together, after aliases are expanded
+	maxKeyBytes   = 1024
+	maxDepth      = 64 // of YAML, of placeholders and of profile expressions
+	maxValueBytes = 1 << 20
+	maxExpansion  = 64 << 20 // bytes that aliases, or placeholders, may produce in all
+	maxProfiles   = 256
 )
 
 // A loader puts the active documents of all files in order. As in Spring Boot,
 // it goes through them twice: first without anything that depends on a profile,
 // to learn the profiles, and then in full.
 type loader struct {
-	*sources
+	inputs
 	overrides []document
 	budget    budget
 	parsed    map[string][]document
@@ -37,20 +49,26 @@ type pass struct {
 	report    report
 }
 
-// newLoader reads all the sources.
-func newLoader(s *sources) (*loader, error) {
-	l := &loader{sources: s, parsed: map[string][]document{}, includes: map[string][]string{}}
-	var err error
-	if l.overrides, err = s.overrides(&l.budget); err != nil {
-		return nil, err
+// loaded is what the sources hold.
+type loaded struct {
+	store *store
+	resolver *resolver
+	// dirs lists the folders of the files, and profiles the active ones.
+	dirs, profiles []string
+	// report holds the warnings.
+	report *report
+}
+
+// read reads all the sources.
+func read(s inputs) (*loaded, error) {
+	l := &loader{inputs: s, parsed: map[string][]document{}, includes: map[string][]string{}}
+	for _, step := range []func() error{l.readOverrides, l.walk, l.chooseProfiles, l.walk} {
+		if err := step(); err != nil {
+			return nil, err
+		}
 	}
-	if err := l.walk(); err != nil {
-		return nil, err
-	}
-	if err := l.chooseProfiles(); err != nil {
-		return nil, err
-	}
-	return l, l.walk()
+	merged := sync.OnceValue(l.store)
+	return &loaded{merged(), newResolver(merged), l.dirs, l.profiles, &l.report}, nil
 }
 
 func (l *loader) store() *store {
@@ -62,40 +80,22 @@ func (l *loader) store() *store {
 func (l *loader) items(matches []match) ([]string, *entry) {
 	var items []string
 	var source *entry
-	var placeholders *resolver
+	placeholders := newResolver(sync.OnceValue(l.store))
 	for _, m := range matches {
-		if len(m.rest) > 1 || len(m.rest) == 1 && !m.isItem() {
+		if len(m.rest) > 0 && !m.isItem() {
 			continue
 		}
 		if source != nil && source.layer != m.layer {
 			items = nil
 		}
 		source = m.entry
-		v := value{text: m.text, err: m.check(false)}
-		if strings.Contains(m.text, "${") || m.inSpring != "" {
-			if placeholders == nil {
-				placeholders = newResolver(l.store())
-			}
-			v = placeholders.resolve(m.entry)
-			v.err = cmp.Or(v.err, v.dispute(m.entry, sameTrimmed))
-		}
-		if v.err != nil {
-			l.report.fail(m.entry, "%v", v.err)
-			continue
+		v := placeholders.resolve(m.entry)
+		if err := cmp.Or(v.err, v.dispute(m.entry, sameTrimmed)); err != nil {
+			l.report.fail(m.entry, "%v", err)
 		}
 		items = append(items, splitList(v.text, ",")...)
 	}
 	return items, source
-}
-
-func (d document) under(prefix path) []match {
-	var matches []match
-	for i := range d {
-		if m, ok := (match{&d[i], d[i].path}).cut(prefix); ok {
-			matches = append(matches, m)
-		}
-	}
-	return matches
 }
 
 var (
@@ -107,7 +107,7 @@ var (
 
 func (l *loader) walk() error {
 	l.pass = pass{visited: map[string]bool{}}
-	outside := newStore(l.overrides)
+	outside := newStore(l.overrides).effective
 	names, _ := l.items(outside.under(nameKey))
 	l.baseName = cmp.Or(append(names, "application")...)
 
@@ -117,49 +117,34 @@ func (l *loader) walk() error {
 			name = fmt.Sprintf("YAML %d", i+1)
 		}
 		documents, err := l.parse(name, name, "", ".yml", func() (string, error) { return text, checkSize(name, len(text)) })
-		if err = cmp.Or(err, l.addAll(documents, false)); err != nil {
+		if err := cmp.Or(err, l.addAll(documents, false)); err != nil {
 			return err
 		}
 	}
 	if len(l.files) == 0 && !l.noSearch && len(outside.under(locationKey)) == 0 {
 		usual := location{stems: []string{l.baseName, filepath.Join("config", l.baseName)}, endings: allEndings}
 		if _, err := os.Stat("."); errors.Is(err, fs.ErrPermission) { // as after sudo -u, in another's home folder
-			l.report.add(&l.report.warnings, "the working folder cannot be entered, so no configuration file is read from it")
+			l.report.note(false, "the working folder cannot be entered, so no configuration file is read from it")
 		} else if err := l.addLocation(usual, false); err != nil {
 			return err
 		}
 	}
 	for _, name := range l.files {
-		if err := l.addGiven(name); err != nil {
+		place, err := locate(name, l.baseName)
+		if err == nil && !slices.ContainsFunc(place.files(""), exists) {
+			err = fmt.Errorf("the folder %s has no %s.yml, .yaml or .properties", name, l.baseName)
+		}
+		if err := cmp.Or(err, l.addLocation(place, false)); err != nil {
 			return err
 		}
 	}
-	for _, key := range []path{locationKey, additionalKey, importKey} {
-		if len(l.files) > 0 && key.id() == locationKey.id() {
-			continue // the command line beats the environment
-		}
+	keys := []path{locationKey, additionalKey, importKey}
+	for _, key := range keys[min(len(l.files), 1):] { // files on the command line take the location's place
 		if err := l.addImports(outside.under(key), false); err != nil {
 			return err
 		}
 	}
 	return l.report.err()
-}
-
-// addGiven adds a path from the command line, which must hold something.
-func (l *loader) addGiven(name string) error {
-	place, err := locate(name, l.baseName)
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(place.files(""), exists) {
-		return fmt.Errorf("the folder %s has no %s.yml, .yaml or .properties", name, l.baseName)
-	}
-	return l.addLocation(place, false)
-}
-
-func exists(name string) bool {
-	_, err := os.Stat(name)
-	return err == nil
 }
 
 // addLocation adds the files that exist. A specific location is one that only a profile brought in.
@@ -206,8 +191,8 @@ func (l *loader) parse(id, name, dir, ending string, read func() (string, error)
 	}
 	documents, err := parseText(name, data, ending, &l.budget)
 	for _, d := range documents {
-		for i := range d {
-			d[i].dir = cmp.Or(dir, ".")
+		for _, e := range d {
+			e.dir = cmp.Or(dir, ".")
 		}
 	}
 	l.parsed[id] = documents
@@ -232,11 +217,8 @@ func (l *loader) addAll(documents []document, specific bool) error {
 // checkRepeats finds our keys that one document sets to two values.
 func (l *loader) checkRepeats(d document) {
 	first := map[string]*entry{}
-	for i := range d {
-		e := &d[i]
-		if !e.isOurs() {
-			continue
-		}
+	for _, m := range d.under(ourRoots...) {
+		e := m.entry
 		switch other := first[e.id()]; {
 		case other == nil || other.text == e.text:
 		case other.key == e.key:

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -13,38 +12,41 @@ type directory struct {
 	// spellings holds the names as keys spell them. Variables cannot tell.
 	spellings map[string][]string
 	guesses   map[string]string
+	// unknown holds the keys that cannot follow a name, without that name.
+	unknown []match
 }
 
-// newDirectory reads the section. takes says whether a key can follow a name,
-// which decides where the name in a variable ends. It returns the variables in
-// which it finds no name.
-func newDirectory(section []match, takes func(match) bool) (d directory, unnamed []match) {
-	d = directory{matches: map[string][]match{}, spellings: map[string][]string{}, guesses: map[string]string{}}
-	for _, m := range section {
-		if m.loose || len(m.rest) == 0 {
-			continue
-		}
-		for _, p := range append(slices.Clip(m.overridden), m.path) {
-			written := p[max(len(p)-len(m.rest), 0)].text
-			name, key := strings.ReplaceAll(written, "|", ""), squash(written)
+// newDirectory reads the section at the roots. takes says whether a key can follow a
+// name, which decides where the name in a variable ends.
+func newDirectory(s *store, roots []path, takes func(match) bool) directory {
+	d := directory{matches: map[string][]match{}, spellings: map[string][]string{}, guesses: map[string]string{}}
+	for _, m := range s.all.under(roots...) {
+		if !m.loose && len(m.rest) > 0 {
+			name, key := strings.ReplaceAll(m.rest[0].text, "|", ""), m.rest[0].squashed
 			if !containsFold(d.spellings[key], name) {
 				d.spellings[key] = append(d.spellings[key], name)
 			}
 		}
 	}
-	for _, m := range section {
+	for _, m := range s.effective.under(roots...) {
 		length := d.nameLength(m, takes)
 		if length == 0 {
-			unnamed = append(unnamed, m)
+			if len(m.rest) > 1 {
+				m.rest = m.rest[1:] // The first word stands for the name.
+			}
+			d.unknown = append(d.unknown, m)
 			continue
 		}
-		key := m.rest[:length].searchKey(true)
-		d.matches[key] = append(d.matches[key], match{m.entry, m.rest[length:]})
+		key := m.rest[:length].squashed()
+		d.matches[key] = append(d.matches[key], m.at(m.rest[length:]))
+		if !takes(m.at(m.rest[length:])) {
+			d.unknown = append(d.unknown, m.at(m.rest[length:]))
+		}
 		if guess := m.rest[:length].join("-"); len(guess) > len(d.guesses[key]) {
 			d.guesses[key] = guess
 		}
 	}
-	return d, unnamed
+	return d
 }
 
 // nameLength returns how many levels of m make up the name, preferring a name that a key declares.
@@ -54,7 +56,7 @@ func (d directory) nameLength(m match, takes func(match) bool) int {
 	}
 	shortest, declared := 0, 0
 	for length := 1; length < len(m.rest); length++ {
-		known, fits := d.spellings[m.rest[:length].searchKey(true)] != nil, takes(match{m.entry, m.rest[length:]})
+		known, fits := d.spellings[m.rest[:length].squashed()] != nil, takes(m.at(m.rest[length:]))
 		switch {
 		case known && fits:
 			return length
@@ -84,10 +86,18 @@ func (d directory) named(name string) []match {
 		return nil
 	case len(spellings) > 1:
 		return slices.DeleteFunc(slices.Clone(d.matches[key]), func(m match) bool {
-			return !m.loose && m.path[len(m.path)-len(m.rest)-1].folded != fold(name)
+			return !m.loose && m.above()[len(m.above())-1].folded != fold(name)
 		})
 	}
 	return d.matches[key]
+}
+
+// namedAs is like named, but takes any spelling where that can mean no other of the declared names.
+func (d directory) namedAs(name string, declared directory) []match {
+	if key := squash(name); len(d.spellings[key]) == 1 && len(declared.spellings[key]) == 1 && declared.named(name) != nil {
+		return d.matches[key]
+	}
+	return d.named(name)
 }
 
 func (d directory) names() []string {
@@ -97,31 +107,9 @@ func (d directory) names() []string {
 			names = append(names, guess)
 		}
 	}
-	for spellings := range maps.Values(d.spellings) {
+	for _, spellings := range d.spellings {
 		names = append(names, spellings...)
 	}
 	slices.Sort(names)
 	return names
-}
-
-// readDirectory reads a section whose names hold the options of t, and returns the keys that t lacks.
-func readDirectory(section []match, t *table) (d directory, unknown []match) {
-	d, unnamed := newDirectory(section, func(m match) bool {
-		option, _ := t.find(m)
-		return option != nil
-	})
-	for _, m := range unnamed {
-		if len(m.rest) > 1 {
-			m.rest = m.rest[1:]
-		}
-		unknown = append(unknown, m)
-	}
-	for _, name := range d.names() {
-		for _, m := range d.named(name) {
-			if option, _ := t.find(m); option == nil {
-				unknown = append(unknown, m)
-			}
-		}
-	}
-	return d, unknown
 }

@@ -1,24 +1,13 @@
 package config
 
 import (
-	"encoding/json"
 	"flag"
-	"fmt"
-	"slices"
-	"strings"
 )
 
 // Option tells [Load] where to look.
 type Option func(*sources)
 
-type sources struct {
-	files, texts, profiles, environ []string
-	pairs                           []override
-	noSearch                        bool
-}
-
-// An override is key=value, with the flag that stands for its origin.
-type override struct{ pair, origin string }
+type sources struct{ inputs }
 
 // Files names configuration files, or folders that hold application.yml. Later
 // ones win. Without any, Load reads application.yml, .yaml and .properties from
@@ -39,7 +28,7 @@ func YAML(text string) Option {
 
 // Profiles activates profiles, in place of spring.profiles.active. Later ones win.
 func Profiles(names ...string) Option {
-	return func(s *sources) { s.profiles = append(s.profiles, names...) }
+	return func(s *sources) { s.givenProfiles = append(s.givenProfiles, names...) }
 }
 
 // Set adds key=value pairs, which override every other source.
@@ -50,7 +39,7 @@ func Set(pairs ...string) Option {
 func setBy(origin string, pairs ...string) Option {
 	return func(s *sources) {
 		for _, pair := range pairs {
-			s.pairs = append(s.pairs, override{pair, origin})
+			s.pairs = append(s.pairs, override{pair: pair, origin: origin})
 		}
 	}
 }
@@ -88,58 +77,4 @@ func Flags(fs *flag.FlagSet) Option {
 		}
 		DefaultBinder(*binder)(s)
 	}
-}
-
-const (
-	environmentOrigin = "environment"
-	jsonVariable      = "SPRING_APPLICATION_JSON"
-)
-
-// overrides returns the sources that beat every file, in rising order.
-func (s *sources) overrides(b *budget) ([]document, error) {
-	var variables, pairs document
-	var inline []document
-	for _, pair := range s.environ {
-		name, text, _ := strings.Cut(pair, "=")
-		if len(name) > maxKeyBytes {
-			continue
-		}
-		e := newEntry(name, text, environmentOrigin)
-		if !strings.Contains(name, ".") {
-			e.path, e.strict = parseVariable(name).expanded()
-			e.loose = true
-		}
-		variables = append(variables, e)
-		if name == jsonVariable && strings.TrimSpace(text) != "" {
-			var err error
-			if inline, err = parseJSON(text, b); err != nil {
-				return nil, err
-			}
-		}
-	}
-	for i, o := range s.pairs {
-		key, text, ok := strings.Cut(o.pair, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
-			// The pair is not quoted, since it may be a password that lost its key.
-			return nil, fmt.Errorf("--set: want key=value in pair %d", i+1)
-		}
-		pairs = append(pairs, newEntry(key, text, o.origin))
-	}
-	documents := slices.Concat([]document{variables}, inline, []document{pairs})
-	if len(s.profiles) > 0 {
-		documents = append(documents, document{newEntry("spring.profiles.active", strings.Join(s.profiles, ","), "--profile")})
-	}
-	return documents, nil
-}
-
-// parseJSON writes the JSON out again, in the part of its syntax that YAML shares.
-func parseJSON(text string, b *budget) ([]document, error) {
-	var object map[string]any
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if err := decoder.Decode(&object); err != nil {
-		return nil, fmt.Errorf("%s: want a JSON object: %w", jsonVariable, err)
-	}
-	plain, _ := json.Marshal(object) // it has just been decoded
-	return parseYAML(jsonVariable, string(plain), b)
 }

@@ -10,21 +10,27 @@ import (
 // A segment is one level of a key, as it was spelled.
 type segment struct {
 	text string
-	// folded is the form in which relaxed names compare equal.
-	folded    string
-	bracketed bool
+	// folded is the form in which relaxed names compare equal, and squashed that in which variables do.
+	folded, squashed string
+	bracketed        bool
 }
 
 // A path is a key split into its levels.
 type path []segment
 
+// The roots of keys. The short one stands for that of streams.
 var (
-	streamRoot = parsePath("spring.cloud.stream")
-	shortRoot  = newSegment("streamhost")
+	streamRoot   = parsePath("spring.cloud.stream")
+	shortRoot    = parsePath("streamhost")
+	functionRoot = parsePath("spring.cloud.function")
+	pollerRoot   = parsePath("spring.integration.poller")
+	// ourRoots hold the keys that are not the application's. The last two are
+	// Spring Boot's sections for messaging, whose keys only a binder can judge.
+	ourRoots = []path{streamRoot, functionRoot, pollerRoot, parsePath("spring.rabbitmq"), parsePath("spring.kafka")}
 )
 
 func newSegment(text string) segment {
-	return segment{text: text, folded: fold(text)}
+	return segment{text: text, folded: fold(text), squashed: squash(text)}
 }
 
 // fold drops what Spring ignores in a name: case, dashes, underscores and the
@@ -76,16 +82,12 @@ func parsePath(key string) path {
 // parseVariable splits the name of an environment variable into its words. One
 // level of a key may span several of them.
 func parseVariable(name string) path {
-	var p path
-	for word := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '_' }) {
-		p = append(p, newSegment(strings.ToLower(word)))
-	}
-	return p
+	return path{}.with(strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r == '_' })...)
 }
 
 // expanded spells out the short root, and reports whether p had it.
 func (p path) expanded() (path, bool) {
-	if len(p) == 0 || p[0].folded != shortRoot.folded {
+	if !p.hasPrefix(shortRoot) {
 		return p, false
 	}
 	return slices.Concat(streamRoot, p[1:]), true
@@ -106,54 +108,32 @@ func (p path) hasPrefix(prefix path) bool {
 	})
 }
 
-// levelEnd closes each level in an id. No name can hold it.
-const levelEnd = "\x00"
-
 // id is the same for all relaxed spellings of a key. What stands in brackets is taken literally.
-func (p path) id() string {
-	var id strings.Builder
+func (p path) id() (id string) {
 	for _, s := range p {
 		if s.bracketed {
-			id.WriteString(s.text)
-		} else {
-			id.WriteString(s.folded)
+			s.folded = s.text
 		}
-		id.WriteString(levelEnd)
+		id += s.folded + "\x00" // which no name can hold
 	}
-	return id.String()
+	return id
 }
 
-// searchKey is the form under which p is found among keys or, if loose, among variables.
-func (p path) searchKey(loose bool) string {
-	var key strings.Builder
-	for _, s := range p {
-		key.WriteString(s.searchKey(loose))
-	}
-	return key.String()
-}
+// squashed is all that a variable can tell of p.
+func (p path) squashed() string { return squash(p.join("")) }
 
-func (s segment) searchKey(loose bool) string {
-	if loose {
-		return squash(s.folded)
-	}
-	return s.folded + levelEnd
-}
-
-// spelledBy reports whether the words of a variable spell p with every level
-// ending where a word ends, so that HOSTNAME is not taken for host.name.
-func (p path) spelledBy(words path) bool {
-	for _, s := range p {
-		for want := squash(s.folded); want != ""; words = words[1:] {
-			if len(words) == 0 {
-				return false
+// cutWords returns the words of a variable that follow prefix. Every level must
+// end where a word ends, so that HOSTNAME is not taken for host.name.
+func (p path) cutWords(prefix path) (rest path, ok bool) {
+	for _, s := range prefix {
+		for want := s.squashed; want != ""; p = p[1:] {
+			if len(p) == 0 || !strings.HasPrefix(want, p[0].squashed) {
+				return nil, false
 			}
-			var ok bool
-			if want, ok = strings.CutPrefix(want, squash(words[0].folded)); !ok {
-				return false
-			}
+			want = want[len(p[0].squashed):]
 		}
 	}
-	return len(words) == 0
+	return p, true
 }
 
 // index returns the position in a list that s stands for.
@@ -180,17 +160,13 @@ func (p path) join(separator string) string {
 	return strings.Join(texts, separator)
 }
 
-func (p path) String() string {
-	var key strings.Builder
-	for i, s := range p {
-		switch {
-		case s.bracketed:
-			key.WriteString("[" + s.text + "]")
-		case i > 0:
-			key.WriteString("." + s.text)
-		default:
-			key.WriteString(s.text)
+func (p path) String() (key string) {
+	for _, s := range p {
+		if s.bracketed {
+			key += "[" + s.text + "]"
+		} else {
+			key += "." + s.text
 		}
 	}
-	return key.String()
+	return strings.TrimPrefix(key, ".")
 }

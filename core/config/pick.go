@@ -1,13 +1,12 @@
 package config
 
 import (
-	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/streamhost/streamhost/internal/redact"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -62,30 +61,34 @@ func (p *picker) add(matches []match) (unknown []match) {
 	return unknown
 }
 
-// addAll is add for a section in which every key should be known.
-func (p *picker) addAll(matches []match) {
-	for _, m := range p.add(matches) {
-		p.table.unknown(m, p.report)
-	}
-}
-
-func (p *picker) resolve(e *entry) (value, bool) {
+// resolve fills in placeholders, and reports a value that Spring reads otherwise.
+func (p *picker) resolve(option sdk.Option, e *entry) (value, bool) {
 	v := p.resolver.resolve(e)
-	if v.err != nil {
-		p.report.fail(e, "%v", v.err)
+	err := v.err
+	if err == nil && !option.Secret {
+		err = v.dispute(e, func(ours, springs string) bool { return isSame(option, ours, springs) })
 	}
-	return v, v.err == nil
-}
-
-// agree reports a value that Spring reads otherwise, as same judges it.
-func (p *picker) agree(e *entry, v value, same func(ours, springs string) bool) {
-	if err := v.dispute(e, same); err != nil {
+	if err != nil {
 		p.report.fail(e, "%v", err)
 	}
+	return v, err == nil
 }
 
 // trimmedBySpring matches the options that Spring parses, so that blanks around them do not count.
 var trimmedBySpring = regexp.MustCompile(`(expression|definition|content-type|cron)$`)
+
+// isSame reports whether our reading of a text and Spring's give an option the same value.
+func isSame(option sdk.Option, ours, springs string) bool {
+	switch {
+	case option.Type == sdk.TypeMap: // which holds a client's settings, where yes and true are one switch
+		return sameTrimmed(ours, springs) || springs == "true" || springs == "false"
+	case option.Type == sdk.TypeList || trimmedBySpring.MatchString(option.Name):
+		return sameTrimmed(ours, springs)
+	}
+	ours, _ = option.Normalize(ours)
+	springs, err := option.Normalize(springs)
+	return err != nil || ours == springs || takesKeys(&option)
+}
 
 func (p *picker) note(option *sdk.Option, e *entry) {
 	p.sources[option.Name], p.levels[option.Name] = e, p.level
@@ -96,30 +99,24 @@ func (p *picker) pickOne(option sdk.Option, m match) {
 		p.report.fail(m.entry, "want one value, not a list; write several as a,b, and put a value that starts with [ in quotes")
 		return
 	}
-	v, ok := p.resolve(m.entry)
+	v, ok := p.resolve(option, m.entry)
 	// As in Spring, an empty number, switch or choice is one that was not set.
 	if !ok || strings.TrimSpace(v.text) == "" && (option.Type != sdk.TypeText || len(option.Choices) > 0) {
 		return
 	}
-	declaredSecret := option.Secret
-	option.Secret = option.Secret || v.secret || redact.Text(v.text) != v.text
+	option.Secret = option.Secret || v.shown() != v.text
 	text, err := option.Normalize(v.text)
 	if err != nil {
 		p.report.fail(m.entry, "%v", err)
 		return
 	}
-	v.secret = v.secret || declaredSecret
-	p.agree(m.entry, v, func(ours, springs string) bool {
-		normal, err := option.Normalize(springs)
-		return err != nil || normal == text || trimmedBySpring.MatchString(option.Name) && sameTrimmed(ours, springs)
-	})
 	p.values[option.Name] = text
 	p.note(&option, m.entry)
 }
 
 func (p *picker) pickUnsupported(option *sdk.Option, matches []match) {
 	for _, m := range matches {
-		v, ok := p.resolve(m.entry)
+		v, ok := p.resolve(*option, m.entry)
 		text := strings.TrimSpace(v.text)
 		switch {
 		case !ok || text == "" || len(m.rest) == 0 && isDefault(option, text):
@@ -138,55 +135,20 @@ func isDefault(option *sdk.Option, text string) bool {
 	return strings.EqualFold(text, option.Default)
 }
 
-// items returns the list that the last layer among matches sets: its items in
-// order or, if it is written as one value, that value.
-func (p *picker) items(matches []match, same func(ours, springs string) bool) (items []string, single bool) {
-	last := matches[len(matches)-1]
-	if len(last.rest) == 0 {
-		v, _ := p.resolve(last.entry)
-		p.agree(last.entry, v, same)
-		return []string{v.text}, true
-	}
-	byIndex := map[int]*entry{}
-	for _, m := range matches {
-		if m.layer == last.layer && len(m.rest) > 0 {
-			index, _ := m.rest[0].index()
-			byIndex[index] = m.entry
-		}
-	}
-	for index := range len(byIndex) {
-		if byIndex[index] == nil {
-			p.report.fail(last.entry, "the list lacks item [%d]; one source must give a whole list, from [0] on", index)
-			break
-		}
-		v, _ := p.resolve(byIndex[index])
-		p.agree(byIndex[index], v, same)
-		items = append(items, v.text)
-	}
-	return items, false
-}
-
 func (p *picker) pickList(option *sdk.Option, matches []match) {
-	items, single := p.items(matches, sameTrimmed)
+	items, single := p.items(option, matches)
 	if single {
 		items = splitList(items[0], ",")
 	}
 	items = slices.DeleteFunc(items, func(item string) bool { return item == "" })
-	delete(p.values, option.Name)
-	for i := 0; p.values[itemKey(option, i)] != ""; i++ {
-		delete(p.values, itemKey(option, i))
-	}
+	maps.DeleteFunc(p.values, func(key, _ string) bool { return key == option.Name || strings.HasPrefix(key, option.Name+"[") })
 	for i, item := range items {
-		p.values[itemKey(option, i)] = item
+		p.values[option.Name+"["+strconv.Itoa(i)+"]"] = item
 	}
 	if len(items) == 0 {
 		p.values[option.Name] = "" // an empty list, which overrides the default
 	}
 	p.note(option, matches[len(matches)-1].entry)
-}
-
-func itemKey(option *sdk.Option, index int) string {
-	return option.Name + "[" + strconv.Itoa(index) + "]"
 }
 
 // pickMap merges maps key by key. A list within a map becomes one value with commas.
@@ -208,28 +170,66 @@ func (p *picker) pickMap(option *sdk.Option, matches []match) {
 		if byKey[key] == nil {
 			keys = append(keys, key)
 		}
-		byKey[key] = append(byKey[key], match{m.entry, m.rest[len(name):]})
+		byKey[key] = append(byKey[key], m.at(m.rest[len(name):]))
 		p.note(option, m.entry)
 	}
 	for _, key := range keys {
-		items, _ := p.items(byKey[key], func(ours, springs string) bool {
-			// Maps hold a client's settings, where yes and true are one switch.
-			return option.Secret || sameTrimmed(ours, springs) || springs == "true" || springs == "false"
-		})
+		items, _ := p.items(option, byKey[key])
 		p.values[option.Name+"["+key+"]"] = strings.Join(items, ",")
+	}
+}
+
+// unknown reports the keys that the table lacks.
+func (p *picker) unknown(matches []match) {
+	for _, m := range matches {
+		p.table.unknown(m, p.report)
 	}
 }
 
 // decode fills a struct of the type that the table was made from.
 func (p *picker) decode(into any) {
 	if err := p.values.Decode(into); err != nil {
-		p.report.add(&p.report.faults, err.Error())
+		p.report.note(true, err.Error())
 	}
 }
 
 // require reports a fault at the entry that set an option, unless ok or the option was not set.
 func (p *picker) require(ok bool, name, format string, args ...any) {
 	if source := p.sources[name]; !ok && source != nil {
-		p.report.fail(source, "%s", fmt.Sprintf(format, args...))
+		p.report.fail(source, format, args...)
 	}
+}
+
+// atLeast checks the options with the given names that are set. Durations count milliseconds.
+func (p *picker) atLeast(minimum float64, names ...string) {
+	for _, name := range names {
+		number, _ := strconv.ParseFloat(strings.TrimSuffix(p.values[name], "ms"), 64)
+		p.require(number >= minimum, name, "want at least %v", minimum)
+	}
+}
+
+// items returns the list that the last layer among matches sets: its items in
+// order or, if it is written as one value, that value.
+func (p *picker) items(option *sdk.Option, matches []match) (items []string, single bool) {
+	last := matches[len(matches)-1]
+	if len(last.rest) == 0 {
+		v, _ := p.resolve(*option, last.entry)
+		return []string{v.text}, true
+	}
+	byIndex := map[int]*entry{}
+	for _, m := range matches {
+		if m.layer == last.layer && len(m.rest) > 0 {
+			index, _ := m.rest[0].index()
+			byIndex[index] = m.entry
+		}
+	}
+	for index := range len(byIndex) {
+		if byIndex[index] == nil {
+			p.report.fail(last.entry, "the list lacks item [%d]; one source must give a whole list, from [0] on", index)
+			break
+		}
+		v, _ := p.resolve(*option, byIndex[index])
+		items = append(items, v.text)
+	}
+	return items, false
 }

@@ -1,12 +1,10 @@
 package config
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"regexp"
 	"strconv"
 	"strings"
@@ -59,14 +57,15 @@ func (v value) shown() string {
 // A resolver fills in placeholders. It does so once for each entry, so that
 // ${random.uuid} keeps its value and repeated references cost nothing.
 type resolver struct {
-	store *store
+	// store is called only for a placeholder, since merging is costly.
+	store func() *store
 
 	mu       sync.Mutex
 	values   map[*entry]value
 	produced int
 }
 
-func newResolver(s *store) *resolver {
+func newResolver(s func() *store) *resolver {
 	return &resolver{store: s, values: map[*entry]value{}}
 }
 
@@ -88,7 +87,8 @@ func (r *resolver) entry(e *entry, depth int) value {
 	if e.inSpring != "" {
 		v.disputed = []*entry{e}
 	}
-	if v.err = e.check(v.secret); v.err == nil {
+	v.err = checkText(e, v.secret)
+	if v.err == nil {
 		v.text, v.err = r.expand(e, e.text, depth, &v)
 		if v.err != nil && e.isSecret() && !strings.HasPrefix(e.text, "${") {
 			// What looks like the name of a placeholder may be part of a password.
@@ -106,8 +106,8 @@ var (
 	dottedMavenToken = regexp.MustCompile(`^@[a-z]+(\.[a-zA-Z-]+)+@$`)
 )
 
-// check finds text in a file that cannot be what the user meant.
-func (e *entry) check(secret bool) error {
+// checkText finds text in a file that cannot be what the user meant.
+func checkText(e *entry, secret bool) error {
 	if e.flaw != "" {
 		return errors.New(e.flaw)
 	}
@@ -174,7 +174,7 @@ func (r *resolver) fill(of *entry, inside string, depth int, into *value) (strin
 		return "", fmt.Errorf("a placeholder's name is longer than %d bytes", maxKeyBytes)
 	}
 	into.secret = into.secret || redact.IsSecretName(name)
-	e, relaxed := r.store.lookup(name), r.store.lookupRelaxed(name)
+	e, relaxed := r.store().lookup(name), r.store().lookupRelaxed(name)
 	switch {
 	case relaxed == nil || relaxed == of || e != nil && e.text == relaxed.text:
 	case of.strict:
@@ -219,14 +219,12 @@ var randomNumber = regexp.MustCompile(`^random\.(int|long)(?:[(\[](?:(\d{1,18}),
 
 // randomValue provides Spring Boot's random.* properties.
 func randomValue(name string) (string, bool) {
-	switch name {
-	case "random.uuid":
+	if name == "random.uuid" || name == "random.value" {
 		id, err := uuid.GenerateUUID()
+		if name == "random.value" {
+			id = strings.ReplaceAll(id, "-", "")
+		}
 		return id, err == nil
-	case "random.value":
-		bytes := make([]byte, 16)
-		_, _ = rand.Read(bytes) // never fails
-		return hex.EncodeToString(bytes), true
 	}
 	parts := randomNumber.FindStringSubmatch(name)
 	if parts == nil {
@@ -240,5 +238,5 @@ func randomValue(name string) (string, bool) {
 	if high <= low {
 		return "", false
 	}
-	return strconv.FormatInt(low+mathrand.Int64N(high-low), 10), true //nolint:gosec // names, not secrets
+	return strconv.FormatInt(low+rand.Int64N(high-low), 10), true //nolint:gosec // names, not secrets
 }

@@ -34,7 +34,7 @@ func (l *loader) chooseProfiles() error {
 				l.report.fail(source, "more than %d profiles are active", maxProfiles)
 			default:
 				l.profiles = append(l.profiles, name)
-				activate(l.items(s.under(profilesKey.with("group", name))))
+				activate(l.items(s.effective.under(profilesKey.with("group", name))))
 				activate(l.includes[name], source)
 			}
 		}
@@ -42,9 +42,9 @@ func (l *loader) chooseProfiles() error {
 	for _, d := range slices.Concat(l.documents, l.overrides) {
 		activate(l.items(d.under(includeKey))) // unlike other lists, these add up
 	}
-	activate(l.items(s.under(activeKey)))
+	activate(l.items(s.effective.under(activeKey)))
 	if len(l.profiles) == 0 {
-		activate(l.items(s.under(profilesKey.with("default"))))
+		activate(l.items(s.effective.under(profilesKey.with("default"))))
 	}
 	if len(l.profiles) == 0 {
 		activate([]string{"default"}, &entry{origin: "default", key: activeKey.String()})
@@ -53,14 +53,14 @@ func (l *loader) chooseProfiles() error {
 }
 
 func (l *loader) cloudPlatform(s *store) string {
-	if named, _ := l.items(s.under(platformKey)); len(named) > 0 {
+	if named, _ := l.items(s.effective.under(platformKey)); len(named) > 0 {
 		return fold(named[0])
 	}
 	for _, sign := range [][2]string{
 		{"VCAP_APPLICATION", "cloudfoundry"}, {"VCAP_SERVICES", "cloudfoundry"}, {"DYNO", "heroku"},
 		{"NOMAD_ALLOC_ID", "nomad"}, {"KUBERNETES_SERVICE_HOST", "kubernetes"},
 	} {
-		if s.byKey[sign[0]] != nil {
+		if s.latest[sign[0]] != nil {
 			return sign[1]
 		}
 	}
@@ -87,7 +87,8 @@ func (l *loader) isActive(d document, specific bool) (active, gated bool) {
 		return !gated, gated
 	}
 	active = len(platforms) == 0 || fold(platforms[0]) == l.platform
-	if active = active && l.anyHolds(conditions, old, source); active && (gated || specific) {
+	active = active && l.anyHolds(conditions, old, source)
+	if active && (gated || specific) {
 		misplaced := d.under(activeKey)
 		if !old {
 			misplaced = append(misplaced, d.under(includeKey)...)
@@ -120,58 +121,27 @@ func (l *loader) anyHolds(conditions []string, old bool, source *entry) bool {
 	return holds || open
 }
 
-var profileToken = regexp.MustCompile(`[()&|!]|[^()&|!\s]+`)
+var (
+	profileWord = regexp.MustCompile(`[^()&|!\s]+`)
+	// profileTerm matches what can be evaluated next, once each name is a 1 or a 0.
+	profileTerm = regexp.MustCompile(`![01]|\([01]((&[01])*|(\|[01])*)\)`)
+)
 
-// evaluateProfiles evaluates an expression such as "prod & (eu | !cloud)".
+// evaluateProfiles evaluates an expression such as "prod & (eu | !cloud)", from the inside out.
 func evaluateProfiles(expression string, active []string) (bool, error) {
-	p := profileParser{tokens: profileToken.FindAllString(expression, -1), active: active}
-	holds := p.expression(0)
-	if p.bad || len(p.tokens) > 0 {
+	digit := map[bool]string{true: "1", false: "0"}
+	text := profileWord.ReplaceAllStringFunc(expression, func(name string) string { return digit[slices.Contains(active, name)] })
+	text = "(" + strings.Join(strings.Fields(text), "") + ")"
+	for range maxDepth {
+		text = profileTerm.ReplaceAllStringFunc(text, func(term string) string {
+			if strings.Contains(term, "&") {
+				return digit[!strings.Contains(term, "0")]
+			}
+			return digit[strings.Contains(term, "1") != (term[0] == '!')]
+		})
+	}
+	if len(text) != 1 {
 		return false, fmt.Errorf("%.100q is not a profile expression; join names with !, & and |, and use parentheses to mix & with |", expression)
 	}
-	return holds, nil
-}
-
-type profileParser struct {
-	tokens, active []string
-	bad            bool
-}
-
-func (p *profileParser) take(token string) bool {
-	found := len(p.tokens) > 0 && p.tokens[0] == token
-	if found {
-		p.tokens = p.tokens[1:]
-	}
-	return found
-}
-
-func (p *profileParser) expression(depth int) bool {
-	holds := p.operand(depth)
-	if p.take("&") {
-		for more := true; more; more = p.take("&") {
-			holds = p.operand(depth) && holds
-		}
-		return holds
-	}
-	for p.take("|") {
-		holds = p.operand(depth) || holds
-	}
-	return holds
-}
-
-func (p *profileParser) operand(depth int) bool {
-	switch {
-	case depth > maxDepth || len(p.tokens) == 0 || slices.Contains([]string{")", "&", "|"}, p.tokens[0]):
-		p.bad = true
-		return false
-	case p.take("!"):
-		return !p.operand(depth + 1)
-	case p.take("("):
-		holds := p.expression(depth + 1)
-		p.bad = !p.take(")") || p.bad
-		return holds
-	}
-	name := p.tokens[0]
-	p.tokens = p.tokens[1:]
-	return slices.Contains(p.active, name)
+	return text == "1", nil
 }

@@ -44,15 +44,15 @@ func endsInEscape(line string) bool {
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
 }
 
-func parseProperty(line, origin string) (entry, error) {
+func parseProperty(line, origin string) (*entry, error) {
 	line = strings.TrimLeft(line, " \t\f\u00a0")
 	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(line + "\n"))
 	if err != nil || parsed.Len() != 1 {
-		return entry{}, fmt.Errorf(`want key=value, with any backslash doubled unless it starts an escape such as \u00e9`)
+		return nil, fmt.Errorf(`want key=value, with any backslash doubled unless it starts an escape such as \u00e9`)
 	}
 	key := parsed.Keys()[0]
 	if len(key) > maxKeyBytes {
-		return entry{}, fmt.Errorf("a key is longer than %d bytes", maxKeyBytes)
+		return nil, fmt.Errorf("a key is longer than %d bytes", maxKeyBytes)
 	}
 	text, _ := parsed.Get(key)
 	e := newEntry(key, text, origin)

@@ -1,11 +1,12 @@
 package config
 
 import (
-	"math"
 	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/streamhost/streamhost/internal/spel"
 )
 
 // Spring reads YAML 1.1, in which these plain scalars are not text.
@@ -36,7 +37,8 @@ func springScalar(text string) string {
 		}
 		return number.String()
 	case yamlFloat.MatchString(text):
-		return sign + javaDouble(base60(digits))
+		double, _ := spel.KeyText(base60(digits)) // Java's Double.toString
+		return sign + string(double)
 	case yamlLimit.MatchString(text) && strings.EqualFold(text, ".nan"):
 		return "NaN"
 	case yamlLimit.MatchString(text):
@@ -52,23 +54,4 @@ func base60(text string) (number float64) {
 		number = number*60 + digit
 	}
 	return number
-}
-
-// javaDouble is Java's Double.toString for a number that is not negative.
-func javaDouble(number float64) string {
-	if math.IsInf(number, 0) {
-		return "Infinity"
-	}
-	format := byte('f')
-	if number != 0 && (number < 1e-3 || number >= 1e7) {
-		format = 'E'
-	}
-	mantissa, exponent, scientific := strings.Cut(strconv.FormatFloat(number, format, -1, 64), "E")
-	if !strings.Contains(mantissa, ".") {
-		mantissa += ".0"
-	}
-	if power, _ := strconv.Atoi(exponent); scientific {
-		return mantissa + "E" + strconv.Itoa(power)
-	}
-	return mantissa
 }

@@ -35,8 +35,8 @@ func (c *Config) Settings(specs ...sdk.Spec) []Setting {
 		}
 	}
 	secretTable := newTable(secrets, nil)
-	matches := c.store.whole(roots...)
-	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.path.searchKey(false), b.path.searchKey(false)) })
+	matches := c.store.effective.whole(roots...)
+	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.path.id(), b.path.id()) })
 	settings := []Setting{}
 	for _, m := range matches {
 		if c.strays[m.entry] {
@@ -44,8 +44,7 @@ func (c *Config) Settings(specs ...sdk.Spec) []Setting {
 		}
 		v := c.resolver.resolve(m.entry)
 		for ; len(secrets) > 0 && len(m.rest) > 0 && !v.secret; m.rest = m.rest[1:] {
-			option, _ := secretTable.find(m)
-			v.secret = option != nil
+			v.secret = secretTable.takes(m)
 		}
 		settings = append(settings, Setting{m.key, v.shown(), m.origin})
 	}

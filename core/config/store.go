@@ -9,138 +9,85 @@ import (
 	"github.com/knadh/koanf/v2"
 )
 
-// A store holds the entries that are in effect after all sources are merged.
+// A store holds the sources, merged.
 type store struct {
-	// merged maps the id of each key to the position of its entry in all. koanf
-	// is given ids and positions, since it would compare names by their case and
-	// copy anything larger than a number at every look-up.
-	merged *koanf.Koanf
-	all    []entry
-	// effective is in rising order of rank.
-	effective []*entry
-	// byKey holds the last entry for each key exactly as it was written.
-	byKey map[string]*entry
-	// byID holds the last entry for each key, not counting variables.
-	byID map[string]*entry
-	// below lists, for each prefix of a key, the entries that start with it.
-	below, belowLoose map[string][]match
+	// effective holds the entries that no other overrides, and all every one, both in rising order of rank.
+	effective, all document
+	// latest holds the last entry for each key as it was written, and for each id that is not a variable's.
+	latest map[string]*entry
+	// variables holds each variable with its words, by their squashed form.
+	variables map[string][]match
 }
 
-// A match is an entry that lies below some prefix, with the rest of its key.
-type match struct {
-	*entry
-	rest path
-}
-
-// newStore merges documents, of which later ones win.
-func newStore(documents []document) *store {
-	s := &store{
-		merged: koanf.New("\x01"), all: slices.Concat(documents...), byKey: map[string]*entry{}, byID: map[string]*entry{},
-		below: map[string][]match{}, belowLoose: map[string][]match{},
-	}
-	rank := 0
-	for layer, d := range documents {
-		for range d {
-			s.all[rank].layer, s.all[rank].rank = layer, rank
-			s.byKey[s.all[rank].key] = &s.all[rank]
-			s.byID[s.all[rank].id()] = &s.all[rank]
-			rank++
+// newStore merges layers, of which later ones win.
+func newStore(layers []document) *store {
+	s := &store{latest: map[string]*entry{}, variables: map[string][]match{}}
+	layers = slices.Clone(layers)
+	for i, d := range layers {
+		for _, shared := range d {
+			e := new(*shared)
+			e.layer, e.rank = i, len(s.all)
+			s.all, s.latest[e.key], s.latest[e.id()] = append(s.all, e), e, e
+			if e.loose {
+				s.variables[e.path.squashed()] = append(s.variables[e.path.squashed()], e.whole())
+			}
 		}
+		layers[i] = s.all[len(s.all)-len(d):]
 	}
 	s.adoptSpellings()
-	_ = s.merged.Load(positions(s.all), nil) // positions.Read cannot fail
-
-	listLayers := map[string]int{}
-	for i := range s.all {
-		if list, _ := s.all[i].path.list(); !s.all[i].loose {
-			listLayers[list.id()] = s.all[i].layer
+	merged := koanf.New("\x01")
+	for _, d := range layers {
+		_ = merged.Load(provider(d), nil) // Read cannot fail
+	}
+	for _, id := range merged.Keys() {
+		for _, rank := range merged.Ints(id) {
+			s.effective = append(s.effective, s.all[rank])
 		}
 	}
-	for i := range s.all {
-		e := &s.all[i]
-		list, _ := e.path.list()
-		switch winner := s.get(e.id()); {
-		case winner == nil:
-		case winner != e:
-			winner.overridden = append(winner.overridden, e.path)
-		case e.loose || listLayers[list.id()] == e.layer:
-			s.add(e)
-		}
-	}
+	slices.SortFunc(s.effective, func(a, b *entry) int { return a.rank - b.rank })
 	return s
+}
+
+// provider is one layer, for koanf. It gives ids, since koanf compares keys by
+// their case, and ranks, since koanf copies what it holds. The items of a list
+// are one value, which a later layer replaces whole.
+type provider document
+
+func (provider) ReadBytes() ([]byte, error) { return nil, errors.ErrUnsupported }
+
+func (layer provider) Read() (map[string]any, error) {
+	values := map[string]any{}
+	for _, e := range layer {
+		id, ranks := e.id(), []int(nil)
+		if list, isItem := e.path.list(); isItem {
+			id = list.id()
+			ranks, _ = values[id].([]int)
+		}
+		values[id] = append(ranks, e.rank)
+	}
+	return values, nil
 }
 
 // adoptSpellings gives each variable the key that it overrides, where another
 // source has that key, since only there are its dashes, case and levels known.
 func (s *store) adoptSpellings() {
-	variables := map[string][]*entry{}
-	for i := range s.all {
-		if e := &s.all[i]; e.loose {
-			key := e.path.searchKey(true)
-			variables[key] = append(variables[key], e)
-		}
-	}
-	if len(variables) == 0 {
-		return
-	}
-	var adopted []match
-	for i := range s.all {
-		if s.all[i].loose {
-			continue
-		}
-		list, _ := s.all[i].path.list()
-		for _, p := range []path{s.all[i].path, list} {
-			for _, variable := range variables[p.searchKey(true)] {
-				if p.spelledBy(variable.path) {
-					adopted = append(adopted, match{variable, p})
-				}
+	for _, e := range slices.DeleteFunc(slices.Clone(s.all), func(e *entry) bool { return e.loose }) {
+		list, _ := e.path.list()
+		for _, p := range []path{e.path, list} {
+			for _, variable := range s.variablesFor(p) {
+				variable.path, variable.loose = p, false
 			}
 		}
 	}
-	for _, m := range adopted {
-		m.path, m.loose = m.rest, false
-	}
 }
 
-func (e *entry) id() string {
-	if e.loose {
-		return e.key // no id of a path, which all end in levelEnd
-	}
-	return e.path.id()
-}
-
-// positions is the koanf provider for entries in rising order of rank.
-type positions []entry
-
-func (p positions) Read() (map[string]any, error) {
-	values := make(map[string]any, len(p))
-	for i := range p {
-		if id := p[i].id(); id != "" {
-			values[id] = i
+func (s *store) variablesFor(p path) (variables document) {
+	for _, m := range s.variables[p.squashed()] {
+		if _, ok := m.rest.cutWords(p); ok {
+			variables = append(variables, m.entry)
 		}
 	}
-	return values, nil
-}
-
-func (positions) ReadBytes() ([]byte, error) { return nil, errors.ErrUnsupported }
-
-func (s *store) get(id string) *entry {
-	if id == "" || !s.merged.Exists(id) {
-		return nil
-	}
-	return &s.all[s.merged.Int(id)]
-}
-
-func (s *store) add(e *entry) {
-	s.effective = append(s.effective, e)
-	index, key := s.below, ""
-	if e.loose {
-		index = s.belowLoose
-	}
-	for i, level := range e.path {
-		key += level.searchKey(e.loose)
-		index[key] = append(index[key], match{e, e.path[i+1:]})
-	}
+	return variables
 }
 
 var (
@@ -151,14 +98,14 @@ var (
 // lookup finds what Spring takes a placeholder to name: a variable, the key as
 // it is spelled or, for a name in kebab-case, the key in any spelling.
 func (s *store) lookup(name string) *entry {
-	found, variables := s.byKey[name], []string{variableForm.Replace(name)}
+	found, variables := s.latest[name], []string{variableForm.Replace(name)}
 	if kebabCase.MatchString(name) {
 		p, _ := parsePath(name).expanded()
-		found, variables = s.byID[p.id()], append(variables, variableForm.Replace(strings.ReplaceAll(name, "-", "")))
+		found, variables = s.latest[p.id()], append(variables, variableForm.Replace(strings.ReplaceAll(name, "-", "")))
 	}
 	for _, variable := range variables {
 		for _, spelling := range []string{variable, strings.ToUpper(variable), strings.ToUpper(variable) + "_"} {
-			if e := s.byKey[spelling]; e != nil && e.origin == environmentOrigin && (found == nil || e.rank > found.rank) {
+			if e := s.latest[spelling]; e != nil && e.origin == environmentOrigin && (found == nil || e.rank > found.rank) {
 				found = e
 			}
 		}
@@ -173,53 +120,11 @@ func (s *store) lookupRelaxed(name string) *entry {
 		return nil
 	}
 	p, _ := parsePath(name).expanded()
-	found := s.get(p.id())
-	for _, m := range s.belowLoose[p.searchKey(true)] {
-		if (found == nil || m.rank > found.rank) && len(m.rest) == 0 && p.spelledBy(m.path) {
-			found = m.entry
+	found := s.latest[p.id()]
+	for _, e := range s.variablesFor(p) {
+		if found == nil || e.rank > found.rank {
+			found = e
 		}
 	}
 	return found
-}
-
-// under returns the entries at and below prefix, in rising order of rank.
-func (s *store) under(prefix path) []match {
-	matches := slices.Clone(s.below[prefix.searchKey(false)])
-	for _, m := range s.belowLoose[prefix.searchKey(true)] {
-		if prefix.spelledBy(m.path[:len(m.path)-len(m.rest)]) {
-			matches = append(matches, m)
-		}
-	}
-	slices.SortFunc(matches, byRank)
-	return matches
-}
-
-func byRank(a, b match) int { return a.rank - b.rank }
-
-// whole is like under for several prefixes, but leaves the keys whole.
-func (s *store) whole(prefixes ...path) []match {
-	var matches []match
-	for _, prefix := range prefixes {
-		for _, m := range s.under(prefix) {
-			matches = append(matches, match{m.entry, m.path})
-		}
-	}
-	slices.SortFunc(matches, byRank)
-	return slices.CompactFunc(matches, func(a, b match) bool { return a.entry == b.entry })
-}
-
-// cut returns what is left of m below prefix, if it lies there.
-func (m match) cut(prefix path) (match, bool) {
-	if !m.loose {
-		if m.rest.hasPrefix(prefix) {
-			return match{m.entry, m.rest[len(prefix):]}, true
-		}
-		return m, false
-	}
-	for i := range m.rest {
-		if prefix.spelledBy(m.rest[:i+1]) {
-			return match{m.entry, m.rest[i+1:]}, true
-		}
-	}
-	return m, false
 }

@@ -198,11 +198,11 @@ func (f *flattener) mapping(node *yaml.Node, prefix string, depth int, taken map
 }
 
 // checkKey marks the entries below a key that Spring reads as another.
-func checkKey(node *yaml.Node, below []entry) {
+func checkKey(node *yaml.Node, below document) {
 	read := springScalar(node.Value)
-	for i := 0; i < len(below) && node.Style == 0 && read != node.Value; i++ {
-		if !below[i].strict {
-			below[i].flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
+	for _, e := range below {
+		if node.Style == 0 && read != node.Value && !e.strict {
+			e.flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
 		}
 	}
 }
