@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/streamhost/streamhost/core/config/internal/layers"
+	"github.com/streamhost/streamhost/core/config/internal/pick"
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/internal/suggest"
 )
 
@@ -28,44 +31,44 @@ type Binder struct {
 type declaredBinder struct {
 	binderKeys
 	name   string
-	source *entry
+	source *property.Entry
 	// environment holds the binder's own keys, from their root. It is nil if there are none.
-	environment *store
+	environment *layers.Store
 }
 
-func (c *Config) readBinders(r *report) {
-	readEach(c, bindersRoot, binderTable, r, func(name string, keys binderKeys, matches []match, p *picker) {
-		c.binders = append(c.binders, &declaredBinder{keys, name, cmp.Or(p.sources["type"], matches[0].entry), c.environment(matches)})
+func (c *Config) readBinders(r *property.Report) {
+	readEach(c, bindersRoot, binderTable, r, func(name string, keys binderKeys, matches []property.Match, p *pick.Picker) {
+		c.binders = append(c.binders, &declaredBinder{keys, name, cmp.Or(p.Sources["type"], matches[0].Entry), c.environment(matches)})
 	})
 }
 
 // environment moves the keys below a binder's environment to the root. Their
 // placeholders are filled in first, from the application's configuration.
-func (c *Config) environment(matches []match) *store {
-	var documents []document
+func (c *Config) environment(matches []property.Match) *layers.Store {
+	var documents []property.Document
 	layer := -1
 	for _, m := range matches {
-		below, ok := m.cut(parsePath("environment"))
-		if !ok || len(below.rest) == 0 {
+		below, ok := m.Cut(property.Parse("environment"))
+		if !ok || len(below.Rest) == 0 {
 			continue
 		}
-		e, v := new(*m.entry), c.resolver.resolve(m.entry)
-		if !m.loose && below.rest[0].bracketed {
-			below.rest = slices.Concat(parsePath(below.rest[0].text), below.rest[1:])
+		e, v := new(*m.Entry), c.resolver.Resolve(m.Entry)
+		if !m.Loose && below.Rest[0].Bracketed {
+			below.Rest = slices.Concat(property.Parse(below.Rest[0].Text), below.Rest[1:])
 		}
 		var short bool
-		e.path, short = below.rest.expanded()
-		e.strict, e.text, e.secret, e.final = e.strict || short, v.text, v.secret, true
-		e.disputed = v.disputed
-		if e.layer != layer {
-			documents, layer = append(documents, nil), e.layer
+		e.Path, short = below.Rest.Expanded()
+		e.Strict, e.Text, e.Secret, e.Final = e.Strict || short, v.Text, v.Secret, true
+		e.Disputed = v.Disputed
+		if e.Layer != layer {
+			documents, layer = append(documents, nil), e.Layer
 		}
 		documents[len(documents)-1] = append(documents[len(documents)-1], e)
 	}
 	if documents == nil {
 		return nil
 	}
-	return newStore(documents)
+	return layers.NewStore(documents)
 }
 
 // BinderNames returns the names of the binders that are declared under binders, sorted.
@@ -105,13 +108,13 @@ func (c *Config) BinderFor(b Binding, types [][]string) (Binder, error) {
 
 // binderSource says where b's binder was set.
 func (c *Config) binderSource(b Binding) string {
-	_, p := c.binding(b.Name, &report{})
-	e := p.sources["binder"]
+	_, p := c.binding(b.Name, &property.Report{})
+	e := p.Sources["binder"]
 	if b.Binder == "" {
 		e = c.defaultBinderSource
 	}
 	if e != nil {
-		return e.origin + ": " + e.key
+		return e.Origin + ": " + e.Key
 	}
 	return "binding " + b.Name
 }
@@ -136,7 +139,7 @@ func (c *Config) candidates(types [][]string) (names []string, reason string) {
 
 // mentions reports whether there is a key under spring.cloud.stream.<word> or spring.<word>.
 func (c *Config) mentions(word string) bool {
-	return c.sections[squash(word)].entry != nil || len(c.store.effective.under(streamRoot[:1].with(word))) > 0
+	return c.sections[property.Squash(word)].Entry != nil || len(c.store.Effective.Under(property.StreamRoot[:1].With(word))) > 0
 }
 
 func (c *Config) choices(types [][]string) []string {
@@ -155,7 +158,7 @@ func (c *Config) declared(name string) *declaredBinder {
 		if strings.EqualFold(b.name, name) {
 			return b
 		}
-		if squash(b.name) == squash(name) {
+		if property.Squash(b.name) == property.Squash(name) {
 			relaxed = b
 		}
 	}
@@ -164,7 +167,7 @@ func (c *Config) declared(name string) *declaredBinder {
 
 func typeNamed(name string, types [][]string) []string {
 	for _, typeNames := range types {
-		if slices.ContainsFunc(typeNames, func(typeName string) bool { return squash(typeName) == squash(name) }) {
+		if slices.ContainsFunc(typeNames, func(typeName string) bool { return property.Squash(typeName) == property.Squash(name) }) {
 			return typeNames
 		}
 	}
@@ -189,9 +192,9 @@ func (c *Config) binderNamed(name string, types [][]string) (Binder, error) {
 	case typeNames != nil:
 		return Binder{Name: declared.name, Type: typeNames[0], config: c, typeNames: typeNames, declared: declared}, nil
 	case typeName == "":
-		return Binder{}, fmt.Errorf("%s: the binder %s needs a type, one of: %s", declared.source.origin, declared.name, knownTypes(types))
+		return Binder{}, fmt.Errorf("%s: the binder %s needs a type, one of: %s", declared.source.Origin, declared.name, knownTypes(types))
 	default:
-		return Binder{}, errors.New(declared.source.describe("%s", unknownBinder("binder type", typeName, nil, types)))
+		return Binder{}, errors.New(declared.source.Describe("%s", unknownBinder("binder type", typeName, nil, types)))
 	}
 }
 
@@ -214,14 +217,14 @@ func unknownBinder(kind, name string, declared []string, types [][]string) strin
 // meant for a type of binder that is not among types. A misspelt type under
 // streamhost is an error, which [Config.BinderFor] returns too.
 func (c *Config) CheckTypes(types [][]string) (warnings []string, err error) {
-	var r report
-	for _, section := range slices.SortedFunc(maps.Values(c.sections), func(a, b match) int { return a.rank - b.rank }) {
-		word := section.rest.join("-")
+	var r property.Report
+	for _, section := range slices.SortedFunc(maps.Values(c.sections), func(a, b property.Match) int { return a.Rank - b.Rank }) {
+		word := section.Rest.Join("-")
 		if typeNamed(word, types) != nil {
 			continue
 		}
 		_, misspelt := suggest.Nearest(word, slices.Concat(types...))
-		r.note(misspelt && section.strict, section.describe("%s", unknownBinder("binder type", word, nil, types)))
+		r.Note(misspelt && section.Strict, section.Describe("%s", unknownBinder("binder type", word, nil, types)))
 	}
-	return r.warnings, r.err()
+	return r.Warnings, r.Err()
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/streamhost/streamhost/core/config/internal/pick"
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -30,7 +32,7 @@ type Binding struct {
 // Destinations returns the destinations of an input, which may list several with commas.
 func (b Binding) Destinations() []string {
 	var destinations []string
-	for _, destination := range splitList(b.Destination, ",") {
+	for _, destination := range property.SplitList(b.Destination, ",") {
 		if !slices.Contains(destinations, destination) {
 			destinations = append(destinations, destination)
 		}
@@ -124,27 +126,27 @@ func (c *Config) BindingNames() []string {
 // Binding returns the settings for any name. One that is not declared gets the
 // defaults, and its name as its destination.
 func (c *Config) Binding(name string) (Binding, error) {
-	if renamed := c.renames[squash(name)]; renamed != "" {
+	if renamed := c.renames[property.Squash(name)]; renamed != "" {
 		name = renamed
 	}
 	if strings.TrimSpace(name) == "" {
 		return Binding{}, errors.New("a binding needs a name")
 	}
-	var r report
+	var r property.Report
 	b, _ := c.binding(name, &r)
-	return b, r.err()
+	return b, r.Err()
 }
 
 // binding also returns the picker, which knows where each value came from.
-func (c *Config) binding(name string, r *report) (Binding, *picker) {
-	p := newPicker(bindingTable, c.resolver, r)
+func (c *Config) binding(name string, r *property.Report) (Binding, *pick.Picker) {
+	p := pick.New(bindingTable, c.resolver, r)
 	for _, level := range c.defaults {
-		p.add(level)
+		p.Add(level)
 	}
-	own := c.bindings.named(name)
-	p.add(own)
+	own := c.bindings.Named(name)
+	p.Add(own)
 	var keys bindingKeys
-	p.decode(&keys)
+	p.Decode(&keys)
 
 	b := Binding{
 		Name: name, Declared: len(own) > 0, Destination: cmp.Or(strings.TrimSpace(keys.Destination), name),
@@ -154,7 +156,7 @@ func (c *Config) binding(name string, r *report) (Binding, *picker) {
 	}
 	b.Consumer.HeaderMode, b.Consumer.WindowBytes = keys.Consumer.headerMode(), int(keys.Consumer.MaxBytes)
 	b.Producer.HeaderMode, b.Producer.WindowBytes = keys.Producer.headerMode(), int(keys.Producer.MaxBytes)
-	if p.levels["producer.poller.fixed-delay"] > p.levels["producer.poller.cron"] {
+	if p.Levels["producer.poller.fixed-delay"] > p.Levels["producer.poller.cron"] {
 		b.Producer.Poller.Cron = ""
 	}
 	b.Producer.applyRootDefaults(p)
@@ -165,23 +167,23 @@ func (c *Config) binding(name string, r *report) (Binding, *picker) {
 
 // applyRootDefaults fills in the partitioning settings whose defaults depend on
 // whether a Spring application may read the same keys.
-func (o *Producer) applyRootDefaults(p *picker) {
-	var set, spring *entry
+func (o *Producer) applyRootDefaults(p *pick.Picker) {
+	var set, spring *property.Entry
 	for _, name := range []string{"partition-count", "partition-key-extractor-name", "partition-key-expression"} {
-		if e := p.sources["producer."+name]; e != nil {
+		if e := p.Sources["producer."+name]; e != nil {
 			set = e
-			if !e.strict {
+			if !e.Strict {
 				spring = e
 			}
 		}
 	}
-	if p.sources["producer.dynamic-partition-updates-enabled"] == nil {
-		e := cmp.Or(spring, set, p.sources["destination"])
-		o.FollowPartitions = e == nil || e.strict
+	if p.Sources["producer.dynamic-partition-updates-enabled"] == nil {
+		e := cmp.Or(spring, set, p.Sources["destination"])
+		o.FollowPartitions = e == nil || e.Strict
 	}
 	if spring != nil && o.PartitionHash+o.PartitionSelectorExpression+o.PartitionSelectorName == "" {
 		const key = "spring.cloud.stream.default.producer.partition-hash"
-		o.AmbiguousHash = errors.New(spring.describe("Spring's partition hash depends on its version, so set one of these, or the binding's own producer.partition-hash:\n"+
+		o.AmbiguousHash = errors.New(spring.Describe("Spring's partition hash depends on its version, so set one of these, or the binding's own producer.partition-hash:\n"+
 			"  %s=%s (as Spring Cloud Stream up to 5.0)\n  %[1]s=%[3]s (as 5.1 and later)", key, HashCode, HashMurmur2))
 	}
 	o.PartitionHash = cmp.Or(o.PartitionHash, HashCode)
@@ -198,39 +200,39 @@ func (k sharedKeys) headerMode() sdk.HeaderMode {
 	}
 }
 
-func (b Binding) check(p *picker) {
-	p.require(len(splitList(p.values["destination"], ",")) > 0, "destination", "want a name, but the value is empty; without this key the destination is the binding's name")
-	if source := p.sources["destination"]; source != nil && strings.Contains(source.text, "${") && b.Destination != b.Name {
-		p.require(len(splitList(b.Destination, ",")) > strings.Count(b.Destination, ","), "destination", "a placeholder leaves one of the names empty")
+func (b Binding) check(p *pick.Picker) {
+	p.Require(len(property.SplitList(p.Values["destination"], ",")) > 0, "destination", "want a name, but the value is empty; without this key the destination is the binding's name")
+	if source := p.Sources["destination"]; source != nil && strings.Contains(source.Text, "${") && b.Destination != b.Name {
+		p.Require(len(property.SplitList(b.Destination, ",")) > strings.Count(b.Destination, ","), "destination", "a placeholder leaves one of the names empty")
 	}
-	if source := p.sources["group"]; source != nil && strings.TrimSpace(source.text) != "" {
-		p.require(b.Group != "", "group", "a placeholder leaves the group empty, so the input would miss what is sent while it is away; "+
+	if source := p.Sources["group"]; source != nil && strings.TrimSpace(source.Text) != "" {
+		p.Require(b.Group != "", "group", "a placeholder leaves the group empty, so the input would miss what is sent while it is away; "+
 			`set the placeholder, or write group: "" for an anonymous input`)
 	}
 	for _, name := range []string{"destination", "group"} {
-		if text := p.values[name]; strings.ContainsAny(text, `"'“”‘’#`) {
-			p.report.warn(p.sources[name], "quotes, and a # with all that follows it, are part of the name here")
+		if text := p.Values[name]; strings.ContainsAny(text, `"'“”‘’#`) {
+			p.Report.Warn(p.Sources[name], "quotes, and a # with all that follows it, are part of the name here")
 		}
 	}
-	p.atLeast(1, "consumer.concurrency", "consumer.max-attempts", "consumer.back-off-multiplier", "consumer.batch-size",
+	p.AtLeast(1, "consumer.concurrency", "consumer.max-attempts", "consumer.back-off-multiplier", "consumer.batch-size",
 		"consumer.window", "consumer.window-bytes", "producer.partition-count", "producer.window", "producer.window-bytes")
-	p.atLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait",
+	p.AtLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait",
 		"producer.poller.fixed-delay", "producer.poller.initial-delay")
-	p.require(b.Producer.Poller.MaxMessagesPerPoll != 0, "producer.poller.max-messages-per-poll", "want a number other than 0")
-	p.require(b.Producer.PartitionKeyExpression == "" || b.Producer.PartitionKeyExtractorName == "",
+	p.Require(b.Producer.Poller.MaxMessagesPerPoll != 0, "producer.poller.max-messages-per-poll", "want a number other than 0")
+	p.Require(b.Producer.PartitionKeyExpression == "" || b.Producer.PartitionKeyExtractorName == "",
 		"producer.partition-key-extractor-name", "partition-key-expression is set too; remove one")
-	p.require(b.Producer.PartitionSelectorExpression == "" || b.Producer.PartitionSelectorName == "",
+	p.Require(b.Producer.PartitionSelectorExpression == "" || b.Producer.PartitionSelectorName == "",
 		"producer.partition-selector-name", "partition-selector-expression is set too; remove one")
 }
 
 // checkOrdering warns where a partition key may be mistaken for the key that ordering: key goes by.
-func (b Binding) checkOrdering(p *picker, partitionKeys map[string]string) {
+func (b Binding) checkOrdering(p *pick.Picker, partitionKeys map[string]string) {
 	example := ""
 	for _, destination := range b.Destinations() {
 		example = cmp.Or(example, partitionKeys[destination])
 	}
 	if example != "" || b.Consumer.Partitioned {
-		p.report.warn(p.sources["consumer.ordering"], "has no effect on messages that have only a partition key, which does not travel with them; "+
+		p.Report.Warn(p.Sources["consumer.ordering"], "has no effect on messages that have only a partition key, which does not travel with them; "+
 			"unless the sender sets a message key too, set consumer.ordering-key-expression, as in %s", cmp.Or(example, "payload.id"))
 	}
 }
@@ -241,23 +243,23 @@ type instances struct {
 	count   int
 	indexes []int
 	// source set the indexes.
-	source *entry
+	source *property.Entry
 }
 
 // with returns in as overridden by the options that p has picked under prefix.
-func (in instances) with(p *picker, prefix string, count, index int, list []string) instances {
+func (in instances) with(p *pick.Picker, prefix string, count, index int, list []string) instances {
 	if count > 0 {
 		in.count = count
 	}
-	p.require(count != 0, prefix+"instance-count", "want at least 1")
-	if source := p.sources[prefix+"instance-index"]; source != nil && index >= 0 {
+	p.Require(count != 0, prefix+"instance-count", "want at least 1")
+	if source := p.Sources[prefix+"instance-index"]; source != nil && index >= 0 {
 		in.indexes, in.source = []int{index}, source
 	}
 	if len(list) > 0 {
-		in.indexes, in.source = nil, p.sources[prefix+"instance-index-list"]
+		in.indexes, in.source = nil, p.Sources[prefix+"instance-index-list"]
 		for _, item := range list {
-			index, ok := newSegment(strings.TrimSpace(item)).index()
-			p.require(ok, prefix+"instance-index-list", "want whole numbers from 0")
+			index, ok := property.NewSegment(strings.TrimSpace(item)).Index()
+			p.Require(ok, prefix+"instance-index-list", "want whole numbers from 0")
 			in.indexes = append(in.indexes, index)
 		}
 		slices.Sort(in.indexes)
@@ -266,7 +268,7 @@ func (in instances) with(p *picker, prefix string, count, index int, list []stri
 	return in
 }
 
-func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *picker) {
+func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *pick.Picker) {
 	in := c.instances.with(p, "consumer.", keys.Count, keys.Index, keys.IndexList)
 	highest := slices.Max(in.indexes)
 	switch {
@@ -276,7 +278,7 @@ func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *picke
 	case in.count == 0:
 		in.count = highest + 1
 	case highest >= in.count:
-		p.report.fail(in.source, "index %d needs an instance-count above it, but that is %d; indexes start at 0", highest, in.count)
+		p.Report.Fail(in.source, "index %d needs an instance-count above it, but that is %d; indexes start at 0", highest, in.count)
 	}
 	consumer.InstanceCount, consumer.InstanceIndexes = in.count, slices.Clone(in.indexes)
 }

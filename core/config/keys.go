@@ -3,6 +3,8 @@ package config
 import (
 	"time"
 
+	"github.com/streamhost/streamhost/core/config/internal/pick"
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -95,18 +97,18 @@ type binderKeys struct {
 }
 
 var (
-	hostTable    = newTable(sdk.OptionsOf[hostKeys](), func(name string) []string { return []string{"spring.cloud." + name} })
-	bindingTable = newTable(sdk.OptionsOf[bindingKeys](), nil)
-	pollerTable  = newTable(sdk.OptionsOf[Poller](), nil)
-	binderTable  = newTable(sdk.OptionsOf[binderKeys](), nil)
-	pipeTable    = newTable(sdk.OptionsOf[Pipe](), nil)
+	hostTable    = pick.NewTable(sdk.OptionsOf[hostKeys](), func(name string) []string { return []string{"spring.cloud." + name} })
+	bindingTable = pick.NewTable(sdk.OptionsOf[bindingKeys](), nil)
+	pollerTable  = pick.NewTable(sdk.OptionsOf[Poller](), nil)
+	binderTable  = pick.NewTable(sdk.OptionsOf[binderKeys](), nil)
+	pipeTable    = pick.NewTable(sdk.OptionsOf[Pipe](), nil)
 
-	bindingsRoot = streamRoot.with("bindings")
-	defaultRoot  = streamRoot.with("default")
-	bindersRoot  = streamRoot.with("binders")
-	pipesRoot    = streamRoot.with("pipes")
+	bindingsRoot = property.StreamRoot.With("bindings")
+	defaultRoot  = property.StreamRoot.With("default")
+	bindersRoot  = property.StreamRoot.With("binders")
+	pipesRoot    = property.StreamRoot.With("pipes")
 	// pollerRoots are in rising order.
-	pollerRoots = []path{pollerRoot, streamRoot.with("poller")}
+	pollerRoots = []property.Path{property.PollerRoot, property.StreamRoot.With("poller")}
 
 	// bootTypes are the types that Spring Boot's own sections are meant for.
 	bootTypes = [][]string{{"rabbit", "rabbitmq"}, {"kafka"}}
@@ -123,9 +125,9 @@ type Section struct {
 func Sections() []Section {
 	return []Section{
 		{[]string{"spring.cloud"}, sdk.OptionsOf[hostKeys]()},
-		{[]string{bindingsRoot.with("*").String(), defaultRoot.String()}, sdk.OptionsOf[bindingKeys]()},
+		{[]string{bindingsRoot.With("*").String(), defaultRoot.String()}, sdk.OptionsOf[bindingKeys]()},
 		{[]string{pollerRoots[1].String(), pollerRoots[0].String()}, sdk.OptionsOf[Poller]()},
-		{[]string{bindersRoot.with("*").String()}, sdk.OptionsOf[binderKeys]()},
-		{[]string{pipesRoot.with("*").String()}, sdk.OptionsOf[Pipe]()},
+		{[]string{bindersRoot.With("*").String()}, sdk.OptionsOf[binderKeys]()},
+		{[]string{pipesRoot.With("*").String()}, sdk.OptionsOf[Pipe]()},
 	}
 }

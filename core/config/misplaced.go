@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/config/internal/pick"
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/internal/suggest"
 )
 
@@ -14,72 +16,72 @@ var (
 
 // binderWord returns the rabbit of a key such as rabbit.binder.nodes. Which
 // words name binders is not known until the registry has been read.
-func binderWord(m match) (path, bool) {
-	for i := 1; i < len(m.rest) && (i == 1 || m.loose); i++ {
-		if slices.Contains(binderSections, m.rest[i].folded) && (!m.loose || i+1 < len(m.rest)) {
-			return m.rest[:i], true
+func binderWord(m property.Match) (property.Path, bool) {
+	for i := 1; i < len(m.Rest) && (i == 1 || m.Loose); i++ {
+		if slices.Contains(binderSections, m.Rest[i].Folded) && (!m.Loose || i+1 < len(m.Rest)) {
+			return m.Rest[:i], true
 		}
 	}
 	return nil, false
 }
 
 // nearestSection corrects a key below the stream root whose section is misspelt or missing.
-func nearestSection(m match) (string, bool) {
-	if len(m.rest) < 2 {
+func nearestSection(m property.Match) (string, bool) {
+	if len(m.Rest) < 2 {
 		return "", false
 	}
-	if section, ok := suggest.Nearest(m.rest[0].text, hostSections); ok && section != m.rest[0].folded {
-		if section == "binders" && !binderTable.takes(m.at(m.rest[len(m.rest)-1:])) {
+	if section, ok := suggest.Nearest(m.Rest[0].Text, hostSections); ok && section != m.Rest[0].Folded {
+		if section == "binders" && !binderTable.Takes(m.At(m.Rest[len(m.Rest)-1:])) {
 			section = "bindings"
 		}
-		return m.spell(slices.Concat(streamRoot.with(section), m.rest[1:])), true
+		return m.Spell(slices.Concat(property.StreamRoot.With(section), m.Rest[1:])), true
 	}
-	if slices.Contains(hostSections, m.rest[0].folded) {
+	if slices.Contains(hostSections, m.Rest[0].Folded) {
 		return "", false
 	}
-	if section, ok := suggest.Nearest(m.rest[1].text, binderSections); ok {
-		return m.spell(slices.Concat(streamRoot.with(m.rest[0].text, section), m.rest[2:])), true
+	if section, ok := suggest.Nearest(m.Rest[1].Text, binderSections); ok {
+		return m.Spell(slices.Concat(property.StreamRoot.With(m.Rest[0].Text, section), m.Rest[2:])), true
 	}
-	if bindingTable.takes(m.at(m.rest[1:])) {
-		return m.spell(slices.Concat(streamRoot.with("bindings"), m.rest)), true
+	if bindingTable.Takes(m.At(m.Rest[1:])) {
+		return m.Spell(slices.Concat(property.StreamRoot.With("bindings"), m.Rest)), true
 	}
 	return "", false
 }
 
 // checkRoot warns of a binding whose root is misspelt or wrongly indented,
 // which would otherwise pass for one of the application's keys.
-func checkRoot(e *entry, r *report) {
-	last := len(e.path) - 1
-	if e.loose || last < 2 || e.path[last].folded != "destination" || e.path[last-2].folded != "bindings" {
+func checkRoot(e *property.Entry, r *property.Report) {
+	last := len(e.Path) - 1
+	if e.Loose || last < 2 || e.Path[last].Folded != "destination" || e.Path[last-2].Folded != "bindings" {
 		return
 	}
-	root := e.path[:last-2]
-	_, near := suggest.Nearest(root.String(), []string{shortRoot.String(), "stream", "cloud.stream", streamRoot.String()})
-	if near || len(root) == 0 || root[0].folded == "spring" {
-		r.warn(e, "unknown key; did you mean %s?", slices.Concat(streamRoot, e.path[last-2:]))
+	root := e.Path[:last-2]
+	_, near := suggest.Nearest(root.String(), []string{property.ShortRoot.String(), "stream", "cloud.stream", property.StreamRoot.String()})
+	if near || len(root) == 0 || root[0].Folded == "spring" {
+		r.Warn(e, "unknown key; did you mean %s?", slices.Concat(property.StreamRoot, e.Path[last-2:]))
 	}
 }
 
 // unknownInBinding reports a key of a binding that the host lacks. It may be an
 // option of the binder, which is not running yet and cannot be asked.
-func (c *Config) unknownInBinding(m match, r *report) {
-	below, sided := m.cut(producerSide, consumerSide)
-	if !sided || len(below.rest) == 0 || m.text == "" || r.isLong() {
-		bindingTable.unknown(m, r)
+func (c *Config) unknownInBinding(m property.Match, r *property.Report) {
+	below, sided := m.Cut(producerSide, consumerSide)
+	if !sided || len(below.Rest) == 0 || m.Text == "" || r.IsLong() {
+		bindingTable.Unknown(m, r)
 		return
 	}
-	binding := m.above()[len(streamRoot)+1:].join("-")
-	binders := m.spell(slices.Concat(streamRoot.with(c.likelyType(binding)), m.path[len(streamRoot):]))
-	if hint := bindingTable.hint(m, r); hint != "" {
-		r.object(m.entry, "unknown key%s An option of the binder would be %s", hint, binders)
+	binding := m.Above()[len(property.StreamRoot)+1:].Join("-")
+	binders := m.Spell(slices.Concat(property.StreamRoot.With(c.likelyType(binding)), m.Path[len(property.StreamRoot):]))
+	if hint := bindingTable.Hint(m, r); hint != "" {
+		r.Object(m.Entry, "unknown key%s An option of the binder would be %s", hint, binders)
 	} else {
-		r.object(m.entry, "unknown key; if it is an option of the binder, write %s", binders)
+		r.Object(m.Entry, "unknown key; if it is an option of the binder, write %s", binders)
 	}
 }
 
 // likelyType guesses the type of a binding's binder, for a hint.
 func (c *Config) likelyType(binding string) string {
-	b, _ := c.binding(binding, &report{})
+	b, _ := c.binding(binding, &property.Report{})
 	name := cmp.Or(b.Binder, c.defaultBinder)
 	if candidates, _ := c.candidates(bootTypes); name == "" && len(candidates) == 1 {
 		name = candidates[0]
@@ -92,14 +94,14 @@ func (c *Config) likelyType(binding string) string {
 
 // unknownInBinder reports a key under <binder>.bindings or <binder>.default that
 // t lacks. side is the level above what is left of m, if there is one.
-func unknownInBinder(t *table, m match, side path, r *report) {
-	section := slices.IndexFunc(m.path, func(s segment) bool { return s.folded == "bindings" || s.folded == "default" })
-	for _, key := range []path{slices.Concat(side, m.rest), m.rest} {
-		if m.text != "" && bindingTable.takes(m.at(key)) {
-			binding := m.above()[section : len(m.above())-len(side)]
-			r.object(m.entry, "unknown key; it is an option of the host, so write %s", m.spell(slices.Concat(streamRoot, binding, key)))
+func unknownInBinder(t *pick.Table, m property.Match, side property.Path, r *property.Report) {
+	section := slices.IndexFunc(m.Path, func(s property.Segment) bool { return s.Folded == "bindings" || s.Folded == "default" })
+	for _, key := range []property.Path{slices.Concat(side, m.Rest), m.Rest} {
+		if m.Text != "" && bindingTable.Takes(m.At(key)) {
+			binding := m.Above()[section : len(m.Above())-len(side)]
+			r.Object(m.Entry, "unknown key; it is an option of the host, so write %s", m.Spell(slices.Concat(property.StreamRoot, binding, key)))
 			return
 		}
 	}
-	t.unknown(m, r)
+	t.Unknown(m, r)
 }

@@ -2,33 +2,35 @@ package config
 
 import (
 	"flag"
+
+	"github.com/streamhost/streamhost/core/config/internal/layers"
 )
 
 // Option tells [Load] where to look.
 type Option func(*sources)
 
-type sources struct{ inputs }
+type sources struct{ layers.Inputs }
 
 // Files names configuration files, or folders that hold application.yml. Later
 // ones win. Without any, Load reads application.yml, .yaml and .properties from
 // the working folder and from ./config, if they are there.
 func Files(paths ...string) Option {
-	return func(s *sources) { s.files = append(s.files, paths...) }
+	return func(s *sources) { s.Files = append(s.Files, paths...) }
 }
 
 // NoSearch keeps Load from reading files that it was not given.
 func NoSearch() Option {
-	return func(s *sources) { s.noSearch = true }
+	return func(s *sources) { s.NoSearch = true }
 }
 
 // YAML adds configuration text, which any file overrides. It implies [NoSearch].
 func YAML(text string) Option {
-	return func(s *sources) { s.texts, s.noSearch = append(s.texts, text), true }
+	return func(s *sources) { s.Texts, s.NoSearch = append(s.Texts, text), true }
 }
 
 // Profiles activates profiles, in place of spring.profiles.active. Later ones win.
 func Profiles(names ...string) Option {
-	return func(s *sources) { s.givenProfiles = append(s.givenProfiles, names...) }
+	return func(s *sources) { s.GivenProfiles = append(s.GivenProfiles, names...) }
 }
 
 // Set adds key=value pairs, which override every other source.
@@ -39,14 +41,14 @@ func Set(pairs ...string) Option {
 func setBy(origin string, pairs ...string) Option {
 	return func(s *sources) {
 		for _, pair := range pairs {
-			s.pairs = append(s.pairs, override{pair: pair, origin: origin})
+			s.Pairs = append(s.Pairs, layers.Override{Pair: pair, Origin: origin})
 		}
 	}
 }
 
 // Environ replaces the process's environment with NAME=value pairs. Nil means an empty one.
 func Environ(env []string) Option {
-	return func(s *sources) { s.environ = env }
+	return func(s *sources) { s.Environ = env }
 }
 
 // DefaultBinder chooses the binder for bindings that name none. An empty name changes nothing.

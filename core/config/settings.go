@@ -5,6 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/config/internal/layers"
+	"github.com/streamhost/streamhost/core/config/internal/pick"
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -22,11 +25,11 @@ type Setting struct {
 // and none of the application's own. Given the specs of binders, it also shows
 // the keys under their prefixes and hides the options that they declare secret.
 func (c *Config) Settings(specs ...sdk.Spec) []Setting {
-	roots := slices.Clone(ourRoots)
+	roots := slices.Clone(property.OurRoots)
 	var secrets []sdk.Option
 	for _, spec := range specs {
 		for _, prefix := range spec.Prefixes {
-			roots = append(roots, parsePath(prefix))
+			roots = append(roots, property.Parse(prefix))
 		}
 		for _, option := range slices.Concat(spec.BinderOptions, spec.ProducerOptions, spec.ConsumerOptions) {
 			if option.Secret {
@@ -34,19 +37,19 @@ func (c *Config) Settings(specs ...sdk.Spec) []Setting {
 			}
 		}
 	}
-	secretTable := newTable(secrets, nil)
-	matches := c.store.effective.whole(roots...)
-	slices.SortStableFunc(matches, func(a, b match) int { return cmp.Compare(a.path.id(), b.path.id()) })
+	secretTable := pick.NewTable(secrets, nil)
+	matches := c.store.Effective.Whole(roots...)
+	slices.SortStableFunc(matches, func(a, b property.Match) int { return cmp.Compare(a.Path.ID(), b.Path.ID()) })
 	settings := []Setting{}
 	for _, m := range matches {
-		if c.strays[m.entry] {
+		if c.strays[m.Entry] {
 			continue
 		}
-		v := c.resolver.resolve(m.entry)
-		for ; len(secrets) > 0 && len(m.rest) > 0 && !v.secret; m.rest = m.rest[1:] {
-			v.secret = secretTable.takes(m)
+		v := c.resolver.Resolve(m.Entry)
+		for ; len(secrets) > 0 && len(m.Rest) > 0 && !v.Secret; m.Rest = m.Rest[1:] {
+			v.Secret = secretTable.Takes(m)
 		}
-		settings = append(settings, Setting{m.key, v.shown(), m.origin})
+		settings = append(settings, Setting{m.Key, v.Shown(), m.Origin})
 	}
 	return settings
 }
@@ -82,10 +85,10 @@ func (c *Config) Summary(specs ...sdk.Spec) Summary {
 		if name == "" {
 			continue
 		}
-		b, p := c.binding(name, &report{})
+		b, p := c.binding(name, &property.Report{})
 		shown := func(option, text string) string {
-			source := p.sources[option]
-			return value{text: text, secret: source != nil && c.resolver.resolve(source).secret}.shown()
+			source := p.Sources[option]
+			return layers.Value{Text: text, Secret: source != nil && c.resolver.Resolve(source).Secret}.Shown()
 		}
 		summary.Bindings[name] = BindingSummary{
 			Destination: shown("destination", b.Destination), Group: orNil(shown("group", b.Group)),

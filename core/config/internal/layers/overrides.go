@@ -1,21 +1,23 @@
-package config
+package layers
 
 import (
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
-// inputs says what to read.
-type inputs struct {
-	files, texts, givenProfiles, environ []string
-	pairs                                []override
-	noSearch                             bool
+// Inputs says what to read.
+type Inputs struct {
+	Files, Texts, GivenProfiles, Environ []string
+	Pairs                                []Override
+	NoSearch                             bool
 }
 
-// An override is key=value, with the flag that stands for its origin.
-type override struct{ pair, origin string }
+// An Override is key=value, with the flag that stands for its origin.
+type Override struct{ Pair, Origin string }
 
 const (
 	environmentOrigin = "environment"
@@ -24,17 +26,17 @@ const (
 
 // readOverrides reads the sources that beat every file, in rising order.
 func (l *loader) readOverrides() error {
-	var variables, pairs document
-	var inline []document
-	for _, pair := range l.environ {
+	var variables, pairs property.Document
+	var inline []property.Document
+	for _, pair := range l.Environ {
 		name, text, _ := strings.Cut(pair, "=")
 		if len(name) > maxKeyBytes {
 			continue
 		}
-		e := newEntry(name, text, environmentOrigin)
+		e := property.NewEntry(name, text, environmentOrigin)
 		if !strings.Contains(name, ".") {
-			e.path, e.strict = parseVariable(name).expanded()
-			e.loose = true
+			e.Path, e.Strict = property.ParseVariable(name).Expanded()
+			e.Loose = true
 		}
 		variables = append(variables, e)
 		if name == jsonVariable && strings.TrimSpace(text) != "" {
@@ -44,23 +46,23 @@ func (l *loader) readOverrides() error {
 			}
 		}
 	}
-	for i, o := range l.pairs {
-		key, text, ok := strings.Cut(o.pair, "=")
+	for i, o := range l.Pairs {
+		key, text, ok := strings.Cut(o.Pair, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
 			// The pair is not quoted, since it may be a password that lost its key.
 			return fmt.Errorf("--set: want key=value in pair %d", i+1)
 		}
-		pairs = append(pairs, newEntry(key, text, o.origin))
+		pairs = append(pairs, property.NewEntry(key, text, o.Origin))
 	}
-	l.overrides = slices.Concat([]document{variables}, inline, []document{pairs})
-	if len(l.givenProfiles) > 0 {
-		l.overrides = append(l.overrides, document{newEntry("spring.profiles.active", strings.Join(l.givenProfiles, ","), "--profile")})
+	l.overrides = slices.Concat([]property.Document{variables}, inline, []property.Document{pairs})
+	if len(l.GivenProfiles) > 0 {
+		l.overrides = append(l.overrides, property.Document{property.NewEntry("spring.profiles.active", strings.Join(l.GivenProfiles, ","), "--profile")})
 	}
 	return nil
 }
 
 // parseJSON writes the JSON out again, in the part of its syntax that YAML shares.
-func parseJSON(text string, b *budget) ([]document, error) {
+func parseJSON(text string, b *budget) ([]property.Document, error) {
 	var object map[string]any
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()

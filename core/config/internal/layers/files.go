@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"errors"
@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
 // A location is a file, or the files of one name in a folder, with their
@@ -95,7 +97,7 @@ func checkSize(name string, size int) error {
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // parseText parses a file's bytes in the syntax that its ending calls for.
-func parseText(name, data, ending string, b *budget) ([]document, error) {
+func parseText(name, data, ending string, b *budget) ([]property.Document, error) {
 	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err != nil || strings.ContainsRune(text, 0) {
 		return nil, fmt.Errorf("%s is not text; save it as UTF-8", name)
@@ -107,7 +109,7 @@ func parseText(name, data, ending string, b *budget) ([]document, error) {
 }
 
 // readTree reads a folder in which each file is a key, as Kubernetes and Docker mount secrets.
-func readTree(dir, prefix string, depth int, b *budget) (document, error) {
+func readTree(dir, prefix string, depth int, b *budget) (property.Document, error) {
 	items, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, describeFileError(dir, err)
@@ -115,7 +117,7 @@ func readTree(dir, prefix string, depth int, b *budget) (document, error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("%s: folders are nested more than %d deep", dir, maxDepth)
 	}
-	var entries document
+	var entries property.Document
 	for _, item := range items {
 		name := filepath.Join(dir, item.Name())
 		info, err := os.Stat(name)
@@ -125,14 +127,14 @@ func readTree(dir, prefix string, depth int, b *budget) (document, error) {
 		if err := b.spend(int(info.Size())); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		var more document
+		var more property.Document
 		if info.IsDir() {
 			more, err = readTree(name, prefix+item.Name()+".", depth+1, b)
 		} else if info.Mode().IsRegular() {
 			var text string
 			text, err = readText(name)
-			more = document{newEntry(prefix+item.Name(), strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r"), name)}
-			more[0].secret, more[0].final = true, true
+			more = property.Document{property.NewEntry(prefix+item.Name(), strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r"), name)}
+			more[0].Secret, more[0].Final = true, true
 		}
 		if err != nil {
 			return nil, err

@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"math/big"
@@ -38,7 +38,7 @@ func springScalar(text string) string {
 		return number.String()
 	case yamlFloat.MatchString(text):
 		double, _ := spel.KeyText(base60(digits)) // Java's Double.toString
-		return sign + string(double)
+		return sign + double
 	case yamlLimit.MatchString(text) && strings.EqualFold(text, ".nan"):
 		return "NaN"
 	case yamlLimit.MatchString(text):

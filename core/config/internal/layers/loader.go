@@ -1,4 +1,6 @@
-package config
+// Package layers reads files, variables and overrides in Spring Boot's order, merges
+// them, and fills in placeholders. It knows no option.
+package layers
 
 import (
 	"cmp"
@@ -9,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
 // The limits lie far above what real configurations need. docs/limits.md lists them.
@@ -27,10 +31,10 @@ const (
 // it goes through them twice: first without anything that depends on a profile,
 // to learn the profiles, and then in full.
 type loader struct {
-	inputs
-	overrides []document
+	Inputs
+	overrides []property.Document
 	budget    budget
-	parsed    map[string][]document
+	parsed    map[string][]property.Document
 	// profiles is nil during the first pass.
 	profiles []string
 	// includes holds spring.profiles.include from documents with the old selector.
@@ -43,77 +47,77 @@ type loader struct {
 
 // A pass is what one walk through the files has found so far.
 type pass struct {
-	documents []document
+	documents []property.Document
 	dirs      []string
 	visited   map[string]bool
-	report    report
+	report    property.Report
 }
 
-// loaded is what the sources hold.
-type loaded struct {
-	store *store
-	resolver *resolver
-	// dirs lists the folders of the files, and profiles the active ones.
-	dirs, profiles []string
-	// report holds the warnings.
-	report *report
+// Loaded is what the sources hold.
+type Loaded struct {
+	Store    *Store
+	Resolver *Resolver
+	// Dirs lists the folders of the files, and profiles the active ones.
+	Dirs, Profiles []string
+	// Report holds the warnings.
+	Report *property.Report
 }
 
-// read reads all the sources.
-func read(s inputs) (*loaded, error) {
-	l := &loader{inputs: s, parsed: map[string][]document{}, includes: map[string][]string{}}
+// Read reads all the sources.
+func Read(s Inputs) (*Loaded, error) {
+	l := &loader{Inputs: s, parsed: map[string][]property.Document{}, includes: map[string][]string{}}
 	for _, step := range []func() error{l.readOverrides, l.walk, l.chooseProfiles, l.walk} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
 	merged := sync.OnceValue(l.store)
-	return &loaded{merged(), newResolver(merged), l.dirs, l.profiles, &l.report}, nil
+	return &Loaded{merged(), newResolver(merged), l.dirs, l.profiles, &l.report}, nil
 }
 
-func (l *loader) store() *store {
-	return newStore(slices.Concat(l.documents, l.overrides))
+func (l *loader) store() *Store {
+	return NewStore(slices.Concat(l.documents, l.overrides))
 }
 
 // items returns the list that the matches set, with placeholders filled in from
 // what has been read so far, and the entry that set it.
-func (l *loader) items(matches []match) ([]string, *entry) {
+func (l *loader) items(matches []property.Match) ([]string, *property.Entry) {
 	var items []string
-	var source *entry
+	var source *property.Entry
 	placeholders := newResolver(sync.OnceValue(l.store))
 	for _, m := range matches {
-		if len(m.rest) > 0 && !m.isItem() {
+		if len(m.Rest) > 0 && !m.IsItem() {
 			continue
 		}
-		if source != nil && source.layer != m.layer {
+		if source != nil && source.Layer != m.Layer {
 			items = nil
 		}
-		source = m.entry
-		v := placeholders.resolve(m.entry)
-		if err := cmp.Or(v.err, v.dispute(m.entry, sameTrimmed)); err != nil {
-			l.report.fail(m.entry, "%v", err)
+		source = m.Entry
+		v := placeholders.Resolve(m.Entry)
+		if err := cmp.Or(v.Err, v.Dispute(m.Entry, SameTrimmed)); err != nil {
+			l.report.Fail(m.Entry, "%v", err)
 		}
-		items = append(items, splitList(v.text, ",")...)
+		items = append(items, property.SplitList(v.Text, ",")...)
 	}
 	return items, source
 }
 
 var (
-	importKey     = parsePath("spring.config.import")
-	nameKey       = parsePath("spring.config.name")
-	locationKey   = parsePath("spring.config.location")
-	additionalKey = parsePath("spring.config.additional-location")
+	importKey     = property.Parse("spring.config.import")
+	nameKey       = property.Parse("spring.config.name")
+	locationKey   = property.Parse("spring.config.location")
+	additionalKey = property.Parse("spring.config.additional-location")
 )
 
 func (l *loader) walk() error {
 	l.pass = pass{visited: map[string]bool{}}
-	outside := newStore(l.overrides).effective
-	names, _ := l.items(outside.under(nameKey))
+	outside := NewStore(l.overrides).Effective
+	names, _ := l.items(outside.Under(nameKey))
 	l.baseName = cmp.Or(append(names, "application")...)
 
-	for i, text := range l.texts {
+	for i, text := range l.Texts {
 		name := "YAML"
-		if len(l.texts) > 1 {
+		if len(l.Texts) > 1 {
 			name = fmt.Sprintf("YAML %d", i+1)
 		}
 		documents, err := l.parse(name, name, "", ".yml", func() (string, error) { return text, checkSize(name, len(text)) })
@@ -121,15 +125,15 @@ func (l *loader) walk() error {
 			return err
 		}
 	}
-	if len(l.files) == 0 && !l.noSearch && len(outside.under(locationKey)) == 0 {
+	if len(l.Files) == 0 && !l.NoSearch && len(outside.Under(locationKey)) == 0 {
 		usual := location{stems: []string{l.baseName, filepath.Join("config", l.baseName)}, endings: allEndings}
 		if _, err := os.Stat("."); errors.Is(err, fs.ErrPermission) { // as after sudo -u, in another's home folder
-			l.report.note(false, "the working folder cannot be entered, so no configuration file is read from it")
+			l.report.Note(false, "the working folder cannot be entered, so no configuration file is read from it")
 		} else if err := l.addLocation(usual, false); err != nil {
 			return err
 		}
 	}
-	for _, name := range l.files {
+	for _, name := range l.Files {
 		place, err := locate(name, l.baseName)
 		if err == nil && !slices.ContainsFunc(place.files(""), exists) {
 			err = fmt.Errorf("the folder %s has no %s.yml, .yaml or .properties", name, l.baseName)
@@ -138,13 +142,13 @@ func (l *loader) walk() error {
 			return err
 		}
 	}
-	keys := []path{locationKey, additionalKey, importKey}
-	for _, key := range keys[min(len(l.files), 1):] { // files on the command line take the location's place
-		if err := l.addImports(outside.under(key), false); err != nil {
+	keys := []property.Path{locationKey, additionalKey, importKey}
+	for _, key := range keys[min(len(l.Files), 1):] { // files on the command line take the location's place
+		if err := l.addImports(outside.Under(key), false); err != nil {
 			return err
 		}
 	}
-	return l.report.err()
+	return l.report.Err()
 }
 
 // addLocation adds the files that exist. A specific location is one that only a profile brought in.
@@ -178,7 +182,7 @@ func (l *loader) addLocation(place location, specific bool) error {
 }
 
 // parse reads a file only once, since it may be a pipe.
-func (l *loader) parse(id, name, dir, ending string, read func() (string, error)) ([]document, error) {
+func (l *loader) parse(id, name, dir, ending string, read func() (string, error)) ([]property.Document, error) {
 	if documents, ok := l.parsed[id]; ok {
 		return documents, nil
 	}
@@ -192,14 +196,14 @@ func (l *loader) parse(id, name, dir, ending string, read func() (string, error)
 	documents, err := parseText(name, data, ending, &l.budget)
 	for _, d := range documents {
 		for _, e := range d {
-			e.dir = cmp.Or(dir, ".")
+			e.Dir = cmp.Or(dir, ".")
 		}
 	}
 	l.parsed[id] = documents
 	return documents, err
 }
 
-func (l *loader) addAll(documents []document, specific bool) error {
+func (l *loader) addAll(documents []property.Document, specific bool) error {
 	for _, d := range documents {
 		active, gated := l.isActive(d, specific)
 		if !active {
@@ -207,7 +211,7 @@ func (l *loader) addAll(documents []document, specific bool) error {
 		}
 		l.documents = append(l.documents, d)
 		l.checkRepeats(d)
-		if err := l.addImports(d.under(importKey), specific || gated); err != nil {
+		if err := l.addImports(d.Under(importKey), specific || gated); err != nil {
 			return err
 		}
 	}
@@ -215,17 +219,17 @@ func (l *loader) addAll(documents []document, specific bool) error {
 }
 
 // checkRepeats finds our keys that one document sets to two values.
-func (l *loader) checkRepeats(d document) {
-	first := map[string]*entry{}
-	for _, m := range d.under(ourRoots...) {
-		e := m.entry
-		switch other := first[e.id()]; {
-		case other == nil || other.text == e.text:
-		case other.key == e.key:
-			l.report.warn(e, "duplicate key, which overrides the one at %s", other.origin)
+func (l *loader) checkRepeats(d property.Document) {
+	first := map[string]*property.Entry{}
+	for _, m := range d.Under(property.OurRoots...) {
+		e := m.Entry
+		switch other := first[e.ID()]; {
+		case other == nil || other.Text == e.Text:
+		case other.Key == e.Key:
+			l.report.Warn(e, "duplicate key, which overrides the one at %s", other.Origin)
 		default:
-			l.report.fail(e, "duplicate key: %s at %s is another spelling of it, with another value; remove one", other.key, other.origin)
+			l.report.Fail(e, "duplicate key: %s at %s is another spelling of it, with another value; remove one", other.Key, other.Origin)
 		}
-		first[e.id()] = e
+		first[e.ID()] = e
 	}
 }

@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"fmt"
@@ -8,12 +8,14 @@ import (
 
 	"github.com/magiconair/properties"
 	"golang.org/x/text/encoding/charmap"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
 // parseProperties hands the library one logical line at a time, since it keeps
 // neither line numbers nor Spring's document separators.
-func parseProperties(name, text string, b *budget) ([]document, error) {
-	documents := []document{nil}
+func parseProperties(name, text string, b *budget) ([]property.Document, error) {
+	documents := []property.Document{nil}
 	lines := strings.Split(text, "\n")
 	for next := 0; next < len(lines); {
 		first, origin := next, name+":"+strconv.Itoa(next+1)
@@ -30,7 +32,7 @@ func parseProperties(name, text string, b *budget) ([]document, error) {
 		}
 		e, err := parseProperty(strings.Join(lines[first:next], "\n"), origin)
 		if err == nil {
-			err = b.spend(len(e.key) + len(e.text))
+			err = b.spend(len(e.Key) + len(e.Text))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", origin, err)
@@ -44,7 +46,7 @@ func endsInEscape(line string) bool {
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
 }
 
-func parseProperty(line, origin string) (*entry, error) {
+func parseProperty(line, origin string) (*property.Entry, error) {
 	line = strings.TrimLeft(line, " \t\f\u00a0")
 	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(line + "\n"))
 	if err != nil || parsed.Len() != 1 {
@@ -55,20 +57,20 @@ func parseProperty(line, origin string) (*entry, error) {
 		return nil, fmt.Errorf("a key is longer than %d bytes", maxKeyBytes)
 	}
 	text, _ := parsed.Get(key)
-	e := newEntry(key, text, origin)
+	e := property.NewEntry(key, text, origin)
 	// Blanks at the end of a line cannot be seen, and would name another queue.
-	if trimmed := strings.TrimRight(line, " \t"); trimmed != line && !endsInEscape(trimmed) && !e.isSecret() {
-		e.text = strings.TrimRight(text, " \t")
+	if trimmed := strings.TrimRight(line, " \t"); trimmed != line && !endsInEscape(trimmed) && !e.IsSecret() {
+		e.Text = strings.TrimRight(text, " \t")
 	}
-	if e.text != text {
-		e.inSpring, e.remedy = text, "remove the blanks at the end of the line"
+	if e.Text != text {
+		e.InSpring, e.Remedy = text, "remove the blanks at the end of the line"
 	}
 	const escape = `Spring reads .properties as ISO-8859-1, so write what is not ASCII as escapes such as \u00e9`
 	if strings.ContainsRune(line, utf8.RuneError) {
-		e.flaw = "the text is not UTF-8; " + escape
+		e.Flaw = "the text is not UTF-8; " + escape
 	} else if len(line) > utf8.RuneCountInString(line) {
-		e.inSpring, _ = charmap.ISO8859_1.NewDecoder().String(text)
-		e.remedy = escape
+		e.InSpring, _ = charmap.ISO8859_1.NewDecoder().String(text)
+		e.Remedy = escape
 	}
 	return e, nil
 }

@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
 // A budget bounds the work that all files together may cause.
@@ -30,7 +32,7 @@ var bareMavenToken = regexp.MustCompile(`(?m)^([^#'"\n]*: +| *- +)(@[\w.-]+@[^'\
 
 // parseYAML flattens each document. It works on nodes, which keep their line
 // and their text as typed: decoding would turn a password 0123 into 83.
-func parseYAML(name, text string, b *budget) ([]document, error) {
+func parseYAML(name, text string, b *budget) ([]property.Document, error) {
 	roots, err := yamlRoots(text)
 	if err != nil {
 		roots, err = yamlRoots(bareMavenToken.ReplaceAllString(text, "$1'$2'"))
@@ -38,7 +40,7 @@ func parseYAML(name, text string, b *budget) ([]document, error) {
 	if err != nil {
 		return nil, explainYAML(name, text, err)
 	}
-	var documents []document
+	var documents []property.Document
 	for _, root := range roots {
 		f := flattener{name: name, budget: b}
 		if root.Kind != yaml.MappingNode && root.ShortTag() != "!!null" {
@@ -99,7 +101,7 @@ func explainYAML(name, text string, err error) error {
 type flattener struct {
 	name    string
 	budget  *budget
-	entries document
+	entries property.Document
 }
 
 func (f *flattener) errorAt(node *yaml.Node, format string, args ...any) error {
@@ -146,16 +148,16 @@ func (f *flattener) walk(node *yaml.Node, key string, line, depth int) error {
 }
 
 func (f *flattener) leaf(node *yaml.Node, key string, line int) {
-	e := newEntry(key, node.Value, f.name+":"+strconv.Itoa(line))
+	e := property.NewEntry(key, node.Value, f.name+":"+strconv.Itoa(line))
 	tag := node.ShortTag()
 	if tag == "!!null" {
-		e.text = ""
+		e.Text = ""
 	}
 	if !strings.HasPrefix(tag, "!!") || tag == "!!null" && node.Anchor != "" && node.Value == "" {
-		e.flaw = "YAML gives a leading ! or & a meaning of its own; put the value in quotes"
+		e.Flaw = "YAML gives a leading ! or & a meaning of its own; put the value in quotes"
 	}
-	if read := springScalar(e.text); node.Style == 0 && read != e.text {
-		e.inSpring, e.remedy = read, "put it in quotes, or write it as Spring reads it"
+	if read := springScalar(e.Text); node.Style == 0 && read != e.Text {
+		e.InSpring, e.Remedy = read, "put it in quotes, or write it as Spring reads it"
 	}
 	if key != "" {
 		f.entries = append(f.entries, e)
@@ -198,11 +200,11 @@ func (f *flattener) mapping(node *yaml.Node, prefix string, depth int, taken map
 }
 
 // checkKey marks the entries below a key that Spring reads as another.
-func checkKey(node *yaml.Node, below document) {
+func checkKey(node *yaml.Node, below property.Document) {
 	read := springScalar(node.Value)
 	for _, e := range below {
-		if node.Style == 0 && read != node.Value && !e.strict {
-			e.flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
+		if node.Style == 0 && read != node.Value && !e.Strict {
+			e.Flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
 		}
 	}
 }

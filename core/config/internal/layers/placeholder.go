@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"errors"
@@ -13,89 +13,92 @@ import (
 
 	"github.com/hashicorp/go-uuid"
 
+	"github.com/streamhost/streamhost/core/config/internal/property"
 	"github.com/streamhost/streamhost/internal/redact"
 )
 
-// A value is an entry's text with its placeholders filled in.
-type value struct {
-	text string
-	// secret is set if the key, or any key that the text came from, is named like a secret.
-	secret bool
-	// disputed lists the entries behind the text that Spring reads otherwise.
-	disputed []*entry
-	err      error
+// A Value is an entry's text with its placeholders filled in.
+type Value struct {
+	Text string
+	// Secret is set if the key, or any key that the text came from, is named like a secret.
+	Secret bool
+	// Disputed lists the entries behind the text that Spring reads otherwise.
+	Disputed []*property.Entry
+	Err      error
 }
 
-// dispute returns an error if Spring reads another value from the same files, as same judges it.
-func (v value) dispute(of *entry, same func(ours, springs string) bool) error {
-	if of.strict || v.secret {
+// Dispute returns an error if Spring reads another value from the same files, as same judges it.
+func (v Value) Dispute(of *property.Entry, same func(ours, springs string) bool) error {
+	if of.Strict || v.Secret {
 		return nil
 	}
-	for _, e := range v.disputed {
-		if same(v.text, strings.Replace(v.text, e.text, e.inSpring, 1)) {
+	for _, e := range v.Disputed {
+		if same(v.Text, strings.Replace(v.Text, e.Text, e.InSpring, 1)) {
 			continue
 		}
-		message := fmt.Sprintf("Spring reads %q as %q; %s", redact.Text(e.text), redact.Text(e.inSpring), e.remedy)
-		if e.origin != of.origin {
-			message = e.describe("%s", message)
+		message := fmt.Sprintf("Spring reads %q as %q; %s", redact.Text(e.Text), redact.Text(e.InSpring), e.Remedy)
+		if e.Origin != of.Origin {
+			message = e.Describe("%s", message)
 		}
 		return errors.New(message)
 	}
 	return nil
 }
 
-func sameTrimmed(a, b string) bool { return strings.TrimSpace(a) == strings.TrimSpace(b) }
+// SameTrimmed is the judge for [Value.Dispute] where blanks do not count.
+func SameTrimmed(a, b string) bool { return strings.TrimSpace(a) == strings.TrimSpace(b) }
 
-// shown returns the text as it may be printed.
-func (v value) shown() string {
-	if v.secret && v.text != "" {
+// Shown returns the text as it may be printed.
+func (v Value) Shown() string {
+	if v.Secret && v.Text != "" {
 		return redact.Mask
 	}
-	return redact.Text(v.text)
+	return redact.Text(v.Text)
 }
 
-// A resolver fills in placeholders. It does so once for each entry, so that
+// A Resolver fills in placeholders. It does so once for each entry, so that
 // ${random.uuid} keeps its value and repeated references cost nothing.
-type resolver struct {
+type Resolver struct {
 	// store is called only for a placeholder, since merging is costly.
-	store func() *store
+	store func() *Store
 
 	mu       sync.Mutex
-	values   map[*entry]value
+	values   map[*property.Entry]Value
 	produced int
 }
 
-func newResolver(s func() *store) *resolver {
-	return &resolver{store: s, values: map[*entry]value{}}
+func newResolver(s func() *Store) *Resolver {
+	return &Resolver{store: s, values: map[*property.Entry]Value{}}
 }
 
-func (r *resolver) resolve(e *entry) value {
+// Resolve returns an entry's value. It is safe for concurrent use.
+func (r *Resolver) Resolve(e *property.Entry) Value {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.entry(e, 0)
 }
 
-func (r *resolver) entry(e *entry, depth int) value {
-	if e.final {
-		return value{text: e.text, secret: e.secret, disputed: e.disputed}
+func (r *Resolver) entry(e *property.Entry, depth int) Value {
+	if e.Final {
+		return Value{Text: e.Text, Secret: e.Secret, Disputed: e.Disputed}
 	}
 	if v, ok := r.values[e]; ok {
 		return v
 	}
-	r.values[e] = value{err: fmt.Errorf("placeholders form a cycle through %s", e.key)}
-	v := value{secret: e.isSecret()}
-	if e.inSpring != "" {
-		v.disputed = []*entry{e}
+	r.values[e] = Value{Err: fmt.Errorf("placeholders form a cycle through %s", e.Key)}
+	v := Value{Secret: e.IsSecret()}
+	if e.InSpring != "" {
+		v.Disputed = []*property.Entry{e}
 	}
-	v.err = checkText(e, v.secret)
-	if v.err == nil {
-		v.text, v.err = r.expand(e, e.text, depth, &v)
-		if v.err != nil && e.isSecret() && !strings.HasPrefix(e.text, "${") {
+	v.Err = checkText(e, v.Secret)
+	if v.Err == nil {
+		v.Text, v.Err = r.expand(e, e.Text, depth, &v)
+		if v.Err != nil && e.IsSecret() && !strings.HasPrefix(e.Text, "${") {
 			// What looks like the name of a placeholder may be part of a password.
-			v.err = fmt.Errorf(`a placeholder within the secret %s cannot be filled in; if its ${ is text, write \${`, e.key)
+			v.Err = fmt.Errorf(`a placeholder within the secret %s cannot be filled in; if its ${ is text, write \${`, e.Key)
 		}
 	} else if depth > 0 {
-		v.err = errors.New(e.describe("%v", v.err))
+		v.Err = errors.New(e.Describe("%v", v.Err))
 	}
 	r.values[e] = v
 	return v
@@ -107,27 +110,27 @@ var (
 )
 
 // checkText finds text in a file that cannot be what the user meant.
-func checkText(e *entry, secret bool) error {
-	if e.flaw != "" {
-		return errors.New(e.flaw)
+func checkText(e *property.Entry, secret bool) error {
+	if e.Flaw != "" {
+		return errors.New(e.Flaw)
 	}
-	if e.dir == "" {
+	if e.Dir == "" {
 		return nil
 	}
-	if strings.ContainsRune(e.text, utf8.RuneError) || strings.ContainsRune(e.key, utf8.RuneError) {
+	if strings.ContainsRune(e.Text, utf8.RuneError) || strings.ContainsRune(e.Key, utf8.RuneError) {
 		return errors.New("the text is not UTF-8; save the file as UTF-8")
 	}
 	pattern := mavenToken
 	if secret {
 		pattern = dottedMavenToken // a password may well start and end with @
 	}
-	if token := pattern.FindString(e.text); token != "" {
+	if token := pattern.FindString(e.Text); token != "" {
 		return fmt.Errorf("%s is a token that only a Maven build fills in; write the value or a ${placeholder}", token)
 	}
 	return nil
 }
 
-func (r *resolver) expand(of *entry, text string, depth int, into *value) (string, error) {
+func (r *Resolver) expand(of *property.Entry, text string, depth int, into *Value) (string, error) {
 	if depth > maxDepth {
 		return "", fmt.Errorf("placeholders are nested more than %d deep", maxDepth)
 	}
@@ -161,7 +164,7 @@ func (r *resolver) expand(of *entry, text string, depth int, into *value) (strin
 }
 
 // fill returns the value of what stands between ${ and }.
-func (r *resolver) fill(of *entry, inside string, depth int, into *value) (string, error) {
+func (r *Resolver) fill(of *property.Entry, inside string, depth int, into *Value) (string, error) {
 	written, fallback, hasFallback := inside, "", false
 	if colon := indexOutsideBraces(inside, ':'); colon >= 0 {
 		written, fallback, hasFallback = inside[:colon], inside[colon+1:], true
@@ -173,23 +176,23 @@ func (r *resolver) fill(of *entry, inside string, depth int, into *value) (strin
 	if len(name) > maxKeyBytes {
 		return "", fmt.Errorf("a placeholder's name is longer than %d bytes", maxKeyBytes)
 	}
-	into.secret = into.secret || redact.IsSecretName(name)
-	e, relaxed := r.store().lookup(name), r.store().lookupRelaxed(name)
+	into.Secret = into.Secret || redact.IsSecretName(name)
+	e, relaxed := r.store().Lookup(name), r.store().lookupRelaxed(name)
 	switch {
-	case relaxed == nil || relaxed == of || e != nil && e.text == relaxed.text:
-	case of.strict:
+	case relaxed == nil || relaxed == of || e != nil && e.Text == relaxed.Text:
+	case of.Strict:
 		e = relaxed
 	default:
 		return "", fmt.Errorf("Spring does not take ${%s} for %s (%s), since it relaxes only names in kebab-case; spell the two alike, or rename one", //nolint:staticcheck // a name
-			name, relaxed.key, relaxed.origin)
+			name, relaxed.Key, relaxed.Origin)
 	}
 	if e != nil {
 		v := r.entry(e, depth)
-		into.secret = into.secret || v.secret
-		if len(into.disputed) < maxDepth {
-			into.disputed = append(into.disputed, v.disputed...)
+		into.Secret = into.Secret || v.Secret
+		if len(into.Disputed) < maxDepth {
+			into.Disputed = append(into.Disputed, v.Disputed...)
 		}
-		return v.text, v.err
+		return v.Text, v.Err
 	}
 	if text, ok := randomValue(name); ok {
 		return text, nil

@@ -1,4 +1,4 @@
-package config
+package layers
 
 import (
 	"cmp"
@@ -7,35 +7,37 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
 // importKind matches the configserver: of an import, but not a drive letter.
 var importKind = regexp.MustCompile(`^[a-zA-Z][\w+-]+:`)
 
 // addImports follows a list such as spring.config.import.
-func (l *loader) addImports(matches []match, specific bool) error {
+func (l *loader) addImports(matches []property.Match, specific bool) error {
 	items, source := l.items(matches)
-	for _, item := range splitList(strings.Join(items, ";"), ";") {
+	for _, item := range property.SplitList(strings.Join(items, ";"), ";") {
 		target, optional := strings.CutPrefix(item, "optional:")
 		kind := importKind.FindString(target)
 		target = strings.TrimPrefix(target, kind)
 		// A Spring application's class path is the folder of its application.yml.
 		if kind == "classpath:" || kind == "" && !filepath.IsAbs(target) {
-			target = filepath.Join(cmp.Or(source.dir, "."), target)
+			target = filepath.Join(cmp.Or(source.Dir, "."), target)
 		}
 		var err error
 		switch {
 		case kind == "" || kind == "file:" || kind == "classpath:" || kind == "configtree:":
 			err = l.addImport(target, kind == "configtree:", specific)
 		case optional:
-			l.report.warn(source, "skipped a %s import, since only files can be imported", strings.TrimSuffix(kind, ":"))
+			l.report.Warn(source, "skipped a %s import, since only files can be imported", strings.TrimSuffix(kind, ":"))
 		default:
-			l.report.fail(source, "only files can be imported, not %s; put those settings in a file or the environment, or write optional: before it",
+			l.report.Fail(source, "only files can be imported, not %s; put those settings in a file or the environment, or write optional: before it",
 				strings.TrimSuffix(kind, ":"))
 		}
 		switch missing := errors.Is(err, fs.ErrNotExist); {
 		case missing && !optional:
-			l.report.fail(source, "%v; write optional: before it if it may be missing", err)
+			l.report.Fail(source, "%v; write optional: before it if it may be missing", err)
 		case err != nil && !missing:
 			return err
 		}
