@@ -6,6 +6,10 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/core/internal/function"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/plan"
 )
 
 // Check validates each configured binding against the options of its binder,
@@ -16,23 +20,19 @@ func Check(ctx context.Context, cfg *config.Config, options ...Option) (warnings
 	if err != nil {
 		return nil, err
 	}
-	h.checking = true
-	Pipes(h)
-	_, routingErr := compile("routing-expression", cfg.RoutingExpression, "core.Consume with core.If")
-	errs := append([]error{routingErr}, h.registered.errs...)
-	warnings = slices.Clone(cfg.Warnings)
+	warnings, h.outputs.Checking = slices.Clone(cfg.Warnings), true
+	h.binders.Warn = func(more ...string) { warnings = append(warnings, more...) }
+	h.binders.RetryFailures(false)
+	_, routingErr := message.Compile("routing-expression", cfg.RoutingExpression, "core.Consume with core.If")
+	_, pipesErr := function.Pipes(h.outputs)
+	errs := []error{routingErr, pipesErr}
 	for _, name := range cfg.BindingNames() {
-		binding, err := cfg.Binding(name)
+		out, err := h.outputs.Named(name, plan.Never)
 		if err != nil {
 			errs = append(errs, err)
 			continue
 		}
-		in, out := h.newInput(binding), h.newOutput(binding)
-		errs = append(errs, in.prepare(ctx), out.prepare(ctx))
-		warnings = slices.Concat(warnings, in.warnings, out.warnings)
-	}
-	for _, b := range h.binders.all() {
-		warnings = append(warnings, b.warnings...)
+		errs = append(errs, inbound.New(&h.inbound, out.Binding).Prepare(ctx), out.Prepare(ctx))
 	}
 	errs = append(errs, h.Shutdown(ctx))
 	return distinct(warnings, func(w string) string { return w }), joinDistinct(errs)

@@ -5,18 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/streamhost/streamhost/core/internal/outbound"
+	"github.com/streamhost/streamhost/core/internal/plan"
 )
 
 // controllable is a binding whose state can be changed.
 type controllable interface {
-	start(context.Context) error
-	stop(context.Context) error
-	setPaused(bool)
+	Start(context.Context) error
+	SetPaused(bool)
 }
 
 // Pause holds a binding without leaving its group. An input starts no more
-// handlers or retries, and keeps what it has fetched. An output's sends wait,
-// until their deadlines.
+// handlers or retries, keeps what it has fetched, and asks for no more. An
+// output's sends wait, until their deadlines.
 func (h *Host) Pause(name string) error { return h.pause(name, true) }
 
 // Resume undoes [Host.Pause].
@@ -25,7 +27,7 @@ func (h *Host) Resume(name string) error { return h.pause(name, false) }
 func (h *Host) pause(name string, paused bool) error {
 	b, err := h.controllable(name)
 	if err == nil {
-		b.setPaused(paused)
+		b.SetPaused(paused)
 	}
 	return err
 }
@@ -38,26 +40,32 @@ func (h *Host) StopBinding(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	stop := func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, h.config.ShutdownGrace)
-		defer cancel()
-		defer context.AfterFunc(h.grace, cancel)()
-		return b.stop(ctx)
+	in, isInput := b.(input)
+	own := isInput && in.Handles(ctx)
+	if own {
+		ctx = context.Background()
 	}
-	if a := attemptOf(ctx); a != nil {
-		for d := range a.deliveries() {
-			if r := d.session.run; controllable(r.input) == b && r == r.input.run.Load() {
-				r.endIntake()
-				go func() {
-					if err := stop(context.Background()); err != nil {
-						h.log.Warn("stopping a binding", "error", err)
-					}
-				}()
-				return nil
+	ctx, cancel := context.WithTimeout(ctx, h.config.ShutdownGrace)
+	unlink := context.AfterFunc(h.grace, cancel)
+	release := func() {
+		unlink()
+		cancel()
+	}
+	if own {
+		wait := in.BeginStop(ctx)
+		go func() {
+			defer release()
+			if err := wait(); err != nil {
+				h.telemetry.Log.Warn("stopping a binding", "error", err)
 			}
-		}
+		}()
+		return nil
 	}
-	return stop(ctx)
+	defer release()
+	if isInput {
+		return in.BeginStop(ctx)()
+	}
+	return b.(*outbound.Output).Stop(ctx)
 }
 
 // StartBinding starts a binding that is stopped, as by auto-startup=false.
@@ -69,25 +77,26 @@ func (h *Host) StartBinding(ctx context.Context, name string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(h.quit, cancel)()
-	return b.start(ctx)
+	return b.Start(ctx)
 }
 
 func (h *Host) controllable(name string) (controllable, error) {
 	if err := h.checkRunning(); err != nil {
 		return nil, err
 	}
-	in, out := h.findInput(name), h.findOutput(name)
+	in, isInput := h.findInput(name)
+	out, isOutput := find(h.outputs.Bindings(), name, func(out *outbound.Output) []string { return out.Aliases })
 	switch {
-	case in != nil && (in.config.Name == name || out == nil || out.config.Name != name):
+	case isInput && (in.Binding.Name == name || !isOutput || out.Binding.Name != name):
 		return in, nil
-	case out != nil:
+	case isOutput:
 		return out, nil
 	}
 	var names []string
 	for _, binding := range h.Bindings() {
 		names = append(names, binding.Name)
 	}
-	return nil, fmt.Errorf("%w: %q%s", ErrUnknownBinding, name, hint(name, names))
+	return nil, fmt.Errorf("%w: %q%s", ErrUnknownBinding, name, plan.Hint(name, names))
 }
 
 func (h *Host) checkRunning() error {
@@ -102,36 +111,18 @@ func (h *Host) checkRunning() error {
 	return nil
 }
 
-func (h *Host) findInput(name string) *input {
-	inputs := h.allInputs()
-	at := slices.IndexFunc(inputs, func(in *input) bool { return in.config.Name == name })
-	if at < 0 {
-		at = slices.IndexFunc(inputs, func(in *input) bool { return slices.Contains(in.aliases, name) })
-	}
-	if at < 0 {
-		return nil
-	}
-	return inputs[at]
+func (h *Host) findInput(name string) (input, bool) {
+	return find(h.allInputs(), name, func(in input) []string { return in.planned.Aliases })
 }
 
-func (h *Host) findOutput(name string) *output {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if out := h.outputs[name]; out != nil {
-		return out
+// find prefers a binding's own name, which is its first alias.
+func find[B any](bindings []B, name string, aliases func(B) []string) (found B, ok bool) {
+	at := slices.IndexFunc(bindings, func(b B) bool { return aliases(b)[0] == name })
+	if at < 0 {
+		at = slices.IndexFunc(bindings, func(b B) bool { return slices.Contains(aliases(b), name) })
 	}
-	for _, out := range h.outputs {
-		if slices.Contains(out.aliases(), name) {
-			return out
-		}
+	if at < 0 {
+		return found, false
 	}
-	return nil
-}
-
-func (h *Host) awaitSends(ctx context.Context) {
-	for _, o := range h.outputsWithDynamic() {
-		if o.state() == Running {
-			o.outbox.waitEmpty(ctx)
-		}
-	}
+	return bindings[at], true
 }

@@ -266,6 +266,6 @@ func TestPipes(t *testing.T) {
 	app.Send("c", "not JSON")
 	equal(t, payloads(streamtest.ReceiveAll[string](app, "d")), []string{`{"n":4}`})
 	parkedFor(t, app, "c", "filter")
-	equal(t, len(streamtest.ReceiveAll[string](app, "e")), 3)
+	equal(t, len(streamtest.ReceiveAll[string](app, "e")), 2) // nothing of the parked message
 	equal(t, status(t, app.Host, "c").Outputs, []string{"e", "d"})
 }

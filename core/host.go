@@ -4,57 +4,60 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/streamhost/streamhost/core/config"
-	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/function"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
+	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/internal/testmode"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// parallelBinds spares a broker when an application has hundreds of bindings.
-const parallelBinds = 32
+// progressInterval is how often bindings look for work that stands still.
+const progressInterval = 5 * time.Second
 
 // Host connects an application's inputs and outputs to brokers. Its methods are
 // safe for concurrent use.
 type Host struct {
 	config       *config.Config
-	log          *slog.Logger
-	converters   *convert.Registry
-	binders      *binders
+	telemetry    telemetry.Provider
+	codec        *message.Codec
+	binders      *binders.Set
+	outputs      *outbound.Set
+	inbound      inbound.Env
 	middleware   []Middleware
 	errorHandler ErrorHandler
-	tracer       trace.Tracer
-	meters       *meters
-	dynamic      dynamicOutputs
-	// checking is set by Check, which has no registrations and reports warnings itself.
-	checking bool
-	warned   sync.Map
+	warned       sync.Map
 
-	// lifecycle lets one Start or Shutdown run at a time.
+	// lifecycle lets one Start or Shutdown run at a time, and guards what follows.
 	lifecycle sync.Mutex
-	// values carries the values of Start's context to handlers.
-	values  context.Context
-	mode    testmode.Mode
+	suppliers []*function.Supplier
+	metrics   metric.Registration
+	stopErr   error
+
 	started chan struct{}
-	// quit is cancelled when Shutdown begins.
-	quit      context.Context
-	startQuit context.CancelFunc
-	// grace is cancelled when the grace period of Shutdown is over.
-	grace    context.Context
-	endGrace context.CancelFunc
-	stopErr  error
+	// quit is cancelled when Shutdown begins, and grace when its grace period is over.
+	quit, grace         context.Context
+	startQuit, endGrace context.CancelFunc
 
 	mu         sync.Mutex
 	phase      phase
 	registered registrations
-	inputs     []*input
-	suppliers  []*supplier
-	outputs    map[string]*output
+	inputs     []input
+}
+
+// input is a planned input, and what runs it.
+type input struct {
+	*inbound.Input
+	planned *plan.Input
 }
 
 type phase int
@@ -62,7 +65,6 @@ type phase int
 const (
 	registering phase = iota
 	starting
-	running
 	stopped
 )
 
@@ -71,16 +73,31 @@ func New(cfg *config.Config, options ...Option) (*Host, error) {
 	if cfg == nil {
 		return nil, errors.New("core.New needs a configuration from config.Load")
 	}
-	h := &Host{config: cfg, log: slog.Default(), converters: convert.NewRegistry(), outputs: map[string]*output{}}
-	h.binders, h.started = newBinders(h), make(chan struct{})
+	h := &Host{config: cfg, codec: message.NewCodec(cfg.MaxMessageSize), binders: binders.NewSet(cfg), started: make(chan struct{})}
 	h.quit, h.startQuit = context.WithCancel(context.Background())
 	h.grace, h.endGrace = context.WithCancel(context.Background())
+	h.telemetry.Log = slog.Default()
 	for _, option := range options {
 		if err := option(h); err != nil {
 			return nil, err
 		}
 	}
+	h.binders.Log, h.binders.Warn = h.telemetry.Log, h.warn
+	h.binders.RetryFailures(true)
+	h.inbound = inbound.Env{Config: cfg, Binders: h.binders, Codec: h.codec, Telemetry: &h.telemetry}
+	h.outputs = outbound.NewSet(outbound.Env{
+		Config: cfg, Binders: h.binders, Codec: h.codec, Telemetry: &h.telemetry, Started: h.started, Quit: h.quit.Done(),
+	})
 	return h, nil
+}
+
+// warn logs each warning once, though several bindings may share its cause.
+func (h *Host) warn(warnings ...string) {
+	for _, warning := range warnings {
+		if _, repeated := h.warned.LoadOrStore(warning, true); !repeated {
+			h.telemetry.Log.Warn(warning)
+		}
+	}
 }
 
 // Run starts the host, and shuts it down when the context ends. It also
@@ -108,65 +125,80 @@ func (h *Host) Start(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(h.quit, cancel)()
-	h.values, h.mode = context.WithoutCancel(ctx), testmode.From(ctx)
-	if h.mode.AwaitSends != nil {
-		*h.mode.AwaitSends = h.awaitSends
+	mode := testmode.From(ctx)
+	h.inbound.Values, h.inbound.Mode, h.binders.StandIn = context.WithoutCancel(ctx), mode, mode.Binder
+	if mode.AwaitSends != nil {
+		*mode.AwaitSends = h.outputs.AwaitSends
 	}
-	if err := h.start(ctx); err != nil {
+	err := h.prepare(ctx)
+	if err == nil {
+		err = h.bind(ctx)
+	}
+	if err != nil {
 		h.startQuit()
-		// What failed to start matters more than what then failed to stop.
-		_ = h.stop()
-		return err
+		h.advance(stopped)
+		_ = h.stop() // what failed to start matters more than what then failed to stop
 	}
-	return nil
+	return err
 }
 
-func (h *Host) start(ctx context.Context) error {
-	h.warn(h.config.Warnings)
-	if err := h.plan(); err != nil {
+// prepare makes the planned bindings, and reports the mistakes of them all.
+func (h *Host) prepare(ctx context.Context) error {
+	h.warn(h.config.Warnings...)
+	inputs, err := h.build()
+	if err != nil {
 		return err
 	}
+	h.mu.Lock()
+	h.inputs = inputs
+	h.mu.Unlock()
+	h.binders.RetryFailures(false)
+	defer h.binders.RetryFailures(true)
 	var mistakes []error
-	for _, out := range h.allOutputs() {
-		mistakes = append(mistakes, out.prepareAlone(ctx))
+	for _, out := range h.outputs.Bindings() {
+		mistakes = append(mistakes, out.Prepare(ctx))
 	}
-	for _, in := range h.inputs {
-		mistakes = append(mistakes, in.prepare(ctx))
+	for _, in := range inputs {
+		mistakes = append(mistakes, in.Prepare(ctx))
 	}
-	if err := joinDistinct(mistakes); err != nil {
-		return err
+	return joinDistinct(mistakes)
+}
+
+func (h *Host) bind(ctx context.Context) error {
+	err := binders.BindAll(ctx, h.outputs.Bindings(), (*outbound.Output).AutoStart)
+	if err == nil {
+		err = binders.BindAll(ctx, h.inputs, input.AutoStart)
 	}
-	h.advance(running)
-	if err := bindAll(ctx, h.allOutputs(), (*output).autoStart); err != nil {
-		return err
+	if err == nil && h.telemetry.Meters != nil {
+		h.metrics, err = h.telemetry.Meters.Register(h.collect)
 	}
-	if err := bindAll(ctx, h.inputs, (*input).autoStart); err != nil {
+	if err != nil {
 		return err
 	}
 	// Nothing is handled or supplied before every subscription exists, so that
 	// no input of this host misses what another part of it sends.
 	close(h.started)
 	for _, in := range h.inputs {
-		in.resume()
+		in.SetPaused(false)
 	}
 	for _, s := range h.suppliers {
-		s.start()
+		s.Start(h.inbound.Values, h.quit)
+	}
+	if h.binders.StandIn == nil { // a test's fake clock may skip days
+		go h.watchProgress()
 	}
 	return nil
 }
 
-func bindAll[B any](ctx context.Context, bindings []B, bind func(B, context.Context) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelBinds)
-	for _, b := range bindings {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return bind(b, ctx)
-		})
+func (h *Host) watchProgress() {
+	for wake.Sleep(h.grace, progressInterval) {
+		for _, in := range h.inputs {
+			in.CheckProgress()
+		}
+		for _, out := range h.outputs.All() {
+			out.CheckProgress()
+		}
 	}
-	return group.Wait()
 }
 
 // Shutdown stops taking messages, lets running handlers finish, waits for
@@ -178,48 +210,31 @@ func (h *Host) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, h.endGrace)()
 	h.lifecycle.Lock()
 	defer h.lifecycle.Unlock()
-	h.mu.Lock()
-	done := h.phase == stopped
-	h.mu.Unlock()
-	if !done {
+	if h.advance(stopped) {
 		h.stopErr = h.stop()
 	}
 	return h.stopErr
 }
 
 func (h *Host) stop() error {
-	ctx := h.grace
+	defer h.endGrace()
 	defer time.AfterFunc(h.config.ShutdownGrace, h.endGrace).Stop()
-	for _, out := range h.allOutputs() {
-		out.outbox.beginShutdown()
-	}
-	var sources []stopper
+	h.outputs.BeginShutdown()
+	var sources []closer
 	for _, s := range h.suppliers {
 		sources = append(sources, s)
 	}
 	for _, in := range h.inputs {
 		sources = append(sources, in)
 	}
-	err := stopAll(ctx, sources)
-	h.advance(stopped)
-	err = errors.Join(err, stopAll(ctx, append(h.allOutputs(), h.dynamic.close()...)))
-	return errors.Join(err, h.binders.close(ctx))
-}
-
-type stopper interface {
-	// close ends a binding for good. Its context is the grace period.
-	close(context.Context) error
-}
-
-func stopAll[S stopper](ctx context.Context, bindings []S) error {
-	errs := make([]error, len(bindings))
-	var group sync.WaitGroup
-	for i, b := range bindings {
-		group.Go(func() { errs[i] = b.close(ctx) })
+	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.outputs.Close(h.grace), h.binders.Close(h.grace)}
+	if h.metrics != nil {
+		errs = append(errs, h.metrics.Unregister())
 	}
-	group.Wait()
 	return errors.Join(errs...)
 }
+
+type closer interface{ Close(context.Context) error }
 
 // advance reports false if the host has reached that phase already.
 func (h *Host) advance(to phase) bool {
@@ -230,30 +245,8 @@ func (h *Host) advance(to phase) bool {
 	return from < to
 }
 
-func (h *Host) isStarting() bool {
+func (h *Host) allInputs() []input {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.phase == starting
-}
-
-func (h *Host) isRunning() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.phase == running
-}
-
-func (h *Host) allOutputs() []*output {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	outputs := make([]*output, 0, len(h.outputs))
-	for _, o := range h.outputs {
-		outputs = append(outputs, o)
-	}
-	return outputs
-}
-
-func (h *Host) allInputs() []*input {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clone(h.inputs)
+	return h.inputs
 }

@@ -146,7 +146,7 @@ func TestTheWindowBoundsWhatIsFetched(t *testing.T) {
 			equal(t, status(t, host, "in").InFlight, want)
 			backlog, err := host.Backlog(t.Context(), "in")
 			must(t, err)
-			equal(t, backlog, 100-want)
+			equal(t, backlog, 100)
 		})
 	}
 }

@@ -2,12 +2,15 @@ package core
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
-	"reflect"
+	"context"
+	"slices"
 	"time"
 
-	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/function"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -48,112 +51,120 @@ type Metadata struct {
 	Redelivered bool
 }
 
-// metadataOf describes a message. The attempt is nil for one that no input has delivered.
-func metadataOf(d *sdk.Delivery, a *attempt) (m Metadata) {
-	m.describe(d, a)
-	return m
-}
-
-func (m *Metadata) describe(d *sdk.Delivery, a *attempt) {
+func (m *Metadata) describe(from message.Message) {
+	d := from.Raw
 	m.Key, m.Headers, m.ContentType, m.Destination, m.Partition = d.Key, d.Headers, d.ContentType, d.Source, d.Partition
-	m.Route, m.Offset, m.Time, m.Attempt, m.Rounds, m.Redelivered = d.Route, d.Offset, d.Time, 1, d.Rounds, d.Redelivered
-	if a != nil {
-		binding := &a.input().config
-		m.Binding, m.Group, m.Attempt = binding.Name, binding.Group, int(a.number)
-	}
-}
-
-// deliveryOf undoes rawMessage.
-func deliveryOf(m Message[[]byte]) *sdk.Delivery {
-	return &sdk.Delivery{
-		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
-		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
+	m.Route, m.Offset, m.Time, m.Attempt, m.Rounds, m.Redelivered = d.Route, d.Offset, d.Time, from.Attempt, d.Rounds, d.Redelivered
+	if from.Origin != nil {
+		m.Binding, m.Group = from.Origin.Binding, from.Origin.Group
 	}
 }
 
 // rawMessage copies the payload, since a retry or the binder may need it unchanged.
-func rawMessage(d *sdk.Delivery, a *attempt) Message[[]byte] {
-	return Message[[]byte]{bytes.Clone(d.Payload), metadataOf(d, a)}
+func rawMessage(from message.Message) (m Message[[]byte]) {
+	m.Payload = bytes.Clone(from.Raw.Payload)
+	m.describe(from)
+	return m
 }
 
-// reply lets a handler send a Message, with its headers, key and content type.
-func (m Message[T]) reply() Reply {
-	return ReplyWith(m.Payload, CopyHeaders(m.Headers), Key(m.Key), ContentType(m.ContentType))
-}
-
-// complete fills in what a binder may leave out of a delivery.
-func complete(d *sdk.Delivery, destination, contentType string) {
-	if d.Source == "" {
-		d.Source = destination
-	}
-	if d.ContentType == "" {
-		d.ContentType = contentType
-	}
+// messageOf undoes rawMessage.
+func (h *Host) messageOf(m Message[[]byte], origin *message.Origin) message.Message {
+	return message.Message{Codec: h.codec, Origin: origin, Attempt: m.Attempt, Raw: &sdk.Delivery{
+		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
+		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
+	}}
 }
 
 // Decode decodes a message as the host would for a handler of T. It is for
 // middleware, error handlers and parked messages.
 func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
-	payload, err := decode[T](h.converters, deliveryOf(m))
+	payload, err := message.Decode[T](h.messageOf(m, nil))
 	return Message[T]{payload, m.Metadata}, err
 }
 
-// decode returns the payload as a T. Its errors are permanent. It works on a copy,
-// since an application's types and converters may change or keep what they are given.
-func decode[T any](converters *convert.Registry, d *sdk.Delivery) (payload T, err error) {
-	body := bytes.Clone(d.Payload)
-	if raw, ok := any(&payload).(*[]byte); ok {
-		*raw = body
+func decode[T any](from message.Message) (m Message[T], err error) {
+	m.describe(from)
+	m.Payload, err = message.Decode[T](from)
+	return m, err
+}
+
+// decoding returns a handler that calls a typed one for each message, or for each element of an array.
+func decoding[T any](handle func(context.Context, message.Message, Message[T]) error) message.Handler {
+	return func(ctx context.Context, from message.Message) error {
+		m, err := decode[T](from)
+		if err == nil {
+			return failure.UnlessSkip(handle(ctx, from, m))
+		}
+		elements := message.DecodeElements[T](from)
+		if elements == nil {
+			return err
+		}
+		for _, element := range elements {
+			m.Payload = *element
+			if err := failure.UnlessSkip(handle(ctx, from, m)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// decoder is for the forms that take over their input, and so add the middleware themselves.
+func decoder[T any](h *Host) inbound.Decoder[Message[T]] {
+	return func(yield func(context.Context, Message[T]) error) message.Handler {
+		return h.withMiddleware(decoding(func(ctx context.Context, _ message.Message, m Message[T]) error { return yield(ctx, m) }))
+	}
+}
+
+// Reply is a result with options for sending it.
+type Reply struct {
+	Payload any
+	Options []SendOption
+}
+
+// ReplyWith returns a [Reply].
+func ReplyWith(payload any, options ...SendOption) Reply { return Reply{payload, options} }
+
+func (r Reply) reply() Reply { return r }
+
+// reply lets a handler send a Message, with its headers, key and content type.
+func (m Message[T]) reply() Reply {
+	return Reply{m.Payload, outbound.Forward(m.Headers, m.Key, m.ContentType)}
+}
+
+// unwrap turns a payload that is a [Reply] or a [Message] into what it holds, and its options.
+func unwrap(payload any) (any, []SendOption) {
+	wrapper, ok := payload.(interface{ reply() Reply })
+	if !ok || message.IsNil(wrapper) {
 		return payload, nil
 	}
-	if payload, err = convertTo[T](converters, d.ContentType, body); err != nil {
-		return payload, Permanent(fmt.Errorf("cannot decode %s into %s: %w", d.ContentType, reflect.TypeFor[T](), err))
-	}
-	return payload, nil
+	reply := wrapper.reply()
+	payload, options := unwrap(reply.Payload)
+	return payload, concat(options, reply.Options)
 }
 
-var errNull = errors.New("the payload is null; use a pointer to receive such messages")
+// concat allocates only if it must.
+func concat(first, second []SendOption) []SendOption {
+	if len(first) == 0 {
+		return second
+	}
+	return slices.Concat(first, second)
+}
 
-// convertTo stands apart from decode because its result escapes to the heap.
-func convertTo[T any](converters *convert.Registry, contentType string, body []byte) (payload T, err error) {
-	kind := reflect.TypeFor[T]().Kind()
-	if body == nil || kind != reflect.String && string(convert.TrimJSON(body)) == "null" && convert.IsJSON(contentType) {
-		if !nillable(kind) {
-			err = errNull
+// pass hands a function's results to the next step.
+func pass(ctx context.Context, from message.Message, next function.Sink, result any) error {
+	if replies, ok := result.([]Reply); ok {
+		for _, reply := range replies {
+			payload, options := unwrap(reply)
+			if err := next(ctx, from, payload, options); err != nil {
+				return err
+			}
 		}
-		return payload, err
+		return nil
 	}
-	converter, err := converters.For(contentType)
-	if err == nil {
-		err = converter.Unmarshal(body, &payload)
+	if reply, ok := result.(Reply); ok && reply.Payload == nil && reply.Options == nil || message.IsNil(result) {
+		return nil
 	}
-	return payload, err
-}
-
-// encode returns the body for a payload, which is null for nil.
-func encode(converters *convert.Registry, contentType string, payload any) ([]byte, error) {
-	if isNil(payload) {
-		return nil, nil
-	}
-	converter, err := converters.For(contentType)
-	if err != nil {
-		return nil, err
-	}
-	body, err := converter.Marshal(payload)
-	if err != nil {
-		return nil, fmt.Errorf("cannot encode %T as %s: %w", payload, contentType, err)
-	}
-	if body == nil {
-		body = []byte{}
-	}
-	return body, nil
-}
-
-func nillable(kind reflect.Kind) bool {
-	return kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map || kind == reflect.Interface
-}
-
-func isNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || nillable(v.Kind()) && v.IsNil()
+	payload, options := unwrap(result)
+	return next(ctx, from, payload, options)
 }

@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -16,7 +17,7 @@ type Option func(*Host) error
 // WithLogger sets where the host and its plugins log. The default is [slog.Default].
 func WithLogger(log *slog.Logger) Option {
 	return func(h *Host) error {
-		h.log = log
+		h.telemetry.Log = log
 		return nil
 	}
 }
@@ -25,13 +26,14 @@ func WithLogger(log *slog.Logger) Option {
 // plugin program of the same type.
 func WithBinder(plugin sdk.Plugin) Option {
 	return func(h *Host) error {
-		h.binders.linked[plugin.Spec.Name] = plugin
+		h.binders.Linked[plugin.Spec.Name] = plugin
 		return nil
 	}
 }
 
 // Converter turns payloads into message bodies and back. It must be safe for
-// concurrent use, and keep none of its arguments.
+// concurrent use, and keep none of its arguments. Its errors count as a handler's:
+// the message is tried again, unless they are [Permanent].
 type Converter interface {
 	Marshal(payload any) ([]byte, error)
 	Unmarshal(body []byte, into any) error
@@ -40,7 +42,7 @@ type Converter interface {
 // WithConverter converts the payloads of a media type, such as text/csv, or of
 // a pattern, such as application/*+avro.
 func WithConverter(mediaType string, converter Converter) Option {
-	return func(h *Host) error { return h.converters.Register(mediaType, converter) }
+	return func(h *Host) error { return h.codec.Register(mediaType, converter) }
 }
 
 // Handler handles a message that has not been decoded yet.
@@ -75,15 +77,15 @@ func WithErrorHandler(handler ErrorHandler) Option {
 // WithTracerProvider traces every send and every attempt to handle a message.
 func WithTracerProvider(provider trace.TracerProvider) Option {
 	return func(h *Host) error {
-		h.tracer = provider.Tracer(instrumentation)
+		h.telemetry.Tracer = provider.Tracer(telemetry.Scope)
 		return nil
 	}
 }
 
-// WithMeterProvider reports the metrics of each binding and binder.
+// WithMeterProvider reports the metrics of each binding and binder, until the host shuts down.
 func WithMeterProvider(provider metric.MeterProvider) Option {
 	return func(h *Host) (err error) {
-		h.meters, err = newMeters(h, provider.Meter(instrumentation))
+		h.telemetry.Meters, err = telemetry.NewMeters(provider.Meter(telemetry.Scope))
 		return err
 	}
 }

@@ -9,6 +9,10 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -61,9 +65,9 @@ func (h *Host) VisitParked(ctx context.Context, name string, visit func(ParkedMe
 		return verdict, visitErr == nil
 	}
 	// The partitions of a destination share their parked messages.
-	specs := slices.CompactFunc(slices.Clone(in.specs), func(a, b sdk.ConsumerSpec) bool { return a.Destination == b.Destination })
+	specs := slices.CompactFunc(slices.Clone(in.Specs()), func(a, b sdk.ConsumerSpec) bool { return a.Destination == b.Destination })
 	for i := 0; i < len(specs) && err == nil && visitErr == nil; i++ {
-		err = in.wrap(in.visitParked(ctx, specs[i], judge))
+		err = in.Wrap(visitParked(ctx, in, specs[i], judge))
 	}
 	if errors.Is(visitErr, fs.SkipAll) {
 		return err
@@ -78,26 +82,26 @@ func (h *Host) ReplaysToGroup(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
-func (h *Host) inputForRepair(ctx context.Context, name string) (*input, error) {
-	if in := h.findInput(name); in != nil && in.prepared.Load() {
-		return in, nil
+func (h *Host) inputForRepair(ctx context.Context, name string) (*inbound.Input, error) {
+	if in, ok := h.findInput(name); ok && in.Binder() != nil {
+		return in.Input, nil
 	}
-	binding, err := h.resolve(name, inputSuffix, ifConfigured)
+	binding, err := plan.Resolve(h.config, name, plan.InputSuffix, plan.IfConfigured)
 	if err != nil {
 		return nil, err
 	}
-	in := h.newInput(binding)
-	return in, in.prepare(ctx)
+	in := inbound.New(&h.inbound, binding)
+	return in, in.Prepare(ctx)
 }
 
-func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge func(ParkedMessage) (Verdict, bool)) (err error) {
+func visitParked(ctx context.Context, in *inbound.Input, spec sdk.ConsumerSpec, judge func(ParkedMessage) (Verdict, bool)) (err error) {
 	spec.Parked, spec.MemberID, spec.Window, spec.Recall = true, rand.Text(), parkedPage, func(int, sdk.Token) {}
-	consumer, err := in.binder.BindConsumer(ctx, spec)
+	consumer, err := in.Binder().BindConsumer(ctx, spec)
 	if err != nil {
 		return err
 	}
 	// Verdicts that have been given are carried out even when the caller gives up.
-	closing, cancel := lingering(ctx)
+	closing, cancel := binders.Lingering(ctx)
 	defer cancel()
 	defer func() { err = errors.Join(err, consumer.Close(closing)) }()
 	for more := true; more; {
@@ -109,9 +113,9 @@ func (in *input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 		}
 		var settlements []sdk.Settlement
 		for i := 0; i < len(page) && more; i++ {
-			complete(&page[i], spec.Destination, in.config.ContentType)
-			m := rawMessage(&page[i], nil)
-			m.Binding, m.Group, m.Attempt = in.config.Name, in.config.Group, 0
+			message.Complete(&page[i], spec.Destination, in.Binding.ContentType)
+			m := rawMessage(message.Message{Raw: &page[i]})
+			m.Binding, m.Group = in.Binding.Name, in.Binding.Group
 			var verdict Verdict
 			verdict, more = judge(ParkedMessage{m, page[i].Reason})
 			if more {

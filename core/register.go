@@ -4,71 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
-	"slices"
+	"sync/atomic"
 
-	"github.com/streamhost/streamhost/internal/convert"
-	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/function"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/plan"
 )
-
-// registrations is what an application has declared before Start.
-type registrations struct {
-	functions     []*function
-	errorHandlers map[string]ErrorHandler
-	sendCallbacks map[string]func(Message[[]byte], error)
-	partitionKeys map[string]func(*view) (any, error)
-	selectors     map[string]func(key any, count int) int
-	errs          []error
-}
-
-// function is a registered consumer, processor or supplier.
-type function struct {
-	name string
-	// input and output name its bindings. Each is empty if it has no such side.
-	input, output string
-	// chain returns the function as a stage that passes its results to next.
-	chain      func(next sink) stage
-	conditions []Condition
-	// pipesTo has the outputs of a function that stands for configured pipes.
-	pipesTo []*output
-	// form replaces chain in a function that takes over its input.
-	form func(*input, *output) form
-}
-
-// stage handles a message. value is the payload, not yet encoded, when the
-// message comes from an earlier function of a composition.
-type stage func(ctx context.Context, a *attempt, d *sdk.Delivery, value any) error
-
-// sink takes a function's result for the message d.
-type sink func(ctx context.Context, a *attempt, d *sdk.Delivery, result Reply) error
-
-func (h *Host) register(change func(*registrations)) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.phase != registering {
-		panic("streamhost: register handlers and functions before the host starts")
-	}
-	change(&h.registered)
-}
-
-func (h *Host) addFunction(f *function) {
-	h.register(func(r *registrations) {
-		if f.name == "" {
-			r.errs = append(r.errs, errors.New("a handler was registered with an empty name"))
-		}
-		r.functions = append(r.functions, f)
-	})
-}
-
-func addNamed[V any](r *registrations, into *map[string]V, kind, name string, value V) {
-	if _, taken := (*into)[name]; taken {
-		r.errs = append(r.errs, fmt.Errorf("%s %q is registered twice", kind, name))
-	}
-	if *into == nil {
-		*into = map[string]V{}
-	}
-	(*into)[name] = value
-}
 
 // Consume handles the messages of an input. The input is the binding
 // name-in-0 if that is configured, and else the binding of that name.
@@ -77,8 +20,8 @@ func addNamed[V any](r *registrations, into *map[string]V, kind, name string, va
 // goes to the first whose conditions all hold, else to the one that has none,
 // and else is parked.
 func Consume[T any](h *Host, name string, handler func(context.Context, Message[T]) error, conditions ...Condition) {
-	h.addFunction(&function{name: name, input: name, conditions: conditions, chain: func(sink) stage {
-		return decoding(h, func(ctx context.Context, _ *attempt, _ *sdk.Delivery, m Message[T]) error { return handler(ctx, m) })
+	h.addFunction(name, name, "", function.Function{Conditions: compilers(conditions), Handler: func(function.Sink) message.Handler {
+		return decoding(func(ctx context.Context, _ message.Message, m Message[T]) error { return handler(ctx, m) })
 	}})
 }
 
@@ -94,10 +37,13 @@ func Process[T, R any](h *Host, input, output string, process func(context.Conte
 			r.errs = append(r.errs, fmt.Errorf("the processor of %q has no output; name one, or use core.Consume", input))
 		})
 	}
-	h.addFunction(&function{name: input, input: input, output: output, conditions: conditions, chain: func(next sink) stage {
-		return decoding(h, func(ctx context.Context, a *attempt, d *sdk.Delivery, m Message[T]) error {
+	h.addFunction(input, input, output, function.Function{Conditions: compilers(conditions), Handler: func(next function.Sink) message.Handler {
+		return decoding(func(ctx context.Context, from message.Message, m Message[T]) error {
 			result, err := process(ctx, m)
-			return pass(ctx, a, d, next, result, err)
+			if err != nil {
+				return err
+			}
+			return pass(ctx, from, next, result)
 		})
 	}})
 }
@@ -111,108 +57,105 @@ func Function[T, R any](h *Host, name string, process func(context.Context, Mess
 // Supply calls a function on the schedule of its output's producer.poller, and
 // sends the results, which are as for [Process]. The output is named as for [Output].
 func Supply[R any](h *Host, name string, supply func(context.Context) (R, error)) {
-	h.addFunction(&function{name: name, output: name, chain: func(next sink) stage {
-		return func(ctx context.Context, a *attempt, d *sdk.Delivery, _ any) error {
+	h.addFunction(name, "", name, function.Function{Handler: func(next function.Sink) message.Handler {
+		return func(ctx context.Context, from message.Message) error {
 			result, err := supply(ctx)
-			return pass(ctx, a, d, next, result, err)
+			if err != nil {
+				return failure.UnlessSkip(err)
+			}
+			return pass(ctx, from, next, result)
 		}
 	}})
+}
+
+// ConsumeBatch handles the messages of an input in batches: whatever is ready,
+// up to consumer.batch-size, after waiting up to consumer.batch-wait for more.
+// An error fails the whole batch, and [BatchErrors] single messages. Those that
+// failed are retried together, before any later message of their partition.
+func ConsumeBatch[T any](h *Host, name string, handler func(context.Context, []Message[T]) error) {
+	h.addFunction(name, name, "", function.Function{Dispatcher: func(*inbound.Input, function.Sink) inbound.Dispatcher {
+		return inbound.Batches(decoder[T](h), func(ctx context.Context, batch []Message[T]) (map[int]error, error) {
+			return splitBatchErrors(handler(ctx, batch))
+		})
+	}})
+}
+
+// Poller receives from an input at the application's own pace. It is safe for concurrent use.
+type Poller[T any] struct {
+	host  *Host
+	name  string
+	input atomic.Pointer[inbound.Input]
+}
+
+// Polled returns a poller for an input, which is named as for [Consume]. Where
+// members compete for messages it fetches one ahead, unless consumer.window says
+// more. Where each has its own partitions, it fetches the usual window.
+func Polled[T any](h *Host, name string) *Poller[T] {
+	p := &Poller[T]{host: h, name: name}
+	h.addFunction(name, name, "", function.Function{Dispatcher: func(in *inbound.Input, _ function.Sink) inbound.Dispatcher {
+		p.input.Store(in)
+		return inbound.Polled()
+	}})
+	return p
+}
+
+// Poll waits for a message until the context ends, and reports whether there
+// was one. It calls the handler as [Consume] would, with the same retries, and
+// with a context that does not depend on the one given.
+func (p *Poller[T]) Poll(ctx context.Context, handler func(context.Context, Message[T]) error) (bool, error) {
+	handled, err := false, inbound.ErrNotRunning
+	if in := p.input.Load(); in != nil {
+		handled, err = in.Poll(ctx, decoder[T](p.host)(handler))
+	}
+	if err != nil {
+		return false, fmt.Errorf("input %q is %w", p.name, err)
+	}
+	return handled, nil
+}
+
+// Pipes registers the configuration's streamhost.pipes. Each passes the
+// messages of one binding to another, with their keys and headers. Pipes that
+// share an input each get every message.
+func Pipes(h *Host) {
+	pipes, err := function.Pipes(h.outputs)
+	h.register(func(r *registrations) { r.functions, r.errs = append(r.functions, pipes...), append(r.errs, err) })
 }
 
 // OnError sets the error handler of the input of that name, and of those whose
 // error-handler-definition names it.
 func OnError(h *Host, name string, handler ErrorHandler) {
-	h.register(func(r *registrations) { addNamed(r, &r.errorHandlers, "error handler", name, handler) })
+	addCallback(h, &h.registered.errorHandlers, "error handler", plan.Callback{Registrar: "core.OnError", Name: name, ForInput: true}, handler)
 }
 
-// Reply is a result with options for sending it.
-type Reply struct {
-	Payload any
-	Options []SendOption
+// Condition chooses the messages that a handler gets.
+type Condition struct{ compile function.Condition }
+
+// When holds for the messages on which an expression is true, such as
+// headers['version']=='2.0'.
+func When(expression string) Condition {
+	return Condition{func() (func(message.Message) (bool, error), error) {
+		compiled, err := message.Compile("condition", expression, "core.If")
+		if compiled == nil && err == nil {
+			err = errors.New("core.When needs an expression")
+		}
+		return func(m message.Message) (bool, error) { return compiled.Bool(&m) }, err
+	}}
 }
 
-// ReplyWith returns a [Reply].
-func ReplyWith(payload any, options ...SendOption) Reply { return Reply{payload, options} }
-
-func (r Reply) reply() Reply { return r }
-
-// unwrapped turns a payload that is itself a [Reply] or a [Message] into what it holds.
-func (r Reply) unwrapped() Reply {
-	wrapper, ok := r.Payload.(interface{ reply() Reply })
-	if !ok || isNil(wrapper) {
-		return r
-	}
-	inner := wrapper.reply().unwrapped()
-	return Reply{inner.Payload, slices.Concat(inner.Options, r.Options)}
+// If holds for the messages that a predicate accepts. It does not hold for
+// those that cannot be decoded into a T.
+func If[T any](predicate func(Message[T]) bool) Condition {
+	return Condition{func() (func(message.Message) (bool, error), error) {
+		return func(raw message.Message) (bool, error) {
+			m, err := decode[T](raw)
+			return err == nil && predicate(m), err
+		}, nil
+	}}
 }
 
-// pass hands a function's results to the next step.
-func pass(ctx context.Context, a *attempt, d *sdk.Delivery, next sink, result any, err error) error {
-	if err != nil {
-		if skipped(err) {
-			return nil
-		}
-		return err
+func compilers(conditions []Condition) (all []function.Condition) {
+	for _, condition := range conditions {
+		all = append(all, condition.compile)
 	}
-	switch result := result.(type) {
-	case Reply:
-		if result.Payload == nil && result.Options == nil {
-			return nil
-		}
-		return next(ctx, a, d, result)
-	case []Reply:
-		for _, reply := range result {
-			if err := next(ctx, a, d, reply); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if isNil(result) {
-		return nil
-	}
-	return next(ctx, a, d, Reply{Payload: result})
-}
-
-// decoding returns a stage that decodes each message for a typed handler.
-func decoding[T any](h *Host, handle func(context.Context, *attempt, *sdk.Delivery, Message[T]) error) stage {
-	kind := reflect.TypeFor[T]().Kind()
-	takesOne := kind == reflect.Struct || kind == reflect.Pointer || kind == reflect.Map
-	return func(ctx context.Context, a *attempt, d *sdk.Delivery, value any) error {
-		var m Message[T]
-		var err error
-		m.describe(d, a)
-		if m.Payload, err = payloadOf[T](h.converters, d, value); err == nil {
-			return handle(ctx, a, d, m)
-		}
-		if !takesOne || !convert.IsJSON(d.ContentType) {
-			return err
-		}
-		// As in Spring, a handler of single values gets the elements of a JSON array.
-		elements, arrayErr := payloadOf[[]*T](h.converters, d, value)
-		if arrayErr != nil || elements == nil || slices.Contains(elements, nil) {
-			return err
-		}
-		for _, element := range elements {
-			if err := handle(ctx, a, d, Message[T]{*element, m.Metadata}); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-// payloadOf is decode, except that it prefers a value which was never encoded.
-func payloadOf[T any](converters *convert.Registry, d *sdk.Delivery, value any) (payload T, err error) {
-	if value == nil {
-		return decode[T](converters, d)
-	}
-	if payload, ok := value.(T); ok {
-		return payload, nil
-	}
-	encoded := *d
-	if encoded.Payload, err = encode(converters, d.ContentType, value); err != nil {
-		return payload, Permanent(err)
-	}
-	return decode[T](converters, &encoded)
+	return all
 }

@@ -3,12 +3,17 @@ package core
 import (
 	"context"
 	"fmt"
+
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
+	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Sender sends payloads of one type to an output. It is safe for concurrent
 // use, and keeps the order of each goroutine's sends within a partition.
 type Sender[T any] struct {
-	output *output
+	output *outbound.Output
 	err    error
 }
 
@@ -16,7 +21,7 @@ type Sender[T any] struct {
 // else for the binding of that name. Sends wait for the host to start. After that, the output
 // is bound by its first send.
 func Output[T any](h *Host, name string) *Sender[T] {
-	out, err := h.output(name, ifConfigured)
+	out, err := h.outputs.Named(name, plan.IfConfigured)
 	if err != nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -36,7 +41,8 @@ func (s *Sender[T]) Send(ctx context.Context, payload T, options ...SendOption) 
 	if s.err != nil {
 		return s.err
 	}
-	return s.output.sendAndWait(ctx, s.draft(payload, options))
+	body, own := payloadOf(payload)
+	return s.output.Send(ctx, body, concat(own, options))
 }
 
 // SendAsync is [Sender.Send] without waiting for the confirm, so that sends are
@@ -45,16 +51,10 @@ func (s *Sender[T]) Send(ctx context.Context, payload T, options ...SendOption) 
 // Check the result, or call [Sender.Flush].
 func (s *Sender[T]) SendAsync(ctx context.Context, payload T, options ...SendOption) *Pending {
 	if s.err != nil {
-		return failedPending(s.err)
+		return (*Pending)(outbound.Failed(s.err))
 	}
-	d := s.draft(payload, options)
-	d.async = true
-	pending, err := s.output.send(ctx, &d)
-	if err != nil {
-		s.output.noteAsyncFailure(err)
-		return failedPending(err)
-	}
-	return pending
+	body, own := payloadOf(payload)
+	return (*Pending)(s.output.SendAsync(ctx, body, concat(own, options)))
 }
 
 // Flush waits for the output's sends so far, those to other destinations
@@ -63,10 +63,11 @@ func (s *Sender[T]) Flush(ctx context.Context) error {
 	if s.err != nil {
 		return s.err
 	}
-	return s.output.flush(ctx)
+	return s.output.Flush(ctx)
 }
 
-// Emit sends from inside a handler, whose context it needs, without waiting.
+// Emit sends from inside a handler, whose context it needs, without waiting. The
+// message is held until the handler returns, and is discarded if it fails.
 // The handler's message is acked only once this one is confirmed, however long
 // that takes, and is parked if this one is refused. A message that
 // no subscription can get yet waits for one. Return Emit's error from
@@ -75,34 +76,62 @@ func (s *Sender[T]) Emit(ctx context.Context, payload T, options ...SendOption) 
 	if s.err != nil {
 		return s.err
 	}
-	d := s.draft(payload, options)
-	if d.tied = attemptOf(ctx); d.tied == nil {
-		return fmt.Errorf("%w: Emit needs the context of a handler; elsewhere, use Send", ErrRefused)
-	}
-	return s.output.emit(ctx, d)
+	body, own := payloadOf(payload)
+	return s.output.Emit(ctx, body, concat(own, options))
 }
 
-func (s *Sender[T]) draft(payload T, options []SendOption) draft {
-	if body, ok := any(payload).([]byte); ok {
-		return draft{body: body, options: options}
+func payloadOf[T any](payload T) (outbound.Payload, []SendOption) {
+	if body, ok := any(payload).([]byte); ok { // which spares it an allocation
+		return outbound.Payload{Body: body}, nil
 	}
-	return draftOf(payload, options)
+	value, options := unwrap(payload)
+	return outbound.PayloadOf(value), options
 }
 
 // Send is [Sender.Send] for a name that is known only at run time: a binding,
 // or else a destination that dynamic-destinations allows.
 func (h *Host) Send(ctx context.Context, name string, payload any, options ...SendOption) error {
-	out, err := h.dynamic.acquire(h, name, "")
-	if err != nil {
-		return err
-	}
-	defer h.dynamic.release(out)
-	return out.sendAndWait(ctx, draftOf(payload, options))
+	body, own := payloadOf(payload)
+	return h.outputs.Send(ctx, name, body, concat(own, options))
 }
+
+// Pending is a send whose outcome may not be known yet.
+type Pending outbound.Outcome
+
+// Err returns the send's failure without waiting: nil while its outcome is not
+// known, and once it is confirmed.
+func (p *Pending) Err() error { return (*outbound.Outcome)(p).Err() }
+
+// Wait returns the send's outcome, as [Sender.Send] would. If the context ends
+// first the error wraps [ErrUnconfirmed], and the send goes on.
+func (p *Pending) Wait(ctx context.Context) error { return (*outbound.Outcome)(p).Wait(ctx) }
 
 // OnSend sets a callback for the outcome of each message that the named output
 // has accepted: nil when it is confirmed. Calls come from one goroutine, and a
 // slow callback slows the senders.
 func OnSend(h *Host, name string, callback func(m Message[[]byte], outcome error)) {
-	h.register(func(r *registrations) { addNamed(r, &r.sendCallbacks, "send callback", name, callback) })
+	addCallback(h, &h.outputs.Callbacks, "send callback", plan.Callback{Registrar: "core.OnSend", Name: name}, func(d *sdk.Delivery, outcome error) {
+		callback(rawMessage(message.Message{Raw: d, Attempt: 1}), outcome)
+	})
+}
+
+// PartitionBy gives the partition key for the output of that name, and for those
+// whose producer.partition-key-extractor-name names it. The key is hashed as
+// Java hashes its type: a string, bool, float, UUID, int32 (Integer), int64
+// (Long), or int (Integer where it fits).
+func PartitionBy[T any](h *Host, name string, key func(Message[T]) any) {
+	addCallback(h, &h.outputs.PartitionKeys, "partition key", plan.Callback{Registrar: "core.PartitionBy", Name: name}, func(from message.Message) (any, error) {
+		m, err := decode[T](from)
+		if err != nil {
+			return nil, err
+		}
+		return key(m), nil
+	})
+}
+
+// SelectPartition replaces the hash of the partition key for the output of that
+// name, and for those whose producer.partition-selector-name names it. The
+// result is taken modulo the count.
+func SelectPartition(h *Host, name string, selector func(key any, count int) int) {
+	addCallback(h, &h.outputs.Selectors, "partition selector", plan.Callback{Registrar: "core.SelectPartition", Name: name}, selector)
 }

@@ -3,34 +3,14 @@ package core
 import (
 	"fmt"
 	"reflect"
-	"sync"
 	"time"
 
-	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
 )
 
 // SendOption sets something on one message.
-type SendOption struct {
-	kind       sendOptionKind
-	name, text string
-	value      any
-	duration   time.Duration
-	headers    Headers
-}
-
-type sendOptionKind uint8
-
-const (
-	optionTextHeader sendOptionKind = iota + 1
-	optionHeader
-	optionHeaders
-	optionKey
-	optionContentType
-	optionRoute
-	optionDelay
-	optionTTL
-	optionTo
-)
+type SendOption = outbound.Option
 
 // contentTypeHeader is where Spring keeps the content type.
 const contentTypeHeader = "contentType"
@@ -42,16 +22,16 @@ func Header[V any](name string, value V) SendOption {
 	case isText && name == contentTypeHeader:
 		return ContentType(text)
 	case isText:
-		return SendOption{kind: optionTextHeader, name: name, text: text}
+		return outbound.TextHeader(name, text)
 	default:
-		return SendOption{kind: optionHeader, name: name, value: value}
+		return outbound.Header(name, value)
 	}
 }
 
-// CopyHeaders sets all the given headers, such as those of a received message.
-// [Header] takes precedence.
+// CopyHeaders sets the given headers, such as those of a received message, except
+// any by which the broker would route the message. [Header] takes precedence, and sets those too.
 func CopyHeaders(headers Headers) SendOption {
-	return SendOption{kind: optionHeaders, headers: headers}
+	return outbound.CopyHeaders(headers)
 }
 
 // Key sets the message's key: bytes as they are, and anything else as text. A
@@ -59,12 +39,12 @@ func CopyHeaders(headers Headers) SendOption {
 func Key[K any](key K) SendOption {
 	switch key := any(key).(type) {
 	case string:
-		return SendOption{kind: optionKey, text: key}
+		return outbound.Key(key)
 	case []byte:
 		if key == nil {
 			return SendOption{}
 		}
-		return SendOption{kind: optionKey, text: string(key)}
+		return outbound.Key(string(key))
 	}
 	return keyOf(key)
 }
@@ -72,71 +52,32 @@ func Key[K any](key K) SendOption {
 func keyOf(key any) SendOption {
 	_, printable := key.(fmt.Stringer)
 	switch v := reflect.ValueOf(key); {
-	case isNil(key):
+	case message.IsNil(key):
 		return SendOption{}
 	case printable:
 	case v.Kind() == reflect.Pointer:
 		return keyOf(v.Elem().Interface())
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
-		return SendOption{kind: optionKey, text: string(v.Bytes())}
+		return outbound.Key(string(v.Bytes()))
 	}
-	return SendOption{kind: optionKey, text: fmt.Sprint(key)}
+	return outbound.Key(fmt.Sprint(key))
 }
 
 // ContentType encodes and labels the message with another type than the binding's.
 func ContentType(contentType string) SendOption {
-	return SendOption{kind: optionContentType, text: contentType}
+	return outbound.ContentType(contentType)
 }
 
 // Route sets the broker's own address within the destination, such as a routing key.
-func Route(route string) SendOption { return SendOption{kind: optionRoute, text: route} }
+func Route(route string) SendOption { return outbound.Route(route) }
 
 // Delay holds the message back. A binder that cannot refuses it.
-func Delay(delay time.Duration) SendOption { return SendOption{kind: optionDelay, duration: delay} }
+func Delay(delay time.Duration) SendOption { return outbound.Delay(delay) }
 
 // TTL lets the broker discard the message if it is not delivered in time. A
 // binder that cannot refuses it.
-func TTL(ttl time.Duration) SendOption { return SendOption{kind: optionTTL, duration: ttl} }
+func TTL(ttl time.Duration) SendOption { return outbound.TTL(ttl) }
 
 // To sends the message elsewhere: to the binding of that name, or else to a
 // destination that dynamic-destinations allows, on the same binder.
-func To(name string) SendOption { return SendOption{kind: optionTo, text: name} }
-
-func applyOptions(m *sdk.Message, options []SendOption) error {
-	if len(options) == 0 {
-		return nil
-	}
-	headers := builders.Get().(*sdk.HeaderBuilder)
-	var err error
-	for i := range options {
-		switch option := &options[i]; option.kind {
-		case optionTextHeader:
-			headers.AddText(option.name, option.text)
-		case optionHeader:
-			if failed := headers.Add(option.name, option.value); failed != nil {
-				err = failed
-			}
-		case optionHeaders:
-			m.Headers = m.Headers.With(option.headers)
-		case optionKey:
-			m.Key = []byte(option.text)
-		case optionContentType:
-			if option.text != "" {
-				m.ContentType = option.text
-			}
-		case optionRoute:
-			m.Route = option.text
-		case optionDelay:
-			m.Delay = max(option.duration, 0)
-		case optionTTL:
-			m.TTL = max(option.duration, 0)
-		}
-	}
-	if added := headers.Headers(); added.Packed() != "" {
-		m.Headers = m.Headers.With(added)
-	}
-	builders.Put(headers)
-	return err
-}
-
-var builders = sync.Pool{New: func() any { return new(sdk.HeaderBuilder) }}
+func To(name string) SendOption { return outbound.To(name) }

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -33,7 +36,30 @@ type BindingStatus struct {
 	State   State
 	// Err says why a binding that should be working is not.
 	Err error
+	// Stall says why some of its work makes no progress. It does not fail [Host.Ready].
+	Stall string
 	Stats
+}
+
+// Stats counts what a binding has done since the host started.
+type Stats struct {
+	// These count an input's messages.
+	Received, Acked, Retried, Requeued, Parked, Dropped int64
+	// These count an output's messages. Failed ones were refused or not confirmed.
+	Confirmed, Failed int64
+	// InFlight is how many messages are unsettled or unconfirmed now.
+	InFlight int64
+	// Latency is the time in handlers for an input, and to the confirm for an output.
+	Latency Histogram
+}
+
+// Histogram counts durations.
+type Histogram struct {
+	// Counts[i] counts the durations above Bounds[i-1] and up to Bounds[i]. The
+	// last count has no bound.
+	Counts []int64
+	Bounds []time.Duration
+	Sum    time.Duration
 }
 
 // BinderStatus describes a binder at one moment.
@@ -51,70 +77,56 @@ type BinderStatus struct {
 func (h *Host) Bindings() []BindingStatus {
 	var all []BindingStatus
 	for _, in := range h.allInputs() {
-		all = append(all, in.status())
+		s := statusOf(in.Binding, in.Observer, in)
+		s.Input, s.Group, s.Outputs, s.Err = true, in.Binding.Group, slices.Clone(in.planned.Feeds), in.Problem()
+		all = append(all, s)
 	}
-	for _, out := range h.allOutputs() {
-		all = append(all, out.status())
-	}
-	for _, out := range h.dynamic.all() {
-		all = append(all, out.status())
-		all[len(all)-1].Dynamic = true
+	for _, out := range h.outputs.All() {
+		s := statusOf(out.Binding, out.Observer, out)
+		s.Dynamic = out.Dynamic()
+		if s.State != Stopped {
+			s.Err = out.Problem.Get()
+		}
+		all = append(all, s)
 	}
 	slices.SortStableFunc(all, func(a, b BindingStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }
 
-func statusOf(binding config.Binding, stats *stats) BindingStatus {
-	return BindingStatus{Name: binding.Name, Destination: binding.Destination, State: Stopped, Stats: stats.snapshot()}
+// binding is what inputs and outputs both report.
+type binding interface {
+	Binder() *binders.Binder
+	State() (running, paused bool)
+	InFlight() int64
 }
 
-func (in *input) status() BindingStatus {
-	s := statusOf(in.config, &in.stats)
-	if s.Input, s.Group, s.Outputs = true, in.config.Group, slices.Clone(in.outputs); in.prepared.Load() {
-		s.Binder, s.BinderType = in.binder.config.Name, in.binder.config.Type
+func statusOf(settings config.Binding, o *telemetry.Observer, b binding) BindingStatus {
+	s := BindingStatus{Name: settings.Name, Destination: settings.Destination, State: Stopped, Stall: o.Stall(), Stats: Stats{
+		Received: o.Received.Load(), Acked: o.Acked.Load(), Retried: o.Retried.Load(), Requeued: o.Requeued.Load(), Parked: o.Parked.Load(),
+		Dropped: o.Dropped.Load(), Confirmed: o.Confirmed.Load(), Failed: o.Failed.Load(), InFlight: b.InFlight(),
+	}}
+	s.Latency.Counts, s.Latency.Bounds, s.Latency.Sum = o.Latencies()
+	if binder := b.Binder(); binder != nil {
+		s.Binder, s.BinderType = binder.Config.Name, binder.Config.Type
 	}
-	if r := in.run.Load(); r != nil {
-		if s.State, s.Err = Running, r.problem(); r.stopping.Load() {
-			s.State = Stopped
-		} else if r.queue.isPaused() {
-			s.State = Paused
-		}
+	switch running, paused := b.State(); {
+	case running && paused:
+		s.State = Paused
+	case running:
+		s.State = Running
 	}
 	return s
-}
-
-func (o *output) status() BindingStatus {
-	s := statusOf(o.config, &o.stats)
-	if o.prepared.Load() {
-		s.Binder, s.BinderType = o.binder.config.Name, o.binder.config.Type
-	}
-	if s.State, s.InFlight = o.state(), int64(o.outbox.size()); s.State != Stopped {
-		s.Err = o.link.problem.get()
-	}
-	return s
-}
-
-func (o *output) state() State {
-	o.outbox.mu.Lock()
-	defer o.outbox.mu.Unlock()
-	switch {
-	case o.outbox.state != outboxRunning:
-		return Stopped
-	case o.outbox.paused:
-		return Paused
-	default:
-		return Running
-	}
 }
 
 // Binders describes the binders that the host has opened, by name.
 func (h *Host) Binders() []BinderStatus {
 	var all []BinderStatus
-	for _, b := range h.binders.all() {
-		s := BinderStatus{Name: b.config.Name, Type: b.config.Type, Version: b.spec.Version, Linked: b.supervisor == nil}
+	for _, b := range h.binders.All() {
+		s := BinderStatus{Name: b.Config.Name, Type: b.Config.Type, Version: b.Spec.Version, Linked: b.Supervisor == nil}
 		if !s.Linked {
-			state := b.supervisor.State()
-			if s.Restarts = state.Restarts; state.Running {
+			state := b.Supervisor.State()
+			s.Restarts = state.Restarts
+			if state.Running {
 				s.PID = state.PID
 			} else {
 				s.Err = state.Err
@@ -138,51 +150,43 @@ func (h *Host) Ready(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("binding %q: %w", binding.Name, binding.Err))
 		}
 	}
-	for _, b := range h.binders.all() {
+	for _, b := range h.binders.All() {
 		if pinger, ok := b.Binder.(sdk.Pinger); ok {
 			if err := pinger.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-				errs = append(errs, fmt.Errorf("binder %q: %w", b.config.Name, err))
+				errs = append(errs, fmt.Errorf("binder %q: %w", b.Config.Name, err))
 			}
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// Backlog asks the broker how many messages wait for an input. The error is
-// [errors.ErrUnsupported] if its binder cannot tell.
+// Backlog counts the messages that an input has not handled yet: those at the
+// broker, and those that it has fetched. The error is [errors.ErrUnsupported] if its binder cannot tell.
 func (h *Host) Backlog(ctx context.Context, name string) (int64, error) {
-	in := h.findInput(name)
-	if in == nil {
+	in, ok := h.findInput(name)
+	if !ok {
 		return 0, fmt.Errorf("%w: %q", ErrUnknownBinding, name)
 	}
-	return in.backlog(ctx)
+	return in.Backlog(ctx)
 }
 
-func (in *input) backlog(ctx context.Context) (total int64, _ error) {
-	r := in.run.Load()
-	if r == nil {
-		return 0, in.wrap(errNotBound)
-	}
-	for _, sub := range r.subscriptions {
-		s := sub.current.Load()
-		if s == nil {
-			return 0, in.wrap(errNotBound)
-		}
-		backlogger, ok := s.consumer.(sdk.Backlogger)
-		if !ok {
-			return 0, errors.ErrUnsupported
-		}
-		count, err := backlogger.Backlog(ctx)
-		if err != nil {
-			return 0, in.wrap(err)
-		}
-		total += count
-	}
-	for _, sub := range r.returns {
-		if s := sub.current.Load(); s != nil {
-			count, _ := s.consumer.(sdk.Backlogger).Backlog(ctx) // zero if the return path fails
-			total += count
+// collect reports to OpenTelemetry.
+func (h *Host) collect(ctx context.Context, to telemetry.Collection) {
+	// A silent broker must not hold up the other metrics.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for _, in := range h.allInputs() {
+		to.Input(in.Observer, in.InFlight())
+		if backlog, err := in.Backlog(ctx); err == nil {
+			to.Backlog(in.Observer, backlog)
 		}
 	}
-	return total, nil
+	for _, out := range h.outputs.All() {
+		if out.Binder() != nil {
+			to.Output(out.Observer, out.InFlight())
+		}
+	}
+	for _, b := range h.Binders() {
+		to.Restarts(b.Name, b.Restarts)
+	}
 }

@@ -2,8 +2,13 @@ package core
 
 import (
 	"context"
-	"errors"
 	"iter"
+
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/function"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/work"
 )
 
 // Item is a value in a stream. It stands for the inputs that it was made from,
@@ -26,17 +31,28 @@ func (i Item[T]) Done(err error) {
 // it is done. It must be called before they are done, and has the last one's metadata.
 func Derive[R, T any](payload R, from ...Item[T]) Item[R] {
 	derived := Item[R]{Message: Message[R]{Payload: payload}}
-	parts := make([]*attempt, 0, len(from))
+	units := make([]*work.Unit, 0, len(from))
 	for _, source := range from {
 		derived.Metadata = source.Metadata
-		if source.receipt != nil && source.receipt.attempt.tie() {
-			parts = append(parts, source.receipt.attempt)
+		if source.receipt != nil {
+			units = append(units, source.receipt.unit)
 		}
 	}
-	if len(parts) > 0 {
-		derived.receipt = &Receipt{attempt: join(parts[len(parts)-1].Context, parts)}
+	if len(units) == 0 {
+		return derived
+	}
+	if unit := work.Join(units[len(units)-1].Context, units); unit != nil {
+		derived.receipt = &Receipt{unit: unit}
 	}
 	return derived
+}
+
+// unit is nil for an item that stands for no input.
+func (i Item[T]) unit() *work.Unit {
+	if i.receipt == nil {
+		return nil
+	}
+	return i.receipt.unit
 }
 
 // Stream passes the messages of an input through a pipeline of iterators, in
@@ -44,71 +60,47 @@ func Derive[R, T any](payload R, from ...Item[T]) Item[R] {
 // output name, what comes out is only acked. The sequence ends when the input
 // stops, and the pipeline is made anew when it starts again.
 func Stream[T, R any](h *Host, inputName, outputName string, pipeline func(iter.Seq[Item[T]]) iter.Seq[Item[R]]) {
-	h.addFunction(&function{name: inputName, input: inputName, output: outputName, form: func(_ *input, out *output) form {
-		return streamForm(func(r *run) (err error) {
-			defer catch(&err)
-			for item := range pipeline(source[T](r)) {
-				item.Done(emitItem(r, out, item.receipt, item.Payload))
+	h.addFunction(inputName, inputName, outputName, function.Function{Dispatcher: func(_ *inbound.Input, next function.Sink) inbound.Dispatcher {
+		return inbound.Stream(decoder[T](h), func(ctx context.Context, messages iter.Seq2[Message[T], *work.Unit]) {
+			items := func(yield func(Item[T]) bool) {
+				messages(func(m Message[T], unit *work.Unit) bool { return yield(Item[T]{m, &Receipt{unit: unit}}) })
 			}
-			return nil
+			for item := range pipeline(items) {
+				var err error
+				if next != nil {
+					err = sendItem(ctx, next, item)
+				}
+				item.Done(err)
+			}
 		})
 	}})
 }
 
-type streamForm func(*run) error
-
-func (f streamForm) start(r *run) {
-	r.workers.Go(func() {
-		err := f(r)
-		if err == nil && r.stopping.Load() {
-			return
-		}
-		if err == nil {
-			err = errors.New("the pipeline ended before its input")
-		}
-		r.input.log.Error("the stream has stopped, and its messages stay unacked", "error", err)
-		r.fault.set(err)
-		r.abort()
-	})
-}
-
-func source[T any](r *run) iter.Seq[Item[T]] {
-	return func(yield func(Item[T]) bool) {
-		c := newCollector[T](r.input.host)
-		var h hand
-		defer r.queue.finish(&h)
-		for r.queue.take(context.Background(), &h, 1, 0) {
-			h.deliveries[0].detach()
-			if a, m := c.collect(r, h.deliveries[0]); a != nil && !yield(Item[T]{m, &Receipt{attempt: a}}) {
-				return
-			}
-		}
+// sendItem makes one attempt of all that an item sends.
+func sendItem[R any](ctx context.Context, next function.Sink, item Item[R]) error {
+	if item.receipt == nil {
+		return pass(ctx, message.Message{}, next, item.Payload)
 	}
-}
-
-func emitItem(r *run, out *output, receipt *Receipt, payload any) error {
-	switch {
-	case out == nil:
-		return nil
-	case receipt == nil:
-		return pass(r.handlers, nil, nil, out.sink, payload, nil)
-	default:
-		return pass(receipt.attempt, receipt.attempt, nil, out.sink, payload, nil)
+	attempt := Derive(item.Payload, item).unit()
+	if attempt == nil {
+		return ErrStale
 	}
+	if err := attempt.End(pass(attempt, message.Message{}, next, item.Payload)); err != nil {
+		attempt.Finish(err)
+	}
+	return nil
 }
 
 // Map replaces each payload. An error or panic fails the item's inputs, which
 // come through the stream again as the retry settings say; [ErrSkip] drops it.
 func Map[T, R any](items iter.Seq[Item[T]], convert func(T) (R, error)) iter.Seq[Item[R]] {
 	call := func(payload T) (_ R, err error) {
-		defer catch(&err)
+		defer failure.Catch(&err)
 		return convert(payload)
 	}
 	return func(yield func(Item[R]) bool) {
 		for item := range items {
 			switch payload, err := call(item.Payload); {
-			case skipped(err):
-				item.Done(nil)
 			case err != nil:
 				item.Done(err)
 			case !yield(Item[R]{Message[R]{payload, item.Metadata}, item.receipt}):

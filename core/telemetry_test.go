@@ -95,7 +95,7 @@ func TestMetrics(t *testing.T) {
 		}
 		equal(t, totals, map[string]int64{
 			"messaging.client.consumed.messages": 3, "messaging.client.sent.messages": 2, "streamhost.parked.messages": 1,
-			"streamhost.inflight.messages": 1, "streamhost.backlog.messages": 2,
+			"streamhost.inflight.messages": 1, "streamhost.backlog.messages": 3,
 			"messaging.process.duration": 3, "messaging.client.operation.duration": 2,
 		})
 	})

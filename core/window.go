@@ -1,16 +1,15 @@
 package core
 
 import (
-	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
-	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/work"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
-
-var errWindowOpen = Requeue(errors.New("its window did not close"))
 
 // Window gathers items until there are count of them, or until wait has passed
 // since the first. Zero turns either off. The inputs of a window that is still
@@ -22,29 +21,28 @@ func Window[T any](items iter.Seq[Item[T]], count int, wait time.Duration) iter.
 		panic("core.Window needs a count, a wait, or both")
 	}
 	return func(yield func(Item[[]T]) bool) {
-		arrivals, stop := pump(items)
-		var w window[T]
-		defer func() {
-			w.drop(func(Item[T]) bool { return true })
-			stop()
-		}()
+		arrivals, stop := readAhead(items)
+		w := window[T]{count: count, wait: wait}
+		defer stop()
+		defer w.drop(func(Item[T]) bool { return true })
 		for {
 			select {
 			case item, open := <-arrivals:
 				if !open {
 					return
 				}
-				if w.add(item, wait); len(w.items) != count {
-					w.checkRoom(item, count, wait)
+				full := w.add(item)
+				if !full {
 					continue
 				}
-			case <-w.lapse:
-				w.lapse = w.run.change.next()
-				w.drop(Item[T].lapsed)
+			case <-w.revoked:
+				w.revoked = w.revocations.Next()
+				w.drop(Item[T].revoked)
 				continue
 			case <-w.timeout:
+				w.drop(Item[T].revoked)
 			}
-			if !yield(w.close()) {
+			if len(w.items) > 0 && !yield(w.close()) {
 				return
 			}
 		}
@@ -53,110 +51,96 @@ func Window[T any](items iter.Seq[Item[T]], count int, wait time.Duration) iter.
 
 // window is the open window.
 type window[T any] struct {
-	items   []Item[T]
-	timeout <-chan time.Time
-	// held is how much of the input's window the items take.
-	held  sdk.Limit
-	run   *run
-	lapse <-chan struct{}
+	count int
+	wait  time.Duration
+
+	items []Item[T]
+	// pinned counts the first items, which only further messages can set free.
+	pinned      int
+	timeout     <-chan time.Time
+	revocations *wake.Broadcast
+	revoked     <-chan struct{}
 }
 
-func (w *window[T]) add(item Item[T], wait time.Duration) {
-	for d := range item.deliveries() {
-		if w.run == nil {
-			w.run, w.lapse = d.session.run, d.session.run.change.next()
+// add reports whether the item fills the window. It stops a stream that would otherwise wait for ever.
+func (w *window[T]) add(item Item[T]) (full bool) {
+	if revocations := inbound.Revocations(item.unit()); w.revocations == nil && revocations != nil {
+		w.revocations, w.revoked = revocations, revocations.Next()
+	}
+	if item.revoked() {
+		item.Done(inbound.ErrUnfinished)
+		return false
+	}
+	if len(w.items) == 0 && w.wait > 0 {
+		w.timeout = time.After(w.wait)
+	}
+	w.items = append(w.items, item)
+	if len(w.items) == w.count {
+		return true
+	}
+	w.pin()
+	return false
+}
+
+func (w *window[T]) pin() {
+	for ; w.wait <= 0 && w.pinned < len(w.items); w.pinned++ {
+		if err := inbound.Pin(w.items[w.pinned].unit()); err != nil {
+			panic(failure.Fatal{Err: fmt.Errorf("a window of %d %w", w.count, err)})
 		}
 	}
-	if item.lapsed() {
-		item.Done(errWindowOpen)
-		return
-	}
-	if len(w.items) == 0 && wait > 0 {
-		w.timeout = time.After(wait)
-	}
-	w.keep(item)
 }
 
-func (w *window[T]) keep(item Item[T]) {
-	w.items = append(w.items, item)
-	for d := range item.deliveries() {
-		w.held.Messages++
-		w.held.Bytes += d.size
+// take empties the window.
+func (w *window[T]) take() []Item[T] {
+	items := w.items
+	for _, item := range items[:w.pinned] {
+		inbound.Unpin(item.unit())
 	}
-}
-
-// checkRoom stops a stream that would otherwise wait for ever, in silence.
-func (w *window[T]) checkRoom(last Item[T], count int, wait time.Duration) {
-	if wait > 0 || w.run == nil || len(w.items) == 0 {
-		return
-	}
-	next := 0
-	for range last.deliveries() {
-		next++
-	}
-	// All of its messages may come from one subscription, so it must fit the window of one.
-	if limit := w.run.input.specs[0].Window; w.held.Messages+next > limit.Messages || w.held.Bytes >= limit.Bytes {
-		panic(fatal{fmt.Errorf("a window of %d does not fit the input's %d messages and %d bytes; raise consumer.window or consumer.window-bytes",
-			count, limit.Messages, limit.Bytes)})
-	}
+	w.items, w.pinned = nil, 0
+	return items
 }
 
 func (w *window[T]) drop(doomed func(Item[T]) bool) {
-	items := w.items
-	w.items, w.held = nil, sdk.Limit{}
-	for _, item := range items {
+	for _, item := range w.take() {
 		if doomed(item) {
-			item.Done(errWindowOpen)
+			item.Done(inbound.ErrUnfinished)
 		} else {
-			w.keep(item)
+			w.items = append(w.items, item)
 		}
 	}
+	w.pin()
 	if len(w.items) == 0 {
 		w.timeout = nil
 	}
 }
 
 func (w *window[T]) close() Item[[]T] {
-	payloads := make([]T, len(w.items))
-	for i, item := range w.items {
+	items := w.take()
+	payloads := make([]T, len(items))
+	for i, item := range items {
 		payloads[i] = item.Payload
 	}
-	closed := Derive(payloads, w.items...)
-	for _, item := range w.items {
+	closed := Derive(payloads, items...)
+	for _, item := range items {
 		item.Done(nil)
 	}
-	w.items, w.held, w.timeout = slices.Delete(w.items, 0, len(w.items)), sdk.Limit{}, nil
+	w.timeout = nil
 	return closed
 }
 
-func (i Item[T]) deliveries() iter.Seq[*delivery] {
-	return func(yield func(*delivery) bool) {
-		if i.receipt != nil {
-			i.receipt.attempt.walk(yield)
-		}
-	}
-}
+func (i Item[T]) revoked() bool { return i.unit().Any(work.Input.Revoked) }
 
-func (i Item[T]) lapsed() bool {
-	for d := range i.deliveries() {
-		if d.lapsed() {
-			return true
-		}
-	}
-	return false
-}
-
-// pump reads a sequence in its own goroutine, so that the reader can wait for
+// readAhead reads a sequence in its own goroutine, so that the reader can wait for
 // other things too. stop passes on a panic of the sequence.
-func pump[T any](items iter.Seq[Item[T]]) (arrivals <-chan Item[T], stop func()) {
-	channel, stopped, failure := make(chan Item[T], 64), make(chan struct{}), make(chan error, 1)
+func readAhead[T any](items iter.Seq[Item[T]]) (arrivals <-chan Item[T], stop func()) {
+	channel, stopped, ended := make(chan Item[T], 64), make(chan struct{}), make(chan error, 1)
 	go func() {
 		var err error
 		defer func() {
-			failure <- err
+			ended <- err
 			close(channel)
 		}()
-		defer catch(&err)
+		defer failure.Catch(&err)
 		for item := range items {
 			channel <- item
 			select {
@@ -170,13 +154,13 @@ func pump[T any](items iter.Seq[Item[T]]) (arrivals <-chan Item[T], stop func())
 		close(stopped)
 		go func() {
 			for item := range channel {
-				item.Done(errWindowOpen)
+				item.Done(inbound.ErrUnfinished)
 			}
 		}()
 		select {
-		case err := <-failure:
+		case err := <-ended:
 			if err != nil {
-				panic(fatal{err})
+				panic(failure.Fatal{Err: err})
 			}
 		default:
 		}

@@ -1,6 +1,11 @@
 package admin
 
-import "net/http"
+import (
+	"errors"
+	"net/http"
+
+	"github.com/streamhost/streamhost/core"
+)
 
 const (
 	up   = "UP"
@@ -17,6 +22,7 @@ type health struct {
 type healthDetails struct {
 	State    string   `json:"state,omitempty"`
 	Error    string   `json:"error,omitempty"`
+	Stall    string   `json:"stall,omitempty"`
 	Problems []string `json:"problems,omitempty"`
 }
 
@@ -35,7 +41,7 @@ func (h *handler) report(w http.ResponseWriter, r *http.Request, problems []stri
 	if h.access.allows(r) {
 		whole.Details.Problems, whole.Components = problems, map[string]health{}
 		for _, b := range h.bindings() {
-			part := health{Status: up, Details: healthDetails{State: string(b.State), Error: describe(b.Err)}}
+			part := health{Status: up, Details: healthDetails{State: string(b.State), Error: describe(b.Err), Stall: describeStall(b)}}
 			if b.Err != nil {
 				part.Status = down
 			}
@@ -46,3 +52,5 @@ func (h *handler) report(w http.ResponseWriter, r *http.Request, problems []stri
 	}
 	reply(w, status, whole)
 }
+
+func describeStall(b core.BindingStatus) string { return describe(errors.New(b.Stall)) }

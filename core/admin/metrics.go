@@ -28,10 +28,11 @@ var (
 	sentMetric     = bindingMetric("sent_messages_total", "Messages confirmed by the broker.")
 	failedMetric   = bindingMetric("failed_messages_total", "Sends that were refused or not confirmed.")
 	inFlightMetric = bindingMetric("inflight_messages", "Messages that are unsettled or unconfirmed.")
-	backlogMetric  = bindingMetric("backlog_messages", "Messages that wait at the broker.")
+	backlogMetric  = bindingMetric("backlog_messages", "Messages that are not handled yet.")
 	latencyMetric  = bindingMetric("latency_seconds", "Time in a handler for an input, and to the confirm for an output.")
 	runningMetric  = bindingMetric("binding_running", "1 unless the binding is paused or stopped.")
 	failingMetric  = bindingMetric("binding_failing", "1 if the binding should work and does not.")
+	stalledMetric  = bindingMetric("binding_stalled", "1 while some of the binding's work makes no progress.")
 	restartsMetric = binderMetric("plugin_restarts_total", "Restarts of a binder's plugin.")
 	pluginUpMetric = binderMetric("plugin_up", "1 if the binder is linked or its plugin is running.")
 )
@@ -74,6 +75,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.gauge(inFlightMetric, b.InFlight)
 		s.flag(runningMetric, b.State == core.Running)
 		s.flag(failingMetric, b.Err != nil)
+		s.flag(stalledMetric, b.Stall != "")
 		s.histogram(latencyMetric, b.Latency)
 	}
 	for _, b := range c.host.Binders() {

@@ -46,7 +46,7 @@ export function duration(seconds) {
   return seconds < 1 ? `${rounded(seconds * 1e3)} ms` : `${rounded(seconds)} s`;
 }
 
-export const stateOf = binding => binding.error ? 'failing' : binding.state;
+export const stateOf = binding => binding.error ? 'failing' : binding.stall && binding.state === 'running' ? 'stalled' : binding.state;
 
 // The token lasts as long as the tab. It is no cookie, so no other site can make the browser send it.
 export const tokenKey = `streamhost ${location.pathname}`;

@@ -35,7 +35,7 @@ function newRow(binding, setState) {
 
   function update(next) {
     binding = next;
-    setText(error, error.title = binding.error ?? '');
+    setText(error, error.title = binding.error ?? binding.stall ?? '');
     setText(state, stateOf(binding));
     state.className = `pill ${stateOf(binding)}`;
     line.setAttribute('points', sparkline(binding.history));

@@ -1,0 +1,171 @@
+package inbound
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/work"
+	"github.com/streamhost/streamhost/internal/parking"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
+)
+
+// delivery is a received message on its way to being settled. It belongs to the
+// queue, to one worker, or to a unit of work, whose [work.Input] it is. Only its
+// owner may touch the message's bytes.
+type delivery struct {
+	message sdk.Delivery
+	session *session
+	// orderingKey is a hash, and zero for none. Keys that collide only wait for each other.
+	orderingKey uint64
+	next        *delivery
+	size        int
+
+	attempts int
+	failure  *failed
+	// untyped is set if the content type is only the binding's.
+	untyped bool
+	// pins needs the lock of the run's pinned.
+	pins int32
+	// first saves an allocation for the messages that need only one attempt.
+	first work.Unit
+}
+
+func (d *delivery) view() message.Message {
+	in := d.session.run.input
+	return message.Message{Raw: &d.message, Codec: in.env.Codec, Origin: &in.origin, Attempt: d.attempts}
+}
+
+// Finish sends a failed delivery through the queue again, where a worker deals
+// with the failure as with one of its own.
+func (d *delivery) Finish(err error) {
+	r := d.session.run
+	if err == nil {
+		r.input.Observer.Acked.Add(1)
+		d.settle(sdk.Settlement{Action: sdk.Ack})
+		return
+	}
+	d.fail(err)
+	r.queue.putBack(d)
+	if d.Revoked() {
+		d.session.releaseRevoked()
+	}
+	r.finished()
+}
+
+func (d *delivery) Lost() bool { return d.session.ended.Load() }
+
+func (d *delivery) Revoked() bool {
+	return d.Lost() || d.session.run.stopping.Load() || d.session.revoked(&d.message)
+}
+
+var errWithdrawn = errors.New("unsent results stood for partitions that move and others that stay")
+
+func (d *delivery) Withdraw() {
+	switch s := d.session; {
+	case s.subscription.spec.Group == "":
+		// Nobody would get the message again, so its results are all that is left of it.
+	case s.revoked(&d.message):
+		r := s.revocation(d.message.Partition)
+		r.withdrawn.Store(r.revoked.Load())
+	case d.Revoked():
+		s.withdrawn.Store(true)
+	default:
+		// Only a new consumer gets this message again ahead of those behind it.
+		s.withdrawn.Store(true)
+		s.ended.Store(true)
+		s.abort(errWithdrawn)
+	}
+}
+
+func (d *delivery) Withdrawn() bool {
+	r := d.session.revocation(d.message.Partition)
+	return d.session.withdrawn.Load() || r != nil && uint64(d.message.Token) <= r.withdrawn.Load()
+}
+
+func (d *delivery) park(reason string) {
+	kept := d.message
+	if d.untyped {
+		kept.ContentType = "" // so that a replay is read as the binding then says
+	}
+	parking.Keep(d.session.consumer, &kept)
+	d.settle(sdk.Settlement{Action: sdk.Park, Reason: reason})
+}
+
+// abandon leaves the delivery to go back to its group when its session closes.
+// One that the binder has revoked is released, since the binder waits for it.
+func (d *delivery) abandon() {
+	if d.session.revoked(&d.message) {
+		d.settle(sdk.Settlement{Action: sdk.Release})
+	} else {
+		d.session.run.finished()
+	}
+}
+
+// settle ends a delivery that a worker has taken.
+func (d *delivery) settle(s sdk.Settlement) {
+	d.submit(s)
+	d.session.run.finished()
+}
+
+// submit lets go of the message's bytes, since its neighbours or the application may keep the delivery.
+func (d *delivery) submit(s sdk.Settlement) {
+	m := &d.message
+	m.Payload, m.Key, m.Headers, s.Token = nil, nil, sdk.Headers{}, m.Token
+	d.session.submit(s, d.size)
+}
+
+// detach lets a delivery that may be held for long stop keeping its neighbours' memory alive.
+func (d *delivery) detach() {
+	d.message.Payload, d.message.Key = bytes.Clone(d.message.Payload), bytes.Clone(d.message.Key)
+}
+
+// pinned counts the deliveries that only further ones can set free, as in a window by count.
+type pinned struct {
+	mu sync.Mutex
+	sdk.Limit
+}
+
+// Pin notes that a unit waits for further messages. It fails if so many now do that none can come.
+func Pin(unit *work.Unit) error {
+	for input := range unit.Inputs() {
+		d := input.(*delivery)
+		// All may come from one subscription, so they must fit the window of one.
+		pinned, window := d.pin(1), d.session.subscription.spec.Window
+		if pinned.Messages >= window.Messages || pinned.Bytes >= window.Bytes {
+			return fmt.Errorf("does not fit the input's %d messages and %d bytes; raise consumer.window or consumer.window-bytes", window.Messages, window.Bytes)
+		}
+	}
+	return nil
+}
+
+// Unpin undoes [Pin].
+func Unpin(unit *work.Unit) {
+	for input := range unit.Inputs() {
+		input.(*delivery).pin(-1)
+	}
+}
+
+func (d *delivery) pin(change int32) sdk.Limit {
+	p := &d.session.run.pinned
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	was := d.pins > 0
+	d.pins += change
+	if was != (d.pins > 0) {
+		p.Messages += int(change)
+		p.Bytes += int(change) * d.size
+	}
+	return p.Limit
+}
+
+// Revocations returns what is raised when inputs like the unit's are revoked. It is nil for a unit without inputs.
+func Revocations(unit *work.Unit) *wake.Broadcast {
+	for input := range unit.Inputs() {
+		return &input.(*delivery).session.run.changed
+	}
+	return nil
+}

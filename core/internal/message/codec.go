@@ -1,0 +1,149 @@
+package message
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// The limits on one message, beside the configured max-message-size.
+const (
+	maxHeaders     = 1024
+	maxHeaderBytes = 1 << 20
+)
+
+// Codec has a host's converters, and its limits on a message.
+type Codec struct {
+	converters *convert.Registry
+	maxSize    int
+	// custom is set once the application has added a converter.
+	custom bool
+}
+
+// NewCodec returns a codec with the built-in converters.
+func NewCodec(maxSize int) *Codec { return &Codec{converters: convert.NewRegistry(), maxSize: maxSize} }
+
+// Register adds an application's converter.
+func (c *Codec) Register(mediaType string, converter convert.Converter) error {
+	if converter != nil {
+		c.custom, converter = true, fallible{converter}
+	}
+	return c.converters.Register(mediaType, converter)
+}
+
+// fallible is an application's converter. It may depend on a service, so unlike
+// those of a built-in one its errors are worth another attempt.
+type fallible struct{ convert.Converter }
+
+func (f fallible) Marshal(payload any) ([]byte, error) {
+	body, err := f.Converter.Marshal(payload)
+	return body, failure.MarkDefault(err, failure.Transient)
+}
+
+func (f fallible) Unmarshal(body []byte, into any) error {
+	return failure.MarkDefault(f.Converter.Unmarshal(body, into), failure.Transient)
+}
+
+// CheckLimits returns an error that wraps [sdk.ErrTooLarge], or nil.
+func (c *Codec) CheckLimits(m *sdk.Message) error {
+	switch size := len(m.Headers.Packed()); {
+	case len(m.Payload)+len(m.Key) > c.maxSize:
+		return fmt.Errorf("%w: %d bytes, and streamhost.max-message-size is %d", sdk.ErrTooLarge, len(m.Payload)+len(m.Key), c.maxSize)
+	case size > maxHeaderBytes:
+		return fmt.Errorf("%w: %d bytes of headers, and the limit is %d", sdk.ErrTooLarge, size, maxHeaderBytes)
+	case size > 2*maxHeaders && m.Headers.Len() > maxHeaders: // no header takes less than two bytes
+		return fmt.Errorf("%w: %d headers, and the limit is %d", sdk.ErrTooLarge, m.Headers.Len(), maxHeaders)
+	}
+	return nil
+}
+
+// Encode returns the body for a payload, which is null for nil. It shares no memory with the payload.
+func (c *Codec) Encode(contentType string, payload any) ([]byte, error) {
+	if IsNil(payload) {
+		return nil, nil
+	}
+	converter, err := c.converters.For(contentType)
+	if err != nil {
+		return nil, err
+	}
+	body, err := converter.Marshal(payload)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encode %T as %s: %w", payload, contentType, err)
+	}
+	kind := reflect.Indirect(reflect.ValueOf(payload)).Kind()
+	if !c.custom && (kind == reflect.Struct || kind == reflect.Map) && convert.IsJSON(contentType) {
+		return body, nil
+	}
+	return append([]byte{}, body...), nil // it may be the payload's own bytes
+}
+
+// Decode returns the payload as a T. It works on a copy, since an application's
+// types and converters may change or keep what they are given.
+func Decode[T any](m Message) (payload T, err error) {
+	var body []byte
+	if m.Value == nil {
+		body = bytes.Clone(m.Raw.Payload)
+	} else if value, ok := m.Value.(T); ok {
+		return value, nil
+	} else if body, err = m.Codec.Encode(m.Raw.ContentType, m.Value); err != nil {
+		return payload, failure.MarkDefault(err, failure.Permanent)
+	}
+	if raw, ok := any(&payload).(*[]byte); ok {
+		*raw = body
+		return payload, nil
+	}
+	payload, err = unmarshal[T](m.Codec, m.Raw.ContentType, body)
+	if err != nil {
+		err = fmt.Errorf("cannot decode %s into %s: %w", m.Raw.ContentType, reflect.TypeFor[T](), err)
+		return payload, failure.MarkDefault(err, failure.Permanent)
+	}
+	return payload, nil
+}
+
+// DecodeElements follows a failure of [Decode]. As in Spring, a handler of single
+// values gets the elements of a JSON array. It is nil for any other payload.
+func DecodeElements[T any](m Message) []*T {
+	kind := reflect.TypeFor[T]().Kind()
+	if kind != reflect.Struct && kind != reflect.Pointer && kind != reflect.Map || !convert.IsJSON(m.Raw.ContentType) {
+		return nil
+	}
+	elements, err := Decode[[]*T](m)
+	if err != nil || slices.Contains(elements, nil) {
+		return nil
+	}
+	return elements
+}
+
+var errNull = errors.New("the payload is null; use a pointer to receive such messages")
+
+// unmarshal stands apart from Decode because its result escapes to the heap.
+func unmarshal[T any](c *Codec, contentType string, body []byte) (payload T, err error) {
+	kind := reflect.TypeFor[T]().Kind()
+	if body == nil || kind != reflect.String && string(convert.TrimJSON(body)) == "null" && convert.IsJSON(contentType) {
+		if !nillable(kind) {
+			err = errNull
+		}
+		return payload, err
+	}
+	converter, err := c.converters.For(contentType)
+	if err == nil {
+		err = converter.Unmarshal(body, &payload)
+	}
+	return payload, err
+}
+
+func nillable(kind reflect.Kind) bool {
+	return kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map || kind == reflect.Interface
+}
+
+// IsNil is true also for a typed nil.
+func IsNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return !v.IsValid() || nillable(v.Kind()) && v.IsNil()
+}

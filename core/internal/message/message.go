@@ -1,0 +1,112 @@
+// Package message converts payloads, and shows messages to handlers and expressions.
+package message
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/internal/spel"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Message is a message on its way through the host.
+type Message struct {
+	Raw *sdk.Delivery
+	// Value is the payload, if that has not been encoded yet.
+	Value any
+	Codec *Codec
+	// Origin is nil unless an input has received the message.
+	Origin *Origin
+	// Attempt counts from 1.
+	Attempt int
+}
+
+// Origin describes an input.
+type Origin struct {
+	Binding, Group  string
+	MetadataHeaders map[string]sdk.Field
+}
+
+// Handler handles a message. Its context derives from the attempt's unit of work.
+type Handler func(context.Context, Message) error
+
+// Complete fills in what a binder may leave out of a delivery.
+func Complete(d *sdk.Delivery, destination, contentType string) {
+	if d.Source == "" {
+		d.Source = destination
+	}
+	if d.ContentType == "" {
+		d.ContentType = contentType
+	}
+}
+
+// Compile returns nil for a setting that is empty. instead is what to use in Go
+// for an expression that is refused.
+func Compile(setting, source, instead string) (*spel.Expression, error) {
+	return CompileWith(spel.Compile, setting, source, instead)
+}
+
+// CompileWith is [Compile] with another compiler.
+func CompileWith(compile func(string) (*spel.Expression, error), setting, source, instead string) (*spel.Expression, error) {
+	if source == "" {
+		return nil, nil
+	}
+	expression, err := compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; in Go, use %s", setting, err, instead)
+	}
+	return expression, nil
+}
+
+// Payload is what expressions see of it.
+func (m *Message) Payload() (any, error) {
+	d := m.Raw
+	switch {
+	case m.Value != nil:
+		return m.Value, nil
+	case d.Payload == nil:
+		return nil, nil
+	case convert.IsJSON(d.ContentType):
+		return spel.JSON(d.Payload), nil
+	case strings.HasPrefix(strings.ToLower(d.ContentType), "text/"):
+		return Decode[string](*m)
+	default:
+		return d.Payload, nil
+	}
+}
+
+// Header gives expressions the headers, and the broker's names for the metadata.
+func (m *Message) Header(name string) (any, bool) {
+	d := m.Raw
+	if value, ok := d.Headers.Get(name); ok {
+		return value, true
+	}
+	if name == "contentType" {
+		return d.ContentType, true
+	}
+	if m.Origin == nil {
+		return nil, false
+	}
+	switch m.Origin.MetadataHeaders[name] {
+	case sdk.FieldKey:
+		return d.Key, d.Key != nil
+	case sdk.FieldPartition:
+		return int32(d.Partition), true
+	case sdk.FieldRoute:
+		return d.Route, true
+	case sdk.FieldSource:
+		return d.Source, true
+	case sdk.FieldGroup:
+		return m.Origin.Group, true
+	case sdk.FieldOffset:
+		return d.Offset, true
+	case sdk.FieldTime:
+		return d.Time.UnixMilli(), true
+	case sdk.FieldRedelivered:
+		return d.Redelivered, true
+	default:
+		return nil, false
+	}
+}
