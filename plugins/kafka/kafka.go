@@ -21,7 +21,8 @@ var Plugin = sdk.Plugin{
 		Name:    "kafka",
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
-			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true, FairPartitions: true,
+			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true,
+			FairPartitions: true, Watches: true, CountsFetched: true,
 		},
 		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),

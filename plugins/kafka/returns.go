@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -262,11 +261,7 @@ func (r *returnReader) Watch(ctx context.Context) error {
 	if err := r.awaitStart(ctx); err != nil {
 		return err
 	}
-	select {
-	case <-r.bound.ctx.Done():
-	case <-ctx.Done():
-	}
-	return cmp.Or(ctx.Err(), context.Cause(r.bound.ctx))
+	return r.bound.Watch(ctx)
 }
 
 func (r *returnReader) Settle(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, _ error) {
