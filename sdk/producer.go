@@ -82,6 +82,21 @@ func NewBatch(messages []Message, done func(outcomes []error)) *Batch {
 	return &Batch{Messages: messages, done: done}
 }
 
+// SendAndWait hands messages to send as one batch, and returns an outcome for each,
+// as parking needs before it acks. What is unresolved when the context ends is unknown.
+func SendAndWait(ctx context.Context, messages []Message, send func(context.Context, *Batch) error) []error {
+	done := make(chan []error, 1)
+	batch := NewBatch(messages, func(outcomes []error) { done <- outcomes })
+	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
+	if err := send(ctx, batch); err != nil {
+		batch.ResolveRest(err)
+	}
+	if outcomes := <-done; outcomes != nil {
+		return outcomes
+	}
+	return make([]error, len(messages))
+}
+
 // Resolve reports the outcome of message i. Only the first report counts.
 func (b *Batch) Resolve(i int, outcome error) {
 	b.mu.Lock()

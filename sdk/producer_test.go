@@ -1,6 +1,7 @@
 package sdk_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -57,5 +58,17 @@ func TestBatchReportsOnceUnderContention(t *testing.T) {
 		if resolvers.Wait(); reports.Load() != 1 {
 			t.Fatalf("%d reports", reports.Load())
 		}
+	}
+}
+
+func TestSendAndWaitKeepsWhatWasConfirmedBeforeTheContextEnded(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	outcomes := sdk.SendAndWait(ctx, make([]sdk.Message, 2), func(_ context.Context, batch *sdk.Batch) error {
+		batch.Resolve(0, nil)
+		cancel()
+		return nil
+	})
+	if outcomes[0] != nil || !errors.Is(outcomes[1], context.Canceled) {
+		t.Errorf("the outcomes are %v", outcomes)
 	}
 }

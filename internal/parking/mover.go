@@ -32,37 +32,25 @@ func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move) (
 	for i := range moves {
 		messages[i] = moves[i].message
 	}
-	outcomes := m.send(ctx, spec, messages)
-	for i := range moves {
-		if outcomes == nil || outcomes[i] == nil {
-			acks = append(acks, sdk.Settlement{Token: moves[i].token, Action: sdk.Ack})
-		} else {
-			failures = append(failures, sdk.Failure{Token: moves[i].token, Err: outcomes[i]})
-		}
-	}
-	return acks, failures
-}
-
-func (m *mover) send(ctx context.Context, spec sdk.ProducerSpec, messages []sdk.Message) []error {
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
-	done := make(chan []error, 1)
-	batch := sdk.NewBatch(messages, func(outcomes []error) { done <- outcomes })
-	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
-
-	err := m.bind(ctx, spec)
-	if err == nil {
-		err = m.producer.Send(ctx, batch)
+	send := func(ctx context.Context, batch *sdk.Batch) error {
+		if err := m.bind(ctx, spec); err != nil {
+			return err
+		}
+		return m.producer.Send(ctx, batch)
 	}
-	if err != nil {
-		batch.ResolveRest(err)
+	for i, outcome := range sdk.SendAndWait(ctx, messages, send) {
+		if outcome == nil {
+			acks = append(acks, sdk.Settlement{Token: moves[i].token, Action: sdk.Ack})
+		} else {
+			failures = append(failures, sdk.Failure{Token: moves[i].token, Err: outcome})
+		}
 	}
-	outcomes := <-done
-	if outcomes != nil {
-		// The outcomes say what went wrong; the next move starts afresh.
-		_ = m.close(ctx)
+	if len(failures) > 0 {
+		_ = m.close(ctx) // the failures say what went wrong; the next move starts afresh
 	}
-	return outcomes
+	return acks, failures
 }
 
 func (m *mover) bind(ctx context.Context, spec sdk.ProducerSpec) error {

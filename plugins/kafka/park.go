@@ -113,18 +113,9 @@ func (c *consumer) copyAll(ctx context.Context, jobs []*copying) {
 	if len(jobs) == 0 {
 		return
 	}
-	done := make(chan []error, 1)
-	batch := sdk.NewBatch(make([]sdk.Message, len(jobs)), func(outcomes []error) { done <- outcomes })
-	if err := c.writeCopies(ctx, jobs, batch); err != nil {
-		batch.ResolveRest(err)
-	}
-	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
-	outcomes := <-done
-	for i, job := range jobs {
-		job.err = nil
-		if outcomes != nil {
-			job.err = outcomes[i]
-		}
+	write := func(ctx context.Context, batch *sdk.Batch) error { return c.writeCopies(ctx, jobs, batch) }
+	for i, outcome := range sdk.SendAndWait(ctx, make([]sdk.Message, len(jobs)), write) {
+		jobs[i].err = outcome
 	}
 }
 
@@ -154,7 +145,8 @@ func (c *consumer) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.
 		}
 		boxes, err := c.copier.outboxes(ctx, to.topic)
 		if err == nil && len(boxes) == 0 && !c.spec.Parked {
-			if err = c.provisionDeadLetters(ctx, c.originOf(job.record).topic); err == nil {
+			err = c.provisionDeadLetters(ctx, c.originOf(job.record).topic)
+			if err == nil {
 				boxes, err = c.copier.outboxes(ctx, to.topic)
 			}
 		}
