@@ -51,7 +51,7 @@ mutants: ## Show that the conformance suite catches broken binders
 	STREAMHOST_MUTANTS=1 go test ./conformance/... -count=1 -timeout 30m -run TestMutants -v
 
 chaos: ## Run applications through faults on private brokers, and check that nothing is lost
-	go -C chaos run .
+	go -C chaos run . $(CHAOSFLAGS)
 
 bench: ## Run the benchmarks into bench/out/results.json
 	@$(BROKERS) run go -C bench run .

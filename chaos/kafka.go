@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -68,11 +69,11 @@ func (f *fault) quota(ctx context.Context) error {
 			return err
 		}
 		before, err := memberID(admin, f.Target)
-		if err != nil {
-			return err
+		if err != nil || before == "" {
+			return cmp.Or(err, errors.New("the processor is not in its group"))
 		}
 		// Kafka lets ten seconds' worth pass. Then it mutes each connection that brings a record.
-		for _, size := range []int{bytesASecond * int(10+silence.Seconds()), 100} {
+		for _, size := range []int{bytesASecond * int(10+silence.Seconds()), 100, 100, 100} {
 			if _, err := f.sendAside(ctx, 1, "-size", strconv.Itoa(size)); err != nil {
 				return err
 			}

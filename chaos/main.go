@@ -149,7 +149,10 @@ func runOn(ctx context.Context, o options, limit time.Duration, mode func(*rig, 
 		return err
 	}
 	fmt.Fprintf(o.out, "%s, seed %d, in %s\n", o.setup.name, o.seed, o.dir)
-	if err := withRig(ctx, o, mode); err != nil {
+	began := time.Now()
+	err = withRig(ctx, o, mode)
+	fmt.Fprintf(o.out, "%s took %v\n\n", o.setup.name, time.Since(began).Round(time.Second))
+	if err != nil {
 		return fmt.Errorf("%s: %w\nThe journals and logs are in %s", o.setup.name, err, o.dir)
 	}
 	if keep {
