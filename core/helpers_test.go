@@ -115,6 +115,7 @@ type rig struct {
 
 	mu        sync.Mutex
 	down      error
+	bindTime  time.Duration
 	onSend    func(spec sdk.ProducerSpec, batch *sdk.Batch, forward func() error) error
 	consumers []*riggedConsumer
 	binds     map[string]int
@@ -138,7 +139,7 @@ func (r *rig) host(pairs ...string) *core.Host { return r.hostWith(nil, pairs...
 
 func (r *rig) hostWith(options []core.Option, pairs ...string) *core.Host {
 	plugin := sdk.Plugin{Spec: r.spec, Open: func(context.Context, sdk.Config) (sdk.Binder, error) { return r, nil }}
-	options = append(options, core.WithBinder(plugin), core.WithLogger(slog.New(slog.NewTextHandler(r.t.Output(), nil))))
+	options = append([]core.Option{core.WithBinder(plugin), core.WithLogger(slog.New(slog.NewTextHandler(r.t.Output(), nil)))}, options...)
 	host, err := core.New(load(r.t, pairs...), options...)
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = host.Shutdown(context.Background()) })
@@ -153,6 +154,29 @@ func (r *rig) publish(destination string, values ...int) {
 		must(r.t, host.Send(r.t.Context(), destination, value))
 	}
 	must(r.t, host.Shutdown(r.t.Context()))
+}
+
+// publishBodies stores them as a foreign client would, with no content type and past any injected fault.
+func (r *rig) publishBodies(destination string, bodies ...string) {
+	producer, err := r.broker.BindProducer(r.t.Context(), sdk.ProducerSpec{Destination: destination, PartitionCount: 1, RequiredGroups: []string{"g"}})
+	must(r.t, err)
+	for _, body := range bodies {
+		must(r.t, producer.Send(r.t.Context(), sdk.NewBatch([]sdk.Message{{Payload: []byte(body)}}, func([]error) {})))
+	}
+}
+
+// bindSlowly takes the rig's bindTime.
+func (r *rig) bindSlowly(ctx context.Context) error {
+	var wait time.Duration
+	r.set(func() { wait = r.bindTime })
+	if wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // drain consumes what is left for group g of a destination.
@@ -173,6 +197,9 @@ func (r *rig) consumer(i int) *riggedConsumer {
 }
 
 func (r *rig) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if err := r.bindSlowly(ctx); err != nil {
+		return nil, err
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.binds[spec.Destination]++; r.down != nil {
@@ -184,6 +211,9 @@ func (r *rig) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Prod
 }
 
 func (r *rig) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if err := r.bindSlowly(ctx); err != nil {
+		return nil, err
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.down != nil {
@@ -247,6 +277,15 @@ func (c *riggedConsumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.De
 		c.tokens.add(d.Token)
 	}
 	return deliveries, err
+}
+
+func (c *riggedConsumer) Watch(ctx context.Context) error {
+	select {
+	case <-c.alive.Done():
+		return errCut
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (c *riggedConsumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
