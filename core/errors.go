@@ -1,11 +1,11 @@
 package core
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/host"
 	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -35,7 +35,7 @@ var (
 	// settle: it is settled already, or has gone back to its group.
 	ErrStale = sdk.ErrStale
 	// ErrUnknownBinding means that the host has no binding of that name.
-	ErrUnknownBinding = errors.New("unknown binding")
+	ErrUnknownBinding = host.ErrUnknownBinding
 )
 
 // Permanent marks an error that another attempt cannot mend, so that the

@@ -69,7 +69,7 @@ func rawMessage(from message.Message) (m Message[[]byte]) {
 
 // messageOf undoes rawMessage.
 func (h *Host) messageOf(m Message[[]byte], origin *message.Origin) message.Message {
-	return message.Message{Codec: h.codec, Origin: origin, Attempt: m.Attempt, Raw: &sdk.Delivery{
+	return message.Message{Codec: h.inner.Codec, Origin: origin, Attempt: m.Attempt, Raw: &sdk.Delivery{
 		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
 		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
 	}}

@@ -2,11 +2,16 @@ package core
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/streamhost/streamhost/core/internal/host"
+	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -17,7 +22,7 @@ type Option func(*Host) error
 // WithLogger sets where the host and its plugins log. The default is [slog.Default].
 func WithLogger(log *slog.Logger) Option {
 	return func(h *Host) error {
-		h.telemetry.Log = log
+		h.inner.Telemetry.Log, h.inner.Binders.Log = log, log
 		return nil
 	}
 }
@@ -26,7 +31,7 @@ func WithLogger(log *slog.Logger) Option {
 // plugin program of the same type.
 func WithBinder(plugin sdk.Plugin) Option {
 	return func(h *Host) error {
-		h.binders.Linked[plugin.Spec.Name] = plugin
+		h.inner.Binders.Linked[plugin.Spec.Name] = plugin
 		return nil
 	}
 }
@@ -42,7 +47,7 @@ type Converter interface {
 // WithConverter converts the payloads of a media type, such as text/csv, or of
 // a pattern, such as application/*+avro.
 func WithConverter(mediaType string, converter Converter) Option {
-	return func(h *Host) error { return h.codec.Register(mediaType, converter) }
+	return func(h *Host) error { return h.inner.Codec.Register(mediaType, converter) }
 }
 
 // Handler handles a message that has not been decoded yet.
@@ -62,14 +67,41 @@ func WithMiddleware(middleware ...Middleware) Option {
 	}
 }
 
+// withMiddleware wraps a handler in the host's middleware.
+func (h *Host) withMiddleware(inner message.Handler) message.Handler {
+	if len(h.middleware) == 0 {
+		return inner
+	}
+	handler := Handler(func(ctx context.Context, m Message[[]byte]) error {
+		origin := inbound.OriginOf(ctx)
+		if origin == nil {
+			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
+		}
+		return inner(ctx, h.messageOf(m, origin))
+	})
+	for _, middleware := range slices.Backward(h.middleware) {
+		handler = middleware(handler)
+	}
+	return func(ctx context.Context, m message.Message) error { return handler(ctx, rawMessage(m)) }
+}
+
 // ErrorHandler gets a message that has failed for the last time. Returning nil
 // acks it. Returning an error, such as the one given, parks it.
 type ErrorHandler func(ctx context.Context, m Message[[]byte], cause error) error
 
+func (handler ErrorHandler) raw() host.ErrorHandler {
+	if handler == nil {
+		return nil
+	}
+	return func(ctx context.Context, m message.Message, cause error) error {
+		return handler(ctx, rawMessage(m), cause)
+	}
+}
+
 // WithErrorHandler sets the error handler of inputs that have none of their own.
 func WithErrorHandler(handler ErrorHandler) Option {
 	return func(h *Host) error {
-		h.errorHandler = handler
+		h.inner.ErrorHandler = handler.raw()
 		return nil
 	}
 }
@@ -77,7 +109,7 @@ func WithErrorHandler(handler ErrorHandler) Option {
 // WithTracerProvider traces every send and every attempt to handle a message.
 func WithTracerProvider(provider trace.TracerProvider) Option {
 	return func(h *Host) error {
-		h.telemetry.Tracer = provider.Tracer(telemetry.Scope)
+		h.inner.Telemetry.Tracer = provider.Tracer(telemetry.Scope)
 		return nil
 	}
 }
@@ -85,7 +117,7 @@ func WithTracerProvider(provider trace.TracerProvider) Option {
 // WithMeterProvider reports the metrics of each binding and binder, until the host shuts down.
 func WithMeterProvider(provider metric.MeterProvider) Option {
 	return func(h *Host) (err error) {
-		h.telemetry.Meters, err = telemetry.NewMeters(provider.Meter(telemetry.Scope))
+		h.inner.Telemetry.Meters, err = telemetry.NewMeters(provider.Meter(telemetry.Scope))
 		return err
 	}
 }

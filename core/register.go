@@ -33,9 +33,7 @@ func Consume[T any](h *Host, name string, handler func(context.Context, Message[
 // [Message] its headers, key and content type, and a []Reply is several messages.
 func Process[T, R any](h *Host, input, output string, process func(context.Context, Message[T]) (R, error), conditions ...Condition) {
 	if output == "" {
-		h.register(func(r *registrations) {
-			r.errs = append(r.errs, fmt.Errorf("the processor of %q has no output; name one, or use core.Consume", input))
-		})
+		h.inner.AddFunctions(fmt.Errorf("the processor of %q has no output; name one, or use core.Consume", input))
 	}
 	h.addFunction(input, input, output, function.Function{Conditions: compilers(conditions), Handler: func(next function.Sink) message.Handler {
 		return decoding(func(ctx context.Context, from message.Message, m Message[T]) error {
@@ -117,14 +115,14 @@ func (p *Poller[T]) Poll(ctx context.Context, handler func(context.Context, Mess
 // messages of one binding to another, with their keys and headers. Pipes that
 // share an input each get every message.
 func Pipes(h *Host) {
-	pipes, err := function.Pipes(h.outputs)
-	h.register(func(r *registrations) { r.functions, r.errs = append(r.functions, pipes...), append(r.errs, err) })
+	pipes, err := function.Pipes(h.inner.Outputs)
+	h.inner.AddFunctions(err, pipes...)
 }
 
 // OnError sets the error handler of the input of that name, and of those whose
 // error-handler-definition names it.
 func OnError(h *Host, name string, handler ErrorHandler) {
-	addCallback(h, &h.registered.errorHandlers, "error handler", plan.Callback{Registrar: "core.OnError", Name: name, ForInput: true}, handler)
+	h.inner.AddErrorHandler(name, handler.raw())
 }
 
 // Condition chooses the messages that a handler gets.
@@ -158,4 +156,13 @@ func compilers(conditions []Condition) (all []function.Condition) {
 		all = append(all, condition.compile)
 	}
 	return all
+}
+
+func (h *Host) addFunction(name, input, output string, f function.Function) {
+	f.Function = plan.Function{Name: name, Input: input, Output: output, Exclusive: f.Dispatcher != nil, Conditional: f.Conditions != nil}
+	var mistake error
+	if name == "" {
+		mistake = errors.New("a handler was registered with an empty name")
+	}
+	h.inner.AddFunctions(mistake, f)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/streamhost/streamhost/core/internal/host"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/plan"
@@ -21,13 +22,8 @@ type Sender[T any] struct {
 // else for the binding of that name. Sends wait for the host to start. After that, the output
 // is bound by its first send.
 func Output[T any](h *Host, name string) *Sender[T] {
-	out, err := h.outputs.Named(name, plan.IfConfigured)
+	out, err := h.inner.Output(name)
 	if err != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.phase == registering {
-			h.registered.errs = append(h.registered.errs, err)
-		}
 		err = fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	return &Sender[T]{out, err}
@@ -92,7 +88,7 @@ func payloadOf[T any](payload T) (outbound.Payload, []SendOption) {
 // or else a destination that dynamic-destinations allows.
 func (h *Host) Send(ctx context.Context, name string, payload any, options ...SendOption) error {
 	body, own := payloadOf(payload)
-	return h.outputs.Send(ctx, name, body, concat(own, options))
+	return h.inner.Outputs.Send(ctx, name, body, concat(own, options))
 }
 
 // Pending is a send whose outcome may not be known yet.
@@ -110,7 +106,7 @@ func (p *Pending) Wait(ctx context.Context) error { return (*outbound.Outcome)(p
 // has accepted: nil when it is confirmed. Calls come from one goroutine, and a
 // slow callback slows the senders.
 func OnSend(h *Host, name string, callback func(m Message[[]byte], outcome error)) {
-	addCallback(h, &h.outputs.Callbacks, "send callback", plan.Callback{Registrar: "core.OnSend", Name: name}, func(d *sdk.Delivery, outcome error) {
+	host.AddCallback(h.inner, &h.inner.Outputs.Callbacks, "send callback", plan.Callback{Registrar: "core.OnSend", Name: name}, func(d *sdk.Delivery, outcome error) {
 		callback(rawMessage(message.Message{Raw: d, Attempt: 1}), outcome)
 	})
 }
@@ -120,7 +116,7 @@ func OnSend(h *Host, name string, callback func(m Message[[]byte], outcome error
 // Java hashes its type: a string, bool, float, UUID, int32 (Integer), int64
 // (Long), or int (Integer where it fits).
 func PartitionBy[T any](h *Host, name string, key func(Message[T]) any) {
-	addCallback(h, &h.outputs.PartitionKeys, "partition key", plan.Callback{Registrar: "core.PartitionBy", Name: name}, func(from message.Message) (any, error) {
+	host.AddCallback(h.inner, &h.inner.Outputs.PartitionKeys, "partition key", plan.Callback{Registrar: "core.PartitionBy", Name: name}, func(from message.Message) (any, error) {
 		m, err := decode[T](from)
 		if err != nil {
 			return nil, err
@@ -133,5 +129,5 @@ func PartitionBy[T any](h *Host, name string, key func(Message[T]) any) {
 // name, and for those whose producer.partition-selector-name names it. The
 // result is taken modulo the count.
 func SelectPartition(h *Host, name string, selector func(key any, count int) int) {
-	addCallback(h, &h.outputs.Selectors, "partition selector", plan.Callback{Registrar: "core.SelectPartition", Name: name}, selector)
+	host.AddCallback(h.inner, &h.inner.Outputs.Selectors, "partition selector", plan.Callback{Registrar: "core.SelectPartition", Name: name}, selector)
 }

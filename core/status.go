@@ -76,12 +76,12 @@ type BinderStatus struct {
 // Bindings describes the host's bindings, by name.
 func (h *Host) Bindings() []BindingStatus {
 	var all []BindingStatus
-	for _, in := range h.allInputs() {
+	for _, in := range h.inner.Inputs() {
 		s := statusOf(in.Binding, in.Observer, in)
-		s.Input, s.Group, s.Outputs, s.Err = true, in.Binding.Group, slices.Clone(in.planned.Feeds), in.Problem()
+		s.Input, s.Group, s.Outputs, s.Err = true, in.Binding.Group, slices.Clone(in.Planned.Feeds), in.Problem()
 		all = append(all, s)
 	}
-	for _, out := range h.outputs.All() {
+	for _, out := range h.inner.Outputs.All() {
 		s := statusOf(out.Binding, out.Observer, out)
 		s.Dynamic = out.Dynamic()
 		if s.State != Stopped {
@@ -121,18 +121,12 @@ func statusOf(settings config.Binding, o *telemetry.Observer, b binding) Binding
 // Binders describes the binders that the host has opened, by name.
 func (h *Host) Binders() []BinderStatus {
 	var all []BinderStatus
-	for _, b := range h.binders.All() {
-		s := BinderStatus{Name: b.Config.Name, Type: b.Config.Type, Version: b.Spec.Version, Linked: b.Supervisor == nil}
-		if !s.Linked {
-			state := b.Supervisor.State()
-			s.Restarts = state.Restarts
-			if state.Running {
-				s.PID = state.PID
-			} else {
-				s.Err = state.Err
-			}
-		}
-		all = append(all, s)
+	for _, b := range h.inner.Binders.All() {
+		state := b.State()
+		all = append(all, BinderStatus{
+			Name: b.Config.Name, Type: b.Config.Type, Version: b.Spec.Version,
+			Linked: b.Supervisor == nil, PID: state.PID, Restarts: state.Restarts, Err: state.Err,
+		})
 	}
 	return all
 }
@@ -141,7 +135,7 @@ func (h *Host) Binders() []BinderStatus {
 // binding works or has been paused or stopped on purpose. Its error names each
 // one that does not.
 func (h *Host) Ready(ctx context.Context) error {
-	if err := h.checkRunning(); err != nil {
+	if err := h.inner.CheckRunning(); err != nil {
 		return err
 	}
 	var errs []error
@@ -150,7 +144,7 @@ func (h *Host) Ready(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("binding %q: %w", binding.Name, binding.Err))
 		}
 	}
-	for _, b := range h.binders.All() {
+	for _, b := range h.inner.Binders.All() {
 		if pinger, ok := b.Binder.(sdk.Pinger); ok {
 			if err := pinger.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 				errs = append(errs, fmt.Errorf("binder %q: %w", b.Config.Name, err))
@@ -163,30 +157,9 @@ func (h *Host) Ready(ctx context.Context) error {
 // Backlog counts the messages that an input has not handled yet: those at the
 // broker, and those that it has fetched. The error is [errors.ErrUnsupported] if its binder cannot tell.
 func (h *Host) Backlog(ctx context.Context, name string) (int64, error) {
-	in, ok := h.findInput(name)
+	in, ok := h.inner.FindInput(name)
 	if !ok {
 		return 0, fmt.Errorf("%w: %q", ErrUnknownBinding, name)
 	}
 	return in.Backlog(ctx)
-}
-
-// collect reports to OpenTelemetry.
-func (h *Host) collect(ctx context.Context, to telemetry.Collection) {
-	// A silent broker must not hold up the other metrics.
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	for _, in := range h.allInputs() {
-		to.Input(in.Observer, in.InFlight())
-		if backlog, err := in.Backlog(ctx); err == nil {
-			to.Backlog(in.Observer, backlog)
-		}
-	}
-	for _, out := range h.outputs.All() {
-		if out.Binder() != nil {
-			to.Output(out.Observer, out.InFlight())
-		}
-	}
-	for _, b := range h.Binders() {
-		to.Restarts(b.Name, b.Restarts)
-	}
 }

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/function"
@@ -118,4 +119,30 @@ func Filter[T any](items iter.Seq[Item[T]], keep func(T) bool) iter.Seq[Item[T]]
 		}
 		return payload, nil
 	})
+}
+
+// Window gathers items until there are count of them, or until wait has passed
+// since the first. Zero turns either off. The inputs of a window that is still
+// open when the input stops, or its partition moves, go back to their group.
+//
+// Gathered inputs are unacked, so a window cannot outgrow consumer.window.
+func Window[T any](items iter.Seq[Item[T]], count int, wait time.Duration) iter.Seq[Item[[]T]] {
+	if count <= 0 && wait <= 0 {
+		panic("core.Window needs a count, a wait, or both")
+	}
+	return func(yield func(Item[[]T]) bool) {
+		for gathered := range inbound.Windows(items, count, wait, Item[T].unit) {
+			payloads := make([]T, len(gathered))
+			for i, item := range gathered {
+				payloads[i] = item.Payload
+			}
+			closed := Derive(payloads, gathered...)
+			for _, item := range gathered {
+				item.Done(nil)
+			}
+			if !yield(closed) {
+				return
+			}
+		}
+	}
 }

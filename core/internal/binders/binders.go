@@ -32,7 +32,7 @@ type Set struct {
 
 	mu     sync.Mutex
 	byName map[string]*Binder
-	// retries is set once a binder that could not be opened gets another try.
+	// retries is set while a binder that could not be opened gets another try.
 	retries, closed bool
 }
 
@@ -52,10 +52,18 @@ type Binder struct {
 	err    error
 }
 
+// State is that of the plugin's process, and zero for a linked binder.
+func (b *Binder) State() launcher.State {
+	if b.Supervisor == nil {
+		return launcher.State{}
+	}
+	return b.Supervisor.State()
+}
+
 // NewSet returns a set that has opened nothing.
 func NewSet(cfg *config.Config) *Set {
 	return &Set{
-		config: cfg, Linked: map[string]sdk.Plugin{}, byName: map[string]*Binder{},
+		config: cfg, retries: true, Linked: map[string]sdk.Plugin{}, byName: map[string]*Binder{},
 		registry: sync.OnceValues(func() (*registry.Registry, error) { return registry.Load(cfg.Registry, cfg.Dirs) }),
 	}
 }

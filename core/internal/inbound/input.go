@@ -71,9 +71,6 @@ func New(env *Env, binding config.Binding) *Input {
 // Binder is nil until the input is prepared.
 func (in *Input) Binder() *binders.Binder { return in.binder.Load() }
 
-// Specs has one for each destination and instance index of a prepared input.
-func (in *Input) Specs() []sdk.ConsumerSpec { return in.specs }
-
 // consumerRoles are the binder's options that the host acts on.
 type consumerRoles struct {
 	Window         int           `option:"window"`

@@ -1,33 +1,27 @@
-package core
+package host
 
 import (
 	"context"
 	"errors"
 	"slices"
 
-	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/function"
 	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/plan"
 )
 
-// Check validates each configured binding against the options of its binder,
-// and compiles its expressions. It starts the plugins and connects to no broker.
-// Functions that the configuration names are not checked: [Host.Start] does that.
-func Check(ctx context.Context, cfg *config.Config, options ...Option) (warnings []string, err error) {
-	h, err := New(cfg, options...)
-	if err != nil {
-		return nil, err
-	}
-	warnings, h.outputs.Checking = slices.Clone(cfg.Warnings), true
-	h.binders.Warn = func(more ...string) { warnings = append(warnings, more...) }
-	h.binders.RetryFailures(false)
+// Check validates each configured binding of a host that is not to start, and shuts it down.
+func (h *Host) Check(ctx context.Context) (warnings []string, err error) {
+	cfg := h.Config
+	warnings, h.Outputs.Checking = slices.Clone(cfg.Warnings), true
+	h.Binders.Warn = func(more ...string) { warnings = append(warnings, more...) }
+	h.Binders.RetryFailures(false)
 	_, routingErr := message.Compile("routing-expression", cfg.RoutingExpression, "core.Consume with core.If")
-	_, pipesErr := function.Pipes(h.outputs)
+	_, pipesErr := function.Pipes(h.Outputs)
 	errs := []error{routingErr, pipesErr}
 	for _, name := range cfg.BindingNames() {
-		out, err := h.outputs.Named(name, plan.Never)
+		out, err := h.Outputs.Named(name, plan.Never)
 		if err != nil {
 			errs = append(errs, err)
 			continue

@@ -1,4 +1,4 @@
-package core
+package host
 
 import (
 	"context"
@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/plan"
 )
+
+// ErrUnknownBinding means that the host has no binding of that name.
+var ErrUnknownBinding = errors.New("unknown binding")
 
 // controllable is a binding whose state can be changed.
 type controllable interface {
@@ -16,15 +20,8 @@ type controllable interface {
 	SetPaused(bool)
 }
 
-// Pause holds a binding without leaving its group. An input starts no more
-// handlers or retries, keeps what it has fetched, and asks for no more. An
-// output's sends wait, until their deadlines.
-func (h *Host) Pause(name string) error { return h.pause(name, true) }
-
-// Resume undoes [Host.Pause].
-func (h *Host) Resume(name string) error { return h.pause(name, false) }
-
-func (h *Host) pause(name string, paused bool) error {
+// SetPaused pauses or resumes a binding.
+func (h *Host) SetPaused(name string, paused bool) error {
 	b, err := h.controllable(name)
 	if err == nil {
 		b.SetPaused(paused)
@@ -32,20 +29,18 @@ func (h *Host) pause(name string, paused bool) error {
 	return err
 }
 
-// StopBinding drains a binding as [Host.Shutdown] does. An input leaves its
-// group. An output refuses sends, except that the results of handlers wait for it.
-// Given the context of one of the input's own handlers, it returns at once.
+// StopBinding drains a binding, in the background if one of its own handlers asks.
 func (h *Host) StopBinding(ctx context.Context, name string) error {
 	b, err := h.controllable(name)
 	if err != nil {
 		return err
 	}
-	in, isInput := b.(input)
+	in, isInput := b.(Input)
 	own := isInput && in.Handles(ctx)
 	if own {
 		ctx = context.Background()
 	}
-	ctx, cancel := context.WithTimeout(ctx, h.config.ShutdownGrace)
+	ctx, cancel := context.WithTimeout(ctx, h.Config.ShutdownGrace)
 	unlink := context.AfterFunc(h.grace, cancel)
 	release := func() {
 		unlink()
@@ -56,7 +51,7 @@ func (h *Host) StopBinding(ctx context.Context, name string) error {
 		go func() {
 			defer release()
 			if err := wait(); err != nil {
-				h.telemetry.Log.Warn("stopping a binding", "error", err)
+				h.Telemetry.Log.Warn("stopping a binding", "error", err)
 			}
 		}()
 		return nil
@@ -68,7 +63,7 @@ func (h *Host) StopBinding(ctx context.Context, name string) error {
 	return b.(*outbound.Output).Stop(ctx)
 }
 
-// StartBinding starts a binding that is stopped, as by auto-startup=false.
+// StartBinding starts a binding that is stopped.
 func (h *Host) StartBinding(ctx context.Context, name string) error {
 	b, err := h.controllable(name)
 	if err != nil {
@@ -81,11 +76,11 @@ func (h *Host) StartBinding(ctx context.Context, name string) error {
 }
 
 func (h *Host) controllable(name string) (controllable, error) {
-	if err := h.checkRunning(); err != nil {
+	if err := h.CheckRunning(); err != nil {
 		return nil, err
 	}
-	in, isInput := h.findInput(name)
-	out, isOutput := find(h.outputs.Bindings(), name, func(out *outbound.Output) []string { return out.Aliases })
+	in, isInput := h.FindInput(name)
+	out, isOutput := find(h.Outputs.Bindings(), name, func(out *outbound.Output) []string { return out.Aliases })
 	switch {
 	case isInput && (in.Binding.Name == name || !isOutput || out.Binding.Name != name):
 		return in, nil
@@ -93,13 +88,17 @@ func (h *Host) controllable(name string) (controllable, error) {
 		return out, nil
 	}
 	var names []string
-	for _, binding := range h.Bindings() {
-		names = append(names, binding.Name)
+	for _, in := range h.Inputs() {
+		names = append(names, in.Binding.Name)
+	}
+	for _, out := range h.Outputs.Bindings() {
+		names = append(names, out.Binding.Name)
 	}
 	return nil, fmt.Errorf("%w: %q%s", ErrUnknownBinding, name, plan.Hint(name, names))
 }
 
-func (h *Host) checkRunning() error {
+// CheckRunning fails before the start, and once the shutdown has begun.
+func (h *Host) CheckRunning() error {
 	select {
 	case <-h.started:
 	default:
@@ -111,8 +110,9 @@ func (h *Host) checkRunning() error {
 	return nil
 }
 
-func (h *Host) findInput(name string) (input, bool) {
-	return find(h.allInputs(), name, func(in input) []string { return in.planned.Aliases })
+// FindInput takes any of its aliases.
+func (h *Host) FindInput(name string) (Input, bool) {
+	return find(h.Inputs(), name, func(in Input) []string { return in.Planned.Aliases })
 }
 
 // find prefers a binding's own name, which is its first alias.
@@ -125,4 +125,17 @@ func find[B any](bindings []B, name string, aliases func(B) []string) (found B, 
 		return found, false
 	}
 	return bindings[at], true
+}
+
+// PreparedInput returns a running input, or one that serves only to reach its parked messages.
+func (h *Host) PreparedInput(ctx context.Context, name string) (*inbound.Input, error) {
+	if in, ok := h.FindInput(name); ok && in.Binder() != nil {
+		return in.Input, nil
+	}
+	binding, err := plan.Resolve(h.Config, name, plan.InputSuffix, plan.IfConfigured)
+	if err != nil {
+		return nil, err
+	}
+	in := inbound.New(&h.inbound, binding)
+	return in, in.Prepare(ctx)
 }

@@ -1,14 +1,13 @@
-package core
+package host
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/streamhost/streamhost/core/internal/function"
 	"github.com/streamhost/streamhost/core/internal/inbound"
-	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/plan"
 )
 
@@ -29,17 +28,31 @@ func (h *Host) register(change func(*registrations)) {
 	change(&h.registered)
 }
 
-func (h *Host) addFunction(name, input, output string, f function.Function) {
-	f.Function = plan.Function{Name: name, Input: input, Output: output, Exclusive: f.Dispatcher != nil, Conditional: f.Conditions != nil}
+// AddFunctions registers functions, and any mistake in them for Start to report.
+func (h *Host) AddFunctions(mistake error, functions ...function.Function) {
 	h.register(func(r *registrations) {
-		if name == "" {
-			r.errs = append(r.errs, errors.New("a handler was registered with an empty name"))
-		}
-		r.functions = append(r.functions, f)
+		r.functions, r.errs = append(r.functions, functions...), append(r.errs, mistake)
 	})
 }
 
-func addCallback[V any](h *Host, into *map[string]V, kind string, callback plan.Callback, value V) {
+// Output returns the output for a name in code. Before the start, Start reports a mistake too.
+func (h *Host) Output(name string) (*outbound.Output, error) {
+	out, err := h.Outputs.Named(name, plan.IfConfigured)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil && h.phase == registering {
+		h.registered.errs = append(h.registered.errs, err)
+	}
+	return out, err
+}
+
+// AddErrorHandler registers one under a name.
+func (h *Host) AddErrorHandler(name string, handler ErrorHandler) {
+	AddCallback(h, &h.registered.errorHandlers, "error handler", plan.Callback{Registrar: "core.OnError", Name: name, ForInput: true}, handler)
+}
+
+// AddCallback puts an application's function in one of the host's maps.
+func AddCallback[V any](h *Host, into *map[string]V, kind string, callback plan.Callback, value V) {
 	h.register(func(r *registrations) {
 		if _, taken := (*into)[callback.Name]; taken {
 			r.errs = append(r.errs, fmt.Errorf("%s %q is registered twice", kind, callback.Name))
@@ -52,19 +65,19 @@ func addCallback[V any](h *Host, into *map[string]V, kind string, callback plan.
 }
 
 // build plans the bindings, and makes the inputs, outputs and suppliers.
-func (h *Host) build() (inputs []input, _ error) {
+func (h *Host) build() (inputs []Input, _ error) {
 	described := plan.Registrations{Callbacks: h.registered.callbacks}
 	for _, f := range h.registered.functions {
 		described.Functions = append(described.Functions, f.Function)
 	}
-	for _, out := range h.outputs.Bindings() {
+	for _, out := range h.Outputs.Bindings() {
 		described.Outputs = append(described.Outputs, out.Output)
 	}
-	planned, err := plan.Make(h.config, described, h.telemetry.Log)
+	planned, err := plan.Make(h.Config, described, h.Telemetry.Log)
 	errs := append(slices.Clone(h.registered.errs), err)
-	builder := function.Builder{Functions: h.registered.functions, Outputs: h.outputs, Middleware: h.withMiddleware}
+	builder := function.Builder{Functions: h.registered.functions, Outputs: h.Outputs, Middleware: h.Middleware}
 	for _, each := range planned.Inputs {
-		in := input{inbound.New(&h.inbound, each.Binding), each}
+		in := Input{inbound.New(&h.inbound, each.Binding), each}
 		in.Dispatcher, err = builder.Dispatcher(each, in.Input)
 		errs, inputs = append(errs, in.Wrap(err), in.Wrap(h.setErrorHandler(in))), append(inputs, in)
 		if in.Binding.Consumer.BatchMode && !in.Dispatcher.Batches {
@@ -81,33 +94,11 @@ func (h *Host) build() (inputs []input, _ error) {
 	return inputs, errors.Join(errs...)
 }
 
-func (h *Host) setErrorHandler(in input) error {
-	handler, err := plan.Named(h.registered.errorHandlers, in.Binding.ErrorHandlerDefinition, in.planned.Aliases, "error-handler-definition", "core.OnError")
-	if handler == nil {
-		handler = h.errorHandler
-	}
-	if handler != nil {
-		in.ErrorHandler = func(ctx context.Context, m message.Message, cause error) error {
-			return handler(ctx, rawMessage(m), cause)
-		}
+func (h *Host) setErrorHandler(in Input) error {
+	var err error
+	in.ErrorHandler, err = plan.Named(h.registered.errorHandlers, in.Binding.ErrorHandlerDefinition, in.Planned.Aliases, "error-handler-definition", "core.OnError")
+	if in.ErrorHandler == nil {
+		in.ErrorHandler = h.ErrorHandler
 	}
 	return err
-}
-
-// withMiddleware wraps a handler in the host's middleware.
-func (h *Host) withMiddleware(inner message.Handler) message.Handler {
-	if len(h.middleware) == 0 {
-		return inner
-	}
-	handler := Handler(func(ctx context.Context, m Message[[]byte]) error {
-		origin := inbound.OriginOf(ctx)
-		if origin == nil {
-			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
-		}
-		return inner(ctx, h.messageOf(m, origin))
-	})
-	for _, middleware := range slices.Backward(h.middleware) {
-		handler = middleware(handler)
-	}
-	return func(ctx context.Context, m message.Message) error { return handler(ctx, rawMessage(m)) }
 }
