@@ -55,7 +55,8 @@ func TestBatchReportsOnceUnderContention(t *testing.T) {
 			resolvers.Go(func() { batch.Resolve(i, sdk.ErrRefused) })
 		}
 		batch.ResolveRest(sdk.ErrTooLarge)
-		if resolvers.Wait(); reports.Load() != 1 {
+		resolvers.Wait()
+		if reports.Load() != 1 {
 			t.Fatalf("%d reports", reports.Load())
 		}
 	}

@@ -76,7 +76,8 @@ func (a *app) describeEntry(ctx context.Context, entry registry.Entry) binderInf
 	for _, name := range slices.Sorted(maps.Keys(entry.Shadowed)) {
 		notes = append(notes, fmt.Sprintf("%s is taken by %s", name, entry.Shadowed[name]))
 	}
-	if info.Detail = strings.Join(notes, "; "); len(notes) == len(entry.Types) {
+	info.Detail = strings.Join(notes, "; ")
+	if len(notes) == len(entry.Types) {
 		info.Status = "shadowed"
 		return info
 	}

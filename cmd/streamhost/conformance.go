@@ -70,7 +70,8 @@ func (a *app) conformance(ctx context.Context, binder string, f conformanceFlags
 	}
 	var done, failed atomic.Int64
 	target.Progress = func(result conformance.Result) {
-		if done.Add(1); result.Status == conformance.Fail {
+		done.Add(1)
+		if result.Status == conformance.Fail {
 			failed.Add(1)
 		}
 		if !f.asJSON {

@@ -88,7 +88,8 @@ func (c *console) progress(line func() string) (stop func()) {
 func (c *console) confirm(ctx context.Context, question string) error {
 	_, _ = fmt.Fprintf(c, "%s [y/N] ", visible(question))
 	answer, _ := bufio.NewReader(interruptible(ctx, os.Stdin)).ReadString('\n') // no answer is a no
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer == "y" || answer == "yes" {
 		return nil
 	}
 	return errors.Join(ctx.Err(), errors.New("nothing was changed"))
@@ -153,7 +154,8 @@ func printTable(rows [][]string) error {
 	table := tabwriter.NewWriter(stdout{}, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
-			if row[i] = strings.ReplaceAll(visible(cell), "\t", `\t`); cell == "" {
+			row[i] = strings.ReplaceAll(visible(cell), "\t", `\t`)
+			if cell == "" {
 				row[i] = "-"
 			}
 		}

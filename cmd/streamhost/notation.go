@@ -42,7 +42,7 @@ func escapeMermaid(text string) string {
 	return escaped.String()
 }
 
-func (n notation) draw(links []link) []byte {
+func (n notation) draw(all []edge) []byte {
 	nodes, edges := []byte(n.begin), []byte(nil)
 	ids := map[node]int{}
 	declare := func(box node, shape string) int {
@@ -52,7 +52,7 @@ func (n notation) draw(links []link) []byte {
 		}
 		return ids[box]
 	}
-	for _, l := range links {
+	for _, l := range all {
 		from, to, edge := declare(l.application, n.application), declare(l.destination, n.destination), n.arrow
 		switch l.direction {
 		case inward:

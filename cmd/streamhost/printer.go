@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // errNotPrinted gives a message back to its group, and never parks it.
@@ -29,20 +30,20 @@ type printer struct {
 	gauge      gauge
 	printed    atomic.Int64
 	// work is raised when next stops being empty, and by close.
-	work chan struct{}
+	work wake.Signal
 
 	// These belong to print. The ends of these lines count from the start of the output.
 	written int64
 	unread  []heldLine
 
 	mu       sync.Mutex
-	next     page
+	next     lineBuffer
 	accepted int
 	closed   bool
 }
 
-// page is text to write, and the messages that it shows.
-type page struct {
+// lineBuffer is text to write, and the messages that it shows.
+type lineBuffer struct {
 	text  []byte
 	lines []heldLine
 }
@@ -58,7 +59,7 @@ func newPrinter(appendLine func([]byte, *core.Message[[]byte]) []byte, count int
 	if pipe == nil {
 		pipe = func() (int, bool) { return 0, false }
 	}
-	return &printer{appendLine: appendLine, count: count, gauge: pipe, work: make(chan struct{}, 1)}
+	return &printer{appendLine: appendLine, count: count, gauge: pipe, work: wake.NewSignal()}
 }
 
 func (p *printer) handle(ctx context.Context, m core.Message[[]byte]) error {
@@ -72,16 +73,9 @@ func (p *printer) handle(ctx context.Context, m core.Message[[]byte]) error {
 	p.accepted++
 	p.closed = p.accepted == p.count
 	if len(p.next.lines) == 1 {
-		p.wake()
+		p.work.Raise()
 	}
 	return nil
-}
-
-func (p *printer) wake() {
-	select {
-	case p.work <- struct{}{}:
-	default:
-	}
 }
 
 // close takes no more messages. Those already taken are still written.
@@ -89,12 +83,12 @@ func (p *printer) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.wake()
+	p.work.Raise()
 }
 
 // print writes until the printer is closed or full, a write fails, or it has been idle so long.
 func (p *printer) print(out io.Writer, idle time.Duration) (err error) {
-	var current page
+	var current lineBuffer
 	active := time.Now()
 	for last := false; !last || err == nil && len(p.unread) > 0 && time.Since(active) < readerPatience; {
 		p.wait(active, idle)
@@ -102,7 +96,7 @@ func (p *printer) print(out io.Writer, idle time.Duration) (err error) {
 		if idle > 0 && len(p.next.lines) == 0 && time.Since(active) >= idle {
 			p.closed = true
 		}
-		current, p.next, last = p.next, page{current.text[:0], current.lines[:0]}, p.closed
+		current, p.next, last = p.next, lineBuffer{current.text[:0], current.lines[:0]}, p.closed
 		p.mu.Unlock()
 
 		for _, line := range current.lines {

@@ -15,7 +15,8 @@ type shortWriter struct{ room int }
 
 func (w *shortWriter) Write(data []byte) (int, error) {
 	n := min(len(data), w.room)
-	if w.room -= n; n < len(data) {
+	w.room -= n
+	if n < len(data) {
 		return n, errClosedPipe
 	}
 	return n, nil

@@ -37,11 +37,13 @@ func appendHeaders(out []byte, headers core.Headers) []byte {
 			out = append(out, ',')
 		}
 		plain, kind := plainHeader(value)
-		if out = appendMember(out, name, plain); kind != nil {
+		out = appendMember(out, name, plain)
+		if kind != nil {
 			types = appendMember(append(types, ','), name, kind)
 		}
 	}
-	if out = append(out, '}'); len(types) > 0 {
+	out = append(out, '}')
+	if len(types) > 0 {
 		out = append(append(append(out, `,"headerTypes":{`...), types[1:]...), '}')
 	}
 	return out
@@ -83,7 +85,8 @@ func plainHeader(value any) (plain, kind any) {
 	case []any:
 		items, kinds := make([]any, len(v)), make([]any, len(v))
 		for i := range v {
-			if items[i], kinds[i] = plainHeader(v[i]); kinds[i] != nil {
+			items[i], kinds[i] = plainHeader(v[i])
+			if kinds[i] != nil {
 				kind = kinds
 			}
 		}
@@ -92,7 +95,8 @@ func plainHeader(value any) (plain, kind any) {
 		kinds := map[string]any{}
 		members := make(map[string]any, len(v))
 		for name, member := range v {
-			if members[name], kind = plainHeader(member); kind != nil {
+			members[name], kind = plainHeader(member)
+			if kind != nil {
 				kinds[name] = kind
 			}
 		}

@@ -47,7 +47,8 @@ streamhost.pipes.bridge: {from: in, to: out}`, "rabbit", "kafka")
 				case <-time.After(testkit.Patience):
 					t.Fatalf("%d never came:\n%s", next, &run.log)
 				}
-				if next++; next == total/10 {
+				next++
+				if next == total/10 {
 					if victim != "none" {
 						testkit.Must(t, syscall.Kill(run.child("streamhost-"+victim), syscall.SIGKILL))
 					}

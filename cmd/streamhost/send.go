@@ -152,9 +152,11 @@ func (s *sending) collect(ctx context.Context, sent <-chan sentLine, stopReading
 		if err == nil {
 			s.confirmed.Add(1)
 		}
-		switch s.lastLine = line.number; {
+		s.lastLine = line.number
+		switch {
 		case s.failure != nil:
-			if s.later++; err == nil {
+			s.later++
+			if err == nil {
 				s.laterConfirmed++
 			}
 		case err != nil:

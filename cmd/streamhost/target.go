@@ -52,7 +52,8 @@ func (t *target) declare(adopt func(config.Binding) bool) {
 		}
 	}
 	destination := t.Destination
-	switch binders = slices.Compact(binders); {
+	binders = slices.Compact(binders)
+	switch {
 	case t.app.binder == "" && len(adopted) == 1:
 		t.Binding = adopted[0]
 		t.Destination = destination

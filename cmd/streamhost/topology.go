@@ -31,11 +31,11 @@ Without arguments there is one application. No broker is contacted.`,
 			if !ok {
 				return usagef("unknown format %q; want mermaid or dot", format)
 			}
-			links, err := a.readLinks(paths)
+			edges, err := a.readEdges(paths)
 			if err != nil {
 				return err
 			}
-			_, err = stdout{}.Write(notation.draw(links))
+			_, err = stdout{}.Write(notation.draw(edges))
 			return err
 		},
 	}
@@ -52,8 +52,8 @@ const (
 	outward
 )
 
-// link is one binding's way between an application and a destination.
-type link struct {
+// edge is one binding's way between an application and a destination.
+type edge struct {
 	application, destination node
 	label                    string
 	direction                direction
@@ -66,7 +66,7 @@ type node struct {
 	owner int
 }
 
-func (a *app) readLinks(paths []string) (links []link, err error) {
+func (a *app) readEdges(paths []string) (edges []edge, err error) {
 	for i := range max(len(paths), 1) {
 		own := paths[i:min(i+1, len(paths))]
 		cfg, manifests, err := a.loadWithRegistry(config.Files(own...))
@@ -76,13 +76,13 @@ func (a *app) readLinks(paths []string) (links []link, err error) {
 		a.warn(cfg.Warnings)
 		files := slices.Concat([]string{"."}, a.files, own)
 		application := node{name: applicationName(files[len(files)-1]), owner: i + 1}
-		links = append(links, linksOf(cfg, manifests.Types(), application)...)
+		edges = append(edges, edgesOf(cfg, manifests.Types(), application)...)
 	}
-	if len(links) == 0 {
+	if len(edges) == 0 {
 		return nil, errors.New("found no bindings; name each application's configuration file or folder")
 	}
-	guessBinders(links)
-	return links, nil
+	guessBinders(edges)
+	return edges, nil
 }
 
 var conventionalName = regexp.MustCompile(`^(application(-.*)?|config|resources|main|src)$`)
@@ -101,21 +101,22 @@ func applicationName(path string) string {
 	return filepath.Base(path)
 }
 
-func linksOf(cfg *config.Config, types [][]string, application node) (links []link) {
+func edgesOf(cfg *config.Config, types [][]string, application node) (edges []edge) {
 	shown := cfg.Summary().Bindings // which has secrets hidden
 	piped := map[string]bool{}
 	add := func(owner node, name string, way direction) {
 		binding, _ := cfg.Binding(name)            // Load has checked it
 		binder, _ := cfg.BinderFor(binding, types) // a drawing can do without
 		label := name
-		if way = cmp.Or(way, directionOf(cfg, binding)); way != outward && shown[name].Group != nil {
+		way = cmp.Or(way, directionOf(cfg, binding))
+		if way != outward && shown[name].Group != nil {
 			label += ", group " + *shown[name].Group
 		} else if way == outward && binding.Producer.PartitionCount > 1 {
 			label += ", " + counted(binding.Producer.PartitionCount, "partition")
 		}
 		binding.Destination = shown[name].Destination
 		for _, destination := range binding.Destinations() {
-			links = append(links, link{owner, node{name: destination, detail: cmp.Or(binder.Type, binding.Binder)}, label, way})
+			edges = append(edges, edge{owner, node{name: destination, detail: cmp.Or(binder.Type, binding.Binder)}, label, way})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Pipes)) {
@@ -129,7 +130,7 @@ func linksOf(cfg *config.Config, types [][]string, application node) (links []li
 			add(application, name, unknown)
 		}
 	}
-	return links
+	return edges
 }
 
 var (
@@ -161,16 +162,16 @@ func directionOf(cfg *config.Config, b config.Binding) direction {
 }
 
 // guessBinders joins a destination whose binder is not chosen to the only other of its name.
-func guessBinders(links []link) {
+func guessBinders(edges []edge) {
 	binders := map[string][]string{}
-	for _, l := range links {
-		if d := l.destination; d.detail != "" && !slices.Contains(binders[d.name], d.detail) {
+	for _, e := range edges {
+		if d := e.destination; d.detail != "" && !slices.Contains(binders[d.name], d.detail) {
 			binders[d.name] = append(binders[d.name], d.detail)
 		}
 	}
-	for i, l := range links {
-		if only := binders[l.destination.name]; len(only) == 1 {
-			links[i].destination.detail = only[0]
+	for i, e := range edges {
+		if only := binders[e.destination.name]; len(only) == 1 {
+			edges[i].destination.detail = only[0]
 		}
 	}
 }

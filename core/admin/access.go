@@ -39,7 +39,8 @@ func newAccess(options Options) (*access, error) {
 		a.digest = digestOf(token)
 	}
 	for _, host := range options.Hosts {
-		if host = strings.TrimSpace(host); host == "" || strings.ContainsAny(host, "/* ") {
+		host = strings.TrimSpace(host)
+		if host == "" || strings.ContainsAny(host, "/* ") {
 			return nil, fmt.Errorf("the admin host %q must be a plain name, such as orders.example.com", host)
 		}
 		a.hosts = append(a.hosts, hostName(host))

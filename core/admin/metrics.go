@@ -118,7 +118,8 @@ func (s series) histogram(metric *prometheus.Desc, h core.Histogram) {
 	var total uint64
 	buckets := map[float64]uint64{}
 	for i, count := range h.Counts {
-		if total += uint64(count); i < len(h.Bounds) {
+		total += uint64(count)
+		if i < len(h.Bounds) {
 			buckets[h.Bounds[i].Seconds()] = total
 		}
 	}

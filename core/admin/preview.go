@@ -49,7 +49,8 @@ func previewOf(id string, m *core.ParkedMessage) preview {
 		if len(p.Headers) == maxHeaders {
 			break
 		}
-		if name = clip(name, maxHeaderBytes); redact.IsSecretName(name) {
+		name = clip(name, maxHeaderBytes)
+		if redact.IsSecretName(name) {
 			value = redact.Mask
 		} else if data, ok := value.([]byte); ok {
 			value = string(data)

@@ -38,7 +38,8 @@ func Listen(address string, host *core.Host, options Options) (*Server, error) {
 	if name == "" || strings.EqualFold(name, "localhost") {
 		name = "127.0.0.1"
 	}
-	if full = net.JoinHostPort(name, port); !isLoopback(full) {
+	full = net.JoinHostPort(name, port)
+	if !isLoopback(full) {
 		if options.Token == "" {
 			return nil, fmt.Errorf("the admin address %s is open to other machines, so it needs a token: "+
 				"set admin.Options.Token, or STREAMHOST_ADMIN_TOKEN for streamhost run", full)

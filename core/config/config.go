@@ -55,8 +55,8 @@ type Config struct {
 	binders             []*declaredBinder
 	// sections holds, by the squashed word, a key under each <word>.binder, .bindings or .default.
 	sections map[string]property.Match
-	// strays are the entries below our roots that turned out to be none of ours.
-	strays map[*property.Entry]bool
+	// unclaimed holds the entries below our roots that turned out to be none of ours.
+	unclaimed map[*property.Entry]bool
 	// extensions caches a directory for each binder's per-binding keys.
 	extensions sync.Map
 }
@@ -80,7 +80,7 @@ func Load(options ...Option) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{Dirs: l.Dirs, Profiles: l.Profiles, store: l.Store, resolver: l.Resolver, sections: map[string]property.Match{}, strays: map[*property.Entry]bool{}}
+	c := &Config{Dirs: l.Dirs, Profiles: l.Profiles, store: l.Store, resolver: l.Resolver, sections: map[string]property.Match{}, unclaimed: map[*property.Entry]bool{}}
 	r := l.Report
 	c.readHost(r)
 	c.readBinders(r)
@@ -163,7 +163,7 @@ func (c *Config) sortOut(m property.Match, r *property.Report) {
 		}
 		return
 	}
-	c.strays[m.Entry] = true
+	c.unclaimed[m.Entry] = true
 	if m.Loose {
 		// Variables such as STREAMHOST_PORT, which Kubernetes sets, are not meant for us.
 		if hint := hostTable.Hint(m, r); hint != "" {
@@ -250,7 +250,7 @@ func (c *Config) checkValues(r *property.Report) {
 	for _, e := range c.store.Effective {
 		if !e.Whole().LiesUnder(property.OurRoots...) {
 			checkRoot(e, r)
-		} else if v := c.resolver.Resolve(e); v.Err != nil && !c.strays[e] {
+		} else if v := c.resolver.Resolve(e); v.Err != nil && !c.unclaimed[e] {
 			r.Fail(e, "%v", v.Err)
 		}
 	}

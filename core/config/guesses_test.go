@@ -57,7 +57,8 @@ func problems(t *testing.T, options ...config.Option) string {
 
 func wantProblem(t *testing.T, got, want string) {
 	t.Helper()
-	if contains(t, got, want); want == "" {
+	contains(t, got, want)
+	if want == "" {
 		equal(t, got, "")
 	}
 }

@@ -42,7 +42,7 @@ func (c *Config) Settings(specs ...sdk.Spec) []Setting {
 	slices.SortStableFunc(matches, func(a, b property.Match) int { return cmp.Compare(a.Path.ID(), b.Path.ID()) })
 	settings := []Setting{}
 	for _, m := range matches {
-		if c.strays[m.Entry] {
+		if c.unclaimed[m.Entry] {
 			continue
 		}
 		v := c.resolver.Resolve(m.Entry)

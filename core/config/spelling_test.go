@@ -40,7 +40,8 @@ func (s *speller) write(key, name string, values ...string) {
 		for _, word := range words[1:] {
 			camel += strings.ToUpper(word[:1]) + word[1:]
 		}
-		if levels[i] = pick(s, level, camel, strings.Join(words, "_"), strings.ToUpper(level)); level == "*" {
+		levels[i] = pick(s, level, camel, strings.Join(words, "_"), strings.ToUpper(level))
+		if level == "*" {
 			levels[i] = name
 		}
 	}

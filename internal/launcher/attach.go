@@ -39,12 +39,12 @@ func (p *Process) attach(socket string) error {
 	}
 	a := &attachment{conn: conn}
 	a.life, a.detach = context.WithCancel(context.Background())
-	p.conn, p.link = conn, a
+	p.conn, p.connection = conn, a
 	p.log.Warn("attaching to a running plugin instead of launching one", "variable", wire.AttachVariable, "socket", socket)
 	return nil
 }
 
-// attachment is the link to a plugin that runs with --debug, and outlives the host.
+// attachment is the connection to a plugin that runs with --debug, and outlives the host.
 type attachment struct {
 	conn   *grpc.ClientConn
 	life   context.Context

@@ -259,7 +259,8 @@ func TestBrokenConsumerStillCloses(t *testing.T) {
 	f.publish(f.producer(""), sdk.Message{Route: "disconnect"})
 	consumer := f.consumer("")
 	_, err := consumer.Receive(f.ctx, wide)
-	if wantError(t, err, "says: EOF"); errors.Is(err, io.EOF) {
+	wantError(t, err, "says: EOF")
+	if errors.Is(err, io.EOF) {
 		t.Error("a lost connection passes for the end of parked messages")
 	}
 	check(t, consumer.Close(f.ctx))

@@ -78,11 +78,11 @@ func (p *Process) launch(ctx context.Context, cmd *exec.Cmd) error {
 		return c.abort(err)
 	}
 	client, _ := protocol.(*plugin.GRPCClient)
-	p.conn, p.link, p.pid = client.Conn, c, c.cmd.Process.Pid
+	p.conn, p.connection, p.pid = client.Conn, c, c.cmd.Process.Pid
 	return nil
 }
 
-// child is the link to a launched plugin. It is also go-plugin's runner, since
+// child is the connection to a launched plugin. It is also go-plugin's runner, since
 // the stock one cannot kill a frozen plugin, passes on the host's standard
 // input, and waits for pipes that a grandchild may hold.
 type child struct {

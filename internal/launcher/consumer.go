@@ -26,7 +26,7 @@ var errOverCredit = errors.New("it delivered more than its credit allowed")
 type consumer struct {
 	*stream
 	parked  bool
-	recall  func(partition int, through sdk.Token)
+	revoke  func(partition int, through sdk.Token)
 	stalled func(reason string)
 	changed wake.Signal
 	// lost ends when the consumer breaks, with the reason.
@@ -45,8 +45,8 @@ type consumer struct {
 	readySize sdk.Limit
 	loans     loans
 	lastToken sdk.Token
-	// recalled holds, by partition, the recalls that came before their deliveries.
-	recalled map[int]sdk.Token
+	// revoked holds, by partition, the revocations that came before their deliveries.
+	revoked map[int]sdk.Token
 	// end is io.EOF after the last parked message, or why the consumer is broken.
 	end      error
 	lastID   uint64
@@ -70,8 +70,8 @@ func (a *arrival) recycle() {
 
 func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
 	c := &consumer{
-		stream: s, parked: spec.Parked, recall: spec.Recall, stalled: spec.Stalled, changed: wake.NewSignal(),
-		recalled: map[int]sdk.Token{}, requests: map[uint64]*request{},
+		stream: s, parked: spec.Parked, revoke: spec.Recall, stalled: spec.Stalled, changed: wake.NewSignal(),
+		revoked: map[int]sdk.Token{}, requests: map[uint64]*request{},
 	}
 	c.lost, c.lose = context.WithCancelCause(context.Background())
 	s.start(c.handle, c.fail)
@@ -113,7 +113,7 @@ func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if c.end == nil {
 		c.topUp(limit)
 	}
-	for c.ready.Len() > 0 && len(c.ready.Front().rest) == 0 { // emptied by a recall
+	for c.ready.Len() > 0 && len(c.ready.Front().rest) == 0 { // emptied by a revocation
 		c.ready.PopFront()
 	}
 	if c.ready.Len() == 0 {
@@ -124,7 +124,8 @@ func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
 		bytes += a.rest[count].Size()
 	}
 	taken := a.rest[:count:count]
-	if a.rest = a.rest[count:]; len(a.rest) == 0 {
+	a.rest = a.rest[count:]
+	if len(a.rest) == 0 {
 		c.taken = c.ready.PopFront()
 	}
 	c.readySize.Messages -= count
@@ -179,7 +180,7 @@ func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	case *pb.ConsumeResponse_Backlog:
 		return nil, c.answer(frame.Backlog.GetId(), &response)
 	case *pb.ConsumeResponse_Recall:
-		c.handleRecall(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
+		c.handleRevoke(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
 	case *pb.ConsumeResponse_Stalled:
 		if c.stalled != nil {
 			c.stalled(string(frame.Stalled.GetReason()))
@@ -223,8 +224,8 @@ func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) 
 	c.ready.PushBack(a)
 	c.readySize.Messages += len(a.all)
 	c.readySize.Bytes += bytes
-	if len(c.recalled) > 0 {
-		c.releaseRecalled()
+	if len(c.revoked) > 0 {
+		c.releaseRevoked()
 	}
 	return nil
 }
@@ -249,24 +250,24 @@ func (c *consumer) charge(deliveries []sdk.Delivery) (bytes int, err error) {
 	return bytes, nil
 }
 
-func (c *consumer) handleRecall(partition int, through sdk.Token) {
+func (c *consumer) handleRevoke(partition int, through sdk.Token) {
 	c.mu.Lock()
-	c.recalled[partition] = max(c.recalled[partition], through)
-	c.releaseRecalled()
+	c.revoked[partition] = max(c.revoked[partition], through)
+	c.releaseRevoked()
 	c.mu.Unlock()
 	c.changed.Raise() // A waiting Receive may now have credit to give.
-	if c.recall != nil {
-		c.recall(partition, through)
+	if c.revoke != nil {
+		c.revoke(partition, through)
 	}
 }
 
-// releaseRecalled gives back the recalled deliveries that the host has not seen,
+// releaseRevoked gives back the revoked deliveries that the host has not seen,
 // since it may be a long time before it calls Receive again.
-func (c *consumer) releaseRecalled() {
+func (c *consumer) releaseRevoked() {
 	var releases []sdk.Settlement
 	for a := range c.ready.Iter() {
 		a.rest = slices.DeleteFunc(a.rest, func(d sdk.Delivery) bool {
-			if d.Token > c.recalled[d.Partition] {
+			if d.Token > c.revoked[d.Partition] {
 				return false
 			}
 			releases = append(releases, sdk.Settlement{Token: d.Token, Action: sdk.Release})
@@ -275,9 +276,9 @@ func (c *consumer) releaseRecalled() {
 			return true
 		})
 	}
-	for partition, through := range c.recalled {
+	for partition, through := range c.revoked {
 		if through <= c.lastToken {
-			delete(c.recalled, partition)
+			delete(c.revoked, partition)
 		}
 	}
 	if len(releases) > 0 {

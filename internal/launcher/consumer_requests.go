@@ -107,7 +107,7 @@ func (c *consumer) answer(id uint64, response *pb.ConsumeResponse) error {
 		}
 	}
 	if err != nil {
-		c.fail(fmt.Errorf("releasing recalled messages: %w", err))
+		c.fail(fmt.Errorf("releasing revoked messages: %w", err))
 	}
 	return nil
 }
@@ -123,7 +123,8 @@ func (r *request) checkFailures(failures []*pb.SettleFailure) error {
 		}
 	}
 	for _, failure := range failures {
-		if asked[failure.GetToken()]--; asked[failure.GetToken()] < 0 {
+		asked[failure.GetToken()]--
+		if asked[failure.GetToken()] < 0 {
 			return fmt.Errorf("it reported a failure for token %d, which it was not asked to settle", failure.GetToken())
 		}
 	}

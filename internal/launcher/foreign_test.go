@@ -135,7 +135,8 @@ func TestBreakingTheProtocolEndsOnlyThatStream(t *testing.T) {
 		} else {
 			_, err = consumer.Receive(f.ctx, sdk.Limit{Messages: 2, Bytes: 10})
 		}
-		if wantError(t, err, fault); errors.Is(err, io.EOF) {
+		wantError(t, err, fault)
+		if errors.Is(err, io.EOF) {
 			t.Errorf("%v passes for the end of parked messages", err)
 		}
 		wantError(t, consumer.Close(f.ctx), "broke the protocol")

@@ -147,7 +147,8 @@ func open(t testing.TB, m registry.Manifest, options sdk.Options) *fixture {
 	f := &fixture{t: t, ctx: testContext(t), book: &logBook{}}
 	f.Process = must(Start(f.ctx, m, f.book.logger()))(t)
 	t.Cleanup(func() {
-		if f.Kill(); t.Failed() || strings.Contains(f.book.String(), "DATA RACE") {
+		f.Kill()
+		if t.Failed() || strings.Contains(f.book.String(), "DATA RACE") {
 			t.Errorf("the plugin's log:\n%s", f.book)
 		}
 	})

@@ -90,7 +90,8 @@ func (o *output) read(stream io.Reader) {
 		case o.logRecord(raw):
 			o.remember("", false)
 		case crash.Len() > 0:
-			if crash.WriteString(line + "\n"); crash.Len() > maxRecordBytes {
+			crash.WriteString(line + "\n")
+			if crash.Len() > maxRecordBytes {
 				endCrash()
 			}
 		case strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: "):

@@ -31,13 +31,13 @@ var startTimeout = 15 * time.Second
 
 // Process is one run of a plugin.
 type Process struct {
-	name string
-	log  *slog.Logger
-	link link
-	conn *grpc.ClientConn
-	rpc  pb.BinderServiceClient
-	spec sdk.Spec
-	pid  int
+	name       string
+	log        *slog.Logger
+	connection connection
+	conn       *grpc.ClientConn
+	rpc        pb.BinderServiceClient
+	spec       sdk.Spec
+	pid        int
 
 	endLifeline context.CancelFunc
 	done        chan struct{}
@@ -50,8 +50,8 @@ type Process struct {
 	err      error
 }
 
-// link is the way to a plugin: a child process, or one that was running already.
-type link interface {
+// connection is the way to a plugin: a child process, or one that was running already.
+type connection interface {
 	// release tells the plugin that it is no longer needed.
 	release()
 	kill()
@@ -127,7 +127,8 @@ func (p *Process) greet(ctx context.Context) error {
 	if err != nil {
 		return p.explain(ctx, err)
 	}
-	if p.spec = decodeSpec(description); p.spec.Name == "" {
+	p.spec = decodeSpec(description)
+	if p.spec.Name == "" {
 		return errors.New("it describes itself without a name")
 	}
 	return life.Err()
@@ -142,7 +143,7 @@ func (p *Process) holdLifeline(lifeline grpc.ServerStreamingClient[pb.LifelineRe
 		return
 	}
 	select {
-	case <-p.link.ended():
+	case <-p.connection.ended():
 	case <-time.After(deathTimeout):
 		p.killFor(errors.New("its connection was lost"))
 	}
@@ -151,9 +152,9 @@ func (p *Process) holdLifeline(lifeline grpc.ServerStreamingClient[pb.LifelineRe
 // watch waits for the plugin's end.
 func (p *Process) watch() {
 	connected := time.Now()
-	<-p.link.ended()
+	<-p.connection.ended()
 	p.lifetime = time.Since(connected)
-	err := p.link.cleanUp()
+	err := p.connection.cleanUp()
 	p.endLifeline()
 	p.mu.Lock()
 	if p.killedBy != nil {
@@ -221,7 +222,7 @@ func (p *Process) Stop(ctx context.Context) error {
 			err = fmt.Errorf("the binder program %s did not close in time, and was killed: %w", p.name, ctx.Err())
 		}
 		p.endLifeline()
-		p.link.release()
+		p.connection.release()
 		exitDeadline = time.After(exitTimeout)
 	}
 	select {
@@ -237,7 +238,7 @@ func (p *Process) Stop(ctx context.Context) error {
 // Kill ends the process at once, and waits for that. A plugin that was attached
 // to is only disconnected.
 func (p *Process) Kill() {
-	p.link.kill()
+	p.connection.kill()
 	<-p.done
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-func (f *fixture) socketFolder() string { return f.link.(*child).folder }
+func (f *fixture) socketFolder() string { return f.connection.(*child).folder }
 
 func isGone(path string) bool {
 	_, err := os.Lstat(path)
@@ -95,7 +95,7 @@ func TestMutualTLS(t *testing.T) {
 	set(t, &mutualTLS, true)
 	f := scriptedPlugin(t)
 	f.roundTrip()
-	t.Setenv(wire.AttachVariable, "scripted="+f.link.(*child).client.ReattachConfig().Addr.String())
+	t.Setenv(wire.AttachVariable, "scripted="+f.connection.(*child).client.ReattachConfig().Addr.String())
 	if stranger, err := Start(f.ctx, manifest("plugin"), f.book.logger()); err == nil {
 		stranger.Kill()
 		t.Error("a client without the certificate got in")
@@ -163,7 +163,7 @@ func TestPluginSeesOnlyItsOwnEnvironment(t *testing.T) {
 	f := open(t, m, sdk.Options{"password": "swordfish"})
 	f.book.await(t, "LISTED=passed-on")
 	// The log holds the plugin's whole environment.
-	seen := f.book.String() + fmt.Sprint(f.link.(*child).cmd.Args)
+	seen := f.book.String() + fmt.Sprint(f.connection.(*child).cmd.Args)
 	for _, secret := range []string{"hunter2", "swordfish", "UNSET"} {
 		if strings.Contains(seen, secret) {
 			t.Errorf("%s is in the plugin's environment or arguments", secret)
@@ -198,7 +198,8 @@ func launchByHand(t *testing.T) (stdin io.Closer, wait func() error, folder stri
 func TestPluginExitsWhenItsHostDiesBeforeConnecting(t *testing.T) {
 	stdin, wait, folder := launchByHand(t)
 	check(t, stdin.Close())
-	if check(t, wait()); !isGone(folder) {
+	check(t, wait())
+	if !isGone(folder) {
 		t.Error("the socket's folder is left")
 	}
 }
@@ -206,7 +207,8 @@ func TestPluginExitsWhenItsHostDiesBeforeConnecting(t *testing.T) {
 func TestPluginExitsWhenNoHostConnects(t *testing.T) {
 	t.Parallel()
 	_, wait, folder := launchByHand(t)
-	if wantError(t, wait(), "exit status 1"); !isGone(folder) {
+	wantError(t, wait(), "exit status 1")
+	if !isGone(folder) {
 		t.Error("the socket's folder is left")
 	}
 }
@@ -221,6 +223,6 @@ func runHost(m registry.Manifest, journal string) {
 	binder, _ := process.Open(ctx, sdk.Config{Options: sdk.Options{"journal": journal}})
 	_, _ = binder.BindConsumer(ctx, sdk.ConsumerSpec{})
 	_, _ = binder.BindProducer(ctx, sdk.ProducerSpec{})
-	fmt.Println(process.PID(), process.link.(*child).folder)
+	fmt.Println(process.PID(), process.connection.(*child).folder)
 	time.Sleep(patience)
 }

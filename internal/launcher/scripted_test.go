@@ -134,7 +134,8 @@ func (b *scripted) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk
 	case "watched":
 		return watchedConsumer{c}, nil
 	}
-	if spec.Recall, spec.Stalled = nil, nil; spec.Destination == "counted" {
+	spec.Recall, spec.Stalled = nil, nil
+	if spec.Destination == "counted" {
 		return countedConsumer{c}, nil
 	}
 	return c, b.bind(ctx, spec.Destination, spec)

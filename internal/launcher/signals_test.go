@@ -44,7 +44,8 @@ func TestFrozenPluginIsKilledAtTheDeadline(t *testing.T) {
 	if err := f.Stop(within(t, moment)); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v, want a timeout", err)
 	}
-	if wantError(t, f.Err(), "killed"); !isGone(f.socketFolder()) {
+	wantError(t, f.Err(), "killed")
+	if !isGone(f.socketFolder()) {
 		t.Error("the socket's folder is left")
 	}
 }
@@ -137,7 +138,8 @@ func TestAttachToADebugSession(t *testing.T) {
 	}
 
 	check(t, cmd.Process.Signal(syscall.SIGINT))
-	if check(t, cmd.Wait()); !isGone(filepath.Dir(strings.TrimPrefix(value, "scripted="))) {
+	check(t, cmd.Wait())
+	if !isGone(filepath.Dir(strings.TrimPrefix(value, "scripted="))) {
 		t.Error("the socket's folder is left")
 	}
 	_, err := Start(first.ctx, manifest("plugin"), nil)

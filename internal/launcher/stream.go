@@ -79,7 +79,8 @@ func (s *stream) read(handle func(wire.Loan) (*pb.Unbound, error)) (*pb.Unbound,
 	var frame wire.Loan
 	for {
 		if err := s.grpc.RecvMsg(&frame); err != nil {
-			if err = s.process.explain(s.ctx, err); s.ctx.Err() != nil {
+			err = s.process.explain(s.ctx, err)
+			if s.ctx.Err() != nil {
 				err = context.Cause(s.ctx)
 			}
 			return nil, err

@@ -205,10 +205,11 @@ func (s *Supervisor) adopt(process *Process) {
 	s.process = process
 	s.workers.Go(func() {
 		// A plugin under a debugger may rest at a breakpoint for as long as it likes.
-		if _, attached := process.link.(*attachment); !attached {
+		if _, attached := process.connection.(*attachment); !attached {
 			process.killWhenFrozen()
 		}
-		if <-process.Done(); s.life.Err() == nil {
+		<-process.Done()
+		if s.life.Err() == nil {
 			s.log.Warn("the binder program ended, and will be started again", "pid", process.PID(), "error", process.Err())
 		}
 	})
@@ -227,7 +228,8 @@ func (p *Process) killWhenFrozen() {
 		case <-answers:
 			silent = 0
 		case <-ticker.C:
-			if silent++; silent == 1 {
+			silent++
+			if silent == 1 {
 				go func() {
 					_, _ = health.Check(context.Background(), &grpc_health_v1.HealthCheckRequest{Service: "plugin"})
 					answers <- struct{}{}

@@ -102,7 +102,8 @@ func TestAdd(t *testing.T) {
 		Types: []string{"nats", "jetstream"}, Command: program, Origin: path,
 		SHA256: "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
 	}
-	if check(t, err); !reflect.DeepEqual(m, want) {
+	check(t, err)
+	if !reflect.DeepEqual(m, want) {
 		t.Errorf("got %+v", m)
 	}
 

@@ -60,7 +60,8 @@ func TestEmbeddedManifests(t *testing.T) {
 		t.Errorf("got types %v", got)
 	}
 	m, err := r.Lookup("RabbitMQ")
-	if check(t, err); m.Command != "streamhost-rabbit" || !reflect.DeepEqual(m.Env, []string{"VCAP_SERVICES"}) {
+	check(t, err)
+	if m.Command != "streamhost-rabbit" || !reflect.DeepEqual(m.Env, []string{"VCAP_SERVICES"}) {
 		t.Errorf("got %+v", m)
 	}
 	_, err = r.Lookup("nats")
@@ -109,7 +110,8 @@ func TestManifestAsPeopleSaveIt(t *testing.T) {
 		Types: []string{"nats"}, Command: filepath.Join(filepath.Dir(folder), "bin", "nats"),
 		Args: []string{"0123", "yes", "1.10"}, SHA256: strings.Repeat("ab", 32), Origin: path,
 	}
-	if check(t, err); !reflect.DeepEqual(got, want) || len(r.Entries()) != 4 {
+	check(t, err)
+	if !reflect.DeepEqual(got, want) || len(r.Entries()) != 4 {
 		t.Errorf("got %+v among %d entries", got, len(r.Entries()))
 	}
 }

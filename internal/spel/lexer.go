@@ -39,14 +39,16 @@ func lex(source string) []token {
 		if rest == "" {
 			return append(tokens, t)
 		}
-		if t.text = stringPattern.FindString(rest); t.text != "" {
-			quote := t.text[:1]
-			t.kind, t.value = tokenLiteral, strings.ReplaceAll(t.text[1:len(t.text)-1], quote+quote, quote)
-		} else if t.text = numberPattern.FindString(rest); t.text != "" {
-			t.kind, t.value = tokenLiteral, parseNumber(t.text)
-		} else if t.text = namePattern.FindString(rest); t.text != "" && !strings.HasPrefix(rest, "${") {
-			t.kind = tokenName
-		} else {
+		text, number, name := stringPattern.FindString(rest), numberPattern.FindString(rest), namePattern.FindString(rest)
+		switch {
+		case text != "":
+			quote := text[:1]
+			t.kind, t.text, t.value = tokenLiteral, text, strings.ReplaceAll(text[1:len(text)-1], quote+quote, quote)
+		case number != "":
+			t.kind, t.text, t.value = tokenLiteral, number, parseNumber(number)
+		case name != "" && !strings.HasPrefix(rest, "${"):
+			t.kind, t.text = tokenName, name
+		default:
 			t.kind, t.text = tokenSymbol, symbolPattern.FindString(rest)
 		}
 		tokens = append(tokens, t)

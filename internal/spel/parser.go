@@ -110,7 +110,8 @@ func unexpected(t token) {
 }
 
 func (p *parser) nested(parse func() ast.Node) ast.Node {
-	if p.depth++; p.depth > maxNesting {
+	p.depth++
+	if p.depth > maxNesting {
 		fail("it is nested more than %d deep", maxNesting)
 	}
 	defer func() { p.depth-- }()

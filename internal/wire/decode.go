@@ -26,7 +26,8 @@ func (f Frame) Deliveries() (Deliveries, bool) { return f.hot() }
 func (f Frame) hot() (body []byte, found bool) {
 	for at := 0; at < len(f); {
 		tag, length, end := readField(f, at)
-		switch at = end; {
+		at = end
+		switch {
 		case tag == malformed:
 			return nil, false
 		case tag != tagHotFrame:
@@ -45,7 +46,8 @@ func (b Batch) Decode(store func(*Message)) (id uint64, err error) {
 	var message Message
 	for at := 0; at < len(b); {
 		tag, number, end := readField(b, at)
-		switch at = end; tag {
+		at = end
+		switch tag {
 		case malformed:
 			return 0, errMalformed
 		case tagBatchID:
@@ -66,7 +68,8 @@ func (d Deliveries) Decode(store func(*Delivery) error) error {
 	var delivery Delivery
 	for at := 0; at < len(d); {
 		tag, length, end := readField(d, at)
-		switch at = end; tag {
+		at = end
+		switch tag {
 		case malformed:
 			return errMalformed
 		case tagDelivery:
@@ -86,7 +89,8 @@ func (d Deliveries) Decode(store func(*Delivery) error) error {
 func (m *Message) decode(data []byte) bool {
 	for at := 0; at < len(data); {
 		tag, number, end := readField(data, at)
-		switch at = end; tag {
+		at = end
+		switch tag {
 		case malformed:
 			return false
 		case tagPayload:
@@ -114,7 +118,8 @@ func (d *Delivery) decode(data []byte) bool {
 	var stamp timestamp
 	for at := 0; at < len(data); {
 		tag, number, end := readField(data, at)
-		switch at = end; tag {
+		at = end
+		switch tag {
 		case malformed:
 			return false
 		case tagMessage:
@@ -153,7 +158,8 @@ type timestamp struct {
 func (t *timestamp) decode(data []byte) bool {
 	for at := 0; at < len(data); {
 		tag, number, end := readField(data, at)
-		switch at = end; tag {
+		at = end
+		switch tag {
 		case malformed:
 			return false
 		case tagSeconds:

@@ -29,7 +29,8 @@ func EncodeDeliveries(deliveries int, load func(i int, into *Delivery)) (frame *
 	var delivery Delivery
 	var data []byte
 	for ; count < deliveries && len(data) < frameBytes; count++ {
-		if load(count, &delivery); count == 0 {
+		load(count, &delivery)
+		if count == 0 {
 			frame = newFrame(delivery.sizeAround(delivery.size()), deliveries)
 			data = *frame
 		}

@@ -23,40 +23,40 @@ type SendQueue struct {
 func NewSendQueue() *SendQueue { return &SendQueue{Taken: wake.NewSignal(), filled: wake.NewSignal()} }
 
 // Put queues a *[Frame] or a protobuf message, unless the last has been queued.
-func (o *SendQueue) Put(frame any) { o.put(frame, false) }
+func (q *SendQueue) Put(frame any) { q.put(frame, false) }
 
 // PutLast queues the frame after which Run returns.
-func (o *SendQueue) PutLast(frame any) { o.put(frame, true) }
+func (q *SendQueue) PutLast(frame any) { q.put(frame, true) }
 
-func (o *SendQueue) put(frame any, last bool) {
-	o.mu.Lock()
-	if !o.closed {
-		o.queue, o.closed = append(o.queue, frame), last
+func (q *SendQueue) put(frame any, last bool) {
+	q.mu.Lock()
+	if !q.closed {
+		q.queue, q.closed = append(q.queue, frame), last
 	}
-	o.mu.Unlock()
-	o.filled.Raise()
+	q.mu.Unlock()
+	q.filled.Raise()
 }
 
 // Len counts the frames that Run has not taken yet.
-func (o *SendQueue) Len() int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return len(o.queue)
+func (q *SendQueue) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.queue)
 }
 
 // Run sends frames in order, until the last, a failure or the context's end.
-func (o *SendQueue) Run(ctx context.Context, send func(any) error) error {
+func (q *SendQueue) Run(ctx context.Context, send func(any) error) error {
 	var frames []any
 	for last := false; !last; {
 		select {
-		case <-o.filled:
+		case <-q.filled:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		o.mu.Lock()
-		frames, o.queue, last = o.queue, frames[:0], o.closed
-		o.mu.Unlock()
-		o.Taken.Raise()
+		q.mu.Lock()
+		frames, q.queue, last = q.queue, frames[:0], q.closed
+		q.mu.Unlock()
+		q.Taken.Raise()
 		for _, frame := range frames {
 			if err := send(frame); err != nil {
 				return err

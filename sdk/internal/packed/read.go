@@ -53,7 +53,8 @@ type wireField struct {
 func readField(text string) (field wireField, size int) {
 	// Nearly every field has a one-byte tag and a one-byte length.
 	if len(text) >= 2 && text[0] >= 8 && text[0]|text[1] < 0x80 && protowire.Type(text[0]&7) == protowire.BytesType {
-		if size = 2 + int(text[1]); size <= len(text) {
+		size = 2 + int(text[1])
+		if size <= len(text) {
 			return wireField{id: protowire.Number(text[0] >> 3), wireType: protowire.BytesType, data: text[2:size]}, size
 		}
 	}

@@ -102,7 +102,8 @@ func parseText(name, data, ending string, b *budget) ([]property.Document, error
 	if err != nil || strings.ContainsRune(text, 0) {
 		return nil, fmt.Errorf("%s is not text; save it as UTF-8", name)
 	}
-	if text = lineEnds.Replace(text); strings.EqualFold(ending, ".properties") {
+	text = lineEnds.Replace(text)
+	if strings.EqualFold(ending, ".properties") {
 		return parseProperties(name, text, b)
 	}
 	return parseYAML(name, text, b)

@@ -48,7 +48,8 @@ func (l *loader) readOverrides() error {
 	}
 	for i, o := range l.Pairs {
 		key, text, ok := strings.Cut(o.Pair, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" || len(key) > maxKeyBytes {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" || len(key) > maxKeyBytes {
 			// The pair is not quoted, since it may be a password that lost its key.
 			return fmt.Errorf("--set: want key=value in pair %d", i+1)
 		}

@@ -68,7 +68,8 @@ func Parse(key string) Path {
 			s, key = NewSegment(key[1:end]), key[end+1:]
 			s.Bracketed = true
 		} else {
-			if end = 1 + strings.IndexAny(key[1:], ".["); end == 0 {
+			end = 1 + strings.IndexAny(key[1:], ".[")
+			if end == 0 {
 				end = len(key)
 			}
 			s, key = NewSegment(strings.TrimSpace(key[:end])), key[end:]
