@@ -40,6 +40,26 @@ func (f Frame) hot() (body []byte, found bool) {
 	return body, found
 }
 
+// Len counts the messages.
+func (b Batch) Len() int { return countFields(b, tagBatchMessage) }
+
+// Len counts the deliveries.
+func (d Deliveries) Len() int { return countFields(d, tagDelivery) }
+
+func countFields(data []byte, want uint64) (count int) {
+	for at := 0; at < len(data); {
+		tag, _, end := readField(data, at)
+		switch tag {
+		case malformed:
+			return count
+		case want:
+			count++
+		}
+		at = end
+	}
+	return count
+}
+
 // Decode passes each message to store, which must not keep the pointer, and
 // returns the batch's id.
 func (b Batch) Decode(store func(*Message)) (id uint64, err error) {
