@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
@@ -76,47 +74,19 @@ func (p servedProducer) PartitionCount() int {
 }
 
 func (p servedProducer) Decode(encoded wire.Batch, done func(uint64, []error)) (uint64, server.Batch) {
-	l := lists.Get().(*list)
-	id, messages, err := decodeBatch(encoded, l.messages)
+	id, messages, err := decodeBatch(encoded, make([]Message, 0, encoded.Len()))
 	if err != nil || len(messages) == 0 {
 		return 0, nil
 	}
-	l.messages = messages
-	l.users.Store(2)
-	return id, servedBatch{NewBatch(messages, func(outcomes []error) {
-		done(id, outcomes)
-		if outcomes == nil {
-			l.leave()
-		}
-	}), p.Producer, l}
+	return id, servedBatch{NewBatch(messages, func(outcomes []error) { done(id, outcomes) }), p.Producer}
 }
 
 type servedBatch struct {
 	*Batch
 	producer Producer
-	list     *list
 }
 
-func (b servedBatch) Send(ctx context.Context) error {
-	defer b.list.leave()
-	return b.producer.Send(ctx, b.Batch)
-}
-
-// list holds a batch's messages. It is used again once Send has returned and all are confirmed.
-type list struct {
-	messages []Message
-	users    atomic.Int32
-}
-
-var lists = sync.Pool{New: func() any { return new(list) }}
-
-func (l *list) leave() {
-	if l.users.Add(-1) == 0 {
-		clear(l.messages)
-		l.messages = l.messages[:0]
-		lists.Put(l)
-	}
-}
+func (b servedBatch) Send(ctx context.Context) error { return b.producer.Send(ctx, b.Batch) }
 
 func (c *servedConsumer) Receive(ctx context.Context, credit server.Limit, out *wire.SendQueue) (used server.Limit, err error) {
 	deliveries, err := c.Consumer.Receive(ctx, Limit(credit))
