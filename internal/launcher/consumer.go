@@ -34,14 +34,12 @@ type consumer struct {
 	lose context.CancelCauseFunc
 	// last is the latest delivery to arrive, for the parts that the next may repeat.
 	last sdk.Delivery
-	// taken is the arrival that Receive has last emptied, which its caller may still read.
-	taken *arrival
 
 	mu sync.Mutex
 	// credit is what the plugin may still deliver, and ready what it has
 	// delivered and Receive has not yet returned.
 	credit    sdk.Limit
-	ready     deque.Deque[*arrival]
+	ready     deque.Deque[[]sdk.Delivery] // by frame
 	readySize sdk.Limit
 	loans     loans
 	lastToken sdk.Token
@@ -51,21 +49,6 @@ type consumer struct {
 	end      error
 	lastID   uint64
 	requests map[uint64]*request
-}
-
-// arrival is the deliveries of one frame.
-type arrival struct {
-	all []sdk.Delivery
-	// rest is the end of all that Receive has not returned yet.
-	rest []sdk.Delivery
-}
-
-var arrivals = sync.Pool{New: func() any { return new(arrival) }}
-
-func (a *arrival) recycle() {
-	clear(a.all)
-	a.all, a.rest = a.all[:0], nil
-	arrivals.Put(a)
 }
 
 func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
@@ -91,10 +74,6 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 	// The upper bounds keep sums of credit from overflowing, in any language.
 	limit.Messages = min(max(limit.Messages, 1), math.MaxInt32/2)
 	limit.Bytes = min(max(limit.Bytes, 1), math.MaxInt/4)
-	if c.taken != nil {
-		c.taken.recycle()
-		c.taken = nil
-	}
 	for ctx.Err() == nil {
 		if deliveries, err := c.take(limit); len(deliveries) > 0 || err != nil {
 			return deliveries, err
@@ -113,24 +92,22 @@ func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
 	if c.end == nil {
 		c.topUp(limit)
 	}
-	for c.ready.Len() > 0 && len(c.ready.Front().rest) == 0 { // emptied by a revocation
+	for c.ready.Len() > 0 && len(c.ready.Front()) == 0 { // emptied by a revocation
 		c.ready.PopFront()
 	}
 	if c.ready.Len() == 0 {
 		return nil, c.end
 	}
-	a, count, bytes := c.ready.Front(), 0, 0
-	for ; count < min(limit.Messages, len(a.rest)) && bytes < limit.Bytes; count++ {
-		bytes += a.rest[count].Size()
+	front, count, bytes := c.ready.PopFront(), 0, 0
+	for ; count < min(limit.Messages, len(front)) && bytes < limit.Bytes; count++ {
+		bytes += front[count].Size()
 	}
-	taken := a.rest[:count:count]
-	a.rest = a.rest[count:]
-	if len(a.rest) == 0 {
-		c.taken = c.ready.PopFront()
+	if count < len(front) {
+		c.ready.PushFront(front[count:])
 	}
 	c.readySize.Messages -= count
 	c.readySize.Bytes -= bytes
-	return taken, nil
+	return front[:count:count], nil
 }
 
 // topUp raises what is ready or on its way to the limit, once it has fallen to
@@ -203,15 +180,14 @@ func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) 
 	c.mu.Lock()
 	allowed := c.credit.Messages
 	c.mu.Unlock()
-	a := arrivals.Get().(*arrival)
-	if a.all, err = decodeDeliveries(encoded, a.all, allowed, &c.last); err != nil || len(a.all) == 0 {
+	deliveries, err := decodeDeliveries(encoded, make([]sdk.Delivery, 0, min(encoded.Len(), allowed)), allowed, &c.last)
+	if err != nil || len(deliveries) == 0 {
 		return err
 	}
-	a.rest = a.all
 	defer c.changed.Raise()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	bytes, err := c.charge(a.all)
+	bytes, err := c.charge(deliveries)
 	switch {
 	case err != nil:
 		return err
@@ -220,9 +196,9 @@ func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) 
 	case c.end != nil:
 		return nil
 	}
-	c.loans.add(frame, a.all)
-	c.ready.PushBack(a)
-	c.readySize.Messages += len(a.all)
+	c.loans.add(frame, deliveries)
+	c.ready.PushBack(deliveries)
+	c.readySize.Messages += len(deliveries)
 	c.readySize.Bytes += bytes
 	if len(c.revoked) > 0 {
 		c.releaseRevoked()
@@ -265,8 +241,8 @@ func (c *consumer) handleRevoke(partition int, through sdk.Token) {
 // since it may be a long time before it calls Receive again.
 func (c *consumer) releaseRevoked() {
 	var releases []sdk.Settlement
-	for a := range c.ready.Iter() {
-		a.rest = slices.DeleteFunc(a.rest, func(d sdk.Delivery) bool {
+	for i := range c.ready.Len() {
+		c.ready.Set(i, slices.DeleteFunc(c.ready.At(i), func(d sdk.Delivery) bool {
 			if d.Token > c.revoked[d.Partition] {
 				return false
 			}
@@ -274,7 +250,7 @@ func (c *consumer) releaseRevoked() {
 			c.readySize.Messages--
 			c.readySize.Bytes -= d.Size()
 			return true
-		})
+		}))
 	}
 	for partition, through := range c.revoked {
 		if through <= c.lastToken {
