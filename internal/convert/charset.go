@@ -14,7 +14,7 @@ import (
 
 // UTF8 returns a body of text in UTF-8, by its content type's charset.
 func UTF8(contentType string, body []byte) ([]byte, error) {
-	if !strings.Contains(contentType, ";") {
+	if !strings.Contains(contentType, ";") || strings.HasSuffix(contentType, "charset=UTF-8") {
 		return body, nil
 	}
 	_, params := split(contentType)

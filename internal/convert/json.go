@@ -118,6 +118,12 @@ func TrimJSON(data []byte) []byte {
 	return bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
 }
 
+// IsNull reports whether a body is JSON's null, in any charset.
+func IsNull(contentType string, body []byte) bool {
+	text, _ := UTF8(contentType, body)
+	return string(TrimJSON(text)) == "null" && IsJSON(contentType)
+}
+
 // IsStructured reports whether trimmed JSON text starts an object or an array.
 func IsStructured(data []byte) bool {
 	return len(data) > 0 && (data[0] == '{' || data[0] == '[')

@@ -125,7 +125,7 @@ var errNull = errors.New("the payload is null; use a pointer to receive such mes
 // unmarshal stands apart from Decode because its result escapes to the heap.
 func unmarshal[T any](c *Codec, contentType string, body []byte) (payload T, err error) {
 	kind := reflect.TypeFor[T]().Kind()
-	if body == nil || kind != reflect.String && string(convert.TrimJSON(body)) == "null" && convert.IsJSON(contentType) {
+	if body == nil || kind != reflect.String && convert.IsNull(contentType, body) {
 		if !nillable(kind) {
 			err = errNull
 		}

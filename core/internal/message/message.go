@@ -69,7 +69,8 @@ func (m *Message) Payload() (any, error) {
 	case d.Payload == nil:
 		return nil, nil
 	case convert.IsJSON(d.ContentType):
-		return spel.JSON(d.Payload), nil
+		text, err := convert.UTF8(d.ContentType, d.Payload)
+		return spel.JSON(text), err
 	case strings.HasPrefix(strings.ToLower(d.ContentType), "text/"):
 		return Decode[string](*m)
 	default:
