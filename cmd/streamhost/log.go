@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"log/slog"
-	"strings"
 )
 
 // logger returns the log of hosts and plugins, without the records that take accepts.
@@ -17,7 +16,12 @@ func (a *app) logger(take func(slog.Record) bool) *slog.Logger {
 
 // isSendFailure recognizes the host's warning of a failed SendAsync, which send reports with its line.
 func isSendFailure(record slog.Record) bool {
-	return strings.HasPrefix(record.Message, "a SendAsync failed")
+	for attr := range record.Attrs {
+		if attr.Equal(slog.String("reason", "async-send-failed")) {
+			return true
+		}
+	}
+	return false
 }
 
 type logFilter struct {

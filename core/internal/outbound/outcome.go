@@ -153,7 +153,7 @@ func (o *Output) unconfirmed(why error) error {
 
 func (o *Output) noteAsyncFailure(err error) {
 	if o.asyncFailure.CompareAndSwap(nil, &err) {
-		o.Observer.Log.Warn("a SendAsync failed; further failures are not logged until the next Flush", "error", err)
+		o.Observer.Log.Warn("a SendAsync failed; further failures are not logged until the next Flush", "reason", "async-send-failed", "error", err)
 	}
 }
 
