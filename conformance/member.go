@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -146,9 +145,6 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
-			if m.process.reusesPayloads {
-				each.Payload = bytes.Clone(each.Payload)
-			}
 			parking.Keep(m.bound, &each)
 			got = append(got, m.record(each))
 		}

@@ -20,10 +20,8 @@ type process struct {
 	// own is the plugin's binder, and binder the same with the host's parking.
 	own, binder sdk.Binder
 	// kill is nil for a linked plugin.
-	kill func()
-	// reusesPayloads is set for a program, whose client uses a settled payload's memory again.
-	reusesPayloads bool
-	ended          atomic.Bool
+	kill  func()
+	ended atomic.Bool
 }
 
 type launchFunc func(context.Context, sdk.Config) (*process, error)
@@ -53,9 +51,7 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*process, error)
 		program.Kill()
 		return nil, err
 	}
-	p := newProcess(program.Spec(), binder, func() { program.Kill() })
-	p.reusesPayloads = true
-	return p, nil
+	return newProcess(program.Spec(), binder, program.Kill), nil
 }
 
 // stop closes the binder, and leaves no program running even if that fails.

@@ -25,13 +25,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 	if err != nil {
 		return nil, err
 	}
-	failures, err := decodeSettled(response.GetSettled())
-	if err == nil && len(failures) == 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.loans.settle(settlements)
-	}
-	return failures, err
+	return decodeSettled(response.GetSettled())
 }
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
