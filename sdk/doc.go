@@ -12,6 +12,7 @@
 // A binder never retries: when its connection breaks it reports the error, and
 // the host closes that producer or consumer and binds a new one, with back-off.
 //
-// The bytes of a message are never changed once it has been handed over, by
-// either side, so both may keep and share them without copying.
+// A message never changes once it has been handed over, by either side, so both
+// may keep and share it without copying. Only the slices that pass through
+// Receive and Settle may be used again, by the next call.
 package sdk

@@ -63,9 +63,7 @@ type PartitionCounter interface {
 // message was not stored and sending it again cannot help, one that wraps
 // [ErrFull], and any other error when its fate is unknown. Its methods may be called from any goroutine.
 type Batch struct {
-	// Messages is never empty, and is read-only. The slice may be used again once
-	// Send has returned and all are confirmed or refused. A binder may keep what a
-	// message points to.
+	// Messages is never empty, and never changes.
 	Messages []Message
 
 	done     func(outcomes []error)
