@@ -251,25 +251,23 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 
 	// The broker hears heartbeats until the binder gives up, and so goes on sending for a while.
 	through.mu.Lock()
-	ghosts := through.conns
+	stale := through.conns
 	through.mu.Unlock()
-	for i := 0; i < len(ghosts); i += 2 {
-		through.deaf.Store(ghosts[i], true)
+	for i := 0; i < len(stale); i += 2 {
+		through.deaf.Store(stale[i], true)
 	}
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
 	testkit.WantError(t, err, nil, "lost the channel")
 	_ = in.Close(f.ctx)
 	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
-	_, err = f.binder.BindConsumer(f.ctx, spec)
-	testkit.WantError(t, err, nil, "to keep the order")
+	stalls := new(stalls)
+	spec.Stalled = stalls.report
+	in = f.bindConsumer(spec)
+	stalls.want(t, "to keep the order")
 
-	for _, conn := range ghosts {
+	for _, conn := range stale {
 		_ = conn.Close()
 	}
-	testkit.Eventually(t, "the partition can be read again", func() bool {
-		in.Consumer, err = f.binder.BindConsumer(f.ctx, spec)
-		return err == nil
-	})
 	in.expect("a", "b")
 	in.close()
 }

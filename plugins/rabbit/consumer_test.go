@@ -126,10 +126,7 @@ func TestAMessageStaysWhenItCannotBeParked(t *testing.T) {
 	f.producer(nil).send(texts("a", "b")...)
 	got := in.expect("a", "b")
 	testkit.WantError(t, in.try(sdk.Park, "", got...), nil, f.dlq)
-	check(t, f.plain(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDelete(f.dlq, false, false, false)
-		return err
-	}))
+	f.deleteQueue(f.dlq)
 	in.settle(sdk.Park, got[1])
 	in.close()
 	wantEqual(t, []string{string(f.get(f.queue).Body), string(f.get(f.dlq).Body)}, []string{"a", "b"})
@@ -264,15 +261,16 @@ func TestADeliveryLimitDropsNothing(t *testing.T) {
 		member("b").close()
 		last := member("b")
 		after := member("c")
-		for _, in := range []*receiver{before, last, after} {
+		for i, in := range []*receiver{before, last, after} {
 			in.close()
+			f.wantCount(f.queue, i+1)
 		}
-		f.wantCount(f.queue, 3)
 		in := f.consumer(limited)
-		testkit.Eventually(t, "all have arrived", func() bool { return f.count(f.queue) == 0 && in.backlog() == 3 })
+		in.settle(sdk.Ack, in.expect("a")...)
+		testkit.Eventually(t, "the next has arrived", func() bool { return f.count(f.queue) == 1 && in.backlog() == 2 })
 		in.close()
 		wantEqual(t, string(f.get(f.dlq).Body), "b")
-		f.wantCount(f.queue, 2)
+		wantEqual(t, string(f.get(f.queue).Body), "c")
 	})
 	t.Run("listing parked messages", func(t *testing.T) {
 		f := shared(t)

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -116,16 +119,17 @@ func (f *fixture) declare(queue string, arguments amqp.Table) {
 }
 
 // count returns the ready messages of a queue, or -1 if it does not exist.
-func (f *fixture) count(queue string) int {
-	count := -1
-	_ = f.plain(func(ch *amqp.Channel) error {
-		state, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		if err == nil {
-			count = state.Messages
-		}
+func (f *fixture) count(queue string) int { return f.state(queue).Messages }
+
+func (f *fixture) state(queue string) (state amqp.Queue) {
+	err := f.plain(func(ch *amqp.Channel) (err error) {
+		state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 		return err
 	})
-	return count
+	if err != nil {
+		state.Messages = -1
+	}
+	return state
 }
 
 func (f *fixture) wantCount(queue string, want int) {
@@ -302,4 +306,45 @@ func (r *receiver) close() {
 func (r *receiver) backlog() int64 {
 	r.f.Helper()
 	return must(r.Consumer.(sdk.Backlogger).Backlog(r.f.ctx))(r.f)
+}
+
+// receiveLater waits for one delivery in the background, and yields its payload.
+func (r *receiver) receiveLater() <-chan string {
+	payload := make(chan string, 1)
+	go func() {
+		got, err := r.Receive(r.f.ctx, sdk.Limit{Messages: 1})
+		if err != nil {
+			payload <- err.Error()
+		} else {
+			payload <- string(got[0].Payload)
+		}
+	}()
+	return payload
+}
+
+// stalls keeps the latest reason for a stall.
+type stalls struct{ reason atomic.Value }
+
+func (s *stalls) report(reason string) { s.reason.Store(reason) }
+
+func (s *stalls) want(t testing.TB, words string) {
+	t.Helper()
+	testkit.Eventually(t, "the reason for a stall is "+strconv.Quote(words), func() bool {
+		reason, reported := s.reason.Load().(string)
+		return reported && strings.Contains(reason, words) && (words != "" || reason == "")
+	})
+}
+
+func (f *fixture) deleteQueue(name string) {
+	f.Helper()
+	check(f, f.plain(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDelete(name, false, false, false)
+		return err
+	}))
+}
+
+func (f *fixture) needsVersion4() {
+	if version, _ := f.conn.Properties["version"].(string); version < "4" {
+		f.Skip("RabbitMQ", version, "has no default delivery limit")
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"io"
 	"math"
 	"reflect"
@@ -17,6 +18,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/plugins/rabbit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -250,4 +252,48 @@ func TestUnreadableMessagesAreParkedAsTheyCame(t *testing.T) {
 		parked := f.get(f.dlq)
 		wantEqual(t, []any{parked.Body, parked.ContentEncoding}, []any{message.Body, message.ContentEncoding})
 	}
+}
+
+func TestAFullQueueFailsASendAfterOneTry(t *testing.T) {
+	for _, transacted := range []string{"false", "true"} {
+		t.Run("transacted="+transacted, func(t *testing.T) {
+			f := shared(t)
+			f.producer(sdk.Options{"max-length": "1", "overflow-behavior": "reject-publish"}, group)
+			out := f.producer(sdk.Options{"transacted": transacted}, "other")
+			out.send(texts("a")...)
+			err := out.try(texts("b")...)[0]
+			testkit.WantError(t, err, sdk.ErrFull)
+			wantEqual(t, errors.Is(err, sdk.ErrRefused), false)
+			f.get(f.queue)
+			out.send(texts("c")...)
+			f.wantCount(f.name+".other", 3)
+		})
+	}
+}
+
+func TestACharsetInTheContentEncodingJoinsTheContentType(t *testing.T) {
+	f := shared(t)
+	in := f.consumer(nil)
+	for _, c := range []struct{ contentType, encoding, wantType, wantEncoding string }{
+		{"text/plain", "ISO-8859-1", "text/plain;charset=ISO-8859-1", ""},
+		{"application/json", "utf-16", "application/json;charset=utf-16", ""},
+		{"text/plain", "Cp1252", "text/plain;charset=Cp1252", ""},
+		{"text/plain; charset=GBK", "UTF-16", "text/plain; charset=GBK", ""},
+		{"text/plain", "UTF-8", "text/plain", "UTF-8"},
+		{"text/plain", "binary", "text/plain", "binary"},
+	} {
+		f.publish(f.name, "k", amqp.Publishing{Body: []byte("a"), ContentType: c.contentType, ContentEncoding: c.encoding})
+		got := in.expect("a")[0]
+		wantEqual(t, []string{got.ContentType, got.Headers.Text("amqp_contentEncoding")}, []string{c.wantType, c.wantEncoding})
+	}
+}
+
+func TestCopiedHeadersSteerNothingOnceTheRoutingHeadersAreLeftOut(t *testing.T) {
+	f := shared(t)
+	in := f.consumer(sdk.Options{"binding-routing-key": "k"})
+	f.publish(f.name, "k", amqp.Publishing{Body: []byte("a"), Expiration: "600000", Headers: amqp.Table{"CC": []any{"k"}, "h": "v"}})
+	copied := in.expect("a")[0].Headers.Without(func(name string) bool { return slices.Contains(rabbit.Plugin.Spec.RoutingHeaders, name) })
+	outcomes := f.producer(nil).try(sdk.Message{Route: "nobody", Headers: copied}, sdk.Message{Payload: []byte("b"), Route: "k", Headers: copied})
+	testkit.WantError(t, outcomes[0], sdk.ErrUnroutable)
+	wantEqual(t, in.expect("b")[0].Headers.Map(), map[string]any{"h": "v"})
 }

@@ -4,14 +4,13 @@ package rabbit
 
 import (
 	"context"
-	"errors"
-	"log/slog"
-	"math"
-	"sync"
-	"sync/atomic"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/codec"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/consume"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/produce"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -22,99 +21,53 @@ var Plugin = sdk.Plugin{
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
 			Durable: true, Shared: true, Delay: true, Expiry: true, Parks: true, ReplaysToGroup: true,
+			Watches: true, CountsFetched: true,
 		},
-		BinderOptions:   declaredBinderOptions(),
-		ProducerOptions: sdk.OptionsOf[producerOptions](),
-		ConsumerOptions: sdk.OptionsOf[consumerOptions](),
-		Prefixes:        []string{springPrefix, "spring.cloud.stream.override-cloud-connectors"},
+		BinderOptions:   config.DeclareBinder(),
+		ProducerOptions: sdk.OptionsOf[config.Producer](),
+		ConsumerOptions: sdk.OptionsOf[config.Consumer](),
+		Prefixes:        []string{config.SpringPrefix, "spring.cloud.stream.override-cloud-connectors"},
 		MetadataHeaders: map[string]sdk.Field{
 			"amqp_receivedRoutingKey": sdk.FieldRoute,
 			"amqp_receivedExchange":   sdk.FieldSource,
 			"amqp_redelivered":        sdk.FieldRedelivered,
-			headerTimestamp:           sdk.FieldTime,
+			"amqp_timestamp":          sdk.FieldTime,
 		},
+		RoutingHeaders: codec.RoutingHeaders,
 	},
 	Open: open,
 }
 
 type binder struct {
-	options  binderOptions
-	broker   *broker
-	log      *slog.Logger
-	maxBytes int
-
-	// The broker stops reading from a connection that publishes during an alarm,
-	// so everything else goes over another.
-	publishing *slot
-	consuming  *slot
-	// local holds a consuming connection to each of options.Nodes.
-	local []*slot
-
-	// life ends when the binder closes, and with it any dial.
-	life context.Context
-	end  context.CancelFunc
-
-	// sizeLimit is the broker's max_message_size, which only a refusal reveals.
-	sizeLimit    atomic.Int64
-	consumerTags atomic.Int64
-	// ghosts holds, by queue, the time until which a lost consumer may still be subscribed.
-	ghosts sync.Map
+	client    *client.Client
+	consumers *consume.Binder
 }
 
-func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
-	options, err := decodeBinderOptions(config.Options)
+func open(_ context.Context, settings sdk.Config) (sdk.Binder, error) {
+	c, err := client.New(settings)
 	if err != nil {
 		return nil, err
 	}
-	broker, err := newBroker(config.Name, &options)
-	if err != nil {
-		return nil, err
-	}
-	b := &binder{options: options, broker: broker, log: config.Logger, maxBytes: config.MaxMessageBytes}
-	if b.maxBytes <= 0 {
-		b.maxBytes = 64 << 20
-	}
-	b.sizeLimit.Store(math.MaxInt64)
-	b.life, b.end = context.WithCancel(context.Background())
-	b.publishing = &slot{binder: b, purpose: "publisher", first: anyAddress}
-	b.consuming = &slot{binder: b, purpose: "consumer", first: anyAddress}
-	for i := range options.Nodes {
-		b.local = append(b.local, &slot{binder: b, purpose: "consumer", first: i})
-	}
-	return b, nil
+	return &binder{client: c, consumers: consume.NewBinder(c)}, nil
 }
 
-// Ping makes a round trip to the broker.
+func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	return produce.Bind(ctx, b.client, spec)
+}
+
+func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	return b.consumers.Bind(ctx, spec)
+}
+
 func (b *binder) Ping(ctx context.Context) error {
-	return b.administer(ctx, func(a *admin) error {
-		return a.call(func(*amqp.Channel) error { return nil })
-	})
+	return topology.Administer(ctx, b.client, (*topology.Admin).Ping)
 }
 
-// Delete removes the exchange, queues and delay topology that default options give.
 func (b *binder) Delete(ctx context.Context, destination string, groups []string, partitions int) error {
-	return b.administer(ctx, func(a *admin) error {
-		var errs []error
-		for _, group := range append([]string{sdk.AnonymousGroup}, groups...) {
-			base := destination + "." + group
-			errs = append(errs, a.deleteQueue(base), a.deleteQueue(base+dlqSuffix))
-			for i := range partitions {
-				errs = append(errs, a.deleteQueue(withPartition(base, i)))
-			}
-		}
-		return errors.Join(append(errs,
-			newLadder(destination, false).remove(a), newLadder(destination, true).remove(a),
-			a.deleteExchange(destination))...)
-	})
+	return topology.Administer(ctx, b.client, func(a *topology.Admin) error { return a.Delete(destination, groups, partitions) })
 }
 
-// Close ends every connection.
 func (b *binder) Close(ctx context.Context) error {
-	b.end()
-	var closing sync.WaitGroup
-	for _, each := range append([]*slot{b.publishing, b.consuming}, b.local...) {
-		closing.Go(func() { each.close(ctx) })
-	}
-	closing.Wait()
+	b.client.Close(ctx)
 	return nil
 }

@@ -3,6 +3,7 @@ package rabbit_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"testing"
 	"time"
@@ -34,6 +35,14 @@ func TestOnAPrivateNode(t *testing.T) {
 		testPermissions(newFixture(t, node.Addr, sdk.Options{"addresses": limited.String()}))
 	})
 	t.Run("unroutable when due", func(t *testing.T) { testUnroutableWhenDue(newFixture(t, node.Addr, nil)) })
+	t.Run("consumer timeout", func(t *testing.T) {
+		f := newFixture(t, node.Addr, nil)
+		f.needsVersion4()
+		const settings = "application:set_env(rabbit, consumer_timeout, %d), application:set_env(rabbit, channel_tick_interval, %d)."
+		must(node.Ctl(t.Context(), "eval", fmt.Sprintf(settings, 4000, 200)))(t)
+		defer func() { must(node.Ctl(t.Context(), "eval", fmt.Sprintf(settings, 1800000, 60000)))(t) }()
+		testConsumerTimeout(f)
+	})
 	t.Run("memory alarm", func(t *testing.T) { testMemoryAlarm(newFixture(t, node.Addr, nil), node) })
 	t.Run("outages", func(t *testing.T) {
 		through := newProxy(t, node.Addr)
@@ -84,7 +93,9 @@ func testUnroutableWhenDue(f *fixture) {
 }
 
 func testMemoryAlarm(f *fixture, node *testbroker.Node) {
-	in, out := f.consumer(nil), f.producer(nil)
+	spec, stalls := f.producerSpec(nil), new(stalls)
+	spec.Stalled = stalls.report
+	in, out := f.consumer(nil), f.bindProducer(spec)
 	out.send(texts("ack", "park")...)
 	got := in.expect("ack", "park")
 	check(f, node.MemoryAlarm(f.ctx, true))
@@ -96,6 +107,7 @@ func testMemoryAlarm(f *fixture, node *testbroker.Node) {
 		flood[i].Payload = make([]byte, 512<<10)
 	}
 	outcomes := out.start(flood...)
+	stalls.want(f, "blocking publishers")
 	testkit.WantError(f, in.try(sdk.Park, "", got[1]), nil, "blocking publishers")
 	in.settle(sdk.Ack, got[0])
 	in.close()

@@ -3,6 +3,7 @@ package rabbit_test
 import (
 	"cmp"
 	"errors"
+	"io"
 	"maps"
 	"strconv"
 	"testing"
@@ -241,4 +242,52 @@ func TestAnonymousConsumersLeaveWithoutDisturbingSends(t *testing.T) {
 			check(t, cmp.Or(<-result...))
 		}
 	}
+}
+
+func TestDestinationsThatShareAQueueHaveOneConsumer(t *testing.T) {
+	f := shared(t)
+	other := f.name + "-2"
+	f.cleanUp(other)
+	specs := []sdk.ConsumerSpec{f.consumerSpec(sdk.Options{"queue-name-group-only": "true"}), {}}
+	specs[0].Group = f.queue
+	specs[1] = specs[0]
+	specs[1].Destination = other
+	in := f.bindConsumer(specs[0])
+	f.bindConsumer(specs[1])
+	wantEqual(t, f.state(f.queue).Consumers, 1)
+
+	// Binding the reader again restores the other destination's binding too.
+	f.deleteQueue(f.queue)
+	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "deleted")
+	in = f.bindConsumer(specs[0])
+	f.publish(other, "k", amqp.Publishing{Body: []byte("a")})
+	f.publish(f.name, "k", amqp.Publishing{Body: []byte("b")})
+	got := in.expect("a", "b")
+	wantEqual(t, []string{got[0].Source, got[1].Source}, []string{other, f.name})
+
+	in.settle(sdk.Park, got[0])
+	specs[0].Parked, specs[1].Parked = true, true
+	parked := f.bindConsumer(specs[0])
+	wantEqual(t, parked.expect("a")[0].Source, other)
+	parked.close()
+	_, err := f.bindConsumer(specs[1]).Receive(f.ctx, sdk.Limit{Messages: 1})
+	testkit.WantError(t, err, io.EOF)
+}
+
+func TestTheBrokersOwnExchangeCanBeTheDestination(t *testing.T) {
+	f := shared(t)
+	queue := "amq-topic." + f.name
+	f.cleanUp(queue, queue+".dlq")
+	options := sdk.Options{"binding-routing-key": f.name, "routing-key": f.name}
+	out := f.bindProducer(sdk.ProducerSpec{Destination: "amq.topic", RequiredGroups: []string{f.name}, Options: options})
+	out.send(texts("a")...)
+	spec := f.consumerSpec(sdk.Options{"binding-routing-key": f.name})
+	spec.Destination, spec.Group = "amq.topic", f.name
+	in := f.bindConsumer(spec)
+	in.settle(sdk.Park, in.expect("a")...)
+	f.wantCount(queue+".dlq", 1)
+	spec.Group = ""
+	anonymous := f.bindConsumer(spec)
+	out.send(texts("b")...)
+	anonymous.expect("b")
 }

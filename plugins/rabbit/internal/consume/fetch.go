@@ -1,0 +1,276 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/codec"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
+)
+
+const (
+	// handoverTime is longer than a plugin outlives its host.
+	handoverTime = 2 * time.Second
+	// shortestTimeout is the least consumer timeout that RabbitMQ supports.
+	shortestTimeout = time.Minute
+)
+
+var errCancelled = errors.New("cancelled the consumer")
+
+// start subscribes now, or leaves that to the fetch loop if it has to wait.
+func (c *consumer) start() error {
+	// Only a queue with a delivery limit gains from waiting for the first Receive, and an unused one may expire.
+	lazy := c.quorum && c.Expires == nil
+	if !lazy {
+		c.wanted.Raise()
+	}
+	waits := lazy || c.takesTurns() && (c.quorum || c.hasOtherConsumer(c.life))
+	var deliveries <-chan amqp.Delivery
+	var err error
+	if !waits {
+		deliveries, err = c.subscribe()
+	} else if !c.quorum {
+		err = c.administer(c.life, func(a *topology.Admin) error {
+			_, err := a.Probe(c.Queue)
+			return err
+		})
+	}
+	if err == nil {
+		go c.fetchLoop(deliveries)
+	}
+	return err
+}
+
+func (c *consumer) fetchLoop(deliveries <-chan amqp.Delivery) {
+	var err error
+	if deliveries == nil {
+		deliveries, err = c.subscribeInTurn()
+	}
+	if err == nil && c.prefetch != nil {
+		deliveries, err = c.widen(deliveries)
+	}
+	close(c.steady)
+	if err == nil {
+		for delivery := range deliveries {
+			c.inbox.put(c.wrap(delivery))
+		}
+		err = fmt.Errorf("RabbitMQ at %s %w of queue %q, which was deleted or lost its node, or whose consumer timeout ran out",
+			c.conn.Address, errCancelled, c.Queue)
+	}
+	if c.staying.Err() == nil && c.broken() == nil {
+		c.end(err)
+	}
+}
+
+func (c *consumer) wrap(delivery amqp.Delivery) *envelope {
+	e := &envelope{Incoming: codec.Incoming{Delivery: delivery}}
+	if c.prefetch != nil {
+		e.arrived = time.Now()
+	}
+	return e
+}
+
+// takesTurns reports whether the consumer waits until it is alone. Beside another, such as one whose
+// host has died or whose connection has fallen silent, it would get a partition's later messages first.
+func (c *consumer) takesTurns() bool {
+	return c.Partition != sdk.NoPartition && c.Durable && !c.SingleActive
+}
+
+func (c *consumer) hasOtherConsumer(ctx context.Context) bool {
+	state, err := c.inspect(ctx, c.Queue) // After an error, subscribing says better what is wrong.
+	return err == nil && state.Consumers > 0
+}
+
+func (c *consumer) subscribeInTurn() (<-chan amqp.Delivery, error) {
+	select {
+	case <-c.wanted:
+	case <-c.staying.Done():
+	}
+	if c.takesTurns() {
+		c.awaitTurn(c.staying)
+	}
+	if err := c.staying.Err(); err != nil {
+		return nil, err
+	}
+	return c.subscribe()
+}
+
+func (c *consumer) awaitTurn(ctx context.Context) {
+	defer c.stall("")
+	waiting := func() {
+		c.stall(fmt.Sprintf("waiting for the other consumer of queue %q to go, to keep the order", c.Queue))
+	}
+	// A quorum queue counts a lost node's consumers until that is back. So a lock
+	// keeps members apart, and any other consumer gets only a short time.
+	if c.quorum {
+		_ = c.takeLock(ctx, c.Queue, waiting) // After an error, subscribing says better what is wrong.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, handoverTime)
+		defer cancel()
+	}
+	_, _ = backoff.Retry(ctx, func() (_ struct{}, err error) {
+		if c.hasOtherConsumer(ctx) {
+			waiting()
+			err = errors.New("not alone")
+		}
+		return struct{}{}, err
+	}, topology.Polling()...)
+}
+
+func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
+	size := c.window
+	if c.prefetch != nil {
+		size = c.prefetch.size
+	}
+	c.priority = c.options.Priority
+	// When a node comes back, the queue revives its consumers for a moment. They
+	// get nothing while a consumer of higher priority has room.
+	if c.quorum && c.takesTurns() && c.priority < 0 {
+		c.priority = int32(time.Now().Unix() - 1<<30)
+	}
+	standsBy := c.SingleActive && c.hasOtherConsumer(c.life)
+	deliveries, err := c.consume(c.tag, size)
+	if err == nil && standsBy {
+		go c.reportStandby()
+	}
+	return deliveries, err
+}
+
+func (c *consumer) consume(tag string, size int) (deliveries <-chan amqp.Delivery, err error) {
+	arguments := amqp.Table{}
+	if c.priority >= 0 {
+		arguments["x-priority"] = c.priority
+	}
+	err = c.call(func() error {
+		if err := c.channel.Qos(size, 0, false); err != nil {
+			return err
+		}
+		// The broker's own auto-ack ignores prefetch and would flood memory, so with
+		// acknowledge-mode NONE it is Receive that acks.
+		deliveries, err = c.channel.Consume(c.Queue, tag, false, c.options.Exclusive, false, false, arguments)
+		return err
+	})
+	return deliveries, err
+}
+
+// reportStandby lasts until a message comes, which is all that shows a change of turn.
+func (c *consumer) reportStandby() {
+	reason := fmt.Sprintf("standing by, since another member is the single active consumer of queue %q", c.Queue)
+	c.stall(reason)
+	defer c.stall("")
+	for wake.Sleep(c.staying, time.Second) && !c.inbox.used() {
+		// A quorum queue counts only the active one, so there an empty queue ends the report.
+		if state, err := c.inspect(c.staying, c.Queue); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
+			c.stall("")
+		} else {
+			c.stall(reason)
+		}
+	}
+}
+
+// widen fetches until the prefetch is the whole window, or the consumer leaves.
+func (c *consumer) widen(deliveries <-chan amqp.Delivery) (<-chan amqp.Delivery, error) {
+	tick := time.NewTicker(patience / 4)
+	defer tick.Stop()
+	for wide := false; !wide; {
+		var e *envelope
+		select {
+		case delivery, open := <-deliveries:
+			if !open {
+				return deliveries, nil
+			}
+			e = c.wrap(delivery)
+		case <-tick.C:
+		case <-c.staying.Done():
+			return deliveries, c.drain(deliveries)
+		}
+		// The message waits, since its ack would set the next on its way.
+		wider, err := c.resize(e)
+		if e != nil {
+			c.inbox.put(e)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if wider != nil {
+			deliveries, wide = wider, c.prefetch.size == c.window
+		}
+	}
+	return deliveries, nil
+}
+
+// resize notes a message that has come, if any, and subscribes again if the prefetch is to grow.
+func (c *consumer) resize(e *envelope) (wider <-chan amqp.Delivery, err error) {
+	if err := c.answering.Acquire(c.life, 1); err != nil {
+		return nil, err
+	}
+	defer c.answering.Release(1)
+	p := c.prefetch
+	if e != nil {
+		p.arrived(e.Returns(), e.arrived)
+		c.stall("")
+	}
+	starved := c.waiting.Load() && p.starved(time.Now())
+	size := p.next(starved)
+	if size == p.size {
+		if starved && p.returns >= p.high {
+			c.stall(fmt.Sprintf("fetching no more until a message is settled, since queue %q has taken those at its head back %d times and parks them at %d",
+				c.Queue, p.returns, p.last))
+		}
+		return nil, nil
+	}
+	// A consumer's prefetch is fixed, so another replaces it. The new one starts first, and so that
+	// it is next in turn, above the old. Its tag sorts later, which orders what the two give back.
+	if c.SingleActive {
+		c.priority = max(c.priority, 0) + 1
+	}
+	old := c.tag
+	c.tag += "+"
+	p.resized(size)
+	if wider, err = c.consume(c.tag, size); err != nil {
+		return nil, err
+	}
+	return wider, c.call(func() error { return c.channel.Cancel(old, false) })
+}
+
+// drain takes in the messages that are on their way, so that Close can see whether they are exhausted.
+func (c *consumer) drain(deliveries <-chan amqp.Delivery) error {
+	// A standby member would take over ahead of what this one still holds.
+	if c.SingleActive || c.life.Err() != nil {
+		return nil
+	}
+	if err := c.call(func() error { return c.channel.Cancel(c.tag, false) }); err != nil {
+		return err
+	}
+	for delivery := range deliveries {
+		c.inbox.put(c.wrap(delivery))
+	}
+	return nil
+}
+
+var timeoutPattern = regexp.MustCompile(`Timeout value used: (\d+) ms`)
+
+// learnTimeout is for a consumer that has broken. Up to RabbitMQ 4.2 a timeout closes the
+// channel and is named. Later it only cancels the consumer, and the oldest message's age has to do.
+func (c *consumer) learnTimeout() {
+	cause := context.Cause(c.life)
+	var limit time.Duration
+	if match := timeoutPattern.FindStringSubmatch(cause.Error()); match != nil {
+		limit, _ = time.ParseDuration(match[1] + "ms")
+	} else if errors.Is(cause, errCancelled) && c.oldest != nil && time.Since(c.oldest.arrived) >= shortestTimeout {
+		limit = time.Since(c.oldest.arrived)
+	}
+	if limit > 0 {
+		c.binder.mu.Lock()
+		defer c.binder.mu.Unlock()
+		c.binder.timeouts[c.key] = timeout{limit, c.prefetch.pace}
+	}
+}

@@ -1,0 +1,100 @@
+package consume
+
+import (
+	"time"
+
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
+)
+
+const (
+	// defaultDeliveryLimit is that of quorum queues since RabbitMQ 4.0. Keeping a
+	// margin below it lets a message survive crashes while it is being parked.
+	defaultDeliveryLimit, deliveryMargin = 20, 3
+	// fewReturns is what any sensible limit allows, also one that a policy sets and no client can see.
+	fewReturns = 3
+	// patience is how long the host may hold all that was fetched before it is taken to need more.
+	patience = time.Second
+)
+
+// prefetch sizes the prefetch on a quorum queue with a delivery limit. When a consumer ends, all that
+// it held counts as returned, whether or not a handler had started it. So a consumer starts with one
+// message, and takes more only while those at the head of the queue can afford another return.
+//
+// A batch, a count window or a Hold settles nothing until it has more, and looks just like a
+// stuck handler. That is given more too, but only in the first half of a message's returns.
+type prefetch struct {
+	size, window int
+	// Below low returns the whole window is fetched, and from high on nothing more. At last a message is parked.
+	low, high, last int64
+	timeout         timeout
+
+	// returns is that of the latest message, and unacked counts those fetched at this size.
+	returns int64
+	unacked int
+	// moved is when a message last came or went, and pace how long the host last took for one.
+	moved time.Time
+	pace  time.Duration
+	// prompt counts the latest messages that were settled well within the timeout.
+	prompt int
+}
+
+// timeout is the broker's consumer timeout, and the host's pace when that struck. It is zero until then.
+type timeout struct{ limit, pace time.Duration }
+
+// newPrefetch returns nil if the queue is not known to have a limit.
+func newPrefetch(quorum config.Quorum, hasDefault, ordered bool, window int) *prefetch {
+	p := &prefetch{size: 1, window: window, last: defaultDeliveryLimit - deliveryMargin}
+	limited := hasDefault
+	if quorum.Enabled && quorum.DeliveryLimit != nil {
+		p.last, limited = *quorum.DeliveryLimit, *quorum.DeliveryLimit >= 0
+	}
+	if !limited {
+		return nil
+	}
+	p.high = min((p.last+deliveryMargin)/2, p.last-1)
+	p.low = min(fewReturns, p.high)
+	// The queue puts a returned message behind others that were returned before, so a small prefetch can cost the order.
+	if ordered {
+		p.low = p.high
+	}
+	p.high = max(p.high, 1)
+	return p
+}
+
+// exhausted reports whether the queue would soon drop a message that went back to it.
+func (p *prefetch) exhausted(e *envelope) bool { return p != nil && e.Returns() >= max(p.last, 1) }
+
+func (p *prefetch) arrived(returns int64, now time.Time) {
+	p.returns, p.moved = returns, now
+	p.unacked++
+}
+
+// settled notes a round of answers, of which some were fetched at this size and the oldest had waited for age.
+func (p *prefetch) settled(all, atSize int, age time.Duration, now time.Time) {
+	p.unacked -= atSize
+	p.pace, p.moved = now.Sub(p.moved)/time.Duration(all), now
+	p.prompt += all
+	if age > p.timeout.limit/4 {
+		p.prompt = 0
+	}
+}
+
+// starved reports whether the host has held all that it may for so long that it seems to wait for more.
+func (p *prefetch) starved(now time.Time) bool {
+	return p.unacked >= p.size && now.Sub(p.moved) > max(patience, 4*p.timeout.pace)
+}
+
+// next returns the size to go on with. It changes only while the prefetch is used up, when no message is on its way.
+func (p *prefetch) next(starved bool) int {
+	switch {
+	case p.unacked < p.size || p.returns >= p.high:
+		return p.size
+	case p.returns < p.low && p.timeout.limit == 0:
+		return p.window
+	case p.returns < p.low && p.prompt >= p.size, starved:
+		return min(2*p.size, p.window)
+	}
+	return p.size
+}
+
+func (p *prefetch) resized(size int) { p.size, p.unacked, p.prompt = size, 0, 0 }

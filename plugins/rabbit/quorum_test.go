@@ -1,0 +1,248 @@
+package rabbit_test
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/streamhost/streamhost/internal/testbroker"
+	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var quorum = sdk.Options{"quorum.enabled": "true"}
+
+func numbers(count int) []string {
+	all := make([]string, count)
+	for i := range all {
+		all[i] = strconv.Itoa(i)
+	}
+	return all
+}
+
+// finish acks one message at a time until it has seen count, and returns their sorted payloads.
+func (r *receiver) finish(count int) (payloads []string) {
+	r.f.Helper()
+	for range count {
+		got := r.take(1)[0]
+		if got.Fault != "" {
+			r.f.Fatalf("message %s has the fault %q", got.Payload, got.Fault)
+		}
+		r.settle(sdk.Ack, got)
+		payloads = append(payloads, string(got.Payload))
+	}
+	slices.Sort(payloads)
+	return payloads
+}
+
+func TestAPausedInputFetchesNothingFromAQuorumQueue(t *testing.T) {
+	// The second queue is someone else's, so no option tells of its type.
+	for name, options := range map[string]sdk.Options{"declared": quorum, "found": {"bind-queue": "false"}} {
+		t.Run(name, func(t *testing.T) {
+			f := shared(t)
+			f.producer(quorum, group).send(texts(numbers(5)...)...)
+			for range 22 {
+				f.consumer(options).close()
+			}
+			for _, got := range f.consumer(options).expect(numbers(5)...) {
+				wantEqual(t, got.Redelivered, false)
+			}
+		})
+	}
+}
+
+func TestRestartsCostOnlyTheMessagesThatWereStarted(t *testing.T) {
+	for name, more := range map[string]sdk.Options{"plain": {}, "single active": {"single-active-consumer": "true"}} {
+		t.Run(name, func(t *testing.T) {
+			f := shared(t)
+			more["quorum.enabled"] = "true"
+			f.producer(more, group).send(texts(numbers(20)...)...)
+			for range 22 {
+				in := f.consumer(more)
+				in.take(1)
+				in.close()
+				f.wantCount(f.queue, 20)
+			}
+			wantEqual(t, f.consumer(more).finish(20), slices.Sorted(slices.Values(numbers(20))))
+		})
+	}
+}
+
+func TestAMessageThatCrashesTheProcessIsParkedAlone(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	through := newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": through.url})
+	f.producer(quorum, group).send(texts(append([]string{"poison"}, numbers(10)...)...)...)
+	handled := map[string]bool{}
+	for in, parked := f.consumer(quorum), false; len(handled) < 10 || !parked; {
+		got := in.take(1)[0]
+		switch {
+		case got.Fault != "":
+			wantEqual(t, string(got.Payload), "poison")
+			in.settle(sdk.Park, got)
+			parked = true
+		case string(got.Payload) == "poison":
+			through.cut()
+			testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "lost the channel")
+			testkit.Eventually(t, "the broker has noticed", func() bool { return f.state(f.queue).Consumers == 0 })
+			in = f.consumer(quorum)
+		default:
+			in.settle(sdk.Ack, got)
+			handled[string(got.Payload)] = true
+		}
+	}
+	f.wantCount(f.dlq, 1)
+}
+
+func TestAHostThatGathersMessagesGetsThemAfterManyReturns(t *testing.T) {
+	f := shared(t)
+	f.producer(quorum, group).send(texts(numbers(4)...)...)
+	for range 5 {
+		in := f.consumer(quorum)
+		in.take(4)
+		in.close()
+		f.wantCount(f.queue, 4)
+	}
+	f.consumer(quorum).expect(numbers(4)...)
+}
+
+func TestAConsumerSaysWhyItFetchesNoMore(t *testing.T) {
+	f := shared(t)
+	options := sdk.Options{"quorum.enabled": "true", "quorum.delivery-limit": "2"}
+	f.producer(options, group).send(texts("a", "b")...)
+	first := f.consumer(options)
+	first.expect("a", "b")
+	first.close()
+	f.wantCount(f.queue, 2)
+	spec, stalls := f.consumerSpec(options), new(stalls)
+	spec.Stalled = stalls.report
+	in := f.bindConsumer(spec)
+	held := in.expect("a")
+	next := in.receiveLater()
+	stalls.want(t, "until a message is settled")
+	in.settle(sdk.Ack, held...)
+	wantEqual(t, <-next, "b")
+}
+
+func TestASingleActiveConsumerKeepsItsTurnAsItWidens(t *testing.T) {
+	f := shared(t)
+	f.needsVersion4()
+	options := sdk.Options{"quorum.enabled": "true", "single-active-consumer": "true"}
+	first := f.consumer(options)
+	a := first.receiveLater()
+	testkit.Eventually(t, "the first is active", func() bool { return f.state(f.queue).Consumers == 1 })
+	spec, stalls := f.consumerSpec(options), new(stalls)
+	spec.Stalled = stalls.report
+	second := f.bindConsumer(spec)
+	again := second.receiveLater()
+	stalls.want(t, "standing by")
+	f.producer(nil).send(texts("a", "b", "c")...)
+	wantEqual(t, <-a, "a")
+	first.expect("b", "c")
+	first.close()
+	wantEqual(t, <-again, "a")
+	second.expect("b", "c")
+	stalls.want(t, "")
+}
+
+func TestAPartitionHasOneConsumerAtATime(t *testing.T) {
+	for name, options := range map[string]sdk.Options{"classic": nil, "quorum": quorum} {
+		t.Run(name, func(t *testing.T) {
+			f := shared(t)
+			spec, stalls := f.consumerSpec(options), new(stalls)
+			spec.Partitioned, spec.Window.Messages = true, 1
+			owner := f.bindConsumer(spec)
+			f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
+			owner.expect("a")
+			spec.Stalled = stalls.report
+			next := f.bindConsumer(spec).receiveLater()
+			stalls.want(t, "to keep the order")
+			time.Sleep(2500 * time.Millisecond) // Longer than a stale consumer is waited for.
+			owner.close()
+			wantEqual(t, <-next, "a")
+			stalls.want(t, "")
+		})
+	}
+}
+
+// The plain consumer stands for one that the broker revives when its node comes back.
+func TestAPartitionsConsumerOutranksARevivedOne(t *testing.T) {
+	f := shared(t)
+	spec := f.consumerSpec(quorum)
+	spec.Partitioned = true
+	in := f.bindConsumer(spec)
+	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("first")})
+	in.expect("first")
+	must(must(f.conn.Channel())(t).Consume(f.queue+"-0", "", false, false, false, false, nil))(t)
+	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")}, amqp.Publishing{Body: []byte("b")})
+	in.expect("a", "b")
+}
+
+// testConsumerTimeout needs a broker that looks for timeouts often.
+func testConsumerTimeout(f *fixture) {
+	f.producer(quorum, group).send(texts(numbers(30)...)...)
+	timeouts := 0
+	for in, left := f.consumer(quorum), 30; left > 0; {
+		got, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
+		if err == nil {
+			wantEqual(f, got[0].Fault, "")
+			time.Sleep(400 * time.Millisecond)
+			err = in.try(sdk.Ack, "", got...)
+		}
+		if err == nil {
+			left--
+			continue
+		}
+		testkit.WantError(f, err, nil, "timed out")
+		timeouts++
+		_ = in.Close(f.ctx)
+		in = f.consumer(quorum)
+	}
+	wantEqual(f, timeouts, 1)
+}
+
+func TestListingAQuorumQueueKeepsItsMessagesAndTheirOrder(t *testing.T) {
+	f := shared(t)
+	f.setPolicy(f.dlq+"$", map[string]any{"delivery-limit": 1})
+	options := sdk.Options{"dlq-quorum.enabled": "true"}
+	in := f.consumer(options)
+	f.producer(nil).send(texts(numbers(300)...)...)
+	in.settle(sdk.Park, in.take(150)...)
+	in.settle(sdk.Park, in.take(150)...)
+
+	var listers sync.WaitGroup
+	for _, count := range []int{300, 3, 0, 300} {
+		listers.Go(func() {
+			parked := f.parked(options)
+			got := parked.expect(numbers(count)...)
+			parked.settle(sdk.Release, got[count/2:]...)
+			parked.close()
+		})
+	}
+	listers.Wait()
+	parked := f.parked(options)
+	got := parked.expect(numbers(300)...)
+	_, err := parked.Receive(f.ctx, sdk.Limit{Messages: 1})
+	testkit.WantError(t, err, io.EOF)
+	wantEqual(t, []any{got[0].Reason, got[0].Route, got[0].Rounds}, []any{"it failed", f.name, 0})
+	parked.settle(sdk.Replay, got[1])
+	in.expect("1")
+	parked.close()
+	f.wantCount(f.dlq, 299)
+	wantEqual(t, f.get(f.dlq).RoutingKey, f.queue) // by which dlq-ttl would send it back
+}
+
+func TestScatteredAcksOutlastAQuorumQueuesConsumer(t *testing.T) {
+	f := shared(t)
+	f.producer(quorum, group).send(texts(numbers(200)...)...)
+	in := f.consumer(quorum)
+	in.settle(sdk.Ack, in.take(200)[2:]...)
+	in.close()
+	f.wantCount(f.queue, 2)
+}
