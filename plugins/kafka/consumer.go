@@ -59,6 +59,7 @@ type consumer struct {
 	located   bool // each of the first claims has been tried
 	startCut  bool // a claim was revoked before its start was stored
 	fetchers  map[string]*fetcher
+	throttled int // fetchers that wait for a quota
 	buffered  int // bytes in all claims
 	unsettled sdk.Limit
 	holding   bool               // a claim waits for settlements before it delivers more

@@ -38,7 +38,7 @@ func (c *consumer) hungry(claim *claim) bool {
 
 // exhausted reports whether all the parked messages of a claim have been fetched.
 func (c *consumer) exhausted(claim *claim) bool {
-	return c.spec.Parked && claim.offset >= c.ends[claim.place]
+	return c.spec.Parked && claim.offset >= c.ends[claim.place] && (claim.epoch == noEpoch || claim.validated != noEpoch)
 }
 
 func (c *consumer) wakeFetchers() {
@@ -58,6 +58,7 @@ func (c *consumer) wakeFetchers() {
 
 func (c *consumer) fetchInBackground(f *fetcher) {
 	for c.ctx.Err() == nil {
+		c.awaitQuota(f)
 		ctx, cancel := context.WithCancel(c.ctx)
 		asked, wait := c.planFetch(f, cancel)
 		if len(asked) == 0 {
@@ -78,6 +79,25 @@ func (c *consumer) fetchInBackground(f *fetcher) {
 			await(ctx, f.wake, time.After(busyPause))
 		}
 		cancel()
+	}
+}
+
+// awaitQuota sits out the pause that a broker has asked for.
+func (c *consumer) awaitQuota(f *fetcher) {
+	_, pause := c.cluster.pool(poolKey{f.address, fetchTraffic})
+	if pause <= 0 {
+		return
+	}
+	c.mu.Lock()
+	c.throttled++
+	c.stalls.begin(stalledByQuota, "the broker holds back this client, which is over its fetch quota")
+	c.mu.Unlock()
+	wake.Sleep(c.ctx, pause)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.throttled--
+	if c.throttled == 0 {
+		c.stalls.end(stalledByQuota)
 	}
 }
 

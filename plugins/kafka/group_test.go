@@ -213,3 +213,47 @@ func TestALostConsumerSaysSoWithAFullWindow(t *testing.T) {
 	r.bindConsumer(spec)
 	testkit.WantError(t, watcher.Watch(r.ctx), sarama.ErrFencedInstancedId)
 }
+
+func TestAcksAreCommittedByAMemberThatClosesDuringARebalance(t *testing.T) {
+	r := newRig(t)
+	r.send(r.producer(1), numbered(0, 1)...)
+	coordinator := must(r.client.Coordinator(r.group))
+	join := &sarama.JoinGroupRequest{Version: 3, GroupId: r.group, ProtocolType: "consumer", SessionTimeout: 60_000, RebalanceTimeout: 60_000}
+	r.ok(join.AddGroupProtocolMetadata(sarama.CooperativeStickyBalanceStrategyName, &sarama.ConsumerGroupMemberMetadata{Topics: []string{r.topic}}))
+	join.MemberId = must(coordinator.JoinGroup(join)).MemberId
+	in := r.consumer()
+	r.eventually("the member has joined", func() bool { return len(r.described().Members) == 2 })
+	joined := must(coordinator.JoinGroup(join))
+	assigning := &sarama.SyncGroupRequest{Version: 2, GroupId: r.group, MemberId: join.MemberId, GenerationId: joined.GenerationId}
+	for id := range must(joined.GetMembers()) {
+		if id != join.MemberId {
+			r.ok(assigning.AddGroupAssignmentMember(id, &sarama.ConsumerGroupMemberAssignment{Topics: map[string][]int32{r.topic: {0}}}))
+		}
+	}
+	must(coordinator.SyncGroup(assigning))
+	held := in.take(1)
+
+	must(coordinator.JoinGroup(join)) // until this leader assigns again, the group takes no commits
+	in.settle(sdk.Ack, held...)
+	closed := make(chan error, 1)
+	go func() { closed <- in.close() }()
+	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(r.ctx), nil, "closed")
+	must(coordinator.LeaveGroup(&sarama.LeaveGroupRequest{Version: 2, GroupId: r.group, MemberId: join.MemberId}))
+	if err := <-closed; err != nil || r.committed(0) != 1 {
+		t.Errorf("committed %d: %v", r.committed(0), err)
+	}
+}
+
+func TestAnEvictedCooperativeMemberKeepsNothing(t *testing.T) {
+	r := newRig(t)
+	r.send(r.producer(1), numbered(0, 1)...)
+	in := r.consumer(cooperative, property("group.instance.id", r.topic))
+	held := in.take(1)
+	must(r.admin.RemoveMemberFromConsumerGroup(r.group, []string{r.topic}))
+	again := in.expect("0")
+	if failures := must(in.Settle(r.ctx, settlements(sdk.Ack, held))); len(failures) != 1 || !errors.Is(failures[0].Err, sdk.ErrStale) {
+		t.Errorf("an ack from before gave %v", failures)
+	}
+	in.settle(sdk.Ack, again...)
+	r.eventually("the ack is committed", func() bool { return r.committed(0) == 1 })
+}

@@ -111,6 +111,20 @@ func TestCommitsWithoutAnEpochAreRead(t *testing.T) {
 	r.consumer().expect("1", "4", "5")
 }
 
+func testFetchQuota(r *rig) {
+	entity := []sarama.QuotaEntityComponent{{EntityType: sarama.QuotaEntityClientID, MatchType: sarama.QuotaMatchExact, Name: r.topic}}
+	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "consumer_byte_rate", Value: 10_000}, false))
+	producer := r.producer(1)
+	spec := r.consumerSpec(property("client.id", r.topic))
+	stalled := stallOf(&spec)
+	in := r.bindConsumer(spec)
+	r.send(producer, sdk.Message{Payload: randomBytes(160_000)}) // sixteen seconds' worth, of which the broker lets ten pass
+	r.eventually("the stall is reported", stalled("fetch quota"))
+	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "consumer_byte_rate", Remove: true}, false))
+	in.settle(sdk.Ack, in.take(1)...)
+	r.eventually("the stall ends", stalled(""))
+}
+
 func TestUncleanLeaderElection(t *testing.T) {
 	if !*slow {
 		t.Skip("it starts three brokers; pass -slow")
@@ -119,7 +133,7 @@ func TestUncleanLeaderElection(t *testing.T) {
 	leader, follower := cluster.Nodes[0], cluster.Nodes[1]
 	ctx, cancel := context.WithTimeout(context.Background(), 6*patience)
 	t.Cleanup(cancel)
-	r := &rig{TB: t, ctx: ctx, address: cluster.Nodes[2].Addr, topic: "unclean", log: &logBuffer{}}
+	r := &rig{TB: t, ctx: ctx, address: cluster.Nodes[2].Addr, topic: "unclean", group: "parking", log: &logBuffer{}}
 	r.binder = r.open(property("request.timeout.ms", "120000"))
 	connect := func() { // to the brokers that are up
 		r.client = must(sarama.NewClient([]string{r.address}, plainConfig()))
@@ -129,12 +143,14 @@ func TestUncleanLeaderElection(t *testing.T) {
 	}
 	connect()
 	r.ok(r.admin.CreateTopic(r.topic, &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: map[int32][]int32{0: {1, 2}, 1: {3, 2}}}, false))
+	r.ok(r.admin.CreateTopic(r.dlq(), &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: map[int32][]int32{0: {1, 2}}}, false))
 	hasPartition := func(such func(*sarama.PartitionMetadata) bool) func() bool {
 		return func() bool {
 			broker := sarama.NewBroker(r.address)
 			r.ok(broker.Open(plainConfig()))
 			defer func() { _ = broker.Close() }()
-			return slices.ContainsFunc(must(broker.GetMetadata(&sarama.MetadataRequest{Version: 7, Topics: []string{r.topic}})).Topics[0].Partitions, such)
+			topics := must(broker.GetMetadata(&sarama.MetadataRequest{Version: 7, Topics: []string{r.topic, r.dlq()}})).Topics
+			return slices.ContainsFunc(topics[0].Partitions, such) && slices.ContainsFunc(topics[1].Partitions, such)
 		}
 	}
 	write := func(values ...string) {
@@ -171,6 +187,10 @@ func TestUncleanLeaderElection(t *testing.T) {
 		paused.settle(sdk.Ack, paused.take(1)...)
 	}
 	r.eventually("the last record waits", func() bool { return kafka.Buffered(paused.Consumer) > 0 })
+	r.write(r.dlq(), 0, "removed")
+	parked := r.parked()
+	parked.settle(sdk.Ack, parked.expect("removed")...)
+	r.ok(parked.close())
 	leader.Kill()
 	r.ok(follower.Restart(r.ctx))
 	r.eventually("the partition has no leader", hasPartition(func(p *sarama.PartitionMetadata) bool { return p.Leader < 0 }))
@@ -190,7 +210,7 @@ func TestUncleanLeaderElection(t *testing.T) {
 	}
 	r.eventually("the partition is reported", stalled("partition 0 of topic"))
 
-	must(r.admin.ElectLeaders(sarama.UncleanElection, map[string][]int32{r.topic: {0}}))
+	must(r.admin.ElectLeaders(sarama.UncleanElection, map[string][]int32{r.topic: {0}, r.dlq(): {0}}))
 	grown := []string{"c", "d", "e", "f", "g"}
 	for _, value := range grown {
 		r.send(producer, sdk.Message{Payload: []byte(value)})
@@ -203,6 +223,9 @@ func TestUncleanLeaderElection(t *testing.T) {
 	live.settle(sdk.Ack, late[1], late[2], got[0])
 	r.ok(live.close())
 	r.bindConsumer(running).expect(grown[1:]...)
+
+	r.write(r.dlq(), 0, "at the offset of a removed one")
+	r.parked().expect("at the offset of a removed one")
 
 	ofPartition := func(in *input, count int) (values []string) {
 		ctx, cancel := context.WithTimeout(r.ctx, patience)

@@ -14,6 +14,7 @@ const (
 	stalledByHost
 	stalledByPartition
 	stalledByCommit
+	stalledByQuota
 	stallCauses
 )
 

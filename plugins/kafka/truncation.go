@@ -47,8 +47,9 @@ func (c *consumer) validate(ctx context.Context, f *fetcher, asked map[place]*cl
 		default:
 			c.truncate(claim, end.offset)
 		}
-		claim.validated = from.leaderEpoch
+		claim.validated, claim.problem = from.leaderEpoch, nil
 	}
+	c.arrived.Raise() // a listing may be at its end
 	return nil
 }
 
