@@ -269,14 +269,15 @@ func (c *consumer) end(token sdk.Token, finished bool) error {
 	claim := record.claim
 	c.countUnsettled(claim, -1, -record.size)
 	claim.recalled = claim.recalled && claim.unsettled.Messages > 0
-	if len(c.truncated) > 0 && c.truncated[token] {
+	switch {
+	case len(c.truncated) > 0 && c.truncated[token]:
 		delete(c.truncated, token)
-	} else if finished {
+	case finished:
 		claim.tracker.Finish(record.offset())
 		claim.uncommitted = true
 		c.acks++
 		c.finished++
-	} else if !c.spec.Parked {
+	case !c.spec.Parked:
 		claim.release(record)
 		c.arrived.Raise()
 	}
