@@ -92,7 +92,8 @@ func (f *fault) pauseOutput(ctx context.Context) error {
 		if err != nil || f.setup.binder != kafka || p.role != "processor" {
 			return err
 		}
-		f.Allowed[check.Processor] += window // it gives back inputs whose results it has not sent
+		// It gives back the inputs whose results wait: in the output, and in its one handler.
+		f.Allowed[check.Processor] += window + 1
 		if joiner, err = f.launch(p.spec); err != nil {
 			return err
 		}
