@@ -53,7 +53,7 @@ func (m Manifest) check() (path string, private *os.File, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return "", nil, err
 	}
-	var copyTo io.Writer = io.Discard
+	copyTo := io.Discard
 	err = checkWriters(path)
 	switch replaceable := errors.Is(err, errReplaceable) && runtime.GOOS == "linux"; {
 	case replaceable && m.SHA256 == "":

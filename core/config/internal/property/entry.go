@@ -27,11 +27,12 @@ type Entry struct {
 	Strict bool
 	Secret bool
 	// Final entries are taken as they stand, with no placeholders to fill in.
-	Final    bool
+	Final bool
+	// Disputed lists the entries behind a final one that Spring reads otherwise.
 	Disputed []*Entry
 	// Flaw says why text cannot be trusted. It matters only if the entry is used.
 	Flaw string
-	// InSpring is the text as Spring reads it, if that is another, and remedy says how to make the two agree.
+	// InSpring is the text as Spring reads it, if that is another, and Remedy says how to make the two agree.
 	InSpring, Remedy string
 
 	// Of two entries, the one with the higher rank wins. All items of a list come from one layer.
