@@ -236,7 +236,7 @@ func (c *consumer) store(part chunk, from position) {
 	if len(records) > 0 {
 		claim.bytes += part.bytes
 		c.buffered += part.bytes
-		claim.fresh, claim.lastFetch = slices.Concat(claim.fresh, records), len(records)
+		claim.fresh, claim.lastFetch = slices.Insert(records, 0, claim.fresh...), len(records)
 	}
 	if claim.tracker.Position() != before && !c.spec.Parked {
 		claim.uncommitted = true

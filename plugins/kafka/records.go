@@ -166,7 +166,9 @@ func readRecord(batch *reader, into *sarama.Record, spare *[]sarama.RecordHeader
 		return false
 	}
 	if len(*spare) < int(count) {
-		*spare = make([]sarama.RecordHeader, int(count)*min(16, 1+len(batch.rest)/(1+len(into.Value)+len(r.rest))))
+		const most = 512
+		alike := 1 + len(batch.rest)/(1+len(into.Key)+len(into.Value)+len(r.rest)) // records left, if they are of this size
+		*spare = make([]sarama.RecordHeader, max(int(count), min(most, int(count)*alike)))
 	}
 	into.Headers = make([]*sarama.RecordHeader, count)
 	for i := range into.Headers {
