@@ -145,7 +145,7 @@ func (r *rig) startPipeline(ctx context.Context) error {
 // sendAside has another sender send so many messages, and returns its incarnation.
 func (r *rig) sendAside(ctx context.Context, count int, args ...string) (int, error) {
 	s := r.pipeline[0].spec
-	s.args = append(args, "-count", strconv.Itoa(count))
+	s.args = append([]string{"-count", strconv.Itoa(count)}, args...)
 	sender, err := r.start(ctx, s)
 	if err != nil {
 		return 0, err
