@@ -163,7 +163,7 @@ func (s *system) testFormat(t *testing.T, java *process, format string) {
 		reserved := sample{"reserved names", "text/plain", map[string]any{"id": "mine", "timestamp": "noon"}}
 		sendFromGo(t, host, name, reserved)
 		checkIntact(t, "Java", java.awaitAcked(t, name, total+1), sample{reserved.payload, reserved.contentType, nil})
-		checkIntact(t, "Go", fromGo(await(t, total+1, received.all)), reserved)
+		checkIntact(t, "Go", fromGo(await(t, total+1, received.All)), reserved)
 	}
 }
 
