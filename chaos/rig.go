@@ -23,8 +23,8 @@ const (
 	group         = "workers"
 	// window is every binding's in a run with faults. A small one leaves duplicates little excuse.
 	window = 256
-	// contested is the RabbitMQ partition for which all members compete. Each other has one owner.
-	contested = journal.Partitions - 1
+	// shared is the RabbitMQ partition that all members are given. Each other has one owner.
+	shared = journal.Partitions - 1
 )
 
 // options are what the command line chooses.

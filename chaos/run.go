@@ -60,8 +60,9 @@ func (f *fault) run(ctx context.Context, kind string) error {
 }
 
 func (r *rig) run(faults []check.Fault) check.Run {
-	if r.setup.binder == rabbit {
-		return check.Run{Faults: faults, Unordered: []int{contested}}
+	// The release's members compete for a partition that they share, where later ones take turns.
+	if r.setup.binder == rabbit && r.version != current {
+		return check.Run{Faults: faults, Unordered: []int{shared}}
 	}
 	return check.Run{Faults: faults}
 }

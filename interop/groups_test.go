@@ -77,40 +77,54 @@ func (g *groups) testTopology(t *testing.T) {
 }
 
 func (g *groups) testTakeover(t *testing.T) {
-	g.feedUntil(t, "ack", g.javaMember, g.goMember)
+	// A Go member that finds another on its partitions stands by.
+	active := slices.DeleteFunc(slices.Clone(g.functions), func(name string) bool { return name == "printPartitionedJava" })
+	g.feedUntil(t, "ack", g.javaMember, g.functions)
+	g.feedUntil(t, "ack", g.goMember, active)
 	g.awaitAllHandled(t)
+	g.expectStandby(t, active)
 
-	g.killWhileBusy(t, g.goMember)
+	g.killWhileBusy(t, g.goMember, active)
 	g.awaitAllHandled(t)
 
 	g.join(t, g.functions)
-	g.feedUntil(t, "ack", g.goMember)
-	g.killWhileBusy(t, g.javaMember)
+	active = slices.DeleteFunc(active, func(name string) bool { return name == "printPartitionedGo" })
+	g.feedUntil(t, "ack", g.goMember, active)
+	g.expectStandby(t, active)
+	g.killWhileBusy(t, g.javaMember, g.functions)
 	g.awaitAllHandled(t)
 }
 
-// killWhileBusy kills one side when it is in the middle of a message of every group.
-func (g *groups) killWhileBusy(t *testing.T, victim func(string) *process) {
+// expectStandby checks that Go has had no message in the groups where it is not active.
+func (g *groups) expectStandby(t *testing.T, active []string) {
+	t.Helper()
 	for _, name := range g.functions {
+		if !slices.Contains(active, name) && len(g.goMember(name).seen(name, "ack")) > 0 {
+			t.Errorf("Go has competed with Java for a partition in %s", name)
+		}
+	}
+}
+
+// killWhileBusy kills one side when it is in the middle of a message of each of the given groups.
+func (g *groups) killWhileBusy(t *testing.T, victim func(string) *process, functions []string) {
+	for _, name := range functions {
 		victim(name).behave(t, name, "hang")
 	}
-	g.feedUntil(t, "hang", victim)
+	g.feedUntil(t, "hang", victim, functions)
 	for _, name := range g.functions {
 		victim(name).kill()
 	}
 	g.feed(t)
 }
 
-// feedUntil sends until the given members of every group have treated a message in the given way.
-func (g *groups) feedUntil(t *testing.T, behavior string, members ...func(string) *process) {
+// feedUntil sends until one side's member of each of the given groups has treated a message in the given way.
+func (g *groups) feedUntil(t *testing.T, behavior string, member func(string) *process, functions []string) {
 	t.Helper()
 	testkit.Await(t, func() error {
 		g.feed(t)
-		for _, name := range g.functions {
-			for _, member := range members {
-				if len(member(name).seen(name, behavior)) == 0 {
-					return fmt.Errorf("%s has got nothing to %s in %s", member(name).name, behavior, name)
-				}
+		for _, name := range functions {
+			if len(member(name).seen(name, behavior)) == 0 {
+				return fmt.Errorf("%s has got nothing to %s in %s", member(name).name, behavior, name)
 			}
 		}
 		return nil

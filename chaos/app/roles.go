@@ -82,7 +82,7 @@ func (a *app) register() func(context.Context) {
 }
 
 // work takes as long as the application has been told to. A handler never gets stuck in the last
-// partition, for which members compete on RabbitMQ.
+// partition, which members share on RabbitMQ.
 func (a *app) work(m message) {
 	time.Sleep(time.Duration(a.slow.Load()))
 	if idOf(m).Partition() == journal.Partitions-1 || !a.stick.CompareAndSwap(true, false) {
