@@ -15,7 +15,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testkit"
-	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -65,7 +64,8 @@ func TestAckModesThatCommitAtOnce(t *testing.T) {
 	for _, option := range []string{"ack-mode=RECORD", "ack-mode=manual-immediate", "ack-each-record=true"} {
 		in := r.consumer(option)
 		for _, delivery := range in.take(3) {
-			if in.settle(sdk.Ack, delivery); r.committed(0) != delivery.Offset+1 {
+			in.settle(sdk.Ack, delivery)
+			if r.committed(0) != delivery.Offset+1 {
 				t.Errorf("with %s, offset %d was not committed when Settle returned", option, delivery.Offset)
 			}
 		}
@@ -119,7 +119,8 @@ func TestExpiredRecordsAreSkippedAloud(t *testing.T) {
 	r.send(r.producer(1), numbered(0, 5)...)
 	r.ok(r.consumer().close())
 	r.ok(r.admin.DeleteRecords(r.topic, map[int32]int64{0: 3}))
-	if r.consumer("start-offset=latest").expect("3", "4"); !strings.Contains(r.log.String(), "no longer in the log") {
+	r.consumer("start-offset=latest").expect("3", "4")
+	if !strings.Contains(r.log.String(), "no longer in the log") {
 		t.Errorf("no warning in %q", r.log)
 	}
 }
@@ -135,7 +136,8 @@ func TestStaticAssignment(t *testing.T) {
 			t.Errorf("instance %d has a backlog of %d", index, backlog)
 		}
 		for _, delivery := range in.take(len(want)) {
-			if in.settle(sdk.Ack, delivery); !slices.Contains(want, delivery.Partition) || r.committed(int32(delivery.Partition)) != 1 {
+			in.settle(sdk.Ack, delivery)
+			if !slices.Contains(want, delivery.Partition) || r.committed(int32(delivery.Partition)) != 1 {
 				t.Errorf("instance %d got partition %d, or did not commit it", index, delivery.Partition)
 			}
 		}
@@ -147,7 +149,8 @@ func TestNewTopicsAndPartitionsAreFound(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			r := newRig(t, "configuration[metadata.max.age.ms]=100")
 			spec := r.consumerSpec("destination-is-pattern=true", "start-offset=latest")
-			if spec.Destination = r.topic + `-\d`; kind == "anonymous" {
+			spec.Destination = r.topic + `-\d`
+			if kind == "anonymous" {
 				spec.Group = ""
 			}
 			in := r.bindConsumer(spec)
@@ -157,7 +160,8 @@ func TestNewTopicsAndPartitionsAreFound(t *testing.T) {
 			r.createTopic(topic, 1)
 			r.write(topic, 0, "first")
 			first := in.expect("first")[0]
-			if in.settle(sdk.Ack, first); first.Source != topic {
+			in.settle(sdk.Ack, first)
+			if first.Source != topic {
 				t.Errorf("the source is %q", first.Source)
 			}
 			r.ok(r.admin.CreatePartitions(topic, 2, nil, false))
@@ -259,11 +263,11 @@ func TestFetchingAheadIsBounded(t *testing.T) {
 	spec := r.consumerSpec()
 	spec.Window = sdk.Limit{Messages: 100_000, Bytes: 2 << 20}
 	in, peak := r.bindConsumer(spec), 0
-	r.eventually("the window is fetched", func() bool { return kafka.Buffered(in.Consumer) >= spec.Window.Bytes })
+	r.eventually("the window is fetched", func() bool { return in.buffered() >= spec.Window.Bytes })
 	for range 100 {
 		in.settle(sdk.Ack, in.take(len(messages))...)
 		time.Sleep(5 * time.Millisecond) // a slow handler
-		peak = max(peak, kafka.Buffered(in.Consumer))
+		peak = max(peak, in.buffered())
 	}
 	if peak > 2*spec.Window.Bytes {
 		t.Errorf("%d bytes of a 32 MB backlog were in memory, with a window of %d", peak, spec.Window.Bytes)

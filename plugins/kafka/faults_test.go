@@ -126,7 +126,8 @@ func TestFaults(t *testing.T) {
 		r := rigOn(t, address)
 		r.sendThrough(r.producer(1), r.roomyConsumer(), 100, func(batch int) {
 			// The broker stores the batch before the cut, but its answer never arrives.
-			if p.stalled.Store(batch%20 == 9); batch%20 == 10 {
+			p.stalled.Store(batch%20 == 9)
+			if batch%20 == 10 {
 				r.ok(p.cut(r.ctx))
 			}
 			time.Sleep(10 * time.Millisecond)
@@ -145,7 +146,8 @@ func TestFaults(t *testing.T) {
 		for acked < 1000 {
 			ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 			deliveries, err := in.Receive(ctx, spec.Window)
-			if cancel(); err != nil {
+			cancel()
+			if err != nil {
 				break
 			}
 			in.settle(sdk.Ack, deliveries...)
@@ -191,7 +193,8 @@ func TestFaults(t *testing.T) {
 		_, received := in.Receive(r.ctx, window)
 		_, bound := r.binder.BindProducer(r.ctx, r.producerSpec(1))
 		for _, err := range []error{outcome, received, bound, r.binder.(sdk.Pinger).Ping(r.ctx)} {
-			if testkit.WantError(t, err, nil, address, "kafka.binder.brokers"); errors.Is(err, sdk.ErrRefused) || errors.Is(err, sdk.ErrInvalid) {
+			testkit.WantError(t, err, nil, address, "kafka.binder.brokers")
+			if errors.Is(err, sdk.ErrRefused) || errors.Is(err, sdk.ErrInvalid) {
 				t.Errorf("%v says that trying again cannot help", err)
 			}
 		}
@@ -207,7 +210,8 @@ func TestKilledLeader(t *testing.T) {
 	producer, in := r.producer(1), r.roomyConsumer()
 	leader := cluster.Nodes[must(r.client.Leader(r.topic, 0)).ID()-1]
 	r.sendThrough(producer, in, 100, func(batch int) {
-		if time.Sleep(5 * time.Millisecond); batch == 50 {
+		time.Sleep(5 * time.Millisecond)
+		if batch == 50 {
 			leader.Kill()
 		}
 	})

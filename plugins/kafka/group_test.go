@@ -12,7 +12,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testkit"
-	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -152,14 +151,6 @@ func TestALeaderSharesOutTopicsThatItDoesNotRead(t *testing.T) {
 			r.write(other, 1, "new")
 			follower.expect("new")
 		})
-	}
-}
-
-func TestAJoinIsRepeatedWithTheRequiredMemberID(t *testing.T) {
-	r := newRig(t)
-	r.createTopic(r.topic, 3)
-	if partitions, err := kafka.JoinWithoutInstanceID(r.ctx, r.binder, r.topic, r.group); partitions != 3 {
-		t.Errorf("got %d partitions: %v", partitions, err)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testkit"
-	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -178,7 +177,7 @@ func TestTheWindowBoundsExpandedBatches(t *testing.T) {
 			in := r.bindConsumer(spec)
 			for offset := range int64(batches) {
 				got := in.take(1)[0]
-				if held := kafka.Buffered(in.Consumer); got.Offset != offset || len(got.Payload) != size || held > spec.Window.Bytes+2*size {
+				if held := in.buffered(); got.Offset != offset || len(got.Payload) != size || held > spec.Window.Bytes+2*size {
 					t.Fatalf("offset %d came as %d with %d bytes, and %d more were in memory", offset, got.Offset, len(got.Payload), held)
 				}
 				in.settle(sdk.Ack, got)

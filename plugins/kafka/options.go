@@ -3,6 +3,7 @@ package kafka
 import (
 	"time"
 
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -59,16 +60,10 @@ type jaasOptions struct {
 	_ sdk.Ignored `option:"control-flag" doc:"A login is always required."`
 }
 
-type topicOptions struct {
-	Properties        map[string]string `option:"properties" doc:"The configuration of a new topic, such as retention.ms."`
-	ReplicationFactor *int16            `option:"replication-factor" doc:"The replicas of a new topic, instead of the binder's setting."`
-	Replicas          map[string]string `option:"replicas-assignments" alias:"replicas-assignment" doc:"For each partition of a new topic, the ids of its brokers."`
-}
-
 // bindingOptions are those that inputs, outputs and dead-letter outputs share.
 type bindingOptions struct {
-	Configuration map[string]string `option:"configuration,secret" doc:"Client properties for this binding."`
-	Topic         topicOptions      `option:"topic"`
+	Configuration map[string]string   `option:"configuration,secret" doc:"Client properties for this binding."`
+	Topic         client.TopicOptions `option:"topic"`
 
 	_ sdk.Refused `option:"transaction-manager" doc:"Kafka transactions are not available. Remove it, and make handlers tolerate a repeat."`
 	_ sdk.Refused `option:"admin" doc:"Write topic.properties, topic.replication-factor or topic.replicas-assignments instead."`

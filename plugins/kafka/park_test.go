@@ -34,7 +34,8 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 	r.write(r.topic, 2, "poison", "mine", "kept")
 	in := r.consumer()
 	got := in.expect("fine", "poison")
-	if in.settle(sdk.Ack, got[0]); r.exists(r.dlq()) {
+	in.settle(sdk.Ack, got[0])
+	if r.exists(r.dlq()) {
 		t.Error("the dead-letter topic exists before it is needed")
 	}
 	in.settle(sdk.Park, got[1])
@@ -94,7 +95,8 @@ func TestDeadLetterOptions(t *testing.T) {
 	in := r.consumer("enable-dlq=true", "dlq-name="+name, "dlq-partitions=1", "dlq-producer-properties.topic.properties[retention.ms]=3600000")
 	r.eventually("the setting shows", func() bool { return r.setting(name, "retention.ms") == "3600000" })
 	r.write(r.topic, 2, "poison")
-	if in.settle(sdk.Park, in.take(1)...); r.partitions(name) != 1 || len(r.read(name, 0)) != 1 {
+	in.settle(sdk.Park, in.take(1)...)
+	if r.partitions(name) != 1 || len(r.read(name, 0)) != 1 {
 		t.Error("want the record in the only partition")
 	}
 }
@@ -155,7 +157,8 @@ func TestARecordOverTheHostsLimitIsAFaultAndIsParkedWhole(t *testing.T) {
 	r.write(r.topic, 0, "next")
 	in := r.consumer()
 	got := in.expect("", "next")
-	if in.settle(sdk.Park, got[0]); got[0].Fault == "" || got[1].Fault != "" || string(r.read(r.dlq(), 0)[0].Value) != huge {
+	in.settle(sdk.Park, got[0])
+	if got[0].Fault == "" || got[1].Fault != "" || string(r.read(r.dlq(), 0)[0].Value) != huge {
 		t.Errorf("the faults are %q and %q, or the copy differs", got[0].Fault, got[1].Fault)
 	}
 }
@@ -201,7 +204,8 @@ func TestScatteredRemovalsAreKeptOrRefused(t *testing.T) {
 	if len(left) != count-removed {
 		t.Errorf("%d are left after removing %d of %d", len(left), removed, count)
 	}
-	if parked.settle(sdk.Ack, left...); len(r.parked().rest()) > 0 {
+	parked.settle(sdk.Ack, left...)
+	if len(r.parked().rest()) > 0 {
 		t.Error("some are left after removing all")
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
-	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -48,7 +47,7 @@ func TestRecordsOfAStuckPartitionMakeRoomInMemory(t *testing.T) {
 	spec.Window.Bytes = 2 * size
 	in := r.bindConsumer(spec)
 	stuck := in.take(2)
-	if held := kafka.Buffered(in.Consumer); held < spec.Window.Bytes {
+	if held := in.buffered(); held < spec.Window.Bytes {
 		t.Fatalf("only %d bytes wait, which leaves room anyway", held)
 	}
 	r.write(r.topic, 1, "free")
@@ -56,7 +55,8 @@ func TestRecordsOfAStuckPartitionMakeRoomInMemory(t *testing.T) {
 	in.settle(sdk.Ack, stuck...)
 	for offset := int64(2); offset < count; offset++ {
 		got := in.take(1)[0]
-		if in.settle(sdk.Ack, got); got.Offset != offset {
+		in.settle(sdk.Ack, got)
+		if got.Offset != offset {
 			t.Fatalf("got offset %d, want %d", got.Offset, offset)
 		}
 	}
@@ -186,7 +186,7 @@ func TestUncleanLeaderElection(t *testing.T) {
 	for range 4 {
 		paused.settle(sdk.Ack, paused.take(1)...)
 	}
-	r.eventually("the last record waits", func() bool { return kafka.Buffered(paused.Consumer) > 0 })
+	r.eventually("the last record waits", func() bool { return paused.buffered() > 0 })
 	r.write(r.dlq(), 0, "removed")
 	parked := r.parked()
 	parked.settle(sdk.Ack, parked.expect("removed")...)

@@ -30,14 +30,16 @@ func TestProvisioning(t *testing.T) {
 		r := newRig(t)
 		spec := r.consumerSpec()
 		spec.InstanceCount, spec.Concurrency = 2, 3
-		if r.bindConsumer(spec); r.partitions(r.topic) != 6 {
+		r.bindConsumer(spec)
+		if r.partitions(r.topic) != 6 {
 			t.Errorf("%d partitions, want 6", r.partitions(r.topic))
 		}
 	})
 	t.Run("by replica assignment", func(t *testing.T) {
 		r := newRig(t)
 		id := strconv.Itoa(int(must(r.client.Controller()).ID()))
-		if r.producer(1, "topic.replicas-assignments[0]="+id, "topic.replicas-assignments[1[0]]="+id); r.partitions(r.topic) != 2 {
+		r.producer(1, "topic.replicas-assignments[0]="+id, "topic.replicas-assignments[1[0]]="+id)
+		if r.partitions(r.topic) != 2 {
 			t.Errorf("%d partitions, want 2", r.partitions(r.topic))
 		}
 	})
@@ -62,7 +64,8 @@ func TestProvisioning(t *testing.T) {
 	t.Run("grows and alters", func(t *testing.T) {
 		r := newRig(t, "auto-add-partitions=true", "auto-alter-topics=true")
 		r.createTopic(r.topic, 2, "retention.ms=111111", "segment.ms=999999")
-		if r.producer(4, "topic.properties[retention.ms]=222222"); r.partitions(r.topic) != 4 {
+		r.producer(4, "topic.properties[retention.ms]=222222")
+		if r.partitions(r.topic) != 4 {
 			t.Errorf("%d partitions, want 4", r.partitions(r.topic))
 		}
 		r.eventually("the setting changes", func() bool { return r.setting(r.topic, "retention.ms") == "222222" })

@@ -60,11 +60,13 @@ func TestPropertiesRiseInSpringsOrder(t *testing.T) {
 		"spring.kafka.client-id", "spring.kafka.properties[client.id]", "spring.kafka.consumer.client-id",
 		"spring.kafka.consumer.properties[client.id]", "configuration[client.id]", "consumer-properties[client.id]",
 	} {
-		if options[key] = key; clientID() != key {
+		options[key] = key
+		if clientID() != key {
 			t.Errorf("%s beats %s", clientID(), key)
 		}
 	}
-	if binding["client.id"] = "binding"; clientID() != "binding" {
+	binding["client.id"] = "binding"
+	if clientID() != "binding" {
 		t.Errorf("%s beats the binding", clientID())
 	}
 }

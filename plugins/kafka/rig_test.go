@@ -235,6 +235,8 @@ func (in *input) expect(want ...string) []sdk.Delivery {
 	return deliveries
 }
 
+func (in *input) buffered() int { return in.Consumer.(interface{ Buffered() int }).Buffered() }
+
 func payloads(deliveries []sdk.Delivery) (texts []string) {
 	for _, delivery := range deliveries {
 		texts = append(texts, string(delivery.Payload))

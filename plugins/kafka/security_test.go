@@ -123,7 +123,8 @@ func TestWrongCredentialsAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			err := bindError(t, append(c.options, "brokers="+c.address)...)
-			if testkit.WantError(t, err, c.kind, c.address, c.mention); strings.Contains(err.Error(), secret) {
+			testkit.WantError(t, err, c.kind, c.address, c.mention)
+			if strings.Contains(err.Error(), secret) {
 				t.Errorf("the password is in %q", err)
 			}
 			t.Log(err)

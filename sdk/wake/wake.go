@@ -22,6 +22,16 @@ func (s Signal) Raise() {
 	}
 }
 
+// Wait waits for the signal or a timeout, either of which may be nil. It reports false if the context has ended.
+func (s Signal) Wait(ctx context.Context, timeout <-chan time.Time) bool {
+	select {
+	case <-s:
+	case <-timeout:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
 // Broadcast wakes any number of goroutines. The zero value is ready.
 type Broadcast struct {
 	mu   sync.Mutex

@@ -1,0 +1,171 @@
+// Package client reaches the brokers of a Kafka cluster: it has the client
+// properties, the connections, the metadata, the meaning of error codes, and the
+// requests that manage topics. The other packages send theirs through [Ask].
+package client
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/streamhost/streamhost/sdk/wake"
+)
+
+// Cluster sends requests to the brokers of one Kafka cluster.
+//
+// A broker answers a connection's requests one by one, and sarama's requests
+// take no context. So each request has a connection to itself, from a pool: a
+// waiting fetch holds up nobody, and closing the socket cancels just that request.
+type Cluster struct {
+	Connection
+	config *sarama.Config
+	seeds  []string
+
+	mu           sync.Mutex
+	closed       bool
+	pools        map[poolKey]*pool
+	members      []string               // the brokers' addresses
+	known        []string               // where to ask for metadata, best first
+	id           string                 // the cluster's own
+	audited      time.Time              // when a second broker was last asked who is in the cluster
+	coordinators map[string]string      // by group
+	watched      map[*[]string]struct{} // the topics of each binding
+}
+
+// NewCluster connects to nothing until a request needs it.
+func NewCluster(settings Connection) (*Cluster, error) {
+	config := sarama.NewConfig()
+	config.Version = sarama.MaxVersion // each request names its own version
+	config.ClientID = settings.ClientID
+	config.MetricRegistry = noMetrics{config.MetricRegistry}
+	config.Net.ReadTimeout, config.Net.WriteTimeout = 24*time.Hour, 24*time.Hour // contexts bound the requests
+	settings.configureSASL(config)
+	if err := config.Validate(); err != nil {
+		return nil, Invalid("%w", err)
+	}
+	seeds := strings.Split(settings.Servers, ",")
+	return &Cluster{
+		Connection: settings, config: config, seeds: seeds, known: seeds,
+		pools: map[poolKey]*pool{}, coordinators: map[string]string{}, watched: map[*[]string]struct{}{},
+	}, nil
+}
+
+// Close ends the connections.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for _, p := range c.pools {
+		p.close()
+	}
+}
+
+// Target is where a request goes, and how long the broker may rightly hold it.
+type Target struct {
+	Address string
+	Hold    time.Duration
+}
+
+// Ask sends one request to one broker; method is such as (*sarama.Broker).Produce.
+// Any request but Produce may be sent twice.
+func Ask[Q, R any](ctx context.Context, c *Cluster, to Target, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
+	err = c.withConn(ctx, to, trafficOf(request), func(cn *conn) (throttle time.Duration, err error) {
+		response, err = method(cn.Broker, request)
+		// sarama obeys the other throttle times, which are short, on the connection that got them.
+		if produced, ok := any(response).(*sarama.ProduceResponse); ok && err == nil {
+			throttle = produced.ThrottleTime
+		}
+		return throttle, err
+	})
+	return response, err
+}
+
+// withConn runs a request on a connection from a pool. The request returns the pause that the broker asks for.
+func (c *Cluster) withConn(ctx context.Context, to Target, traffic Traffic, request func(*conn) (time.Duration, error)) (err error) {
+	if to.Address == "" {
+		return sarama.ErrLeaderNotAvailable
+	}
+	if (traffic == ProduceTraffic || traffic == FetchTraffic) && !c.isMember(to.Address) {
+		return errLeft(to.Address)
+	}
+	p, throttle := c.pool(poolKey{to.Address, traffic})
+	bounded, cancel := context.WithTimeout(ctx, max(0, throttle)+c.RequestTimeout+to.Hold)
+	defer cancel()
+	defer context.AfterFunc(p.ctx, cancel)()
+	if throttle > 0 {
+		wake.Sleep(bounded, throttle)
+	}
+	cn := c.takeIdle(p)
+	send := func(*sarama.Broker) (err error) {
+		throttle, err = request(cn)
+		return err
+	}
+	if cn != nil {
+		err = cn.do(bounded, send)
+	}
+	// The broker may have closed an idle connection, which says nothing of its health.
+	if cn == nil || err != nil && bounded.Err() == nil && traffic != ProduceTraffic {
+		if cn, err = c.dial(bounded, to.Address); err == nil {
+			err = cn.do(bounded, send)
+		}
+	}
+	switch {
+	case err == nil:
+		c.putIdle(p, cn, throttle)
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("waiting for Kafka at %s: %w", to.Address, context.Cause(ctx))
+	case p.ctx.Err() != nil:
+		return errLeft(to.Address)
+	default:
+		c.closeIdle(p) // they are likely to be as dead
+		return c.explain(to.Address, err)
+	}
+}
+
+// NewBackOff spaces the attempts of one run of failures.
+func NewBackOff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 1.3, MaxInterval: 500 * time.Millisecond}
+}
+
+// Retry repeats an attempt while its error is retriable, within the request timeout.
+func (c *Cluster) Retry(ctx context.Context, attempt func() error) error {
+	err := attempt()
+	pauses, deadline := NewBackOff(), time.Now().Add(c.RequestTimeout)
+	for Retriable(err) && time.Now().Before(deadline) && wake.Sleep(ctx, pauses.NextBackOff()) {
+		err = attempt()
+	}
+	return err
+}
+
+// Exchange is [Ask] for a request that the caller has encoded. It returns what follows the answer's
+// throttle time. It renews no login: the broker then hangs up, and the request goes on a new connection.
+func (c *Cluster) Exchange(ctx context.Context, to Target, kind Traffic, key, version uint16, body []byte) (answer []byte, err error) {
+	order := binary.BigEndian
+	request := order.AppendUint16(order.AppendUint16(make([]byte, 4, 256), key), version)
+	request = order.AppendUint32(request, 0) // the correlation id, since a connection has one request in flight
+	request = append(append(order.AppendUint16(request, uint16(len(c.ClientID))), c.ClientID...), body...)
+	order.PutUint32(request, uint32(len(request)-4))
+	err = c.withConn(ctx, to, kind, func(cn *conn) (time.Duration, error) {
+		whole, err := transmit(cn.stream, request)
+		if err != nil {
+			return 0, err
+		}
+		answer = whole[8:]
+		return time.Duration(order.Uint32(whole[4:])) * time.Millisecond, nil
+	})
+	return answer, err
+}
+
+// Millis gives a duration as the protocol does.
+func Millis(duration time.Duration) int32 { return int32(min(duration.Milliseconds(), math.MaxInt32)) }
+
+// StallAfter is how long work waits before the host is told. A change of leader takes less.
+const StallAfter = 3 * time.Second

@@ -1,0 +1,98 @@
+package fetch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/IBM/sarama"
+	"github.com/klauspost/compress/snappy/xerial"
+)
+
+func oldMessage(offset int64, version, attributes int8, value []byte) []byte {
+	body := appendFields(nil, version, attributes)
+	if version == 1 {
+		body = appendFields(body, int64(1700000000000))
+	}
+	body = appendFields(body, int32(-1), int32(len(value)), value)
+	return appendFields(nil, offset, int32(4+len(body)), crc32.ChecksumIEEE(body), body)
+}
+
+func storedBatch(first int64, attributes int16, count int32, records []byte) []byte {
+	body := appendFields(nil, attributes, count-1, [3]int64{}, int16(0), int32(0), count, records)
+	return appendFields(nil, first, int32(9+len(body)), int32(0), int8(2), crc32.Checksum(body, castagnoli), body)
+}
+
+// emptyRecords returns records with a null key and value.
+func emptyRecords(count int) (records []byte) {
+	for i := range count {
+		record := append(binary.AppendVarint([]byte{0, 0}, int64(i)), 1, 1, 0)
+		records = append(binary.AppendVarint(records, int64(len(record))), record...)
+	}
+	return records
+}
+
+func TestOldMessageFormatsAreRead(t *testing.T) {
+	inner := xerial.Encode(nil, slices.Concat(oldMessage(0, 1, 0, []byte("a")), oldMessage(1, 1, 0, []byte("b"))))
+	part := chunk{from: 11}
+	_, err := part.read(block{batches: slices.Concat(oldMessage(11, 1, int8(sarama.CompressionSnappy), inner), oldMessage(12, 0, 0, []byte("c")))}, 1<<20)
+	if err != nil || len(part.records) != 2 || part.next != 13 || part.records[0].Offset() != 11 ||
+		string(part.records[0].Value)+string(part.records[1].Value) != "bc" || part.records[0].Key != nil {
+		t.Fatalf("got %+v, %v", part, err)
+	}
+}
+
+func TestABatchOfManyRecordsIsReadInParts(t *testing.T) {
+	const count = 10_000
+	stored, parts := block{batches: storedBatch(0, 0, count, emptyRecords(count))}, 0
+	for next := int64(0); next < count; parts++ {
+		part := chunk{from: next, next: next}
+		more, err := part.read(stored, 1000)
+		if err != nil || part.records[0].Offset() != next || part.next != next+int64(len(part.records)) || more != (part.next < count) {
+			t.Fatalf("from %d got %d records up to %d, %v, %v", next, len(part.records), part.next, more, err)
+		}
+		next = part.next
+	}
+	if parts < 2 {
+		t.Error("all were decoded at once")
+	}
+}
+
+func TestAnUnreadableBatchHoldsUpNoOther(t *testing.T) {
+	for _, codec := range []int16{0, 1, 2, 3, 4, 7} {
+		bad := storedBatch(0, codec, 2, []byte("these are no records"))
+		var part chunk
+		_, err := part.read(block{batches: slices.Concat(bad, storedBatch(2, 0, 1, emptyRecords(1)))}, 1<<20)
+		if err != nil || len(part.records) != 2 || part.next != 3 ||
+			!bytes.Equal(part.records[0].Value, bad) || !strings.Contains(part.records[0].batch.fault, "offsets 0 to 1") {
+			t.Errorf("with codec %d got %+v, %v", codec, part, err)
+		}
+	}
+}
+
+func TestADamagedBatchIsNotPassed(t *testing.T) {
+	damaged := storedBatch(0, 0, 1, emptyRecords(1))
+	damaged[len(damaged)-2]++
+	var part chunk
+	if _, err := part.read(block{batches: damaged}, 1<<20); err == nil || part.next != 0 {
+		t.Errorf("got %+v, %v", part, err)
+	}
+}
+
+func FuzzBatches(f *testing.F) {
+	f.Add(emptyRecords(2), int16(0), int32(2))
+	f.Add(emptyRecords(1), int16(controlBit), int32(1<<30))
+	f.Add(oldMessage(0, 1, 0, nil), int16(2), int32(-1))
+	f.Fuzz(func(t *testing.T, data []byte, attributes int16, count int32) {
+		for _, batches := range [][]byte{data, storedBatch(0, attributes, count, data)} {
+			var part chunk
+			_, _ = part.read(block{batches: batches}, 1<<20)
+			if part.stored > len(batches) {
+				t.Errorf("read %d of %d bytes", part.stored, len(batches))
+			}
+		}
+	})
+}

@@ -1,0 +1,144 @@
+package fetch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/offsets"
+)
+
+const (
+	// maxNoteBytes is within the default of the broker's offset.metadata.max.bytes.
+	maxNoteBytes = 4000
+	// commitPause spaces background commits, unless commitBurst acks come sooner.
+	commitPause = 20 * time.Millisecond
+	commitBurst = 8192
+	// uncommittedWindows bounds what has been delivered and not yet committed.
+	uncommittedWindows = 8
+	// timedCommitPause is Spring's for the ack mode TIME.
+	timedCommitPause = 5 * time.Second
+)
+
+func (c *Consumer) commitInBackground() {
+	pause, early := commitPause, c.overdue
+	if c.AckMode == "TIME" {
+		pause, early = timedCommitPause, nil
+	}
+	for c.dirty.Wait(c.ctx, nil) {
+		c.commitOrFail()
+		early.Wait(c.ctx, time.After(pause))
+	}
+}
+
+func (c *Consumer) recommitAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, claim := range c.claims {
+		claim.uncommitted = claim.tracker != nil
+	}
+	c.dirty.Raise()
+}
+
+func (c *Consumer) commitOrFail() {
+	// The heartbeat learns of a rebalance too, and the next generation commits again.
+	if err := c.commit(); err != nil && !group.MustRejoin(err) {
+		c.Fail(err)
+	}
+}
+
+// commit stores the positions that have moved.
+func (c *Consumer) commit() error {
+	c.committing.Lock()
+	defer c.committing.Unlock()
+	// The commit finds out for itself whether the coordinator or a topic is gone.
+	_ = c.checkTopics(c.commitCtx, c.Cluster.KnownCoordinator(c.Group), func(claim *claim) bool { return claim.uncommitted })
+	for {
+		err := c.commitOnce()
+		if !client.IsAny(err, sarama.ErrOffsetMetadataTooLarge, sarama.ErrInvalidCommitOffsetSize) || c.noteBytes == 0 || c.Spec.Parked {
+			return err
+		}
+		c.noteBytes /= 2
+	}
+}
+
+func (c *Consumer) commitOnce() (err error) {
+	c.mu.Lock()
+	as, commits, claims := c.as, map[client.TopicPartition]group.Commit{}, []*claim(nil)
+	for at, claim := range c.claims {
+		if claim.uncommitted {
+			// The epoch is the last that was fetched, so that it vouches for the note too.
+			note, _ := claim.tracker.Note(c.noteBytes)
+			if c.noteBytes > 0 {
+				note += c.Mark(at.Topic, as.ID)
+			}
+			commits[at], claims = group.Commit{Offset: claim.tracker.Position(), Note: note + c.resetMark, Epoch: claim.epoch}, append(claims, claim)
+			claim.uncommitted = false
+		}
+	}
+	finished := c.finished
+	c.acks = 0
+	c.mu.Unlock()
+	if len(commits) > 0 {
+		c.stalls.begin(stalledByCommit, "a commit waits for the group's coordinator")
+		err = group.StoreCommits(c.commitCtx, c.Cluster, as, commits, c.Spec.Parked)
+		c.stalls.end(stalledByCommit)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, claim := range claims {
+		claim.uncommitted, claim.startStored = claim.uncommitted || err != nil, claim.startStored || err == nil
+	}
+	switch {
+	case err == nil:
+		c.stored = finished
+		c.arrived.Raise() // there is headroom again
+		return nil
+	case as.Generation == group.NoGeneration && group.MustRejoin(err):
+		return fmt.Errorf("group %q has members that rebalance, so it takes no commits from outside (%s); "+
+			"give all its members the same auto-rebalance-enabled", as.Group, err.Error())
+	}
+	return fmt.Errorf("committing offsets: %w", err)
+}
+
+var errScattered = errors.New("too many parked messages have been removed from among ones that stay; " +
+	"remove or replay the oldest of this partition first")
+
+// WithinNote fails the settlements whose removal would not fit in a commit.
+func (c *Consumer) WithinNote(settlements []sdk.Settlement, removes func(sdk.Settlement) bool) (kept []sdk.Settlement, failures []sdk.Failure) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	trials := map[*claim]*offsets.Tracker{}
+	for _, settlement := range settlements {
+		if record, ok := c.ledger.Get(settlement.Token); ok && removes(settlement) {
+			trial := cmp.Or(trials[record.claim], record.claim.tracker).Clone()
+			trial.Finish(record.Offset())
+			if _, fits := trial.Note(maxNoteBytes); !fits && trial.Position() <= record.Offset() {
+				failures = append(failures, sdk.Failure{Token: settlement.Token, Err: errScattered})
+				continue
+			}
+			trials[record.claim] = trial
+		}
+		kept = append(kept, settlement)
+	}
+	return kept, failures
+}
+
+// Positions returns the offset before which all is finished, for each partition that has started.
+func (c *Consumer) Positions() map[client.TopicPartition]int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	positions := map[client.TopicPartition]int64{}
+	for at, claim := range c.claims {
+		if claim.tracker != nil {
+			positions[at] = claim.tracker.Position()
+		}
+	}
+	return positions
+}

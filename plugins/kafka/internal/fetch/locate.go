@@ -1,0 +1,262 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
+	"github.com/streamhost/streamhost/sdk/offsets"
+	"github.com/streamhost/streamhost/sdk/wake"
+)
+
+// watchGap is less than it takes to delete a topic, make it again and fill it.
+const watchGap = 10 * time.Millisecond
+
+// locateInBackground finds a start and a leader for each claim that lacks one, while the others are fetched.
+func (c *Consumer) locateInBackground() {
+	pauses := client.NewBackOff()
+	for last := time.Now(); c.unlocated.Wait(c.ctx, nil); last = time.Now() {
+		if time.Since(last) > time.Second {
+			pauses.Reset()
+		}
+		if err := c.locate(); group.MustRejoin(err) {
+			c.unlocated.Raise()
+		} else if err != nil {
+			c.Fail(err)
+		}
+		wake.Sleep(c.ctx, pauses.NextBackOff())
+	}
+}
+
+func (c *Consumer) locate() error {
+	var partitions, unstarted []client.TopicPartition
+	var claims []*claim
+	c.mu.Lock()
+	for at, claim := range c.claims {
+		if claim.leader == "" && !claim.revoked {
+			partitions, claims = append(partitions, at), append(claims, claim)
+			if claim.tracker == nil {
+				unstarted = append(unstarted, at)
+			}
+		}
+	}
+	c.checkReady()
+	c.mu.Unlock()
+	if len(claims) == 0 {
+		return nil
+	}
+	found, ids, err := c.Cluster.Describe(c.ctx, client.TopicsOf(partitions))
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(partitions, func(at client.TopicPartition) bool { return found[at.Topic] == nil }); i >= 0 {
+		return client.Deleted(partitions[i].Topic)
+	}
+	if len(unstarted) > 0 {
+		if err := c.startClaims(found, ids, claims, unstarted); err != nil {
+			return err
+		}
+	}
+	// Nothing is delivered before the start is safe, or a restart could pass it.
+	c.mu.Lock()
+	unsafe := slices.ContainsFunc(claims, func(claim *claim) bool { return claim.tracker != nil && !claim.startStored })
+	c.mu.Unlock()
+	if unsafe {
+		if err := c.commit(); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.located = true
+	for _, claim := range claims {
+		switch leader := found.Leader(claim.TopicPartition); {
+		case claim.validated != client.NoEpoch && int(claim.Partition) >= len(found[claim.Topic]):
+			return client.Deleted(claim.Topic)
+		case leader == "":
+			c.setAside(claim, errLeaderless)
+		case claim.startStored:
+			claim.leader, claim.seen = leader, time.Time{}
+			if f := c.fetchers[leader]; f != nil && claim.problem == nil {
+				f.interrupt() // a new claim does not wait for the end of a long poll
+			}
+		}
+	}
+	c.checkReady()
+	c.reportProblems()
+	c.wakeFetchers()
+	return nil
+}
+
+// checkReady lets BindConsumer return once all the claims of an assignment have their starts stored.
+func (c *Consumer) checkReady() {
+	for _, claim := range c.claims {
+		if !claim.startStored {
+			return
+		}
+	}
+	if !c.startCut {
+		c.markReady()
+	}
+}
+
+var (
+	errLeaderless = errors.New("it has no leader")
+	errUnstable   = errors.New("an open transaction holds the group's offset")
+)
+
+// setAside takes a claim out of the fetches until its leader has been looked up again.
+func (c *Consumer) setAside(claim *claim, problem error) {
+	if claim.problem == nil {
+		claim.failing = time.Now()
+	} else if time.Since(claim.failing) > c.Props.RequestTimeout {
+		claim.leaderEpoch = client.NoEpoch // no leader has caught up with it, so it was another log's
+	}
+	claim.leader, claim.problem = "", problem
+	c.unlocated.Raise()
+}
+
+func (c *Consumer) reportProblems() {
+	failing := slices.DeleteFunc(slices.Collect(maps.Values(c.claims)), func(claim *claim) bool { return claim.problem == nil })
+	if len(failing) == 0 {
+		c.stalls.end(stalledByPartition)
+		return
+	}
+	name := nameClaims(failing)
+	c.stalls.begin(stalledByPartition, fmt.Sprintf("%s cannot be read: %v", name, failing[0].problem))
+}
+
+// unknownEnd stands for the end of a partition that had no leader when the consumer was bound.
+const unknownEnd = -1
+
+// startClaims gives a position to those of the claims that are for the partitions, and sets aside any that cannot have one yet.
+func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, claims []*claim, partitions []client.TopicPartition) error {
+	commits, unstable, err := group.FetchCommits(c.ctx, c.Cluster, c.Group, partitions, true)
+	if err != nil {
+		return err
+	}
+	c.committing.Lock()
+	resetMark := c.resetMark
+	c.committing.Unlock()
+	claims = slices.DeleteFunc(slices.Clone(claims), func(claim *claim) bool { return !slices.Contains(partitions, claim.TopicPartition) })
+	var unread []client.TopicPartition
+	for _, claim := range claims {
+		from, known := commits[claim.TopicPartition]
+		switch {
+		case unstable[claim.TopicPartition]:
+		case !known && c.Start == "none":
+			return client.Invalid("group %q has no position in topic %q, and auto.offset.reset is none; set start-offset", c.Group, claim.Topic)
+		case !known || claim.reset && !strings.HasSuffix(from.Note, resetMark):
+			delete(commits, claim.TopicPartition)
+			unread = append(unread, claim.TopicPartition)
+		}
+	}
+	starts, problem := c.findStarts(found, unread)
+	if problem != nil && !client.Retriable(problem) {
+		return problem
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, claim := range claims {
+		from, known := commits[claim.TopicPartition]
+		if start, ok := starts[claim.TopicPartition]; ok {
+			from = group.Commit{Offset: start, Epoch: client.NoEpoch}
+		} else if unstable[claim.TopicPartition] {
+			c.setAside(claim, errUnstable)
+			continue
+		} else if !known {
+			c.setAside(claim, cmp.Or(problem, errLeaderless))
+			continue
+		}
+		note, _, _ := strings.Cut(from.Note, " ")
+		claim.topicID, claim.tracker, claim.offset = ids[claim.Topic], offsets.New(from.Offset, note), from.Offset
+		claim.epoch = from.Epoch
+		claim.uncommitted = !c.Spec.Parked && (!known || resetMark != "" || !strings.Contains(from.Note, c.Mark(claim.Topic, c.as.ID)))
+		claim.startStored = !claim.uncommitted
+	}
+	return nil
+}
+
+// findStarts says where to begin in partitions without a position. It leaves out those that it could not ask about.
+func (c *Consumer) findStarts(found client.Layout, partitions []client.TopicPartition) (map[client.TopicPartition]int64, error) {
+	starts, err := c.Cluster.OffsetsAt(c.ctx, found, partitions, sarama.OffsetOldest, c.isolation)
+	if c.Start != "latest" {
+		return starts, err
+	}
+	// A partition that has no end on record was made after the binding, so all of it is new.
+	late := slices.DeleteFunc(slices.Clone(partitions), func(at client.TopicPartition) bool { return c.ends[at] != unknownEnd })
+	ends, endsErr := c.Cluster.OffsetsAt(c.ctx, found, late, sarama.OffsetNewest, c.isolation)
+	since, sinceErr := c.Cluster.OffsetsAt(c.ctx, found, late, c.bound.UnixMilli(), c.isolation)
+	for at, first := range starts {
+		end, hasEnd := ends[at]
+		recent, hasRecent := since[at]
+		switch {
+		case c.ends[at] != unknownEnd:
+			starts[at] = max(first, c.ends[at])
+		case !hasEnd || !hasRecent:
+			delete(starts, at)
+		case recent >= 0:
+			starts[at] = recent
+		default:
+			starts[at] = end
+		}
+	}
+	return starts, cmp.Or(err, endsErr, sinceErr)
+}
+
+// checkTopics asks a broker for the picked claims' leader epochs, and whether their
+// topics are still the same; if not, it breaks the consumer. A waiting fetch learns
+// of a deletion, but fetches and commits go by name, so after a pause they could
+// skip the first records of a new topic.
+func (c *Consumer) checkTopics(ctx context.Context, address string, picked func(*claim) bool) error {
+	var partitions []client.TopicPartition
+	c.mu.Lock()
+	recently := time.Now().Add(-watchGap)
+	for at, held := range c.claims {
+		if picked(held) && held.seen.Before(recently) {
+			partitions = append(partitions, at)
+		}
+	}
+	c.mu.Unlock()
+	if len(partitions) == 0 {
+		return nil
+	}
+	response, err := client.Ask(ctx, c.Cluster, client.Target{Address: address}, (*sarama.Broker).GetMetadata, client.MetadataRequest(client.TopicsOf(partitions)))
+	if err != nil {
+		return err
+	}
+	ids, now := client.TopicIDs(response), time.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for at, held := range c.claims {
+		switch id, exists := ids[at.Topic]; {
+		case !exists:
+		case id == held.topicID || id == sarama.Uuid{} || held.topicID == sarama.Uuid{}:
+			held.seen = now
+		default:
+			// The last commit gives the new topic's start, and no position in the old one.
+			restart := newClaim(at)
+			restart.topicID, restart.tracker, restart.uncommitted = id, offsets.New(0, ""), true
+			c.claims[at] = restart
+			err = fmt.Errorf("topic %q no longer exists, and a new one has its name", at.Topic)
+			c.Fail(err)
+		}
+	}
+	for _, topic := range response.Topics {
+		for _, partition := range topic.Partitions {
+			if held := c.claims[client.TopicPartition{Topic: topic.Name, Partition: partition.ID}]; held != nil {
+				held.leaderEpoch = max(held.leaderEpoch, partition.LeaderEpoch)
+			}
+		}
+	}
+	return err
+}

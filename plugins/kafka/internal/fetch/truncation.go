@@ -1,0 +1,100 @@
+package fetch
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// doubtful reports whether the partition has a new leader, whose log may lack what was read.
+func (c *claim) doubtful() bool { return c.epoch != client.NoEpoch && c.validated != c.leaderEpoch }
+
+// validate asks a leader where its log parts from the one that was read, and moves the claims back to there.
+func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions map[client.TopicPartition]position) error {
+	ends, err := c.epochEnds(ctx, f.address, positions)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for at, from := range positions {
+		claim := asked[at]
+		end, answered := ends[at]
+		switch {
+		case !c.current(f, claim, from.offset):
+			continue
+		case !answered:
+			c.setAside(claim, errMalformed)
+			continue
+		case end.code != sarama.ErrNoError:
+			c.failClaim(claim, client.Check(end.code, "topic", at.Topic))
+			continue
+		case end.epoch == client.NoEpoch && from.epoch <= from.leaderEpoch: // the log is in a format without epochs
+		case end.epoch == client.NoEpoch && (claim.problem == nil || time.Since(claim.failing) < c.Props.RequestTimeout):
+			c.setAside(claim, sarama.ErrUnknownLeaderEpoch) // this leader may have been replaced, and not know it yet
+			continue
+		case end.epoch == client.NoEpoch: // what was read was another log
+			c.truncate(claim, 0)
+			claim.epoch = client.NoEpoch
+		case end.epoch < from.epoch:
+			c.truncate(claim, min(end.offset, claim.epochStart))
+			claim.epoch, claim.epochStart = end.epoch, math.MaxInt64
+		default:
+			c.truncate(claim, end.offset)
+		}
+		claim.validated, claim.problem = from.leaderEpoch, nil
+	}
+	c.arrived.Raise() // a listing may be at its end
+	return nil
+}
+
+// truncate forgets what is known of a claim's records from an offset on, since others have taken their places.
+func (c *Consumer) truncate(claim *claim, end int64) {
+	if !claim.tracker.Truncate(end) {
+		return
+	}
+	c.Logger.Warn("the broker has truncated the log below what the group had read; going on from where the logs part",
+		"binding", c.Spec.Binding, "topic", claim.Topic, "partition", claim.Partition, "position", claim.offset, "offset", end)
+	c.dropFresh(claim, end)
+	claim.released = slices.DeleteFunc(claim.released, func(record Record) bool { return record.Offset() >= end })
+	for token, record := range c.ledger.All() {
+		if record.claim == claim && record.Offset() >= end {
+			if c.truncated == nil {
+				c.truncated = map[sdk.Token]bool{}
+			}
+			c.truncated[token] = true
+		}
+	}
+	claim.offset, claim.uncommitted = min(claim.offset, end), true
+	c.dirty.Raise()
+}
+
+// restartOldest moves a claim whose position is outside the log to the oldest record.
+func (c *Consumer) restartOldest(ctx context.Context, f *fetcher, claim *claim, from position) error {
+	leaders := client.Layout{claim.Topic: slices.Repeat([]string{f.address}, int(claim.Partition)+1)}
+	firsts, err := c.Cluster.OffsetsAt(ctx, leaders, []client.TopicPartition{claim.TopicPartition}, sarama.OffsetOldest, c.isolation)
+	if err != nil {
+		return err
+	}
+	first := firsts[claim.TopicPartition]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.current(f, claim, from.offset) {
+		return nil
+	}
+	if !c.Spec.Parked {
+		c.Logger.Warn("the group's position is no longer in the log; going on from the oldest record",
+			"binding", c.Spec.Binding, "topic", claim.Topic, "partition", claim.Partition, "position", from.offset, "oldest", first)
+	}
+	if first < from.offset {
+		c.truncate(claim, first)
+	}
+	c.store(chunk{claim: claim, next: first, epoch: client.NoEpoch}, from)
+	return nil
+}

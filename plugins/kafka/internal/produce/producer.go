@@ -1,0 +1,169 @@
+// Package produce stores records in order: a [Writer] keeps a send buffer for
+// each partition and a send loop for each broker, and a producer chooses the partitions.
+package produce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Config is what a producer needs of its binding.
+type Config struct {
+	Spec           sdk.ProducerSpec
+	Encoder        *record.Encoder
+	Partitions     int // when it was bound
+	UseTopicHeader bool
+	CloseTimeout   time.Duration
+}
+
+// producer turns messages into records, and chooses their partitions.
+type producer struct {
+	Config
+	writer  *Writer
+	unwatch func()
+
+	murmur2 sarama.Partitioner
+	keyed   sarama.ProducerMessage // what murmur2 reads
+	key     sarama.ByteEncoder
+	turn    int // the partition of the last message without a key
+}
+
+// NewProducer starts a producer for a topic that exists.
+func NewProducer(ctx context.Context, c *client.Cluster, props client.Properties, config Config) (_ sdk.Producer, err error) {
+	topic := config.Spec.Destination
+	p := &producer{Config: config, murmur2: sarama.NewMurmur2Partitioner(topic), turn: rand.IntN(config.Partitions)}
+	if p.writer, err = NewWriter(ctx, c, props, WriterOptions{grown: p.grown, stalled: config.Spec.Stalled}); err != nil {
+		return nil, err
+	}
+	if _, err := p.writer.Buffers(ctx, topic); err != nil {
+		_ = p.writer.Close(ctx)
+		return nil, err
+	}
+	p.unwatch = c.Watch([]string{topic})
+	return p, nil
+}
+
+func (p *producer) grown(topic string, partitions int) {
+	if topic == p.Spec.Destination && partitions > p.Partitions && p.Spec.PartitionsChanged != nil {
+		p.Spec.PartitionsChanged(partitions)
+	}
+}
+
+// PartitionCount implements [sdk.PartitionCounter].
+func (p *producer) PartitionCount() int { return p.Partitions }
+
+// Send implements [sdk.Producer].
+func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
+	home, err := p.writer.Buffers(ctx, p.Spec.Destination)
+	if err != nil {
+		return err
+	}
+	if len(home) == 0 {
+		return client.Deleted(p.Spec.Destination)
+	}
+	// Messages without a key go in equal runs, which share out the work in few batches.
+	run, unkeyed := (len(batch.Messages)+len(home)-1)/len(home), 0
+	records := make([]Record, 0, len(batch.Messages))
+	refreshed := map[string][]*Buffer{}
+	for i := range batch.Messages {
+		out := Record{batch: batch, index: i}
+		route, err := p.prepare(&batch.Messages[i], &out)
+		buffers := home
+		if err == nil && (route.Topic != p.Spec.Destination || route.Placed && route.Partition >= len(home)) {
+			buffers, err = p.lookUp(ctx, route, refreshed)
+		}
+		switch {
+		case errors.Is(err, sdk.ErrRefused):
+			batch.Resolve(i, err)
+			continue
+		case err != nil:
+			return err
+		case route.Placed:
+			out.to = buffers[route.Partition]
+		case out.content.Key != nil:
+			out.to = buffers[p.partitionOf(out.content.Key, len(buffers))]
+		default:
+			if unkeyed%run == 0 {
+				p.turn++
+			}
+			unkeyed++
+			out.to, out.movable = buffers[p.turn%len(buffers)], true
+		}
+		records = append(records, out)
+	}
+	return p.writer.Write(ctx, records)
+}
+
+// lookUp returns the partitions of a route's topic. Before it refuses a route it
+// asks the cluster, once in a batch, since the topic may be new or have grown.
+func (p *producer) lookUp(ctx context.Context, route record.Routing, refreshed map[string][]*Buffer) (buffers []*Buffer, err error) {
+	buffers, asked := refreshed[route.Topic]
+	if !asked && client.CheckTopicName(route.Topic) == nil {
+		buffers, err = p.writer.Buffers(ctx, route.Topic)
+		if len(buffers) > 0 && route.Placed && route.Partition >= len(buffers) {
+			buffers, err = p.writer.freshBuffers(ctx, route.Topic)
+			asked = true
+		}
+		if asked || len(buffers) == 0 {
+			refreshed[route.Topic] = buffers
+		}
+	}
+	switch {
+	case err != nil && !client.IsAny(err, sarama.ErrTopicAuthorizationFailed):
+		return nil, err
+	case len(buffers) == 0:
+		return nil, refused("the header kafka_topic names %q, which is no topic that this client can use", route.Topic)
+	case route.Placed && route.Partition >= len(buffers):
+		return nil, refused("topic %q has no partition %d", route.Topic, route.Partition)
+	}
+	return buffers, nil
+}
+
+// prepare fills in a message's record and says where it goes, or refuses it.
+func (p *producer) prepare(message *sdk.Message, out *Record) (route record.Routing, err error) {
+	if route, err = p.Encoder.Encode(message, &out.content); err != nil {
+		return route, err
+	}
+	if route.Topic == "" || !p.UseTopicHeader {
+		route.Topic = p.Spec.Destination
+	}
+	if p.Spec.Partitioned {
+		route.Partition, route.Placed = message.Partition, true
+	}
+	if route.Partition < 0 {
+		return route, refused("topic %q has no partition %d", route.Topic, route.Partition)
+	}
+	out.time, out.size = route.Time, record.Size(&out.content)
+	size := requestFraming + len(p.writer.props.ClientID) + batchFraming + len(route.Topic) + out.size
+	if limit := min(cmp.Or(int(p.writer.props.MaxRequestSize), record.MaxSize), record.MaxSize); size > limit {
+		return route, fmt.Errorf("%w: the record needs a request of %d bytes, and max.request.size allows %d", sdk.ErrTooLarge, size, limit)
+	}
+	return route, nil
+}
+
+func (p *producer) partitionOf(key []byte, partitions int) int {
+	p.key, p.keyed.Key = key, &p.key
+	partition, _ := p.murmur2.Partition(&p.keyed, int32(partitions)) // bytes always encode
+	return int(partition)
+}
+
+// Close implements [sdk.Producer].
+func (p *producer) Close(ctx context.Context) error {
+	p.unwatch()
+	if p.CloseTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.CloseTimeout)
+		defer cancel()
+	}
+	return p.writer.Close(ctx)
+}

@@ -1,0 +1,125 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Bounds on the remembered lists of classes.
+const maxCachedClasses, maxCachedClassBytes = 64, 4096
+
+// Decoder reads records as messages. Every record gives one: a header that is
+// not what its class says arrives as bytes.
+type Decoder struct {
+	Mode    sdk.HeaderMode
+	Values  Format
+	Lenient bool // a value that is not in that format is no fault
+	builder sdk.HeaderBuilder
+	classes map[string]classes // by their JSON
+
+	// The last content type, as it was written and as it reads.
+	writtenType []byte
+	contentType string
+}
+
+// view returns bytes that never change as text, without a copy.
+func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+
+// Decode sets a delivery's message.
+func (d *Decoder) Decode(record *sarama.Record, into *sdk.Delivery) {
+	opened := Open(record, d.Mode)
+	d.readHeaders(opened, into)
+	into.Payload, into.Key = opened.payload, record.Key
+	if d.Values.class == "" {
+		return
+	}
+	if text, err := d.Values.deserialize(opened.payload); err == nil {
+		into.Payload, into.ContentType = text, "application/json"
+	} else if !d.Lenient {
+		into.Fault = err.Error()
+	}
+}
+
+func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
+	listing := typesHeader
+	if opened.embedded {
+		listing = embeddedTypesHeader
+	}
+	listed := d.readClasses(opened.Find(listing))
+	var contentType *sarama.RecordHeader
+	for _, header := range opened.headers {
+		switch name := view(header.Key); name {
+		case listing:
+		case contentTypeHeader:
+			contentType = header
+		case RoundsHeader:
+			into.Rounds, _ = strconv.Atoi(view(header.Value))
+		default:
+			// Clients other than Spring use HTTP's name.
+			if contentType == nil && strings.EqualFold(name, "content-type") {
+				contentType = header
+			}
+			d.add(name, header.Value, listed, opened.embedded)
+		}
+	}
+	into.Headers = d.builder.Headers()
+	if contentType == nil {
+		return
+	}
+	if !bytes.Equal(contentType.Value, d.writtenType) {
+		d.writtenType, d.contentType = bytes.Clone(contentType.Value), readContentType(contentType.Value)
+	}
+	into.ContentType = d.contentType
+}
+
+// plainName gives the name of a header that an earlier version stored under another.
+func plainName(name string) string {
+	if name == "streamhost_id" || name == "streamhost_timestamp" {
+		return strings.TrimPrefix(name, "streamhost_")
+	}
+	return name
+}
+
+func (d *Decoder) add(written string, data []byte, listed classes, embedded bool) {
+	name, class := plainName(written), listed[written]
+	isText := class == classString || class == "" && (isTracing(name) || name == sdk.ReplayHeader)
+	switch {
+	case data == nil:
+		_ = d.builder.Add(name, nil)
+		return
+	case !embedded && isText && (len(data) == 0 || data[0] != '"' || class == ""):
+		d.builder.AddText(name, view(data))
+		return
+	case embedded || class != "" && class != classBytes:
+		if value, ok := listed.readJSON(written, data); ok && d.builder.Add(name, value) == nil {
+			return
+		}
+	}
+	if isText {
+		d.builder.AddText(name, view(data))
+	} else {
+		_ = d.builder.Add(name, data) // bytes are always taken
+	}
+}
+
+func (d *Decoder) readClasses(data []byte) classes {
+	listed, cached := d.classes[string(data)]
+	if cached || data == nil {
+		return listed
+	}
+	_ = json.Unmarshal(data, &listed) // what cannot be read lists nothing
+	if d.classes == nil || len(d.classes) == maxCachedClasses {
+		d.classes = map[string]classes{}
+	}
+	if len(data) <= maxCachedClassBytes {
+		d.classes[string(data)] = listed
+	}
+	return listed
+}

@@ -1,0 +1,260 @@
+// Package record turns messages into Kafka records and back, with headers
+// as Spring writes them and values as Kafka's serializers do. It does no I/O.
+package record
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+const (
+	contentTypeHeader = "contentType"
+	typesHeader       = "spring_json_header_types"
+	// embeddedTypesHeader does typesHeader's job among embedded headers, where Spring has none.
+	embeddedTypesHeader = "streamhost_header_types"
+	keyHeader           = "kafka_messageKey"
+	partitionHeader     = "kafka_partitionId"
+	topicHeader         = "kafka_topic"
+	timeHeader          = "kafka_timestamp"
+	chosenHeader        = "scst_partition"
+)
+
+// RoundsHeader counts how often a record has been parked and has come back.
+const RoundsHeader = "streamhost_rounds"
+
+// RoutingHeaders are those by which a sender chooses a record's place or time.
+var RoutingHeaders = []string{keyHeader, partitionHeader, topicHeader, timeHeader, chosenHeader}
+
+// neverSent reports whether a header describes one delivery or one send, and not the message.
+func neverSent(name string) bool {
+	switch name {
+	case keyHeader, partitionHeader, topicHeader, timeHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
+		"kafka_receivedTopic", "kafka_receivedPartitionId", "kafka_receivedMessageKey", "kafka_receivedTimestamp",
+		"kafka_offset", "kafka_timestampType", "kafka_groupId":
+		return true
+	}
+	return false
+}
+
+// isTracing reports whether a header is text that tracers read without Spring's types.
+func isTracing(name string) bool {
+	return name == "traceparent" || name == "tracestate" || name == "b3"
+}
+
+var alwaysEmbedded = []string{"correlationId", "sequenceSize", "sequenceNumber", contentTypeHeader}
+
+// Routing is what a message's headers say about its record's place and time.
+type Routing struct {
+	Topic     string
+	Partition int
+	Placed    bool
+	Time      time.Time
+}
+
+type headerPattern struct {
+	*regexp.Regexp
+	send bool
+}
+
+// Encoder writes messages as records.
+type Encoder struct {
+	mode        sdk.HeaderMode
+	partitioned bool
+	patterns    []headerPattern
+	embedOnly   []string
+
+	keys, values Format
+
+	types *sarama.RecordHeader // the last list of classes, which most messages share
+
+	// Records take their headers from these, to spare the allocator.
+	text     []byte
+	slots    []sarama.RecordHeader
+	pointers []*sarama.RecordHeader
+
+	list    []*sarama.RecordHeader // the headers being written
+	listed  []byte                 // their classes, as JSON
+	scratch []byte
+}
+
+// NewEncoder takes the patterns of the headers to send, and the names of those to embed if not all.
+func NewEncoder(spec sdk.ProducerSpec, keys, values Format, patterns, embedOnly []string) *Encoder {
+	e := &Encoder{mode: spec.HeaderMode, partitioned: spec.Partitioned, keys: keys, values: values}
+	if spec.NativeEncoding && e.mode == sdk.EmbeddedHeaders {
+		e.mode = sdk.NativeHeaders // a deserializer must get the value alone
+	}
+	if len(embedOnly) > 0 && e.mode == sdk.EmbeddedHeaders {
+		e.embedOnly = slices.Concat(alwaysEmbedded, embedOnly)
+	}
+	for _, pattern := range patterns {
+		pattern, negated := strings.CutPrefix(strings.TrimSpace(pattern), "!")
+		expression := strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "*")), `\*`, ".*")
+		e.patterns = append(e.patterns, headerPattern{regexp.MustCompile("(?is)^" + expression + "$"), !negated})
+	}
+	return e
+}
+
+func (e *Encoder) sends(name string) bool {
+	if e.mode == sdk.NoHeaders || neverSent(name) || e.embedOnly != nil && !slices.Contains(e.embedOnly, name) {
+		return false
+	}
+	for _, pattern := range e.patterns {
+		if pattern.MatchString(name) {
+			return pattern.send
+		}
+	}
+	return len(e.patterns) == 0
+}
+
+// Encode sets a record's key, value and headers. Each error is a refusal.
+func (e *Encoder) Encode(message *sdk.Message, record *sarama.Record) (Routing, error) {
+	// A tombstone must stay null, so its headers go beside it.
+	embedded := e.mode == sdk.EmbeddedHeaders && message.Payload != nil
+	route, key, err := e.writeHeaders(message, embedded)
+	if err != nil {
+		return route, err
+	}
+	if message.Key != nil {
+		key = message.Key
+	}
+	if record.Key, err = e.keys.serialize(key); err != nil {
+		return route, err
+	}
+	if embedded {
+		record.Value, err = embed(e.list, message.Payload)
+		return route, err
+	}
+	record.Headers = carve(&e.pointers, len(e.list))
+	copy(record.Headers, e.list)
+	record.Value, err = e.values.serialize(message.Payload)
+	return route, err
+}
+
+// carve cuts a slice from a larger allocation.
+func carve[T any](pool *[]T, length int) []T {
+	if *pool == nil || len(*pool) < length {
+		*pool = make([]T, max(length, 1024))
+	}
+	cut := (*pool)[:length:length]
+	*pool = (*pool)[length:]
+	return cut
+}
+
+func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routing, key []byte, err error) {
+	e.list, e.listed = e.list[:0], e.listed[:0]
+	if message.ContentType != "" && e.sends(contentTypeHeader) {
+		e.addText(contentTypeHeader, message.ContentType, embedded)
+	}
+	if e.partitioned && e.sends(chosenHeader) {
+		e.add(chosenHeader, int32(message.Partition), embedded)
+	}
+	for name, value := range message.Headers.All() {
+		switch {
+		case name == keyHeader && value != nil:
+			var isBytes bool
+			key, isBytes = value.([]byte)
+			if !isBytes {
+				key = fmt.Append([]byte{}, value)
+			}
+		case name == topicHeader:
+			route.Topic = message.Headers.Text(name)
+		case name == partitionHeader && value != nil:
+			partition, ok := message.Headers.Int(name)
+			route.Partition, route.Placed = int(partition), true
+			if !ok {
+				return route, key, fmt.Errorf("%w: the header %s must be a whole number", sdk.ErrRefused, name)
+			}
+		case name == timeHeader && value != nil:
+			if route.Time, err = recordTime(message.Headers, value); err != nil {
+				return route, key, err
+			}
+		case name == contentTypeHeader && message.ContentType != "", name == chosenHeader && e.partitioned:
+		case e.sends(name):
+			e.add(name, value, embedded)
+		}
+	}
+	if len(e.listed) == 0 {
+		return route, key, nil
+	}
+	e.listed[0] = '{' // over the first comma
+	e.listed = append(e.listed, '}')
+	if embedded {
+		e.put(embeddedTypesHeader, e.listed)
+		return route, key, nil
+	}
+	if e.types == nil || !bytes.Equal(e.types.Value, e.listed) {
+		e.types = &sarama.RecordHeader{Key: []byte(typesHeader), Value: bytes.Clone(e.listed)}
+	}
+	e.list = append(e.list, e.types)
+	return route, key, nil
+}
+
+// recordTime reads the value of the header kafka_timestamp.
+func recordTime(headers sdk.Headers, value any) (time.Time, error) {
+	millis, ok := headers.Int(timeHeader)
+	if at, isTime := value.(time.Time); isTime {
+		millis, ok = at.UnixMilli(), true
+	}
+	// sarama keeps the distance between a batch's times in nanoseconds.
+	if !ok || millis < 0 || millis > math.MaxInt64/int64(time.Millisecond) {
+		return time.Time{}, fmt.Errorf("%w: the header %s must be a time from 1970 to 2261, or its milliseconds since 1970", sdk.ErrRefused, timeHeader)
+	}
+	return time.UnixMilli(millis), nil
+}
+
+func (e *Encoder) addText(name, text string, embedded bool) {
+	if embedded || strings.HasPrefix(text, `"`) && !isTracing(name) { // Spring reads such text as JSON
+		e.scratch = appendQuoted(e.scratch[:0], text)
+	} else {
+		e.scratch = append(e.scratch[:0], text...)
+	}
+	e.put(name, e.scratch)
+	if !embedded && !isTracing(name) {
+		e.listClass(name, classString)
+	}
+}
+
+func (e *Encoder) add(name string, value any, embedded bool) {
+	if text, ok := value.(string); ok {
+		e.addText(name, text, embedded)
+		return
+	}
+	if data, isBytes := value.([]byte); !embedded && (isBytes || value == nil) {
+		header := e.put(name, data)
+		if value == nil {
+			header.Value = nil
+		}
+		return
+	}
+	var class string
+	e.scratch, class = appendJSON(e.scratch[:0], value, name, func(path, class string) {
+		if embedded || path != name {
+			e.listClass(path, class)
+		}
+	})
+	e.put(name, e.scratch)
+	if !embedded {
+		e.listClass(name, class)
+	}
+}
+
+func (e *Encoder) listClass(name, class string) {
+	e.listed = append(append(append(appendQuoted(append(e.listed, ','), name), ':', '"'), class...), '"')
+}
+
+func (e *Encoder) put(name string, value []byte) *sarama.RecordHeader {
+	text := append(append(carve(&e.text, len(name)+len(value))[:0], name...), value...)
+	header := &carve(&e.slots, 1)[0]
+	header.Key, header.Value = text[:len(name)], text[len(name):]
+	e.list = append(e.list, header)
+	return header
+}
