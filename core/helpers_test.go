@@ -113,13 +113,15 @@ type rig struct {
 	broker sdk.Binder
 	spec   sdk.Spec
 
-	mu        sync.Mutex
-	down      error
-	bindTime  time.Duration
-	onSend    func(spec sdk.ProducerSpec, batch *sdk.Batch, forward func() error) error
-	consumers []*riggedConsumer
-	binds     map[string]int
-	open      int
+	mu       sync.Mutex
+	down     error
+	bindTime time.Duration
+	onSend   func(spec sdk.ProducerSpec, batch *sdk.Batch, forward func() error) error
+	// partitions, unless zero, spreads the orders of "in" by their ids.
+	partitions int
+	consumers  []*riggedConsumer
+	binds      map[string]int
+	open       int
 }
 
 func newRig(t *testing.T) *rig {
@@ -220,6 +222,9 @@ func (r *rig) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Cons
 		return nil, r.down
 	}
 	inner, err := r.broker.BindConsumer(ctx, spec)
+	if r.partitions > 0 && spec.Destination == "in" {
+		inner = &partitionedConsumer{Consumer: inner, spec: spec, count: r.partitions, open: map[sdk.Token]int{}}
+	}
 	c := &riggedConsumer{Consumer: inner, spec: spec}
 	c.alive, c.cut = context.WithCancel(context.Background())
 	if !strings.HasSuffix(spec.Destination, ".return") {

@@ -210,14 +210,15 @@ func (h *Host) Shutdown(ctx context.Context) error {
 func (h *Host) stop() error {
 	defer h.endGrace()
 	defer time.AfterFunc(h.Config.ShutdownGrace, h.endGrace).Stop()
-	h.Outputs.BeginShutdown()
 	var sources []closer
 	for _, s := range h.suppliers {
 		sources = append(sources, s)
 	}
 	for _, in := range h.inputs {
+		in.BeginStop(h.grace)
 		sources = append(sources, in)
 	}
+	h.Outputs.BeginShutdown()
 	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.Outputs.Close(h.grace), h.Binders.Close(h.grace)}
 	if h.metrics != nil {
 		errs = append(errs, h.metrics.Unregister())

@@ -123,7 +123,11 @@ func (c *collector[M]) tryBatch(pending []*delivery, handler BatchHandler[M]) (f
 	c.messages = make([]M, 0, len(pending))
 	deliveries, parts := make([]*delivery, 0, len(pending)), make([]*work.Unit, 0, len(pending))
 	partOf := make([]int, 0, len(pending)) // by message
-	for _, d := range pending {
+	for i, d := range pending {
+		w.behind = pending[i+1:]
+		if d == nil {
+			continue
+		}
 		if part := c.collect(d); part != nil {
 			for len(partOf) < len(c.messages) {
 				partOf = append(partOf, len(parts))

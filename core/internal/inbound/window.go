@@ -3,6 +3,7 @@ package inbound
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
+// watchAfter is how late a revoked item may be noticed while the rest of the stream is busy.
+const watchAfter = 50 * time.Millisecond
+
 // Item is a value in a stream. Done resolves its reference to its unit.
 type Item interface{ Done(error) }
 
@@ -20,31 +24,84 @@ type Item interface{ Done(error) }
 // is nil for an item that stands for no input.
 func Windows[I Item](items iter.Seq[I], count int, wait time.Duration, unitOf func(I) *work.Unit) iter.Seq[[]I] {
 	return func(yield func([]I) bool) {
-		arrivals, stop := readAhead(items)
-		w := window[I]{count: count, wait: wait, unitOf: unitOf}
+		w := &window[I]{count: count, wait: wait, unitOf: unitOf, back: make(chan struct{})}
+		arrivals, stop := readAhead(items, w.giveBack)
+		w.arrivals = arrivals
 		defer stop()
-		defer w.drop(func(I) bool { return true })
-		for {
-			select {
-			case item, open := <-arrivals:
-				if !open {
-					return
-				}
-				full := w.add(item)
-				if !full {
-					continue
-				}
-			case <-w.revoked:
-				w.revoked = w.revocations.Next()
-				w.drop(w.isRevoked)
-				continue
-			case <-w.timeout:
-				w.drop(w.isRevoked)
+		defer func() {
+			for _, item := range append(w.take(), w.early...) {
+				item.Done(errUnfinished)
 			}
-			w.timeout = nil
-			if len(w.items) > 0 && !yield(w.take()) {
-				return
+		}()
+		for w.fill() && w.pass(yield) {
+		}
+	}
+}
+
+// fill waits until the window closes, and reports false if the items end first.
+func (w *window[I]) fill() bool {
+	w.timeout = nil
+	for len(w.early) > 0 {
+		item := w.early[0]
+		w.early = w.early[1:]
+		if w.add(item) {
+			return true
+		}
+	}
+	for {
+		select {
+		case item, open := <-w.arrivals:
+			if !open || w.add(item) {
+				return open
 			}
+		case <-w.revoked:
+			w.revoked, w.unchecked = w.revocations.Next(), true
+			w.dropRevoked()
+		case <-w.timeout:
+			w.dropRevoked()
+			if len(w.items) > 0 {
+				return true
+			}
+		}
+	}
+}
+
+// pass yields the window. If that takes long, as before a paused output, watch takes over meanwhile.
+func (w *window[I]) pass(yield func([]I) bool) bool {
+	items := w.take()
+	if w.away == nil {
+		w.away = time.AfterFunc(watchAfter, w.watch)
+	} else {
+		w.away.Reset(watchAfter)
+	}
+	defer func() {
+		if !w.away.Stop() {
+			w.back <- struct{}{}
+		}
+	}()
+	return yield(items)
+}
+
+// watch gives back the revoked items that have been read ahead.
+func (w *window[I]) watch() {
+	for {
+		if w.unchecked {
+			for range len(w.arrivals) + 1 { // the reader may have one more in hand
+				select {
+				case item, open := <-w.arrivals:
+					if open {
+						w.early = append(w.early, item)
+					}
+				default:
+				}
+			}
+			w.early, w.unchecked = slices.DeleteFunc(w.early, w.giveBack), false
+		}
+		select {
+		case <-w.revoked:
+			w.revoked, w.unchecked = w.revocations.Next(), true
+		case <-w.back:
+			return
 		}
 	}
 }
@@ -61,6 +118,14 @@ type window[I Item] struct {
 	timeout     <-chan time.Time
 	revocations *wake.Broadcast
 	revoked     <-chan struct{}
+
+	// early is what watch has taken from arrivals, and unchecked says that either may have revoked items.
+	arrivals  <-chan I
+	early     []I
+	unchecked bool
+	// away starts watch, which has the window to itself until it receives from back.
+	away *time.Timer
+	back chan struct{}
 }
 
 // add reports whether the item fills the window. It stops a stream that would otherwise wait for ever.
@@ -68,8 +133,7 @@ func (w *window[I]) add(item I) (full bool) {
 	if revocations := revocationsOf(w.unitOf(item)); w.revocations == nil && revocations != nil {
 		w.revocations, w.revoked = revocations, revocations.Next()
 	}
-	if w.isRevoked(item) {
-		item.Done(errUnfinished)
+	if w.giveBack(item) {
 		return false
 	}
 	if len(w.items) == 0 && w.wait > 0 {
@@ -101,25 +165,30 @@ func (w *window[I]) take() []I {
 	return items
 }
 
-func (w *window[I]) drop(doomed func(I) bool) {
-	for _, item := range w.take() {
-		if doomed(item) {
-			item.Done(errUnfinished)
-		} else {
-			w.items = append(w.items, item)
-		}
-	}
+func (w *window[I]) dropRevoked() {
+	w.items = slices.DeleteFunc(w.take(), w.giveBack)
 	w.pin()
 	if len(w.items) == 0 {
 		w.timeout = nil
 	}
 }
 
-func (w *window[I]) isRevoked(item I) bool { return w.unitOf(item).Any(work.Input.Revoked) }
+// giveBack fails an item if one of its inputs is revoked, and reports whether it did.
+func (w *window[I]) giveBack(item I) bool {
+	unit := w.unitOf(item)
+	if !unit.Any(work.Input.Revoked) {
+		return false
+	}
+	if unit.Any(func(input work.Input) bool { return !input.Revoked() }) {
+		unit.Withdraw() // for the order of the partitions that stay
+	}
+	item.Done(errUnfinished)
+	return true
+}
 
 // readAhead reads a sequence in its own goroutine, so that the reader can wait for
-// other things too. stop passes on a panic of the sequence.
-func readAhead[I Item](items iter.Seq[I]) (arrivals <-chan I, stop func()) {
+// other things too. It leaves out what skip takes. stop passes on a panic of the sequence.
+func readAhead[I Item](items iter.Seq[I], skip func(I) bool) (arrivals <-chan I, stop func()) {
 	channel, stopped, ended := make(chan I, 64), make(chan struct{}), make(chan error, 1)
 	go func() {
 		var err error
@@ -129,7 +198,9 @@ func readAhead[I Item](items iter.Seq[I]) (arrivals <-chan I, stop func()) {
 		}()
 		defer failure.Catch(&err)
 		for item := range items {
-			channel <- item
+			if !skip(item) {
+				channel <- item
+			}
 			select {
 			case <-stopped:
 				return

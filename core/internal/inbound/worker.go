@@ -22,6 +22,8 @@ type worker struct {
 	// clock is when the handler last returned, or zero if it has waited since.
 	// It spares a busy handler one of two readings for each message.
 	clock telemetry.Instant
+	// behind is the rest of a batch that is being gathered, with nil for what has gone back.
+	behind []*delivery
 
 	// The queue changes these, under its lock.
 	deliveries []*delivery
@@ -106,7 +108,7 @@ func (d *delivery) fail(err error) {
 	in := d.session.run.input
 	f := &failed{err: err, Decision: failure.Decide(err, d.attempts, in.policy)}
 	if d.failure != nil && d.failure.unrecovered != nil {
-		f.unrecovered, f.Decision = d.failure.unrecovered, failure.Decision{Action: failure.Park, Final: true}
+		f.unrecovered, f.Decision = d.failure.unrecovered, failure.Decision{Action: failure.Park, Final: f.Final}
 	}
 	if !in.env.Mode.SkipBackOff {
 		f.due = time.Now().Add(f.Wait)
@@ -172,12 +174,20 @@ func (w *worker) due(d *delivery) bool {
 
 // backOff sleeps until a failed delivery is due and its input is not paused, or
 // the binder revokes it, or its input stops. A lost connection does not cut it
-// short, so that reconnecting cannot speed up retries.
+// short, so that reconnecting cannot speed up retries. What is revoked behind it goes back meanwhile.
 func (w *worker) backOff(d *delivery) {
 	r := w.run
 	w.phase.Store(backingOff)
 	defer w.phase.Store(handling)
-	revoked := func() bool { return d.session.revoked(&d.message) }
+	revoked := func() bool {
+		for i, other := range w.behind {
+			if other != nil && other.session.revoked(&other.message) {
+				other.abandon()
+				w.behind[i] = nil
+			}
+		}
+		return d.session.revoked(&d.message)
+	}
 	untilDue, cancel := context.WithDeadline(r.intake, d.failure.due)
 	defer cancel()
 	r.changed.Until(untilDue, revoked)

@@ -170,7 +170,8 @@ func (l *sendLoop) resolve(b *batch, outcomes []error, broken func(error)) {
 		case outcome == nil:
 			l.confirm(b.entries[i : i+1])
 		case e.finished():
-		case e.waitsOut(outcome) && isClosed(l.set.Quit):
+		case e.waitsOut(outcome) && l.set.ending.Load() && !e.unit.Withdraw():
+			// The sweep ends those that can be withdrawn, together with what follows them.
 			e.fail(failure.Mark(l.final(outcome), failure.Requeue))
 		case e.waitsOut(outcome):
 			again = cmp.Or(again, outcome)

@@ -236,6 +236,7 @@ func (e *entry) enqueue(ctx context.Context) {
 		cancel()
 	}
 	if err == nil && e.unit.Withdrawn() {
+		e.unit.Withdraw() // its other inputs too, or their partitions' later results would overtake
 		err = o.withdrawn()
 	}
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/binders"
@@ -49,6 +50,8 @@ type Set struct {
 	closed chan struct{}
 	// known remembers the dynamic names that turned out to be bindings.
 	known sync.Map
+	// ending is set by BeginShutdown.
+	ending atomic.Bool
 
 	mu       sync.Mutex
 	bindings map[string]*Output
@@ -182,8 +185,9 @@ func (s *Set) evict(keep int) {
 }
 
 // BeginShutdown keeps the results of the last handlers from waiting for a resume
-// or start that will not come.
+// or start that will not come. The inputs must be stopping, so that this parks nothing.
 func (s *Set) BeginShutdown() {
+	s.ending.Store(true)
 	for _, out := range s.Bindings() {
 		out.buffer.update(func(b *buffer) {
 			b.paused = false
