@@ -358,3 +358,23 @@ func TestAnInputsRoutingHeadersNeverSteerAnOutput(t *testing.T) {
 		})
 	})
 }
+
+func TestAReceiptThatFailsBeforeItsHandlerReturnsSendsNothing(t *testing.T) {
+	for _, batch := range []bool{false, true} {
+		bubble(t, func(t *testing.T) {
+			r := newRig(t)
+			r.publish("in", 1)
+			host := r.host("bindings.in.group=g", "bindings.out.producer.required-groups=g")
+			out := core.Output[int](host, "out")
+			fail := func(ctx context.Context) error { return errors.Join(out.Emit(ctx, 1), core.Hold(ctx).Fail(errBoom)) }
+			if batch {
+				core.ConsumeBatch(host, "in", func(ctx context.Context, _ []core.Message[int]) error { return fail(ctx) })
+			} else {
+				core.Consume(host, "in", func(ctx context.Context, _ core.Message[int]) error { return fail(ctx) })
+			}
+			must(t, host.Start(t.Context()))
+			time.Sleep(time.Minute)
+			equal(t, [][]int{r.drain("out"), r.drain("in.g.dlq")}, [][]int{nil, {1}})
+		})
+	}
+}

@@ -281,3 +281,62 @@ func TestShutdownParksNothingThatWaitsForAStoppedOutput(t *testing.T) {
 		})
 	}
 }
+
+func TestARebalanceDoesNotWaitForAnOutputThatBindsAndBreaksInTurn(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.publish("in", 1)
+		r.onSend = func(sdk.ProducerSpec, *sdk.Batch, func() error) error { return errCut }
+		host := r.host("bindings.in.group=g", "shutdown-grace=1s")
+		forward(host)
+		must(t, host.Start(t.Context()))
+		time.Sleep(time.Minute)
+		r.consumer(0).recallAll()
+		time.Sleep(time.Second)
+		equal(t, r.consumer(0).settled(), []sdk.Action{sdk.Release})
+	})
+}
+
+func TestWhatAFailedBatchSentEarlyOvertakesNoWithdrawnResult(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		host := r.host("bindings.in.group=g", "bindings.out.producer.required-groups=g", "bindings.out.producer.window=2",
+			"bindings.in.consumer.batch-wait=100ms", "shutdown-grace=1ms")
+		forms["batch"].register(host, func(m core.Message[order], emit func(int, ...core.SendOption) error) error { return emit(m.Payload.ID) })
+		must(t, host.Start(t.Context()))
+		must(t, host.Pause("out"))
+		r.publishOrders(1)
+		time.Sleep(time.Second)
+		r.publishOrders(2, 3, 4, 5)
+		time.Sleep(1020 * time.Millisecond) // between two sweeps
+		mentions(t, host.StopBinding(t.Context(), "in"), "unfinished")
+		time.Sleep(time.Second)
+		must(t, host.Resume("out"))
+		must(t, host.StartBinding(t.Context(), "in"))
+		time.Sleep(time.Minute)
+		equal(t, firstsByPartition(r.drain("out"), 1), [][]int{upTo(5)})
+	})
+}
+
+func TestARebalanceDuringAStopDoesNotWaitForWhatTheStopGaveUp(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		r.partitions = 2
+		r.publishOrders(1, 2)
+		host := r.host("bindings.in.group=g", "bindings.in.consumer.concurrency=2")
+		core.Consume(host, "in", func(_ context.Context, m core.Message[order]) error {
+			if m.Payload.ID == 2 {
+				return errBoom
+			}
+			time.Sleep(20 * time.Second)
+			return nil
+		})
+		must(t, host.Start(t.Context()))
+		synctest.Wait()
+		defer time.Sleep(time.Minute)
+		go func() { _ = host.StopBinding(t.Context(), "in") }()
+		synctest.Wait()
+		r.member().revoke(0)
+		equal(t, r.consumer(0).settled(), []sdk.Action{sdk.Release})
+	})
+}

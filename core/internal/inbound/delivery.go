@@ -39,13 +39,17 @@ func (d *delivery) view() message.Message {
 // Finish sends a failed delivery through the queue again, where a worker deals
 // with the failure as with one of its own.
 func (d *delivery) Finish(err error) {
-	r := d.session.run
 	if err == nil {
-		r.input.Observer.Acked.Add(1)
+		d.session.run.input.Observer.Acked.Add(1)
 		d.settle(sdk.Settlement{Action: sdk.Ack})
 		return
 	}
 	d.fail(err)
+	d.putBack()
+}
+
+func (d *delivery) putBack() {
+	r := d.session.run
 	r.queue.putBack(d)
 	if d.Revoked() {
 		d.session.releaseRevoked()
@@ -93,12 +97,15 @@ func (d *delivery) park(reason string) {
 }
 
 // abandon leaves the delivery to go back to its group when its session closes.
-// One that the binder has revoked is released, since the binder waits for it.
+// One that the binder revokes is released, since the binder waits for it.
 func (d *delivery) abandon() {
-	if d.session.revoked(&d.message) {
+	switch {
+	case d.session.revoked(&d.message):
 		d.settle(sdk.Settlement{Action: sdk.Release})
-	} else {
+	case d.Lost():
 		d.session.run.finished()
+	default:
+		d.putBack() // the queue is closed, and keeps it for a later revocation
 	}
 }
 

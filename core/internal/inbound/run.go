@@ -167,8 +167,10 @@ func (r *run) finished() {
 func (r *run) active() int64 { return r.queue.takenSoFar() - r.done.Load() }
 
 func (r *run) endIntake() {
-	r.stopping.Store(true)
-	r.queue.update(func() { r.queue.closed = true })
+	r.queue.update(func() {
+		r.queue.closed = true
+		r.stopping.Store(true)
+	})
 	r.stopIntake()
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gammazero/deque"
 
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -54,6 +55,8 @@ type buffer struct {
 
 	// turnedAway is why results wait, until the next confirm.
 	turnedAway error
+	// brokenSince is when the first producer broke since the last confirm, or zero.
+	brokenSince telemetry.Instant
 	// probe is zero, or probeGrowth times the messages that may be under way.
 	probe int
 	// overtakers has, by partition, the latest message that was confirmed ahead of an earlier one.
@@ -187,6 +190,7 @@ func (b *buffer) noteConfirm(e *entry, overtakes bool) {
 	default:
 		b.turnedAway = nil
 	}
+	b.brokenSince = 0
 	if b.probe > 0 {
 		b.probe++
 	}
@@ -221,6 +225,9 @@ func (b *buffer) requeue() (overtaken []*entry) {
 		}
 	}
 	b.sent, b.overtakers, b.interrupted = nil, nil, false
+	if b.brokenSince == 0 && b.queued.Len() > 0 {
+		b.brokenSince = telemetry.Now()
+	}
 	return overtaken
 }
 

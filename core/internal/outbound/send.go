@@ -266,6 +266,7 @@ func (e *entry) waitFor(ctx context.Context, holds func() bool) error {
 		case b.state == stopped && e.mode != result:
 			return o.wrap(ErrStopped)
 		case ctx.Err() != nil:
+			e.unit.Withdraw() // when a stop's grace period ends, no later result may overtake this one
 			return o.unconfirmed(ctx.Err())
 		case e.unit != nil && e.unit.Over(), o.blocked() && e.unit.Withdraw():
 			return o.withdrawn()

@@ -56,7 +56,7 @@ func (o *Output) sweep() {
 	if b.queued.Len() > 0 || len(b.sent) > 0 {
 		o.sweepLater()
 	} else {
-		b.turnedAway = nil
+		b.turnedAway, b.brokenSince = nil, 0
 	}
 	b.mu.Unlock()
 	for _, e := range withdrawn {
@@ -69,5 +69,6 @@ func (o *Output) sweep() {
 // any time. It needs the buffer's lock.
 func (o *Output) blocked() bool {
 	b := &o.buffer
-	return b.paused || b.turnedAway != nil || o.Problem.Age() > outagePatience || b.state != running && !b.served
+	cutOff := o.Problem.Age() > outagePatience || b.brokenSince != 0 && telemetry.Now().Since(b.brokenSince) > outagePatience
+	return b.paused || b.turnedAway != nil || cutOff || b.state != running && !b.served
 }

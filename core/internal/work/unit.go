@@ -97,7 +97,7 @@ func (u *Unit) End(result error) error {
 	}
 	u.mu.Lock()
 	if result == nil {
-		result = u.held.refusal(nil)
+		result = u.failed(nil)
 	}
 	u.conclude(result)
 	u.mu.Unlock()
@@ -110,9 +110,9 @@ func (u *Unit) End(result error) error {
 // discarded only if all have.
 func (u *Unit) EndParts(results []error) {
 	u.mu.Lock()
-	refusal := u.held.refusal(results)
+	failure := u.failed(results)
 	for i, part := range u.parts {
-		results[i] = part.End(cmp.Or(results[i], refusal))
+		results[i] = part.End(cmp.Or(results[i], failure))
 	}
 	if slices.Contains(results, nil) {
 		u.conclude(nil)
@@ -121,6 +121,14 @@ func (u *Unit) EndParts(results []error) {
 	}
 	u.mu.Unlock()
 	u.Resolve(nil)
+}
+
+// failed returns why the attempt has failed, whatever its handler returns. It needs the lock.
+func (u *Unit) failed(results []error) error {
+	if failure := u.failure.Load(); failure != nil {
+		return *failure
+	}
+	return u.held.refusal(results)
 }
 
 // conclude sends the held outputs, or discards them after a failure. It needs the lock.
@@ -208,14 +216,15 @@ func (u *Unit) Any(holds func(Input) bool) bool {
 var ErrWithdrawn = errors.New("withdrawn, since its input goes back to its group")
 
 // Withdraw is for an output that cannot be sent now. If one of the unit's inputs
-// is revoked it withdraws them all, and reports whether the output must not be sent.
+// is revoked it withdraws them all. It reports whether the output must not be
+// sent, which also holds for what a failed attempt sent early.
 func (u *Unit) Withdraw() bool {
 	if u.Any(Input.Revoked) {
 		for input := range u.Inputs() {
 			input.Withdraw()
 		}
 	}
-	return u.Withdrawn()
+	return u != nil && u.Over() || u.Withdrawn()
 }
 
 // Withdrawn reports whether the unit's outputs must no longer be sent.
