@@ -33,7 +33,10 @@ func Windows[I Item](items iter.Seq[I], count int, wait time.Duration, unitOf fu
 				item.Done(errUnfinished)
 			}
 		}()
-		for w.fill() && w.pass(yield) {
+		for w.fill() {
+			if !w.pass(yield) {
+				return
+			}
 		}
 	}
 }
