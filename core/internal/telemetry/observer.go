@@ -154,9 +154,9 @@ func (o *Observer) LogMessage(ctx context.Context, level slog.Level, event strin
 func (o *Observer) Stalled(part any, reason string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	switch {
-	case reason == o.stalls[part]:
-	case reason == "":
+	switch reason {
+	case o.stalls[part]:
+	case "":
 		o.Log.Info("no longer stalled", "reason", o.stalls[part])
 		delete(o.stalls, part)
 	default:
