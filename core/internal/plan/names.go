@@ -129,8 +129,7 @@ func (p *planner) checkBindingNames() error {
 	if at := slices.IndexFunc(p.Inputs, func(in *Input) bool { return !in.Binding.Declared }); at >= 0 && errs == nil {
 		for _, name := range slices.Sorted(maps.Keys(unused)) {
 			if strings.HasSuffix(name, InputSuffix) {
-				p.log.Warn(fmt.Sprintf("no handler uses the configured binding %q, and the input %q is not configured", name, p.Inputs[at].Binding.Name),
-					"reason", "unused-binding")
+				p.log.Warn(fmt.Sprintf("no handler uses the configured binding %q, and the input %q is not configured", name, p.Inputs[at].Binding.Name))
 			}
 		}
 	}
