@@ -20,4 +20,9 @@ func TestConformance(t *testing.T) {
 		target.Command = conformance.Build(t, "./cmd/streamhost-rabbit")
 	}
 	conformance.Test(t, target)
+	t.Run("quorum", func(t *testing.T) {
+		target.ProducerOptions = sdk.Options{"quorum.enabled": "true", "dlq-quorum.enabled": "true"}
+		target.ConsumerOptions = target.ProducerOptions
+		conformance.Test(t, target)
+	})
 }

@@ -4,11 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -322,16 +322,16 @@ func (r *receiver) receiveLater() <-chan string {
 	return payload
 }
 
-// stalls keeps the latest reason for a stall.
-type stalls struct{ reason atomic.Value }
+// stalls keeps the reasons for stalls, a line each.
+type stalls struct{ testkit.Transcript }
 
-func (s *stalls) report(reason string) { s.reason.Store(reason) }
+func (s *stalls) report(reason string) { _, _ = fmt.Fprintln(s, reason) }
 
+// want waits for a reason with these words or, if there are none, for the end of a stall.
 func (s *stalls) want(t testing.TB, words string) {
 	t.Helper()
 	testkit.Eventually(t, "the reason for a stall is "+strconv.Quote(words), func() bool {
-		reason, reported := s.reason.Load().(string)
-		return reported && strings.Contains(reason, words) && (words != "" || reason == "")
+		return strings.Contains(s.String(), words) && (words != "" || strings.HasSuffix(s.String(), "\n\n"))
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
@@ -121,4 +123,45 @@ func testMemoryAlarm(f *fixture, node *testbroker.Node) {
 	}
 	check(f, f.binder.Close(f.ctx))
 	check(f, f.ctx.Err())
+}
+
+func TestTheLossOfANode(t *testing.T) {
+	testbroker.Rabbit(t)
+	t.Parallel()
+	cluster := testbroker.PrivateRabbit(t, testbroker.Options{Nodes: 3})
+	lost, other := cluster.Nodes[0], cluster.Nodes[1]
+	f := newFixture(t, other.Addr, sdk.Options{"addresses": lost.Addr + "," + other.Addr})
+	spec := f.consumerSpec(quorum)
+	spec.Partitioned = true
+	// The lock and the classic queue are on the node that the binder connects to first.
+	in := f.bindConsumer(spec)
+	toClassic := f.producerSpec(nil, "other")
+	toClassic.Destination += "-classic"
+	f.bindProducer(toClassic)
+	survivor := newFixture(t, other.Addr, nil)
+	toClassic.Options = sdk.Options{"bind-queue": "false"}
+	out := survivor.bindProducer(toClassic)
+	publish := func(payloads ...string) {
+		for _, payload := range payloads {
+			f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte(payload)})
+		}
+	}
+	publish("a", "b")
+	in.expect("a", "b")
+
+	lost.Kill()
+	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "lost the channel")
+	nacked := out.start(texts("x")...)
+	testkit.Eventually(t, "the partition can be bound again", func() bool {
+		var err error
+		in.Consumer, err = f.binder.BindConsumer(f.ctx, spec)
+		return err == nil
+	})
+	in.expect("a", "b")
+	testkit.WantError(t, (<-nacked)[0], nil, "unavailable")
+
+	check(t, lost.Restart(f.ctx))
+	publish(numbers(20)...)
+	in.expect(numbers(20)...)
+	in.close()
 }

@@ -78,6 +78,7 @@ func TestAMessageThatCrashesTheProcessIsParkedAlone(t *testing.T) {
 	t.Parallel()
 	through := newProxy(t, broker)
 	f := newFixture(t, broker, sdk.Options{"addresses": through.url})
+	f.needsVersion4()
 	f.producer(quorum, group).send(texts(append([]string{"poison"}, numbers(10)...)...)...)
 	handled := map[string]bool{}
 	for in, parked := f.consumer(quorum), false; len(handled) < 10 || !parked; {

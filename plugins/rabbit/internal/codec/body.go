@@ -21,8 +21,16 @@ const (
 	PartPrefix  = 4
 )
 
-func appendPart(batch, part []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(batch, uint32(len(part))), part...)
+func join(parts [][]byte) []byte {
+	size := 0
+	for _, part := range parts {
+		size += PartPrefix + len(part)
+	}
+	batch := make([]byte, 0, size)
+	for _, part := range parts {
+		batch = append(binary.BigEndian.AppendUint32(batch, uint32(len(part))), part...)
+	}
+	return batch
 }
 
 // CutPart returns the first part of a batch that [Decoder.Decode] has accepted.

@@ -46,12 +46,13 @@ func FuzzBody(f *testing.F) {
 		if delivery.Fault != "" {
 			return
 		}
-		var rebuilt []byte
+		var parts [][]byte
 		for rest, left := delivery.Payload, e.Parts; left > 0; left-- {
 			var part []byte
 			part, rest = CutPart(rest)
-			rebuilt = appendPart(rebuilt, part)
+			parts = append(parts, part)
 		}
+		rebuilt := join(parts)
 		if !bytes.Equal(rebuilt, delivery.Payload) || len(rebuilt) > d.limit {
 			t.Fatalf("%d parts make %q, not %q", e.Parts, rebuilt, delivery.Payload)
 		}

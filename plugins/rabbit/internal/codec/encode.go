@@ -98,10 +98,7 @@ func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, payloads [][]byte, now t
 		out.Expiration = strconv.FormatInt(min(ceilMilliseconds(m.TTL), maxExpiration), 10)
 	}
 	if len(payloads) > 1 {
-		out.Body = nil
-		for _, payload := range payloads {
-			out.Body = appendPart(out.Body, payload)
-		}
+		out.Body = join(payloads)
 		table[headerBatchFormat], table[headerBatchSize] = batchFormat, int32(len(payloads))
 	}
 	if e.gzip != nil && len(out.Body) > 0 {

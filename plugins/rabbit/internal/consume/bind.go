@@ -48,7 +48,7 @@ func (b *Binder) Bind(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer,
 	r := &reader{
 		Subscription: topology.Subscribed(options, &spec), options: options, client: b.client,
 		decoder: codec.NewDecoder(options, b.client.MaxBytes),
-		inbox:   inbox{budget: cmp.Or(spec.Window.Bytes, b.client.MaxBytes), log: b.client.Log, ready: wake.NewSignal()},
+		buffer:  buffer{budget: cmp.Or(spec.Window.Bytes, b.client.MaxBytes), log: b.client.Log, ready: wake.NewSignal()},
 	}
 	r.ownsQueue = r.Anonymous && r.BindQueue && !spec.Parked
 	if spec.Parked || r.Anonymous {

@@ -68,10 +68,10 @@ func newBrowser(ctx context.Context, r *reader) (sdk.Consumer, error) {
 	return b, nil
 }
 
-// fetch adds messages to an empty inbox. The first says how many there are, which no other call does reliably.
+// fetch adds messages to an empty buffer. The first says how many there are, which no other call does reliably.
 func (b *browser) fetch(count int) error {
 	return b.call(func() error {
-		if b.inbox.len() > 0 {
+		if b.buffer.len() > 0 {
 			return nil
 		}
 		for ; count > 0 && b.left != 0 && b.life.Err() == nil; count-- {
@@ -87,7 +87,7 @@ func (b *browser) fetch(count int) error {
 			default:
 				b.left--
 			}
-			b.inbox.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
+			b.buffer.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
 			if more := min(count-1, b.left, int(delivery.MessageCount)); b.rotates && more > 0 {
 				return b.fetchRun(more)
 			}
@@ -114,7 +114,7 @@ func (b *browser) fetchRun(count int) error {
 				return errCancelled
 			}
 			b.left--
-			b.inbox.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
+			b.buffer.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
 		case <-time.After(fetchTimeout):
 			count = 0
 		}
@@ -122,17 +122,17 @@ func (b *browser) fetchRun(count int) error {
 	err = b.channel.Cancel(tag, false)
 	for delivery := range deliveries {
 		b.left--
-		b.inbox.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
+		b.buffer.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
 	}
 	return err
 }
 
-// refill returns io.EOF if the inbox is empty and stays so.
+// refill returns io.EOF if the buffer is empty and stays so.
 func (b *browser) refill(ctx context.Context) error {
 	if err := client.Await(ctx, func() error { return b.fetch(fetchCount) }); err != nil {
 		return cmp.Or(ctx.Err(), fmt.Errorf("read queue %q: %v", b.DeadLetterQueue(), err)) //nolint:errorlint // A lost connection must not pass for io.EOF.
 	}
-	if b.inbox.len() == 0 {
+	if b.buffer.len() == 0 {
 		return io.EOF
 	}
 	return nil

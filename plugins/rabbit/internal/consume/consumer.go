@@ -68,7 +68,7 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 		wanted: wake.NewSignal(), steady: make(chan struct{}), answering: semaphore.NewWeighted(1),
 	}
 	c.staying, c.stop = context.WithCancel(c.life)
-	// Each doubling of the prefetch makes the tag longer.
+	// Each doubling of the prefetch can make the tag longer.
 	if err := client.CheckShort(c.tag + strings.Repeat("+", bits.Len(math.MaxUint16))); err != nil {
 		return nil, config.Invalid("consumer-tag-prefix: %w", err)
 	}
@@ -77,8 +77,7 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 		return err
 	})
 	if c.quorum {
-		modern := c.conn.AtLeast(4, 0)
-		c.prefetch = newPrefetch(c.Quorum, modern, c.Partition != sdk.NoPartition, c.window)
+		c.prefetch = newPrefetch(c.Quorum, c.conn.AtLeast(4, 0), c.Partition != sdk.NoPartition, c.window)
 	}
 	if c.prefetch != nil {
 		b.mu.Lock()
@@ -149,7 +148,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 		}
 		c.waiting.Store(true)
 		select {
-		case <-c.inbox.ready:
+		case <-c.buffer.ready:
 			runtime.Gosched() // Let the rest of what the socket holds arrive, for fewer and larger batches.
 		case <-due:
 		case <-c.life.Done():
@@ -211,7 +210,7 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	count := state.Messages + c.inbox.len() + len(c.again) + len(c.early)
+	count := state.Messages + c.buffer.len() + len(c.again) + len(c.early)
 	if c.splitting.envelope != nil {
 		count++
 	}
@@ -234,8 +233,9 @@ func (c *consumer) Close(ctx context.Context) error {
 // flushAcks is for a quorum queue, whose channel puts off a burst of acks and forgets them if it closes first.
 // Cancelling sends them. It also returns messages on their way ahead of earlier ones, so it is done only then.
 func (c *consumer) flushAcks(ctx context.Context) {
-	if ctx.Err() == nil && time.Since(c.scattered) < copyTimeout {
-		_ = client.Await(ctx, func() error { return c.call(func() error { return c.channel.Cancel(c.tag, false) }) })
+	const recently = 10 * time.Second
+	if ctx.Err() == nil && time.Since(c.scattered) < recently {
+		_ = client.Await(ctx, func() error { return c.cancel(c.tag) })
 	}
 }
 
@@ -246,7 +246,7 @@ func (c *consumer) rescue(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	c.inbox.close(c.prefetch.exhausted)
+	c.buffer.close(c.prefetch.exhausted)
 	for e := c.take(); e != nil; e = c.take() {
 		c.track(e)
 	}

@@ -6,7 +6,6 @@ import (
 	"sort"
 	"time"
 
-	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/codec"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
 )
@@ -38,17 +37,21 @@ func (c *consumer) holdBack(ctx context.Context) <-chan time.Time {
 	if len(c.early) == 0 {
 		return nil
 	}
+	byWait := map[time.Duration][]*move{}
 	var moves []*move
-	queues := map[*move]string{}
 	for _, e := range c.early {
 		if wait := time.Until(e.Due()); wait >= topology.MinHold && c.Durable && !e.copyFailed {
-			m := &move{held: held{envelope: e}}
-			queues[m], m.err = c.holdQueue(ctx, wait)
-			moves = append(moves, m)
+			m, hold := &move{held: held{envelope: e}}, topology.HoldFor(wait)
+			moves, byWait[hold] = append(moves, m), append(byWait[hold], m)
 		}
 	}
-	ready := slices.DeleteFunc(slices.Clone(moves), func(m *move) bool { return m.err != nil })
-	c.send(ctx, ready, func(m *move, _ int) codec.Outgoing { return m.Delayed(queues[m]) })
+	for hold, moves := range byWait {
+		if err := c.administer(ctx, func(a *topology.Admin) error { return a.DeclareHold(c.Queue, hold) }); err != nil {
+			fail(moves, err)
+			continue
+		}
+		c.send(ctx, moves, func(m *move, _ int) codec.Outgoing { return m.Delayed(topology.HoldQueue(c.Queue, hold)) })
+	}
 	var sent answers
 	for _, m := range moves {
 		if m.err == nil {
@@ -66,14 +69,4 @@ func (c *consumer) holdBack(ctx context.Context) <-chan time.Time {
 		return nil
 	}
 	return time.After(time.Until(c.early[0].Due()))
-}
-
-func (c *consumer) holdQueue(ctx context.Context, wait time.Duration) (string, error) {
-	return client.Acquire(ctx, func() (name string, err error) {
-		err = topology.AdministerOn(c.conn, func(a *topology.Admin) error {
-			name, err = a.DeclareHold(c.Queue, wait)
-			return err
-		})
-		return name, err
-	}, func(string) {})
 }

@@ -60,7 +60,7 @@ func (c *consumer) fetchLoop(deliveries <-chan amqp.Delivery) {
 	close(c.steady)
 	if err == nil {
 		for delivery := range deliveries {
-			c.inbox.put(c.wrap(delivery))
+			c.buffer.put(c.wrap(delivery))
 		}
 		err = fmt.Errorf("RabbitMQ at %s %w of queue %q, which was deleted or lost its node, or whose consumer timeout ran out",
 			c.conn.Address, errCancelled, c.Queue)
@@ -111,7 +111,7 @@ func (c *consumer) awaitTurn(ctx context.Context) {
 	// A quorum queue counts a lost node's consumers until that is back. So a lock
 	// keeps members apart, and any other consumer gets only a short time.
 	if c.quorum {
-		_ = c.takeLock(ctx, c.Queue, waiting) // After an error, subscribing says better what is wrong.
+		_ = c.takeLock(ctx, c.Queue, waiting) // It fails only with the context.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, handoverTime)
 		defer cancel()
@@ -137,14 +137,14 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 		c.priority = int32(time.Now().Unix() - 1<<30)
 	}
 	standsBy := c.SingleActive && c.hasOtherConsumer(c.life)
-	deliveries, err := c.consume(c.tag, size)
+	deliveries, err := c.consume(size)
 	if err == nil && standsBy {
 		go c.reportStandby()
 	}
 	return deliveries, err
 }
 
-func (c *consumer) consume(tag string, size int) (deliveries <-chan amqp.Delivery, err error) {
+func (c *consumer) consume(size int) (deliveries <-chan amqp.Delivery, err error) {
 	arguments := amqp.Table{}
 	if c.priority >= 0 {
 		arguments["x-priority"] = c.priority
@@ -155,7 +155,7 @@ func (c *consumer) consume(tag string, size int) (deliveries <-chan amqp.Deliver
 		}
 		// The broker's own auto-ack ignores prefetch and would flood memory, so with
 		// acknowledge-mode NONE it is Receive that acks.
-		deliveries, err = c.channel.Consume(c.Queue, tag, false, c.options.Exclusive, false, false, arguments)
+		deliveries, err = c.channel.Consume(c.Queue, c.tag, false, c.options.Exclusive, false, false, arguments)
 		return err
 	})
 	return deliveries, err
@@ -166,7 +166,7 @@ func (c *consumer) reportStandby() {
 	reason := fmt.Sprintf("standing by, since another member is the single active consumer of queue %q", c.Queue)
 	c.stall(reason)
 	defer c.stall("")
-	for wake.Sleep(c.staying, time.Second) && !c.inbox.used() {
+	for wake.Sleep(c.staying, time.Second) && !c.buffer.used() {
 		// A quorum queue counts only the active one, so there an empty queue ends the report.
 		if state, err := c.inspect(c.staying, c.Queue); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
 			c.stall("")
@@ -195,7 +195,7 @@ func (c *consumer) widen(deliveries <-chan amqp.Delivery) (<-chan amqp.Delivery,
 		// The message waits, since its ack would set the next on its way.
 		wider, err := c.resize(e)
 		if e != nil {
-			c.inbox.put(e)
+			c.buffer.put(e)
 		}
 		if err != nil {
 			return nil, err
@@ -227,18 +227,26 @@ func (c *consumer) resize(e *envelope) (wider <-chan amqp.Delivery, err error) {
 		}
 		return nil, nil
 	}
-	// A consumer's prefetch is fixed, so another replaces it. The new one starts first, and so that
-	// it is next in turn, above the old. Its tag sorts later, which orders what the two give back.
-	if c.SingleActive {
-		c.priority = max(c.priority, 0) + 1
-	}
+	// A consumer's prefetch is fixed, so it subscribes again. Under the same tag the queue takes it for the
+	// same consumer. What a cancelled one holds would not be returned while its node is down.
 	old := c.tag
-	c.tag += "+"
-	p.resized(size)
-	if wider, err = c.consume(c.tag, size); err != nil {
+	p.size, p.prompt = size, 0
+	if !c.SingleActive {
+		if err := c.cancel(old); err != nil {
+			return nil, err
+		}
+		return c.consume(size)
+	}
+	// Cancelling would pass the turn on, so here a successor subscribes first, and outranks the others.
+	c.tag, c.priority, p.unacked = old+"+", max(c.priority, 0)+1, 0
+	if wider, err = c.consume(size); err != nil {
 		return nil, err
 	}
-	return wider, c.call(func() error { return c.channel.Cancel(old, false) })
+	return wider, c.cancel(old)
+}
+
+func (c *consumer) cancel(tag string) error {
+	return c.call(func() error { return c.channel.Cancel(tag, false) })
 }
 
 // drain takes in the messages that are on their way, so that Close can see whether they are exhausted.
@@ -247,11 +255,11 @@ func (c *consumer) drain(deliveries <-chan amqp.Delivery) error {
 	if c.SingleActive || c.life.Err() != nil {
 		return nil
 	}
-	if err := c.call(func() error { return c.channel.Cancel(c.tag, false) }); err != nil {
+	if err := c.cancel(c.tag); err != nil {
 		return err
 	}
 	for delivery := range deliveries {
-		c.inbox.put(c.wrap(delivery))
+		c.buffer.put(c.wrap(delivery))
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ type prefetch struct {
 	low, high, last int64
 	timeout         timeout
 
-	// returns is that of the latest message, and unacked counts those fetched at this size.
+	// returns is that of the latest message, and unacked counts those that use up the size.
 	returns int64
 	unacked int
 	// moved is when a message last came or went, and pace how long the host last took for one.
@@ -69,7 +69,7 @@ func (p *prefetch) arrived(returns int64, now time.Time) {
 	p.unacked++
 }
 
-// settled notes a round of answers, of which some were fetched at this size and the oldest had waited for age.
+// settled notes a round of answers, of which some had used up the size, and the oldest had waited for age.
 func (p *prefetch) settled(all, atSize int, age time.Duration, now time.Time) {
 	p.unacked -= atSize
 	p.pace, p.moved = now.Sub(p.moved)/time.Duration(all), now
@@ -96,5 +96,3 @@ func (p *prefetch) next(starved bool) int {
 	}
 	return p.size
 }
-
-func (p *prefetch) resized(size int) { p.size, p.unacked, p.prompt = size, 0, 0 }

@@ -3,7 +3,6 @@ package consume
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,7 +27,7 @@ type envelope struct {
 	size   int
 
 	// A consumer links, through older and newer, those that it has taken from its
-	// inbox and not answered.
+	// buffer and not answered.
 	older, newer *envelope
 	answered     bool
 	// copyFailed says that it could not be moved to a hold queue, or to the end of its own.
@@ -61,7 +60,7 @@ type reader struct {
 	client  *client.Client
 	conn    *client.Conn
 	channel *amqp.Channel
-	inbox   inbox
+	buffer  buffer
 	ledger  sdk.Ledger[held]
 	// ownsQueue says that the queue goes with the reader.
 	ownsQueue bool
@@ -123,14 +122,15 @@ func (r *reader) call(method func() error) error {
 	return method()
 }
 
-// takeLock waits for a queue's lock, which the reader then holds until it leaves.
+// takeLock waits for a queue's lock, which the reader then holds until it leaves. A lock that is
+// not to be had, for want of permission or because its node is down, must not stop the work.
 func (r *reader) takeLock(ctx context.Context, queue string, waiting func()) error {
 	lock, err := topology.Lock(ctx, r.conn, queue, waiting)
-	if errors.Is(err, sdk.ErrInvalid) {
-		r.client.Log.Warn("reading a queue without its lock, so another reader can upset the order", "error", err)
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		if ctx.Err() == nil {
+			r.client.Log.Warn("reading a queue without its lock, so another reader can upset the order", "error", err)
+		}
+		return ctx.Err()
 	}
 	r.lock.Store(lock)
 	if r.life.Err() != nil {
@@ -177,9 +177,9 @@ func (r *reader) nextPart() (sdk.Delivery, held) {
 	return part, held{batch.envelope, &part}
 }
 
-// take returns the oldest message of the inbox, or nil.
+// take returns the oldest message of the buffer, or nil.
 func (r *reader) take() *envelope {
-	e, err := r.inbox.take()
+	e, err := r.buffer.take()
 	if err != nil {
 		r.end(err)
 	}
@@ -209,7 +209,7 @@ func (r *reader) close(ctx context.Context) error {
 // leave closes the channel, which the broker answers after all earlier acks.
 func (r *reader) leave() error {
 	r.end(client.ErrClosed)
-	r.inbox.close(func(*envelope) bool { return false })
+	r.buffer.close(func(*envelope) bool { return false })
 	defer r.closePublisher()
 	defer r.unlock()
 	if !r.ownsQueue {

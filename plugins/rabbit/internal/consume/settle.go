@@ -83,7 +83,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 			c.mu.Lock()
 			c.again = append(c.again, h)
 			c.mu.Unlock()
-			c.inbox.ready.Raise()
+			c.buffer.ready.Raise()
 		}
 	})
 	var copies []*move
@@ -110,6 +110,7 @@ func (c *consumer) answer(ctx context.Context, a *answers) error {
 	if len(a.acks)+len(a.requeues)+len(a.rejects) == 0 {
 		return nil
 	}
+	// Acks are worth writing even if the context has ended, unless they would have to wait.
 	var err error
 	if free := c.answering.TryAcquire(1); !free {
 		err = c.answering.Acquire(ctx, 1)

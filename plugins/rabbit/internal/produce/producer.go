@@ -280,15 +280,15 @@ func (p *producer) flush() {
 		return
 	}
 	if err := p.room.Acquire(p.life, int64(len(sources))); err == nil {
+		finish := func(i int, outcome error) {
+			p.resolve(sources[i], outcome)
+			p.room.Release(1)
+		}
 		p.publisher.send(p.staged, func(i int, outcome error) {
-			finish := func(outcome error) {
-				p.resolve(sources[i], outcome)
-				p.room.Release(1)
-			}
-			if errors.Is(outcome, sdk.ErrFull) && len(p.required) > 0 {
-				go func() { finish(p.explainNack()) }()
+			if len(p.required) > 0 && errors.Is(outcome, sdk.ErrFull) {
+				go func() { finish(i, p.explainNack()) }()
 			} else {
-				finish(outcome)
+				finish(i, outcome)
 			}
 		})
 	}
@@ -303,7 +303,9 @@ func (p *producer) flush() {
 // does not name its queue, so only those of the required groups can be asked.
 func (p *producer) explainNack() error {
 	_, err, _ := p.checks.Do("", func() (any, error) {
-		return nil, topology.Administer(p.life, p.client, func(a *topology.Admin) error {
+		ctx, cancel := context.WithTimeoutCause(p.life, topology.AnswerTime, errUnavailable)
+		defer cancel()
+		return nil, topology.Administer(ctx, p.client, func(a *topology.Admin) error {
 			for _, s := range p.required {
 				_, err := a.Inspect(s.Queue)
 				if code, _ := client.ReplyOf(err); code == amqp.NotFound {

@@ -30,7 +30,7 @@ const (
 	// trustFor is how long a queue is taken to exist once it has been declared.
 	trustFor = 5 * time.Second
 
-	// MinHold is the shortest wait that [Admin.DeclareHold] has a queue for.
+	// MinHold is the shortest wait that is worth a hold queue.
 	MinHold = delayStep << 7
 )
 
@@ -75,15 +75,15 @@ func rungsFor(delay time.Duration) uint32 { return uint32((delay+delayStep-1)/de
 
 func rungHeader(rung int) string { return DelayHeaderPrefix + strconv.Itoa(rung) }
 
-func rungName(stem string, rung int) string {
-	return stem + strconv.FormatInt((delayStep<<rung).Milliseconds(), 10) + "ms"
+func waitName(stem string, wait time.Duration) string {
+	return stem + strconv.FormatInt(wait.Milliseconds(), 10) + "ms"
 }
 
 func (l *Ladder) name(rung int) string {
 	if rung < 0 {
 		return l.destination
 	}
-	return rungName(l.stem, rung)
+	return waitName(l.stem, delayStep<<rung)
 }
 
 // keyQueue names a routing key's queue. Keys that messages choose are without number, so they compete for slots.
@@ -140,11 +140,11 @@ func (l *Ladder) claim(ctx context.Context, c *client.Client, name, key string) 
 }
 
 func (l *Ladder) waitQueue(name string, rung int) queue {
-	return waitQueue(name, rung, l.name(rung-1), l.discards)
+	return waitQueue(name, delayStep<<rung, l.name(rung-1), l.discards)
 }
 
-func waitQueue(name string, rung int, next string, discards bool) queue {
-	arguments := amqp.Table{"x-queue-type": "quorum", "x-message-ttl": (delayStep << rung).Milliseconds(), "x-dead-letter-exchange": next}
+func waitQueue(name string, wait time.Duration, next string, discards bool) queue {
+	arguments := amqp.Table{"x-queue-type": "quorum", "x-message-ttl": wait.Milliseconds(), "x-dead-letter-exchange": next}
 	if !discards {
 		// Only with both of these does a queue keep a message until the next has confirmed it.
 		arguments["x-dead-letter-strategy"], arguments["x-overflow"] = "at-least-once", "reject-publish"
@@ -190,13 +190,19 @@ func (a *Admin) declareWaitQueue(q queue) error {
 	return nil
 }
 
-// DeclareHold makes and names the queue that returns a message to one group's queue, after as much of
-// a wait as one rung can provide. The wait is at least [MinHold].
-func (a *Admin) DeclareHold(home string, wait time.Duration) (string, error) {
-	rung := bits.Len64(uint64(min(wait, MaxDelay)/delayStep)) - 1
-	q := waitQueue(rungName(home+".delay.", rung), rung, amqp.DefaultExchange, false)
+// HoldFor returns as much of a wait, which is at least [MinHold], as one rung provides.
+func HoldFor(wait time.Duration) time.Duration {
+	return delayStep << (bits.Len64(uint64(min(wait, MaxDelay)/delayStep)) - 1)
+}
+
+// HoldQueue names the queue that returns a message to one group's queue after such a hold.
+func HoldQueue(home string, hold time.Duration) string { return waitName(home+".delay.", hold) }
+
+// DeclareHold makes that queue.
+func (a *Admin) DeclareHold(home string, hold time.Duration) error {
+	q := waitQueue(HoldQueue(home, hold), hold, amqp.DefaultExchange, false)
 	q.arguments["x-dead-letter-routing-key"] = home
-	return q.name, a.declareWaitQueue(q)
+	return a.declareWaitQueue(q)
 }
 
 func (l *Ladder) remove(a *Admin, partitions int) error {

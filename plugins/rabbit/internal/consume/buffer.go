@@ -9,12 +9,12 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// inbox holds what has arrived and the host has not asked for yet.
+// buffer holds what has arrived and the host has not asked for yet.
 //
 // The broker limits that by count alone, and a consumer cannot lower its limit,
 // or stop reading, without losing its place or its connection. So bodies past
 // the budget wait in temporary files.
-type inbox struct {
+type buffer struct {
 	budget int
 	log    *slog.Logger
 	ready  wake.Signal
@@ -35,37 +35,37 @@ type spill struct {
 	bodies int
 }
 
-func (in *inbox) put(e *envelope) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.closed {
+func (b *buffer) put(e *envelope) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
 		return
 	}
-	in.filled, e.size = true, len(e.Body)
-	if in.bytes >= in.budget && e.size > 0 {
-		if err := in.spill(e); err != nil && !in.warned {
-			in.warned = true
-			in.log.Warn("keeping large prefetched messages in memory; lower prefetch, or make TMPDIR writable", "error", err)
+	b.filled, e.size = true, len(e.Body)
+	if b.bytes >= b.budget && e.size > 0 {
+		if err := b.spill(e); err != nil && !b.warned {
+			b.warned = true
+			b.log.Warn("keeping large prefetched messages in memory; lower prefetch, or make TMPDIR writable", "error", err)
 		}
 	}
-	in.bytes += len(e.Body)
-	in.waiting = append(in.waiting, e)
-	in.ready.Raise()
+	b.bytes += len(e.Body)
+	b.waiting = append(b.waiting, e)
+	b.ready.Raise()
 }
 
-func (in *inbox) spill(e *envelope) error {
-	if in.filling == nil || in.filling.size >= int64(in.budget) {
+func (b *buffer) spill(e *envelope) error {
+	if b.filling == nil || b.filling.size >= int64(b.budget) {
 		file, err := os.CreateTemp("", "streamhost-rabbit-")
 		if err != nil {
 			return err
 		}
 		_ = os.Remove(file.Name()) // Where an open file cannot be removed, release does it.
-		in.filling = &spill{file: file}
+		b.filling = &spill{file: file}
 	}
-	s := in.filling
+	s := b.filling
 	s.bodies++
 	if _, err := s.file.WriteAt(e.Body, s.size); err != nil {
-		in.release(s)
+		b.release(s)
 		return err
 	}
 	e.spill, e.offset, e.Body = s, s.size, nil
@@ -73,30 +73,30 @@ func (in *inbox) spill(e *envelope) error {
 	return nil
 }
 
-func (in *inbox) release(s *spill) {
+func (b *buffer) release(s *spill) {
 	s.bodies--
 	if s.bodies > 0 {
 		return
 	}
 	_ = s.file.Close()
 	_ = os.Remove(s.file.Name())
-	if in.filling == s {
-		in.filling = nil
+	if b.filling == s {
+		b.filling = nil
 	}
 }
 
 // take returns the oldest message, or nil.
-func (in *inbox) take() (*envelope, error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if len(in.waiting) == 0 {
+func (b *buffer) take() (*envelope, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) == 0 {
 		return nil, nil
 	}
-	e := in.waiting[0]
-	in.waiting[0], in.waiting = nil, in.waiting[1:]
-	in.bytes -= len(e.Body)
+	e := b.waiting[0]
+	b.waiting[0], b.waiting = nil, b.waiting[1:]
+	b.bytes -= len(e.Body)
 	if e.spill != nil {
-		defer in.release(e.spill)
+		defer b.release(e.spill)
 		e.Body = make([]byte, e.size)
 		if _, err := e.spill.file.ReadAt(e.Body, e.offset); err != nil {
 			return nil, fmt.Errorf("read a prefetched message back: %w", err)
@@ -105,30 +105,30 @@ func (in *inbox) take() (*envelope, error) {
 	return e, nil
 }
 
-func (in *inbox) len() int {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return len(in.waiting)
+func (b *buffer) len() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiting)
 }
 
 // used reports whether any message has come.
-func (in *inbox) used() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.filled
+func (b *buffer) used() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.filled
 }
 
 // close drops all messages but those that keep picks, and any that come later.
-func (in *inbox) close(keep func(*envelope) bool) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
+func (b *buffer) close(keep func(*envelope) bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	var kept []*envelope
-	for _, e := range in.waiting {
+	for _, e := range b.waiting {
 		if keep(e) {
 			kept = append(kept, e)
 		} else if e.spill != nil {
-			in.release(e.spill)
+			b.release(e.spill)
 		}
 	}
-	in.waiting, in.closed = kept, true
+	b.waiting, b.closed = kept, true
 }

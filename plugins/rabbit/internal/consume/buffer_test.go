@@ -12,10 +12,10 @@ import (
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/codec"
 )
 
-func TestInboxStaysWithinItsBudget(t *testing.T) {
+func TestBufferStaysWithinItsBudget(t *testing.T) {
 	testkit.Property(t, func(t *rapid.T) {
 		const budget, largest = 100, 80
-		in := inbox{budget: budget, log: slog.New(slog.DiscardHandler)}
+		in := buffer{budget: budget, log: slog.New(slog.DiscardHandler)}
 		defer in.close(func(*envelope) bool { return false })
 		var want [][]byte
 		t.Repeat(map[string]func(*rapid.T){
