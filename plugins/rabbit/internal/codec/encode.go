@@ -75,10 +75,14 @@ func (e *Encoder) Alike(a, b *sdk.Message) bool {
 		a.Payload != nil && b.Payload != nil && (a.Key == nil) == (b.Key == nil) && bytes.Equal(a.Key, b.Key)
 }
 
-// Encode fills out with a message, or with a batch of the payloads if there are several. It returns
-// the delay that the ladder must provide.
+// Encode fills out, whose table it reuses, with a message or, if there are several, a batch
+// of the payloads. It returns the delay that the ladder must provide.
 func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, payloads [][]byte, now time.Time) (time.Duration, error) {
-	table := amqp.Table{}
+	table := out.Headers
+	if table == nil {
+		table = amqp.Table{}
+	}
+	clear(table)
 	*out = Outgoing{Exchange: e.exchange, Key: cmp.Or(m.Route, e.key), Mandatory: e.mandatory, Publishing: amqp.Publishing{
 		Headers: table, ContentType: m.ContentType, DeliveryMode: deliveryMode(e.options.DeliveryMode), Timestamp: now, Body: m.Payload,
 	}}

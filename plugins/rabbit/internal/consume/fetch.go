@@ -231,14 +231,18 @@ func (c *consumer) resize(e *envelope) (wider <-chan amqp.Delivery, err error) {
 	// same consumer. What a cancelled one holds would not be returned while its node is down.
 	old := c.tag
 	p.size, p.prompt = size, 0
-	if !c.SingleActive {
+	if !c.SingleActive && c.conn.AtLeast(3, 13) {
 		if err := c.cancel(old); err != nil {
 			return nil, err
 		}
 		return c.consume(size)
 	}
-	// Cancelling would pass the turn on, so here a successor subscribes first, and outranks the others.
-	c.tag, c.priority, p.unacked = old+"+", max(c.priority, 0)+1, 0
+	// That crashes an older broker's channel, and passes a single active consumer's
+	// turn on. So here a successor subscribes first, and outranks those that stand by.
+	c.tag, p.unacked = old+"+", 0
+	if c.SingleActive {
+		c.priority = max(c.priority, 0) + 1
+	}
 	if wider, err = c.consume(size); err != nil {
 		return nil, err
 	}

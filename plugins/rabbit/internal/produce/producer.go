@@ -251,6 +251,9 @@ func (p *producer) nextRun(sources []source) (count int, payloads [][]byte) {
 // stage adds one AMQP message, made of these sources, to the next write.
 func (p *producer) stage(sources []source, payloads [][]byte, now time.Time) error {
 	var out codec.Outgoing
+	if len(p.staged) < cap(p.staged) {
+		out.Headers = p.staged[:len(p.staged)+1][len(p.staged)].Headers
+	}
 	first := sources[0].message()
 	delay, err := p.encoder.Encode(&out, first, payloads, now)
 	if err != nil {
@@ -292,7 +295,9 @@ func (p *producer) flush() {
 			}
 		})
 	}
-	clear(p.staged)
+	for i := range p.staged {
+		p.staged[i].Body = nil
+	}
 	p.staged, p.sources, p.stagedBytes = p.staged[:0], make([][]source, 0, len(sources)), 0
 	if errors.Is(p.publisher.Err(), sdk.ErrFull) {
 		p.reopen()

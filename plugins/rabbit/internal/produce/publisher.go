@@ -167,7 +167,7 @@ const partialCommit = "partial tx completion"
 func (p *Publisher) confirmLoop() {
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
-	var pending []sent
+	var pending []*sent
 	for written := p.written; written != nil || len(pending) > 0; {
 		var first <-chan struct{}
 		var tick <-chan time.Time
@@ -181,13 +181,15 @@ func (p *Publisher) confirmLoop() {
 			if !open {
 				written = nil
 			}
-			pending = append(pending, batch...)
+			for i := range batch {
+				pending = append(pending, &batch[i])
+			}
 		case <-first:
 		case <-tick:
-			pending = slices.DeleteFunc(pending, func(s sent) bool { return p.resolve(&s) })
+			pending = slices.DeleteFunc(pending, p.resolve)
 		}
-		for len(pending) > 0 && p.resolve(&pending[0]) {
-			pending[0], pending = sent{}, pending[1:]
+		for len(pending) > 0 && p.resolve(pending[0]) {
+			pending[0], pending = nil, pending[1:]
 		}
 	}
 }
