@@ -51,10 +51,15 @@ func (p Provisioner) Provision(ctx context.Context, c *Cluster, plan TopicPlan) 
 		if !p.Create {
 			return 0, fmt.Errorf("topic %q does not exist; create it, or set kafka.binder.auto-create-topics=true", plan.Name)
 		}
-		if err := c.createTopic(ctx, plan, p.Replicas); err != nil {
-			return 0, err
-		}
-		if count, err = c.AwaitPartitions(ctx, plan.Name, 1); err != nil {
+		// A topic that is still being deleted counts as existing, so the request is repeated until one shows.
+		err := c.Retry(ctx, func() error {
+			if err := c.createTopic(ctx, plan, p.Replicas); err != nil {
+				return err
+			}
+			count, err = c.countPartitions(ctx, plan.Name, 1)
+			return err
+		})
+		if err != nil {
 			return 0, err
 		}
 	} else if p.Alter && len(plan.Properties) > 0 {
@@ -79,14 +84,18 @@ func (p Provisioner) Provision(ctx context.Context, c *Cluster, plan TopicPlan) 
 // AwaitPartitions counts a topic's partitions, once it has at least so many.
 func (c *Cluster) AwaitPartitions(ctx context.Context, topic string, least int) (count int, err error) {
 	err = c.Retry(ctx, func() error {
-		found, err := c.Layout(ctx, []string{topic})
-		count = len(found[topic])
-		if err == nil && count < least {
-			return Check(sarama.ErrUnknownTopicOrPartition, "topic", topic)
-		}
+		count, err = c.countPartitions(ctx, topic, least)
 		return err
 	})
 	return count, err
+}
+
+func (c *Cluster) countPartitions(ctx context.Context, topic string, least int) (int, error) {
+	found, err := c.Layout(ctx, []string{topic})
+	if err == nil && len(found[topic]) < least {
+		err = Check(sarama.ErrUnknownTopicOrPartition, "topic", topic)
+	}
+	return len(found[topic]), err
 }
 
 // askController sends a request that changes topics, until result accepts the answer.

@@ -221,6 +221,8 @@ func (w *Writer) refuse(buf *Buffer, block *sarama.ProduceResponseBlock) error {
 		buf.singly, buf.sealed = count, nil
 	case len(block.RecordErrors) > 0 && block.RecordErrors[0].BatchIndexErrorMessage != nil:
 		w.resolve(buf, refused("topic %q: %s", buf.Topic, *block.RecordErrors[0].BatchIndexErrorMessage))
+	case block.ErrorMessage != nil:
+		w.resolve(buf, refused("topic %q: %s", buf.Topic, *block.ErrorMessage))
 	default:
 		w.resolve(buf, refused("topic %q: %w", buf.Topic, block.Err))
 	}
