@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"cmp"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -22,7 +23,7 @@ type consumer struct {
 	mover mover
 
 	mu   sync.Mutex
-	kept map[sdk.Token]*sdk.Message
+	kept map[sdk.Token]*sdk.Delivery
 }
 
 // Keep must come before a delivery is settled with [sdk.Park], since a
@@ -32,16 +33,13 @@ func Keep(parker sdk.Consumer, d *sdk.Delivery) {
 	if !wrapped || c.can.Parks {
 		return
 	}
-	message := d.Message
-	if d.Rounds > 0 {
-		message.Headers = withRounds(message.Headers, d.Rounds)
-	}
+	kept := *d
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.kept[d.Token] = &message
+	c.kept[d.Token] = &kept
 }
 
-func (c *consumer) find(token sdk.Token) *sdk.Message {
+func (c *consumer) find(token sdk.Token) *sdk.Delivery {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.kept[token]
@@ -115,12 +113,12 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 	var moves []move
 	seen := map[sdk.Token]bool{}
 	for _, s := range settlements {
-		message := c.find(s.Token)
+		d := c.find(s.Token)
 		switch {
-		case seen[s.Token], s.Action == sdk.Park && message == nil:
+		case seen[s.Token], s.Action == sdk.Park && d == nil:
 			failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})
 		case s.Action == sdk.Park:
-			moves = append(moves, move{s.Token, copyOf(message, message.Headers.With(c.parkedHeaders(message, s.Reason)))})
+			moves = append(moves, move{s.Token, copyOf(&d.Message, c.parkedHeaders(d, s.Reason))})
 		default:
 			plain = append(plain, s)
 		}
@@ -135,12 +133,16 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 	return append(plain, acks...), append(failures, unsent...)
 }
 
-func (c *consumer) parkedHeaders(message *sdk.Message, reason string) sdk.Headers {
-	var headers sdk.HeaderBuilder
-	headers.AddText(reasonHeader, strings.ToValidUTF8(reason[:min(len(reason), maxReason)], ""))
-	headers.AddText(destinationHeader, c.spec.Destination)
-	_ = headers.Add(partitionHeader, message.Partition) // an int is always a valid header
-	return headers.Headers()
+// parkedHeaders are those of a delivery's parked copy.
+func (c *consumer) parkedHeaders(d *sdk.Delivery, reason string) sdk.Headers {
+	var added sdk.HeaderBuilder
+	if d.Rounds > 0 {
+		_ = added.Add(roundsHeader, d.Rounds) // an int is always a valid header
+	}
+	added.AddText(reasonHeader, strings.ToValidUTF8(reason[:min(len(reason), maxReason)], ""))
+	added.AddText(destinationHeader, cmp.Or(d.Source, c.spec.Destination))
+	_ = added.Add(partitionHeader, d.Partition)
+	return d.Headers.With(added.Headers())
 }
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) { return backlog(ctx, c.Consumer) }

@@ -100,7 +100,7 @@ func (l *listing) endAfter(ctx context.Context, silent time.Duration) error {
 // Restore turns a parked copy back into the delivery that failed.
 func Restore(parked sdk.Delivery) sdk.Delivery {
 	takeRounds(&parked)
-	parked.Reason = parked.Headers.Text(reasonHeader)
+	parked.Reason, parked.Source = parked.Headers.Text(reasonHeader), parked.Headers.Text(destinationHeader)
 	parked.Partition = sdk.NoPartition
 	if partition, ok := parked.Headers.Int(partitionHeader); ok && partition >= 0 && partition < math.MaxInt32 {
 		parked.Partition = int(partition)

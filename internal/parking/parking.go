@@ -66,7 +66,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	if plainPath {
 		b.reading.Store(bound.Destination, true)
 	}
-	return &consumer{Consumer: inner, spec: spec, can: b.can, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Message{}}, nil
+	return &consumer{Consumer: inner, spec: spec, can: b.can, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Delivery{}}, nil
 }
 
 func (b *binder) Ping(ctx context.Context) error {

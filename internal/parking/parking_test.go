@@ -24,12 +24,14 @@ type rig struct {
 	sdk.Binder
 	wrapped sdk.Binder
 	lag     time.Duration
+	// destination is what bind reads.
+	destination string
 }
 
 func run(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		broker, err := memory.Plugin.Open(t.Context(), sdk.Config{Logger: slog.Default()})
-		r := &rig{T: t, Binder: broker}
+		r := &rig{T: t, Binder: broker, destination: "d"}
 		r.ok(err)
 		r.wrapped = parking.Wrap(r, memory.Plugin.Spec)
 		test(r)
@@ -76,7 +78,7 @@ func (r *rig) send(destination, group string, headers map[string]any) {
 
 func (r *rig) bind(spec sdk.ConsumerSpec) sdk.Consumer {
 	r.Helper()
-	spec.Destination, spec.Window = "d", window
+	spec.Destination, spec.Window = r.destination, window
 	consumer, err := r.wrapped.BindConsumer(r.Context(), spec)
 	r.ok(err)
 	return consumer
@@ -183,4 +185,74 @@ func TestASlowBrokerDoesNotEndAListing(t *testing.T) {
 			r.Errorf("listed %d of 1", len(got))
 		}
 	})
+}
+
+// strict is a binder that uses all that the contract allows: each delivery
+// names its source, and a consumer replaces the one with its member id.
+type strict struct {
+	sdk.Binder
+	members map[string]sdk.Consumer
+}
+
+func (r *rig) beStrict() {
+	r.wrapped = parking.Wrap(strict{r.Binder, map[string]sdk.Consumer{}}, memory.Plugin.Spec)
+}
+
+func (s strict) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if old := s.members[spec.MemberID]; old != nil && spec.MemberID != "" {
+		_ = old.Close(ctx)
+	}
+	source := strings.TrimSuffix(spec.Destination, "*") // a pattern with one match
+	spec.Destination = source
+	consumer, err := s.Binder.BindConsumer(ctx, spec)
+	s.members[spec.MemberID] = consumer
+	return sourced{consumer, source}, err
+}
+
+type sourced struct {
+	sdk.Consumer
+	source string
+}
+
+func (s sourced) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	deliveries, err := s.Consumer.Receive(ctx, limit)
+	for i := range deliveries {
+		deliveries[i].Source = s.source
+	}
+	return deliveries, err
+}
+
+func TestTheReturnPathDoesNotReplaceItsInput(t *testing.T) {
+	run(t, func(r *rig) {
+		r.beStrict()
+		r.send("d", "g", nil)
+		in := r.bind(sdk.ConsumerSpec{Group: "g", MemberID: "m"})
+		token := r.ready(in)[0].Token
+		r.bind(sdk.ConsumerSpec{Group: "g", MemberID: "m", Returned: true})
+		if failures, err := in.Settle(r.Context(), []sdk.Settlement{{Token: token, Action: sdk.Ack}}); err != nil || len(failures) > 0 {
+			r.Errorf("the input's ack ended with %v, %v", failures, err)
+		}
+	})
+}
+
+func TestAParkedMessageKeepsItsSource(t *testing.T) {
+	for _, destination := range []string{"d", "d*"} {
+		for _, action := range []sdk.Action{sdk.Replay, sdk.Return} {
+			run(t, func(r *rig) {
+				r.beStrict()
+				r.destination = destination
+				r.send("d", "g", nil)
+				in := r.bind(sdk.ConsumerSpec{Group: "g"})
+				failed := r.ready(in)[0]
+				parking.Keep(in, &failed)
+				_, err := in.Settle(r.Context(), []sdk.Settlement{{Token: failed.Token, Action: sdk.Park}})
+				r.ok(err)
+				r.ok(r.settleParked("g", action))
+				back := r.ready(r.bind(sdk.ConsumerSpec{Group: "g", Returned: action == sdk.Return}))
+				if len(back) != 1 || back[0].Source != "d" {
+					r.Errorf("after action %d, the input of %q got %+v", action, destination, back)
+				}
+			})
+		}
+	}
 }

@@ -12,19 +12,19 @@ import (
 func returnPath(input sdk.ConsumerSpec) sdk.ConsumerSpec {
 	path := input
 	path.Destination, path.Group = input.Destination+"."+input.Group+".return", input.Group+".return"
+	path.MemberID += ".return" // under the input's own, a binder could replace its consumer
 	path.Returned, path.HeaderMode, path.NativeDecoding, path.Options = false, sdk.NativeHeaders, false, nil
 	return path
 }
 
 // returnedHeaders are those of a parked message's copy on the return path.
 func returnedHeaders(parked *sdk.Delivery) sdk.Headers {
-	headers := withRounds(originalHeaders(parked), parked.Rounds+1)
-	if parked.Source == "" {
-		return headers
+	var added sdk.HeaderBuilder
+	_ = added.Add(roundsHeader, parked.Rounds+1) // an int is always a valid header
+	if parked.Source != "" {
+		added.AddText(destinationHeader, parked.Source)
 	}
-	var source sdk.HeaderBuilder
-	source.AddText(destinationHeader, parked.Source)
-	return headers.With(source.Headers())
+	return originalHeaders(parked).With(added.Headers())
 }
 
 // originalHeaders leaves out what a binder that parks may have added, by Spring's convention.
@@ -42,12 +42,6 @@ func restoreReturned(d *sdk.Delivery) {
 	takeRounds(d)
 	d.Source = d.Headers.Text(destinationHeader)
 	d.Headers = d.Headers.Without(func(name string) bool { return name == destinationHeader })
-}
-
-func withRounds(headers sdk.Headers, rounds int) sdk.Headers {
-	var count sdk.HeaderBuilder
-	_ = count.Add(roundsHeader, rounds) // an int is always a valid header
-	return headers.With(count.Headers())
 }
 
 // takeRounds moves the count of rounds from the headers to its field, unless the binder has.
