@@ -66,18 +66,20 @@ func wantProblem(t *testing.T, got, want string) {
 func TestScalarsAreCheckedWhereverTheyName(t *testing.T) {
 	const stream = "spring.cloud.stream."
 	for text, want := range map[string]string{
-		springIn + "producer.required-groups: [a, off]":                      `"off" as "false"`,
-		springIn + "producer.partition-count: 010":                           `"010" as "8"`,
-		"v: 1.10\n" + springIn + "destination: orders-${v}":                  `YAML:2: ` + springIn + `destination: YAML:1: v: Spring reads "1.10"`,
-		stream + "function.bindings.f-in-0: on":                              `"on" as "true"`,
-		stream + "bindings: {0123: {group: g}}":                              "Spring reads the key 0123 as 83",
-		stream + "test.binder.configuration.group.id: 1.10":                  `"1.10" as "1.1"`,
-		stream + "binders.test.environment.spring.test.host: yes":            `"yes" as "true"`,
-		"spring.test.host: 010":                                              `"010" as "8"`,
-		"spring.profiles.active: no":                                         `"no" as "false"`,
-		springIn + "consumer: {auto-startup: on, back-off-multiplier: 1.50}": "",
-		stream + "test.binder.configuration: {retry: yes, password: 0123}":   "",
-		"v: 1.10\nstreamhost.bindings.in.group: ${v}":                        "",
+		springIn + "producer.required-groups: [a, off]":                       `"off" as "false"`,
+		springIn + "producer.partition-count: 010":                            `"010" as "8"`,
+		"v: 1.10\n" + springIn + "destination: orders-${v}":                   `YAML:2: ` + springIn + `destination: YAML:1: v: Spring reads "1.10"`,
+		stream + "function.bindings.f-in-0: on":                               `"on" as "true"`,
+		stream + "bindings: {0123: {group: g}}":                               "Spring reads the key 0123 as 83",
+		stream + "test.binder.configuration.group.id: 1.10":                   `"1.10" as "1.1"`,
+		stream + "binders.test.environment.spring.test.host: yes":             `"yes" as "true"`,
+		"spring.test.host: 010":                                               `"010" as "8"`,
+		"spring.profiles.active: no":                                          `"no" as "false"`,
+		springIn + "consumer: {auto-startup: on, back-off-multiplier: 1.50}":  "",
+		stream + "test.binder.configuration: {retry: yes, password: 0123}":    "",
+		"app.region: {no: a}\n" + springIn + "group: ${app.region.no}":        "Spring reads the key no as false",
+		"app.region: {no: a}\nstreamhost.bindings.in.group: ${app.region.no}": "",
+		"v: 1.10\nstreamhost.bindings.in.group: ${v}":                         "",
 	} {
 		wantProblem(t, problems(t, config.YAML(text)), want)
 	}

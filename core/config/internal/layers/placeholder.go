@@ -73,6 +73,9 @@ func newResolver(s func() *Store) *Resolver {
 
 // Resolve returns an entry's value. It is safe for concurrent use.
 func (r *Resolver) Resolve(e *property.Entry) Value {
+	if e.KeyFlaw != "" {
+		return Value{Err: errors.New(e.KeyFlaw)}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.entry(e, 0)
@@ -185,6 +188,9 @@ func (r *Resolver) fill(of *property.Entry, inside string, depth int, into *Valu
 	default:
 		return "", fmt.Errorf("Spring does not take ${%s} for %s (%s), since it relaxes only names in kebab-case; spell the two alike, or rename one", //nolint:staticcheck // a name
 			name, relaxed.Key, relaxed.Origin)
+	}
+	if e != nil && e.KeyFlaw != "" && !of.Strict {
+		return "", errors.New(e.Describe("%s", e.KeyFlaw))
 	}
 	if e != nil {
 		v := r.entry(e, depth)

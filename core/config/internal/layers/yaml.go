@@ -204,7 +204,7 @@ func checkKey(node *yaml.Node, below property.Document) {
 	read := springScalar(node.Value)
 	for _, e := range below {
 		if node.Style == 0 && read != node.Value && !e.Strict {
-			e.Flaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
+			e.KeyFlaw = fmt.Sprintf("Spring reads the key %s as %s; put it in quotes", node.Value, read)
 		}
 	}
 }

@@ -32,6 +32,8 @@ type Entry struct {
 	Disputed []*Entry
 	// Flaw says why text cannot be trusted. It matters only if the entry is used.
 	Flaw string
+	// KeyFlaw says that Spring reads another key. It does not matter to the placeholders of strict entries.
+	KeyFlaw string
 	// InSpring is the text as Spring reads it, if that is another, and Remedy says how to make the two agree.
 	InSpring, Remedy string
 
