@@ -138,6 +138,35 @@ func TestAnOutputFollowsAGrownDestinationOnlyWhereSpringWould(t *testing.T) {
 	}
 }
 
+func TestWaitingMessagesFollowADestinationThatIsMadeAgainSmaller(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		var resize func(int)
+		var partitions seen[int]
+		r.onSend = func(spec sdk.ProducerSpec, batch *sdk.Batch, _ func() error) error {
+			resize = spec.PartitionsChanged
+			for _, m := range batch.Messages {
+				partitions.add(m.Partition)
+			}
+			batch.ResolveRest(nil)
+			return nil
+		}
+		host := r.host("bindings.out.producer.partition-key-expression=payload")
+		out := core.Output[int](host, "out")
+		must(t, host.Start(t.Context()))
+		must(t, out.Send(t.Context(), 0))
+		resize(8)
+		must(t, host.Pause("out"))
+		for _, key := range []int{7, 9, -5} {
+			out.SendAsync(t.Context(), key)
+		}
+		resize(3)
+		must(t, host.Resume("out"))
+		must(t, out.Flush(t.Context()))
+		equal(t, partitions.all(), []int{0, 1, 0, 2})
+	})
+}
+
 func TestAFairBinderGetsRoomForStarvedPartitions(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		r := newRig(t)

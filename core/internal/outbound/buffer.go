@@ -121,7 +121,7 @@ func (b *buffer) crowded() bool {
 
 // nextBatch returns whatever is queued, or nil. A batch is at most a quarter of
 // the window, so that several are always under way.
-func (b *buffer) nextBatch(resolve func(*batch, []error)) *batch {
+func (b *buffer) nextBatch(p *partitioner, resolve func(*batch, []error)) *batch {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	limit := min(b.queued.Len(), max(b.window.Messages/4, 1), maxBatch)
@@ -140,6 +140,9 @@ func (b *buffer) nextBatch(resolve func(*batch, []error)) *batch {
 			continue
 		}
 		e.unroutable = false
+		if p != nil {
+			e.message.Partition = e.choice.among(p.count.Load())
+		}
 		next.entries, messages, bytes = append(next.entries, e), append(messages, e.message), bytes+e.size
 	}
 	if len(messages) == 0 {

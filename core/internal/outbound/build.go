@@ -45,7 +45,7 @@ func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a 
 // build makes the message that the binder gets, which shares no memory with the sender's.
 func (e *entry) build(ctx context.Context, payload Payload, options []Option) error {
 	o, m := e.output, &e.message
-	if err := o.compose(m, payload, options); err != nil {
+	if err := e.compose(payload, options); err != nil {
 		return o.refused(err)
 	}
 	var span telemetry.Span
@@ -63,8 +63,9 @@ func (e *entry) build(ctx context.Context, payload Payload, options []Option) er
 	return nil
 }
 
-func (o *Output) compose(m *sdk.Message, payload Payload, options []Option) (err error) {
+func (e *entry) compose(payload Payload, options []Option) (err error) {
 	defer failure.Catch(&err)
+	o, m := e.output, &e.message
 	m.ContentType, m.Payload = o.Binding.ContentType, bytes.Clone(payload.Body)
 	own, err := Apply(m, options)
 	if err == nil && payload.Value != nil {
@@ -72,7 +73,7 @@ func (o *Output) compose(m *sdk.Message, payload Payload, options []Option) (err
 	}
 	a := &o.addressing
 	if err == nil && (a.route != nil || a.key != nil || a.delay != nil || a.partitioner != nil) {
-		err = a.apply(m, payload.Value, o.set.Codec)
+		err = e.address(payload.Value)
 	}
 	// Expressions may read an input's routing headers, but the broker must not obey them.
 	m.Headers = withoutCopied(m.Headers, own, a.routingHeaders)
@@ -87,13 +88,14 @@ func (o *Output) compose(m *sdk.Message, payload Payload, options []Option) (err
 	return nil
 }
 
-func (a *addressing) apply(m *sdk.Message, value any, codec *message.Codec) (err error) {
+func (e *entry) address(value any) (err error) {
+	a, m := &e.output.addressing, &e.message
 	shown := &struct { // one allocation for both
 		view message.Message
 		raw  sdk.Delivery
 	}{raw: sdk.Delivery{Message: *m}}
 	view := &shown.view
-	view.Raw, view.Codec, view.Attempt = &shown.raw, codec, 1
+	view.Raw, view.Codec, view.Attempt = &shown.raw, e.output.set.Codec, 1
 	if _, isText := value.(string); !isText { // text may be JSON, whose fields expressions should see
 		view.Value = value
 	}
@@ -113,9 +115,10 @@ func (a *addressing) apply(m *sdk.Message, value any, codec *message.Codec) (err
 		}
 	}
 	if a.partitioner != nil {
-		if m.Partition, err = a.partitioner.choose(view); err != nil {
+		if e.choice, err = a.partitioner.choose(view); err != nil {
 			return fmt.Errorf("partition: %w", err)
 		}
+		m.Partition = e.choice.among(int64(e.choice.count))
 	}
 	return nil
 }

@@ -138,7 +138,7 @@ func (l *sendLoop) feed(ctx context.Context, producer sdk.Producer) error {
 	ctx, broken := context.WithCancelCause(ctx)
 	defer broken(nil)
 	for ctx.Err() == nil {
-		b := l.buffer.nextBatch(func(b *batch, outcomes []error) { l.resolve(b, outcomes, broken) })
+		b := l.buffer.nextBatch(l.addressing.partitioner, func(b *batch, outcomes []error) { l.resolve(b, outcomes, broken) })
 		if b != nil {
 			if err := producer.Send(ctx, b.Batch); err != nil {
 				broken(err)

@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/streamhost/streamhost/core/config"
@@ -81,18 +82,26 @@ func (o *Output) partitionsChanged(reported int) {
 	}
 }
 
-func (p *partitioner) choose(m *message.Message) (int, error) {
+// choice is a partition, in a form that outlasts a change of the count.
+type choice struct{ selected, count uint32 }
+
+// among returns the partition. A message keeps it when the destination grows, but
+// not when that is made again with fewer partitions, one of which may be gone.
+func (c choice) among(count int64) int { return int(int64(c.selected) % min(int64(c.count), count)) }
+
+func (p *partitioner) choose(m *message.Message) (choice, error) {
 	count := int(p.count.Load())
 	key, err := p.key(m)
+	var selected int
 	switch {
 	case err != nil:
-		return 0, err
 	case p.selector == nil || key == nil:
-		return partition.Of(key, count)
+		selected, err = partition.Of(key, math.MaxInt)
+	default:
+		var result any
+		if result, err = p.selector(key, count); err == nil {
+			selected, err = partition.Selected(result, math.MaxInt)
+		}
 	}
-	selected, err := p.selector(key, count)
-	if err != nil {
-		return 0, err
-	}
-	return partition.Selected(selected, count)
+	return choice{uint32(selected), uint32(count)}, err
 }

@@ -51,6 +51,8 @@ type entry struct {
 	claimed atomic.Bool
 	mode    mode
 	routed  bool
+	// choice is zero unless the output is partitioned.
+	choice choice
 
 	// Once it is in the buffer, these need the buffer's lock.
 	buffered, unroutable bool
