@@ -49,10 +49,7 @@ func (b *Inbox[T]) Room(ctx context.Context) (Limit, error) {
 		if room.Messages > 0 && room.Bytes > 0 {
 			return room, nil
 		}
-		select {
-		case <-b.freed:
-		case <-ctx.Done():
-		}
+		b.freed.Wait(ctx, nil)
 	}
 	return Limit{}, ctx.Err()
 }
@@ -104,10 +101,7 @@ func (b *Inbox[T]) Receive(ctx context.Context, limit Limit) ([]Delivery, error)
 		if deliveries, err := b.take(limit); len(deliveries) > 0 || err != nil {
 			return deliveries, err
 		}
-		select {
-		case <-b.arrived:
-		case <-ctx.Done():
-		}
+		b.arrived.Wait(ctx, nil)
 	}
 	return nil, ctx.Err()
 }

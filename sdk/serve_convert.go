@@ -86,15 +86,16 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 	}
 }
 
-func decodeBatch(batch wire.Batch, into []Message) (id uint64, messages []Message, err error) {
+func decodeBatch(batch wire.Batch) (id uint64, messages []Message, err error) {
+	messages = make([]Message, 0, batch.Len())
 	id, err = batch.Decode(func(m *wire.Message) {
-		into = append(into, Message{})
-		to := &into[len(into)-1]
+		messages = append(messages, Message{})
+		to := &messages[len(messages)-1]
 		// The host packed these headers from a Headers value, so they need no check.
 		to.Payload, to.Key, to.ContentType, to.Headers.packed = m.Payload, m.Key, m.ContentType, m.Headers
 		to.Partition, to.Route, to.Delay, to.TTL = m.Partition, m.Route, m.Delay, m.TTL
 	})
-	return id, into, err
+	return id, messages, err
 }
 
 func encodeDeliveries(deliveries []Delivery) (frame *wire.Frame, count int) {

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// closeGrace is how long a binding gets to close when the host has stopped waiting.
-	closeGrace = time.Second
+	// CloseGrace is how long a binding gets to close when the host has stopped waiting.
+	CloseGrace = time.Second
 	// exitGrace is how long a plugin outlives its host at most.
-	exitGrace = closeGrace + closeGrace/2
+	exitGrace = CloseGrace + CloseGrace/2
 )
 
 var (
@@ -38,7 +38,7 @@ type session struct {
 	plugin Plugin
 	logs   func(slog.Level) slog.Handler
 
-	connected, hostGone <-chan struct{}
+	connected, hostGone context.Context // which end when that happens
 	connect, hangUp     func()
 
 	// open ends when the binder begins to close, and with it all calls.
@@ -54,15 +54,10 @@ type session struct {
 
 func newSession(p Plugin, logs func(slog.Level) slog.Handler) *session {
 	s := &session{plugin: p, logs: logs}
-	s.connected, s.connect = newEvent()
-	s.hostGone, s.hangUp = newEvent()
+	s.connected, s.connect = context.WithCancel(context.Background())
+	s.hostGone, s.hangUp = context.WithCancel(context.Background())
 	s.open, s.endCalls = context.WithCancelCause(context.Background())
 	return s
-}
-
-func newEvent() (happened <-chan struct{}, happen func()) {
-	event := make(chan struct{})
-	return event, sync.OnceFunc(func() { close(event) })
 }
 
 // jsonLogs writes records in the form that the host reads from standard error.
@@ -81,9 +76,9 @@ func jsonLogs(to io.Writer) func(slog.Level) slog.Handler {
 // awaitEnd returns when the host is gone, or has failed to come.
 func (s *session) awaitEnd() error {
 	select {
-	case <-s.connected:
-		<-s.hostGone
-	case <-s.hostGone:
+	case <-s.connected.Done():
+		<-s.hostGone.Done()
+	case <-s.hostGone.Done():
 	case <-time.After(connectTimeout):
 		return fmt.Errorf("no host connected within %s", connectTimeout)
 	}
@@ -191,17 +186,26 @@ func (s *session) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.De
 	return &pb.DeleteResponse{Error: wire.EncodeError(c.binder.Delete(c.ctx, request))}, nil
 }
 
-// closeContext bounds the closing of a binding: by the host's timeout, and by
-// closeGrace once the stream has ended. unbind is nil if none came.
-func closeContext(stream context.Context, unbind *pb.Unbind) (context.Context, context.CancelFunc) {
-	timeout := time.Duration(unbind.GetTimeoutNanos())
-	if unbind == nil {
-		timeout = closeGrace
+func (s *session) Produce(stream ProduceStream) error {
+	first, err := stream.Recv()
+	if err != nil || first.GetBind() == nil {
+		return errOutOfOrder
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stream))
-	context.AfterFunc(stream, func() { time.AfterFunc(closeGrace, cancel) })
-	if timeout > 0 {
-		return context.WithTimeout(ctx, timeout)
+	c, err := s.begin(stream.Context())
+	if err != nil {
+		return err
 	}
-	return ctx, cancel
+	return c.binder.Produce(c.ctx, first.GetBind(), stream, c.done)
+}
+
+func (s *session) Consume(stream ConsumeStream) error {
+	first, err := stream.Recv()
+	if err != nil || first.GetBind() == nil {
+		return errOutOfOrder
+	}
+	c, err := s.begin(stream.Context())
+	if err != nil {
+		return err
+	}
+	return c.binder.Consume(c.ctx, first.GetBind(), stream, c.done)
 }

@@ -1,45 +1,37 @@
-package server
+package sdk
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk/internal/server"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-type consumeStream = grpc.BidiStreamingServer[pb.ConsumeRequest, pb.ConsumeResponse]
-
 // Consume is the counterpart of Produce.
-func (s *session) Consume(stream consumeStream) error {
-	first, err := stream.Recv()
-	if err != nil || first.GetBind() == nil {
-		return errOutOfOrder
-	}
-	c, err := s.begin(stream.Context())
-	if err != nil {
-		return err
-	}
-	served := &servedConsumer{parked: first.GetBind().GetParked(), out: wire.NewSendQueue(), credited: wake.NewSignal()}
-	binding, endBinding := context.WithCancel(c.ctx)
-	served.consumer, err = c.binder.BindConsumer(binding, first.GetBind(), served)
+func (b servedBinder) Consume(ctx context.Context, bind *pb.BindConsumer, stream server.ConsumeStream, done func()) (err error) {
+	c := &servedConsumer{parked: bind.GetParked(), out: wire.NewSendQueue(), credited: wake.NewSignal()}
+	spec := decodeConsumerSpec(bind)
+	spec.Recall, spec.Stalled = c.recall, c.stalled
+	binding, endBinding := context.WithCancel(ctx)
+	c.consumer, err = b.BindConsumer(binding, spec)
 	endBinding()
 	// This bypasses the queue, where a recall may be waiting already.
 	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: wire.EncodeError(err)}}})
 	if err != nil {
-		c.done()
+		done()
 		return sendErr
 	}
 	go func() {
-		served.run(c.ctx, stream)
-		c.done()
+		c.run(ctx, stream)
+		done()
 	}()
-	return served.out.Run(c.ctx, stream.SendMsg)
+	return c.out.Run(ctx, stream.SendMsg)
 }
 
 type servedConsumer struct {
@@ -53,12 +45,12 @@ type servedConsumer struct {
 }
 
 // run serves the stream to its end, and closes the consumer.
-func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
+func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 	var workers sync.WaitGroup
 	receiving, stopReceiving := context.WithCancel(ctx)
 	workers.Go(func() { c.deliver(receiving) })
-	if !c.parked {
-		workers.Go(func() { c.endDeliveries(receiving, c.consumer.Watch(receiving)) })
+	if watcher, ok := c.consumer.(Watcher); ok && !c.parked {
+		workers.Go(func() { c.endDeliveries(receiving, watcher.Watch(receiving)) })
 	}
 	// Settlements that have arrived are worth applying even if the host has died.
 	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
@@ -93,7 +85,7 @@ func (c *servedConsumer) run(ctx context.Context, stream consumeStream) {
 	closing, cancel := closeContext(ctx, unbind)
 	defer cancel()
 	// A Settle that is stuck must leave Close time to make the earlier ones last.
-	context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace/2, stopSettling) })
+	context.AfterFunc(ctx, func() { time.AfterFunc(server.CloseGrace/2, stopSettling) })
 	if deadline, ok := closing.Deadline(); ok {
 		defer time.AfterFunc(time.Until(deadline)/2, stopSettling).Stop()
 	}
@@ -113,22 +105,27 @@ func (c *servedConsumer) addCredit(messages, bytes int) Limit {
 
 // deliver sends the host whatever its credit allows.
 func (c *servedConsumer) deliver(ctx context.Context) {
-	var credit Limit
 	for ctx.Err() == nil {
+		credit := c.addCredit(0, 0)
 		if credit.Messages <= 0 || credit.Bytes <= 0 {
-			select {
-			case <-c.credited:
-				credit = c.addCredit(0, 0)
-			case <-ctx.Done():
-			}
+			c.credited.Wait(ctx, nil)
 			continue
 		}
-		used, err := c.consumer.Receive(ctx, credit, c.out)
+		deliveries, err := c.consumer.Receive(ctx, credit)
 		if err != nil {
 			c.endDeliveries(ctx, err)
 			return
 		}
-		credit = c.addCredit(-used.Messages, -used.Bytes)
+		bytes := 0
+		for i := range deliveries {
+			bytes += deliveries[i].Size()
+		}
+		c.addCredit(-len(deliveries), -bytes)
+		for len(deliveries) > 0 {
+			frame, count := encodeDeliveries(deliveries)
+			c.out.Put(frame)
+			deliveries = deliveries[count:]
+		}
 	}
 }
 
@@ -143,23 +140,32 @@ func (c *servedConsumer) endDeliveries(ctx context.Context, err error) {
 }
 
 func (c *servedConsumer) settle(ctx context.Context, requests <-chan *pb.Settle) {
+	var settlements []Settlement
 	for request := range requests {
-		settled := c.consumer.Settle(ctx, request)
+		settlements = appendSettlements(settlements[:0], request)
+		failures, err := c.consumer.Settle(ctx, settlements)
+		settled := &pb.Settled{Id: request.GetId(), Error: wire.EncodeError(err)}
+		for _, failure := range failures {
+			settled.Failures = append(settled.Failures, &pb.SettleFailure{Token: uint64(failure.Token), Error: wire.EncodeError(failure.Err)})
+		}
 		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Settled{Settled: settled}})
 	}
 }
 
 func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
-	count, err := c.consumer.Backlog(ctx)
+	count, err := int64(0), errors.ErrUnsupported
+	if backlogger, ok := c.consumer.(Backlogger); ok {
+		count, err = backlogger.Backlog(ctx)
+	}
 	backlog := &pb.Backlog{Id: id, Messages: count, Error: wire.EncodeError(err)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Backlog{Backlog: backlog}})
 }
 
-func (c *servedConsumer) Recall(partition int, through uint64) {
-	recall := &pb.Recall{Partition: int64(partition), ThroughToken: through}
+func (c *servedConsumer) recall(partition int, through Token) {
+	recall := &pb.Recall{Partition: int64(partition), ThroughToken: uint64(through)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Recall{Recall: recall}})
 }
 
-func (c *servedConsumer) Stalled(reason string) {
+func (c *servedConsumer) stalled(reason string) {
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
 }

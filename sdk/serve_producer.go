@@ -1,47 +1,41 @@
-package server
+package sdk
 
 import (
 	"context"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/streamhost/streamhost/internal/wire"
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
+	"github.com/streamhost/streamhost/sdk/internal/server"
 )
 
 // Produce binds a producer, and then writes the stream while another goroutine
 // reads it. Returning ends the stream, and so that goroutine.
-func (s *session) Produce(stream grpc.BidiStreamingServer[pb.ProduceRequest, pb.ProduceResponse]) error {
-	first, err := stream.Recv()
-	if err != nil || first.GetBind() == nil {
-		return errOutOfOrder
-	}
-	c, err := s.begin(stream.Context())
-	if err != nil {
-		return err
-	}
-	p := &servedProducer{out: wire.NewSendQueue(), unresolved: map[uint64]Batch{}}
-	binding, endBinding := context.WithCancel(c.ctx)
-	p.producer, err = c.binder.BindProducer(binding, first.GetBind(), p)
+func (b servedBinder) Produce(ctx context.Context, bind *pb.BindProducer, stream server.ProduceStream, done func()) (err error) {
+	p := &servedProducer{out: wire.NewSendQueue(), unresolved: map[uint64]*Batch{}}
+	spec := decodeProducerSpec(bind)
+	spec.PartitionsChanged, spec.Stalled = p.partitionsChanged, p.stalled
+	binding, endBinding := context.WithCancel(ctx)
+	p.producer, err = b.BindProducer(binding, spec)
 	endBinding()
 	bound := &pb.Bound{Error: wire.EncodeError(err)}
-	if err == nil {
-		bound.PartitionCount = int64(p.producer.PartitionCount())
+	if counter, ok := p.producer.(PartitionCounter); ok && err == nil {
+		bound.PartitionCount = int64(counter.PartitionCount())
 	}
 	// This bypasses the queue, where a notice may be waiting already.
 	sendErr := stream.Send(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Bound{Bound: bound}})
 	if err != nil {
-		c.done()
+		done()
 		return sendErr
 	}
 	go func() {
-		p.close(c.ctx, p.read(c.ctx, stream))
-		c.done()
+		p.close(ctx, p.read(ctx, stream))
+		done()
 	}()
-	return p.out.Run(c.ctx, stream.SendMsg)
+	return p.out.Run(ctx, stream.SendMsg)
 }
 
 // progressInterval is how long confirms wait for the rest of their batch.
@@ -53,21 +47,21 @@ type servedProducer struct {
 	broken   error
 
 	mu         sync.Mutex
-	unresolved map[uint64]Batch
+	unresolved map[uint64]*Batch
 	// watching is set while a call of reportProgress is due.
 	watching bool
 }
 
-func (p *servedProducer) PartitionsChanged(count int) {
+func (p *servedProducer) partitionsChanged(count int) {
 	changed := &pb.PartitionsChanged{PartitionCount: int64(count)}
 	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_PartitionsChanged{PartitionsChanged: changed}})
 }
 
-func (p *servedProducer) Stalled(reason string) {
+func (p *servedProducer) stalled(reason string) {
 	p.out.Put(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Stalled{Stalled: &pb.Stalled{Reason: []byte(reason)}}})
 }
 
-func (p *servedProducer) watch(id uint64, batch Batch) {
+func (p *servedProducer) watch(id uint64, batch *Batch) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.unresolved[id] = batch
@@ -97,15 +91,19 @@ func (p *servedProducer) reportProgress() {
 }
 
 // read handles requests, and returns the host's Unbind, or nil if the stream ends first.
-func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb.Unbind {
+func (p *servedProducer) read(ctx context.Context, stream server.ProduceStream) *pb.Unbind {
 	var frame wire.Frame
 	// Batches that are buffered when the stream ends may be on their way through
 	// a new producer already.
 	for stream.RecvMsg(&frame) == nil && ctx.Err() == nil {
-		if batch, ok := frame.Batch(); ok {
-			if !p.accept(ctx, batch) {
+		if encoded, ok := frame.Batch(); ok {
+			id, messages, err := decodeBatch(encoded)
+			if err != nil || len(messages) == 0 {
 				return nil
 			}
+			batch := NewBatch(messages, func(outcomes []error) { p.report(id, outcomes) })
+			p.watch(id, batch)
+			p.send(ctx, batch)
 			continue
 		}
 		var request pb.ProduceRequest
@@ -116,23 +114,12 @@ func (p *servedProducer) read(ctx context.Context, stream grpc.ServerStream) *pb
 	return nil
 }
 
-// accept sends a batch, and reports whether it could be read.
-func (p *servedProducer) accept(ctx context.Context, encoded wire.Batch) bool {
-	id, batch := p.producer.Decode(encoded, p.report)
-	if batch == nil {
-		return false
-	}
-	p.watch(id, batch)
-	p.send(ctx, batch)
-	return true
-}
-
-func (p *servedProducer) send(ctx context.Context, batch Batch) {
+func (p *servedProducer) send(ctx context.Context, batch *Batch) {
 	if p.broken != nil {
 		batch.ResolveRest(p.broken)
 		return
 	}
-	err := batch.Send(ctx)
+	err := p.producer.Send(ctx, batch)
 	if err == nil {
 		return
 	}
