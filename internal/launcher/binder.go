@@ -7,11 +7,19 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// binder is the open binder of one process.
-type binder struct{ process *Process }
+// source is a [Process], or a [Supervisor] with whichever process is running.
+type source interface {
+	running(context.Context) (*Process, error)
+	Stop(context.Context) error
+}
+
+func (p *Process) running(context.Context) (*Process, error) { return p, nil }
+
+// binder is the open binder of a source.
+type binder struct{ source source }
 
 func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	s, bound, err := b.process.bind(ctx, pb.BinderService_Produce_FullMethodName, encodeProducerSpec(spec), &pb.ProduceResponse{})
+	s, bound, err := b.bind(ctx, pb.BinderService_Produce_FullMethodName, encodeProducerSpec(spec), &pb.ProduceResponse{})
 	if err != nil {
 		return nil, err
 	}
@@ -19,7 +27,7 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 }
 
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	s, _, err := b.process.bind(ctx, pb.BinderService_Consume_FullMethodName, encodeConsumerSpec(spec), &pb.ConsumeResponse{})
+	s, _, err := b.bind(ctx, pb.BinderService_Consume_FullMethodName, encodeConsumerSpec(spec), &pb.ConsumeResponse{})
 	if err != nil {
 		return nil, err
 	}
@@ -27,15 +35,23 @@ func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Co
 }
 
 func (b binder) Ping(ctx context.Context) error {
-	response, err := b.process.rpc.Ping(ctx, &pb.PingRequest{})
-	return b.process.result(ctx, response, err)
+	p, err := b.source.running(ctx)
+	if err != nil {
+		return err
+	}
+	response, err := p.rpc.Ping(ctx, &pb.PingRequest{})
+	return p.result(ctx, response, err)
 }
 
 func (b binder) Delete(ctx context.Context, destination string, groups []string, partitions int) error {
-	response, err := b.process.rpc.Delete(ctx, &pb.DeleteRequest{
+	p, err := b.source.running(ctx)
+	if err != nil {
+		return err
+	}
+	response, err := p.rpc.Delete(ctx, &pb.DeleteRequest{
 		Destination: []byte(destination), Groups: encodeTexts(groups), Partitions: int64(partitions),
 	})
-	return b.process.result(ctx, response, err)
+	return p.result(ctx, response, err)
 }
 
-func (b binder) Close(ctx context.Context) error { return b.process.Stop(ctx) }
+func (b binder) Close(ctx context.Context) error { return b.source.Stop(ctx) }

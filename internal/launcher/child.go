@@ -49,7 +49,8 @@ func environment(listed []string) (variables []string) {
 
 // launch starts the program through go-plugin, and connects to it.
 func (p *Process) launch(ctx context.Context, cmd *exec.Cmd) error {
-	c := &child{output: &output{log: p.log}, exited: make(chan struct{})}
+	c := &child{cmd: cmd, output: &output{log: p.log}, exited: make(chan struct{})}
+	cmd.SysProcAttr = processAttributes()
 	c.client = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  wire.Handshake,
 		Plugins:          plugin.PluginSet{},
@@ -62,9 +63,8 @@ func (p *Process) launch(ctx context.Context, cmd *exec.Cmd) error {
 		SyncStdout:       c.output.writer(),
 		SyncStderr:       c.output.writer(),
 		RunnerFunc: func(_ hclog.Logger, template *exec.Cmd, folder string) (runner.Runner, error) {
-			c.cmd, c.folder = cmd, folder
-			c.cmd.Env = append(c.cmd.Env, template.Env...)
-			c.cmd.SysProcAttr = processAttributes()
+			c.folder = folder
+			cmd.Env = append(cmd.Env, template.Env...)
 			return c, c.spawn(ctx)
 		},
 	})
@@ -174,7 +174,7 @@ func (c *child) exitError() error {
 
 // abort cleans up after a launch that failed at any step.
 func (c *child) abort(err error) error {
-	if c.cmd != nil && c.cmd.Process != nil {
+	if c.cmd.Process != nil {
 		select {
 		case <-c.exited:
 			if c.handshake != "" {
@@ -199,10 +199,8 @@ func (c *child) noteConnection(ctx context.Context, desc *grpc.StreamDesc, conn 
 }
 
 func (c *child) closeConnections() {
-	for key := range c.connections.Range {
-		if conn, ok := key.(*grpc.ClientConn); ok {
-			_ = conn.Close()
-		}
+	for conn := range c.connections.Range {
+		_ = conn.(*grpc.ClientConn).Close()
 	}
 }
 

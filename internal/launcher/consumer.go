@@ -74,10 +74,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 		if deliveries, err := c.take(limit); len(deliveries) > 0 || err != nil {
 			return deliveries, err
 		}
-		select {
-		case <-c.changed:
-		case <-ctx.Done():
-		}
+		c.changed.Wait(ctx, nil)
 	}
 	return nil, ctx.Err()
 }
@@ -172,11 +169,11 @@ func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
 	return response.GetUnbound(), nil
 }
 
-func (c *consumer) accept(encoded wire.Deliveries) (err error) {
+func (c *consumer) accept(encoded wire.Deliveries) error {
 	c.mu.Lock()
 	allowed := c.credit.Messages
 	c.mu.Unlock()
-	deliveries, err := decodeDeliveries(encoded, make([]sdk.Delivery, 0, min(encoded.Len(), allowed)), allowed)
+	deliveries, err := decodeDeliveries(encoded, allowed)
 	if err != nil || len(deliveries) == 0 {
 		return err
 	}

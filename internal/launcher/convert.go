@@ -98,16 +98,14 @@ func encodeBatch(id uint64, messages []sdk.Message) (frame *wire.Frame, count in
 	})
 }
 
-// decodeDeliveries appends to a list. The deliveries share the frame's memory.
-func decodeDeliveries(encoded wire.Deliveries, list []sdk.Delivery, allowed int) ([]sdk.Delivery, error) {
-	var headers sdk.Headers
-	err := encoded.Decode(func(d *wire.Delivery) (err error) {
+// decodeDeliveries returns deliveries that share the frame's memory.
+func decodeDeliveries(encoded wire.Deliveries, allowed int) ([]sdk.Delivery, error) {
+	list := make([]sdk.Delivery, 0, min(encoded.Len(), allowed))
+	err := encoded.Decode(func(d *wire.Delivery) error {
 		if len(list) >= allowed {
 			return errOverCredit
 		}
-		if d.Headers != headers.Packed() { // a run of messages often has the same, which need one check
-			headers, err = sdk.UnpackHeaders(d.Headers)
-		}
+		headers, err := sdk.UnpackHeaders(d.Headers)
 		list = append(list, sdk.Delivery{})
 		to := &list[len(list)-1]
 		to.Payload, to.Key, to.ContentType, to.Headers = d.Payload, d.Key, d.ContentType, headers

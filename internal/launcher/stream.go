@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,14 +31,14 @@ type stream struct {
 }
 
 // bind opens a stream, sends its first request, and reads the answer into response.
-func (p *Process) bind(ctx context.Context, method string, request any, response interface{ GetBound() *pb.Bound }) (*stream, *pb.Bound, error) {
-	if err := ctx.Err(); err != nil {
+func (b binder) bind(ctx context.Context, method string, request any, response interface{ GetBound() *pb.Bound }) (*stream, *pb.Bound, error) {
+	p, err := b.source.running(ctx)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return nil, nil, err
 	}
 	s := &stream{process: p, out: wire.NewSendQueue(), ended: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancelCause(context.Background())
 	keep := context.AfterFunc(ctx, func() { s.abort(nil) })
-	var err error
 	if s.grpc, err = p.conn.NewStream(s.ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, method); err == nil {
 		_ = s.grpc.SendMsg(request) // If this fails, RecvMsg says why.
 		err = s.grpc.RecvMsg(response)

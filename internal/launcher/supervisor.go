@@ -14,6 +14,7 @@ import (
 
 	"github.com/streamhost/streamhost/internal/registry"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 const (
@@ -114,7 +115,7 @@ func (s *Supervisor) Open(ctx context.Context, config sdk.Config) (sdk.Binder, e
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.config = &config
-	return supervised{s}, nil
+	return binder{s}, nil
 }
 
 // Stop ends the process as [Process.Stop] does, and starts no other.
@@ -164,10 +165,8 @@ func (s *Supervisor) replace(attempt *restart) {
 	s.wait = s.backOff.NextBackOff()
 	s.mu.Unlock()
 
-	select {
-	case <-time.After(wait):
+	if wake.Sleep(s.life, wait) {
 		attempt.process, attempt.err = s.start(config)
-	case <-s.life.Done():
 	}
 
 	s.mu.Lock()
@@ -239,40 +238,3 @@ func (p *Process) killWhenFrozen() {
 	}
 	p.killFor(fmt.Errorf("it was killed after answering no health probe for %s", frozenTicks*probeInterval))
 }
-
-// supervised is the binder of whichever process is running.
-type supervised struct{ supervisor *Supervisor }
-
-func (b supervised) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	process, err := b.supervisor.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return binder{process}.BindProducer(ctx, spec)
-}
-
-func (b supervised) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	process, err := b.supervisor.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return binder{process}.BindConsumer(ctx, spec)
-}
-
-func (b supervised) Ping(ctx context.Context) error {
-	process, err := b.supervisor.running(ctx)
-	if err != nil {
-		return err
-	}
-	return binder{process}.Ping(ctx)
-}
-
-func (b supervised) Delete(ctx context.Context, destination string, groups []string, partitions int) error {
-	process, err := b.supervisor.running(ctx)
-	if err != nil {
-		return err
-	}
-	return binder{process}.Delete(ctx, destination, groups, partitions)
-}
-
-func (b supervised) Close(ctx context.Context) error { return b.supervisor.Stop(ctx) }
