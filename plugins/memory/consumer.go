@@ -74,11 +74,10 @@ func (c *consumer) take(share int) []sdk.Delivery {
 		if !ok {
 			break
 		}
-		c.taken = append(c.taken, sdk.Delivery{})
-		d, label := &c.taken[len(c.taken)-1], next.label
-		d.Payload, d.Key, d.ContentType, d.Headers, d.Route = next.payload, label.Key, label.ContentType, label.Headers, label.Route
-		d.Partition, d.Token, d.Redelivered = c.queue.partition, c.unsettled.Add(next), redelivered
-		bytes += next.size()
+		d := sdk.Delivery{Message: next.Message, Token: c.unsettled.Add(next), Redelivered: redelivered}
+		d.Partition, d.Delay, d.TTL = c.queue.partition, 0, 0
+		c.taken = append(c.taken, d)
+		bytes += d.Size()
 	}
 	return c.taken
 }

@@ -15,68 +15,43 @@ type producer struct {
 }
 
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
-	for next := 0; ; {
-		stored, refusals, room := p.store(batch.Messages[next:])
-		for _, refusal := range refusals {
-			batch.Resolve(next+refusal.index, refusal.err)
+	next := 0
+	stored := func() bool {
+		for _, outcome := range p.store(batch.Messages[next:]) {
+			batch.Resolve(next, outcome)
+			next++
 		}
-		if room == nil {
-			batch.ResolveRest(nil)
-			return nil
-		}
-		for end := next + stored; next < end; next++ {
-			batch.Resolve(next, nil)
-		}
-		select {
-		case <-room:
-		case <-ctx.Done():
-			return fmt.Errorf("a queue of %q is full: %w", p.destination.name, ctx.Err())
-		}
+		return next == len(batch.Messages)
 	}
+	if !p.destination.room.Until(ctx, stored) {
+		return fmt.Errorf("a queue of %q is full: %w", p.destination.name, ctx.Err())
+	}
+	return nil
 }
 
-type refusal struct {
-	index int
-	err   error
-}
-
-// store queues or refuses messages until one finds a queue full. It then
-// returns a channel that is closed when there may be room.
-func (p *producer) store(messages []sdk.Message) (done int, refusals []refusal, room <-chan struct{}) {
+// store queues or refuses messages until one finds a queue full, and returns their outcomes.
+func (p *producer) store(messages []sdk.Message) []error {
 	d := p.destination
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var label *sdk.Message
-	for ; done < len(messages); done++ {
-		message, partition := &messages[done], sdk.NoPartition
+	outcomes := make([]error, 0, len(messages))
+	for i := range messages {
+		message, partition := &messages[i], sdk.NoPartition
 		if p.spec.Partitioned {
 			partition = message.Partition
 		}
-		room = p.waitFor(partition)
-		if room != nil {
+		if !p.hasRoom(partition) {
 			break
 		}
-		if label == nil || !alike(label, message) {
-			label = new(*message)
-			label.Payload = nil
-		}
-		if err := p.route(message.Payload, label, partition); err != nil {
-			refusals = append(refusals, refusal{done, err})
-		}
+		outcomes = append(outcomes, p.route(message, partition))
 	}
 	for _, q := range d.queues {
 		q.dispatch()
 	}
-	return done, refusals, room
+	return outcomes
 }
 
-// alike reports whether two messages can share a label.
-func alike(a, b *sdk.Message) bool {
-	return a.Key == nil && b.Key == nil && a.Headers == b.Headers && a.ContentType == b.ContentType &&
-		a.Route == b.Route && a.Delay == b.Delay && a.TTL == b.TTL
-}
-
-func (p *producer) waitFor(partition int) <-chan struct{} {
+func (p *producer) hasRoom(partition int) bool {
 	d, capacity := p.destination, p.broker.capacity
 	for _, q := range d.queues {
 		if !q.subscribes(partition) || q.makeRoom(capacity) {
@@ -86,19 +61,19 @@ func (p *producer) waitFor(partition int) <-chan struct{} {
 			p.warned = true
 			p.broker.log.Warn("sends wait for a full queue that has no consumer", "destination", d.name, "group", q.group)
 		}
-		return d.room.Next()
+		return false
 	}
-	return nil
+	return true
 }
 
-func (p *producer) route(payload []byte, label *sdk.Message, partition int) error {
-	if limit := p.broker.maxMessage; limit > 0 && len(payload) > limit {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", sdk.ErrTooLarge, len(payload), limit)
+func (p *producer) route(message *sdk.Message, partition int) error {
+	if limit := p.broker.maxMessage; limit > 0 && len(message.Payload) > limit {
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", sdk.ErrTooLarge, len(message.Payload), limit)
 	}
 	routed := p.spec.AllowUnroutable
 	for _, q := range p.destination.queues {
 		if q.subscribes(partition) {
-			q.add(payload, label)
+			q.add(message)
 			routed = true
 		}
 	}

@@ -14,16 +14,12 @@ import (
 
 // item is one queue's hold on a message.
 type item struct {
-	payload []byte
-	// label is the rest of the message, which a run of messages often shares.
-	label *sdk.Message
+	sdk.Message
 	// position is set on first delivery, and puts a released item back in its place.
 	position uint64
 	// expires is in Unix nanoseconds, and zero for never.
 	expires int64
 }
-
-func (i *item) size() int { return len(i.payload) + i.label.Size() }
 
 type delayedItem struct {
 	item
@@ -57,18 +53,18 @@ func (q *queue) subscribes(partition int) bool {
 
 func (q *queue) ready() int { return len(q.released) + q.fresh.Len() }
 
-func (q *queue) add(payload []byte, label *sdk.Message) {
-	added := item{payload: payload, label: label}
+func (q *queue) add(message *sdk.Message) {
+	added := item{Message: *message}
 	q.held.Messages++
-	q.held.Bytes += added.size()
-	if label.TTL > 0 {
-		added.expires = time.Now().Add(label.Delay + label.TTL).UnixNano()
+	q.held.Bytes += added.Size()
+	if message.TTL > 0 {
+		added.expires = time.Now().Add(message.Delay + message.TTL).UnixNano()
 	}
-	if label.Delay <= 0 {
+	if message.Delay <= 0 {
 		q.fresh.PushBack(added)
 		return
 	}
-	due := time.Now().Add(label.Delay)
+	due := time.Now().Add(message.Delay)
 	at := sort.Search(len(q.delayed), func(i int) bool { return q.delayed[i].due.After(due) })
 	q.delayed = slices.Insert(q.delayed, at, delayedItem{added, due})
 	if at == 0 {
@@ -122,11 +118,7 @@ func (q *queue) makeRoom(capacity sdk.Limit) bool {
 			return false
 		}
 		if left := time.Until(time.Unix(0, q.fresh.Front().expires)); left > 0 {
-			time.AfterFunc(left, func() {
-				q.destination.mu.Lock() // so that the sender is waiting by now
-				defer q.destination.mu.Unlock()
-				q.destination.room.Raise()
-			})
+			time.AfterFunc(left, q.destination.room.Raise)
 			return false
 		}
 		q.forget(q.fresh.PopFront())
@@ -143,7 +135,7 @@ func (q *queue) release(released item) {
 
 func (q *queue) forget(gone item) {
 	q.held.Messages--
-	q.held.Bytes -= gone.size()
+	q.held.Bytes -= gone.Size()
 	q.destination.room.Raise()
 }
 
