@@ -2,7 +2,6 @@ package streamtest
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/streamhost/streamhost/plugins/memory"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // recorder is a memory broker that remembers what the application sent, and
@@ -18,7 +18,7 @@ type recorder struct {
 	broker sdk.Binder
 
 	mu      sync.Mutex
-	changed sync.Cond
+	changed wake.Broadcast
 	sent    map[string][]sdk.Message
 	queues  []*queue
 	acks    int
@@ -33,7 +33,6 @@ type queue struct {
 
 func newRecorder(ctx context.Context) (r *recorder, err error) {
 	r = &recorder{sent: map[string][]sdk.Message{}}
-	r.changed.L = &r.mu
 	r.broker, err = memory.Plugin.Open(ctx, sdk.Config{Logger: slog.Default()})
 	return r, err
 }
@@ -59,19 +58,18 @@ func (r *recorder) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
-	r.changed.Broadcast()
+	r.changed.Raise()
 }
 
 // await reports whether a condition, which is called under the lock, came true in time.
 func (r *recorder) await(patience time.Duration, condition func() bool) bool {
-	expired := false
-	defer time.AfterFunc(patience, func() { r.update(func() { expired = true }) }).Stop()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for !condition() && !expired {
-		r.changed.Wait()
-	}
-	return condition()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return r.changed.Until(ctx, func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return condition()
+	})
 }
 
 func (r *recorder) unsettled() (destinations []string) {
@@ -127,34 +125,11 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 		}
 	})
 	// The test is a subscriber to all that the application sends.
-	spec.AllowUnroutable, spec.Partitioned, spec.RequiredGroups = !b.outside, true, nil
+	spec.AllowUnroutable = !b.outside
+	spec.Partitioned = spec.Partitioned || b.outside // record chooses the partition
 	var err error
 	p.Producer, err = b.broker.BindProducer(ctx, spec)
-	if err == nil && !b.outside {
-		err = b.declare(ctx, spec.Destination)
-	}
 	return p, err
-}
-
-// declare makes the broker's queues for required groups.
-func (r *recorder) declare(ctx context.Context, destination string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, q := range r.queues {
-		if q.destination != destination || q.group == "" {
-			continue
-		}
-		c, err := r.broker.BindConsumer(ctx, sdk.ConsumerSpec{
-			Destination: destination, Group: q.group, Partitioned: q.partition != sdk.NoPartition, InstanceIndex: q.partition,
-		})
-		if err == nil {
-			err = c.Close(ctx)
-		}
-		if err != nil {
-			return fmt.Errorf("declaring group %q: %w", q.group, err)
-		}
-	}
-	return nil
 }
 
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
