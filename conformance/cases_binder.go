@@ -125,8 +125,7 @@ var binderCases = []testCase{
 		id: "binder/ping", rule: "1.6", needs: implementing("Pinger"),
 		cause: "Ping looks at a connection that only the Bind methods open, or that they use up.",
 		run: func(p *probe) {
-			pinger, ok := p.start().own.(sdk.Pinger)
-			p.optional("Ping", ok, func(ctx context.Context) error { return pinger.Ping(ctx) })
+			p.optional("Ping", p.start().binder.(sdk.Pinger).Ping)
 		},
 	},
 	{
@@ -135,7 +134,7 @@ var binderCases = []testCase{
 		run: func(p *probe) {
 			unused := p.destination()
 			unused.group("a")
-			p.optional("Delete", true, unused.remove)
+			p.optional("Delete", unused.remove)
 			out, g := p.pipe()
 			out.send(5)
 			out.close()
@@ -151,12 +150,11 @@ var binderCases = []testCase{
 			out, g := p.pipe()
 			ids := out.send(200)
 			m := g.join(window(4))
-			counter, ok := m.bound.(sdk.Backlogger)
 			reaches := func(least, most int64) {
 				p.eventually(func() string {
 					var count int64
-					p.optional("Backlog", ok, func(ctx context.Context) (err error) {
-						count, err = counter.Backlog(ctx)
+					p.optional("Backlog", func(ctx context.Context) (err error) {
+						count, err = m.bound.(sdk.Backlogger).Backlog(ctx)
 						return err
 					})
 					if count < least || count > most {

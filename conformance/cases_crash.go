@@ -168,13 +168,7 @@ func (p *probe) ridesOut(what string, command func(context.Context) error) {
 	h := p.holding(10)
 	p.disturb(what, command)
 	// Released, they must come again whether or not the consumer has survived.
-	p.update(func() {
-		for _, d := range h.got {
-			if d.action == 0 {
-				h.decide(d, sdk.Release)
-			}
-		}
-	})
+	p.update(func() { h.decideHeld(h.got, sdk.Release) })
 	later := h.out.persist(h.out.pipeline(2, 5)...)
 	h.persistUntilAcked(append(h.ids, later...))
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 var featureCases = []testCase{
@@ -158,18 +159,12 @@ var featureCases = []testCase{
 			held := m.getsAny(4)
 			lost := m.watch(p.ctx)
 			p.disturb("cut the connections", p.runner.CutConnections)
-			p.watch(lost, time.After(p.runner.Patience/3), func() bool { return false })
-			if lost.Err() != nil {
+			if !wake.Sleep(lost, p.runner.Patience/3) {
 				return
 			}
 			// Silence is right for a consumer that has survived.
 			p.update(func() { m.decide(held[0], sdk.Ack) })
-			p.await(func() string {
-				if m.broken || len(m.subjects()) > len(held) {
-					return ""
-				}
-				return "Watch reported nothing, and the consumer delivers no more"
-			})
+			p.awaitThat(func() bool { return m.broken || len(m.subjects()) > len(held) }, "Watch reported nothing, and the consumer delivers no more")
 			if read(p, func() bool { return m.broken }) {
 				p.failf("the consumer was broken, and Watch had reported nothing after %v", p.runner.Patience/3)
 			}

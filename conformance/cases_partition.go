@@ -173,12 +173,7 @@ var partitionCases = []testCase{
 					second = g.join(acking)
 					return
 				}
-				p.await(func() string {
-					if len(first.recalls) == 0 {
-						return "a second member joined, and Recall was not called on the first"
-					}
-					return ""
-				})
+				p.awaitThat(func() bool { return len(first.recalls) > 0 }, "a second member joined, and Recall was not called on the first")
 				// A handler that was already running takes a while to finish.
 				p.pause(handlerTime)
 				g.hasOnly(ids...)

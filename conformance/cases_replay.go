@@ -1,8 +1,6 @@
 package conformance
 
-import (
-	"github.com/streamhost/streamhost/sdk"
-)
+import "github.com/streamhost/streamhost/sdk"
 
 var replayCases = []testCase{
 	{
@@ -94,7 +92,7 @@ var replayCases = []testCase{
 		run: func(p *probe) {
 			out, g := p.pipe()
 			message := out.numbered(1)[0]
-			message.Headers = withHeaders(map[string]any{sdk.ReplayHeader: "upstream"}).Headers
+			message.Headers = headersOf(map[string]any{sdk.ReplayHeader: "upstream"})
 			g.join().gets(out.put(message)...)
 		},
 	},

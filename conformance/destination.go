@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -58,11 +57,7 @@ func (d *destination) use(group string) {
 }
 
 func (d *destination) remove(ctx context.Context) error {
-	deleter, ok := d.p.home.binder.(sdk.Deleter)
-	if !ok {
-		return errors.ErrUnsupported
-	}
-	return deleter.Delete(ctx, d.name, d.groups, d.partitions)
+	return d.p.home.binder.(sdk.Deleter).Delete(ctx, d.name, d.groups, d.partitions)
 }
 
 // pipe is the usual start of a case: a producer, and a group that it requires.

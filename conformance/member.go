@@ -114,7 +114,7 @@ func (m *member) receiveLoop(ctx context.Context) {
 		room = sdk.Limit{Messages: m.spec.Window.Messages + m.beyondWindow - m.unsettled.Messages, Bytes: m.spec.Window.Bytes - m.unsettled.Bytes}
 		return room.Messages > 0 && room.Bytes > 0
 	}
-	for ctx.Err() == nil && m.p.watch(ctx, nil, hasRoom) {
+	for ctx.Err() == nil && m.p.watch(ctx, hasRoom) {
 		got, err := m.receive(ctx, room)
 		switch {
 		case ctx.Err() != nil:
@@ -134,11 +134,9 @@ func (m *member) receiveLoop(ctx context.Context) {
 // receive makes one call to Receive, and records what it returns.
 func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery, err error) {
 	var batch []sdk.Delivery
-	err = m.receiving.pass(m.p.ctx, func() error {
-		return guarded(func() (err error) {
-			batch, err = m.bound.Receive(ctx, limit)
-			return err
-		})
+	err = m.receiving.pass(m.p.ctx, func() (err error) {
+		batch, err = m.bound.Receive(ctx, limit)
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -213,12 +211,16 @@ func (m *member) giveBack(d *delivery) bool {
 func (m *member) ackAll() {
 	m.p.update(func() {
 		acking(m)
-		for _, d := range m.all {
-			if d.action == 0 {
-				m.decide(d, sdk.Ack)
-			}
-		}
+		m.decideHeld(m.all, sdk.Ack)
 	})
+}
+
+func (m *member) decideHeld(deliveries []*delivery, action sdk.Action) {
+	for _, d := range deliveries {
+		if d.action == 0 {
+			m.decide(d, action)
+		}
+	}
 }
 
 func (m *member) settleLoop() {
@@ -227,7 +229,7 @@ func (m *member) settleLoop() {
 		due, m.due = m.due, nil
 		return len(due) > 0 || m.leaving
 	}
-	for m.p.watch(m.p.ctx, nil, takeDue) && len(due) > 0 {
+	for m.p.watch(m.p.ctx, takeDue) && len(due) > 0 {
 		failures, err := m.submit(m.p.ctx, due, "")
 		for _, failure := range failures {
 			// A binder that moves partitions may revoke a token at any time.
@@ -261,11 +263,9 @@ func (m *member) submit(ctx context.Context, deliveries []*delivery, reason stri
 }
 
 func (m *member) settleTokens(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
-	err = m.settling.pass(ctx, func() error {
-		return guarded(func() (err error) {
-			failures, err = m.bound.Settle(ctx, settlements)
-			return err
-		})
+	err = m.settling.pass(ctx, func() (err error) {
+		failures, err = m.bound.Settle(ctx, settlements)
+		return err
 	})
 	return failures, err
 }

@@ -135,7 +135,7 @@ func (m *model) settle(roll int, action sdk.Action, verb string) {
 
 // linger waits a moment for a delivery to be in hand. None may be due.
 func (m *model) linger() {
-	m.p.watch(m.p.ctx, time.After(10*time.Millisecond), func() bool { return slices.ContainsFunc(m.group.all, (*delivery).held) })
+	m.p.watchFor(10*time.Millisecond, func() bool { return slices.ContainsFunc(m.group.all, (*delivery).held) })
 }
 
 // change fills a seat, or empties it.

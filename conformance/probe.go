@@ -10,7 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // probe is the state of one running case. Its helpers end the case at the
@@ -32,8 +35,8 @@ type probe struct {
 
 	// mu guards what follows, and all state of the case's producers and members.
 	mu sync.Mutex
-	// changed is closed and replaced whenever that state changes.
-	changed chan struct{}
+	// changed is raised whenever that state changes.
+	changed wake.Broadcast
 	// progress grows with each message that is resolved or seen for the first time.
 	progress int
 	// These count what the case has made, to name it.
@@ -70,7 +73,7 @@ func (v *verdict) result(c testCase) Result {
 type stopped struct{}
 
 func newProbe(ctx context.Context, r *runner, name string) *probe {
-	p := &probe{runner: r, caps: r.spec.Capabilities, name: name, changed: make(chan struct{}), sent: map[string]origin{}}
+	p := &probe{runner: r, caps: r.spec.Capabilities, name: name, sent: map[string]origin{}}
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	return p
 }
@@ -141,11 +144,8 @@ func (p *probe) must(what string, err error) {
 }
 
 // optional is must for a method of an optional interface.
-func (p *probe) optional(method string, implemented bool, call func(context.Context) error) {
-	err := errors.ErrUnsupported
-	if implemented {
-		err = p.call(call)
-	}
+func (p *probe) optional(method string, call func(context.Context) error) {
+	err := p.call(call)
 	if errors.Is(err, errors.ErrUnsupported) {
 		p.stop(&verdict{skip: true, seen: "the binder does not implement " + method})
 	}
@@ -171,8 +171,7 @@ func (p *probe) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change()
-	close(p.changed)
-	p.changed = make(chan struct{})
+	p.changed.Raise()
 }
 
 // read looks at the guarded state.
@@ -182,22 +181,16 @@ func read[T any](p *probe, look func() T) T {
 	return look()
 }
 
-// watch waits until a condition on the guarded state holds. It gives up when
-// the context ends or the timeout fires; a nil timeout never does.
-func (p *probe) watch(ctx context.Context, timeout <-chan time.Time, holds func() bool) bool {
-	for {
-		var changed chan struct{}
-		if read(p, func() bool { changed = p.changed; return holds() }) {
-			return true
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return false
-		case <-ctx.Done():
-			return false
-		}
-	}
+// watch waits until a condition on the guarded state holds. It gives up when the context ends.
+func (p *probe) watch(ctx context.Context, holds func() bool) bool {
+	return p.changed.Until(ctx, func() bool { return read(p, holds) })
+}
+
+// watchFor is watch, for no longer than a timeout or the case.
+func (p *probe) watchFor(timeout time.Duration, holds func() bool) bool {
+	ctx, cancel := context.WithTimeout(p.ctx, timeout)
+	defer cancel()
+	return p.watch(ctx, holds)
 }
 
 // await waits until lacking, which looks at the guarded state, has nothing to
@@ -206,7 +199,7 @@ func (p *probe) await(lacking func() string) {
 	for {
 		var complaint string
 		before := read(p, func() int { return p.progress })
-		moved := p.watch(p.ctx, time.After(p.patience()), func() bool {
+		moved := p.watchFor(p.patience(), func() bool {
 			complaint = lacking()
 			return complaint == "" || p.progress != before
 		})
@@ -220,6 +213,16 @@ func (p *probe) await(lacking func() string) {
 	}
 }
 
+// awaitThat is await, with a complaint that is known beforehand.
+func (p *probe) awaitThat(holds func() bool, complaint string) {
+	p.await(func() string {
+		if holds() {
+			return ""
+		}
+		return complaint
+	})
+}
+
 // verify fails the case if wrong, which looks at the guarded state, has a complaint.
 func (p *probe) verify(wrong func() string) {
 	if complaint := read(p, wrong); complaint != "" {
@@ -230,21 +233,18 @@ func (p *probe) verify(wrong func() string) {
 // eventually repeats an attempt until it has nothing to complain of.
 func (p *probe) eventually(attempt func() string) {
 	deadline := time.Now().Add(p.patience())
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		complaint := attempt()
-		if complaint == "" {
-			return
-		}
+	pauses := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
+	for complaint := attempt(); complaint != ""; complaint = attempt() {
 		if time.Now().After(deadline) {
 			p.failf("%s (tried for %v)", complaint, p.patience())
 		}
-		p.pause(pause)
+		p.pause(pauses.NextBackOff())
 	}
 }
 
 // pause lets time pass, for the few rules that are about time.
 func (p *probe) pause(duration time.Duration) {
-	p.watch(p.ctx, time.After(duration), func() bool { return false })
+	wake.Sleep(p.ctx, duration)
 	p.stopIfEnded()
 }
 

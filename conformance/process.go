@@ -17,8 +17,8 @@ import (
 // process is one open binder: a running program, or one Open of a linked plugin.
 type process struct {
 	spec sdk.Spec
-	// own is the plugin's binder, and binder the same with the host's parking.
-	own, binder sdk.Binder
+	// binder has the host's parking, and so every optional interface.
+	binder sdk.Binder
 	// kill is nil for a linked plugin.
 	kill  func()
 	ended atomic.Bool
@@ -27,7 +27,7 @@ type process struct {
 type launchFunc func(context.Context, sdk.Config) (*process, error)
 
 func newProcess(spec sdk.Spec, binder sdk.Binder, kill func()) *process {
-	return &process{spec: spec, own: binder, binder: parking.Wrap(binder, spec), kill: kill}
+	return &process{spec: spec, binder: parking.Wrap(binder, spec), kill: kill}
 }
 
 func (t Target) launch(ctx context.Context, config sdk.Config) (*process, error) {

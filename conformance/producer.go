@@ -145,12 +145,7 @@ func (o *producer) pipeline(count, size int) []*postedBatch {
 
 // outcomes waits until the batch is resolved.
 func (p *probe) outcomes(f *postedBatch) []error {
-	p.await(func() string {
-		if f.outcomes == nil {
-			return fmt.Sprintf("a batch of %d was never resolved", len(f.messages))
-		}
-		return ""
-	})
+	p.awaitThat(func() bool { return f.outcomes != nil }, fmt.Sprintf("a batch of %d was never resolved", len(f.messages)))
 	return f.outcomes
 }
 
@@ -223,7 +218,7 @@ func (g gate) pass(ctx context.Context, call func() error) error {
 	select {
 	case g <- struct{}{}:
 		defer func() { <-g }()
-		return call()
+		return guarded(call)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

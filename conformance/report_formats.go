@@ -13,12 +13,10 @@ import (
 
 // WriteText writes a line for each case, then the failures and the summary.
 func (r *Report) WriteText(w io.Writer) error {
-	var text strings.Builder
 	for _, result := range r.Cases {
-		fmt.Fprintln(&text, result)
-	}
-	if _, err := io.WriteString(w, text.String()); err != nil {
-		return err
+		if _, err := fmt.Fprintln(w, result); err != nil {
+			return err
+		}
 	}
 	return r.WriteConclusion(w)
 }
