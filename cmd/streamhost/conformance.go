@@ -91,14 +91,11 @@ func (a *app) conformance(ctx context.Context, binder string, f conformanceFlags
 	if f.asJSON {
 		write = report.WriteJSON
 	}
-	switch err = errors.Join(err, writeFile(f.junit, report.WriteJUnit), writeFile(f.markdown, report.WriteMarkdown), write(stdout{})); {
-	case err != nil:
-		return err
-	case report.Failed():
+	err = errors.Join(err, writeFile(f.junit, report.WriteJUnit), writeFile(f.markdown, report.WriteMarkdown), write(stdout{}))
+	if err == nil && report.Failed() {
 		return fmt.Errorf("%s failed", counted(report.Count(conformance.Fail), "case"))
-	default:
-		return nil
 	}
+	return err
 }
 
 func (a *app) suiteTarget(ctx context.Context, binder string, f conformanceFlags) (conformance.Target, error) {

@@ -30,8 +30,6 @@ type console struct {
 	shown int // the width of the progress line
 }
 
-func newConsole(file *os.File) *console { return &console{file: file} }
-
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 func (c *console) Write(text []byte) (int, error) {

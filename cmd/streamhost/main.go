@@ -32,7 +32,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 func main() {
 	garbage.CollectLess()
-	a := &app{console: newConsole(os.Stderr)}
+	a := &app{console: &console{file: os.Stderr}}
 	root := a.rootCommand()
 	ctx := a.watchSignals()
 	parsed := false

@@ -135,10 +135,7 @@ func (p *printer) wait(active time.Time, idle time.Duration) {
 	} else if idle > 0 {
 		timeout = time.After(idle - time.Since(active))
 	}
-	select {
-	case <-p.work:
-	case <-timeout:
-	}
+	p.work.Wait(context.Background(), timeout)
 }
 
 // ack acks the lines that end within so many bytes, and reports whether there were any.

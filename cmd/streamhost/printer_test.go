@@ -46,7 +46,7 @@ func TestOnePayloadALine(t *testing.T) {
 		{"a\nb", `a\nb`, `a\nb`},
 	} {
 		for terminal, want := range map[bool]string{false: c.piped, true: c.terminal} {
-			format := lineFormat{terminal: terminal, console: newConsole(os.Stderr), warned: true}
+			format := lineFormat{terminal: terminal, console: &console{file: os.Stderr}, warned: true}
 			if got := format.appendLine([]byte("x\n"), &core.Message[[]byte]{Payload: []byte(c.payload)}); string(got) != "x\n"+want+"\n" {
 				t.Errorf("%q, terminal=%t: got %q", c.payload, terminal, got)
 			}

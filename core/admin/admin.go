@@ -112,11 +112,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // bindings is the only source of binding statuses, so that no endpoint shows
-// credentials that are written into a destination.
+// credentials that are written into a destination or a stall.
 func (h *handler) bindings() []core.BindingStatus {
 	all := h.host.Bindings()
 	for i := range all {
-		all[i].Destination = redact.Text(all[i].Destination)
+		all[i].Destination, all[i].Stall = redact.Text(all[i].Destination), redact.Text(all[i].Stall)
 	}
 	return all
 }

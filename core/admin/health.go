@@ -1,11 +1,6 @@
 package admin
 
-import (
-	"errors"
-	"net/http"
-
-	"github.com/streamhost/streamhost/core"
-)
+import "net/http"
 
 const (
 	up   = "UP"
@@ -41,7 +36,7 @@ func (h *handler) report(w http.ResponseWriter, r *http.Request, problems []stri
 	if h.access.allows(r) {
 		whole.Details.Problems, whole.Components = problems, map[string]health{}
 		for _, b := range h.bindings() {
-			part := health{Status: up, Details: healthDetails{State: string(b.State), Error: describe(b.Err), Stall: describeStall(b)}}
+			part := health{Status: up, Details: healthDetails{State: string(b.State), Error: describe(b.Err), Stall: b.Stall}}
 			if b.Err != nil {
 				part.Status = down
 			}
@@ -52,5 +47,3 @@ func (h *handler) report(w http.ResponseWriter, r *http.Request, problems []stri
 	}
 	reply(w, status, whole)
 }
-
-func describeStall(b core.BindingStatus) string { return describe(errors.New(b.Stall)) }

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/streamhost/streamhost/core"
 )
 
@@ -139,13 +141,11 @@ func (h *handler) visit(r *http.Request, visit func(core.ParkedMessage) (core.Ve
 	ctx, cancel := context.WithTimeout(r.Context(), visitTimeout)
 	defer cancel()
 	name := r.PathValue("name")
-	stored, _ := h.visits.LoadOrStore(name, make(chan struct{}, 1))
-	lock := stored.(chan struct{})
-	select {
-	case lock <- struct{}{}:
-		defer func() { <-lock }()
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for another request for these parked messages: %w", ctx.Err())
+	stored, _ := h.visits.LoadOrStore(name, semaphore.NewWeighted(1))
+	lock := stored.(*semaphore.Weighted)
+	if err := lock.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("waiting for another request for these parked messages: %w", err)
 	}
+	defer lock.Release(1)
 	return h.host.VisitParked(ctx, name, visit)
 }

@@ -44,7 +44,7 @@ func (h *handler) hostView(w http.ResponseWriter, _ *http.Request) {
 	for _, b := range h.bindings() {
 		view := bindingView{
 			Name: b.Name, Destination: b.Destination, Group: b.Group, Binder: b.Binder, Input: b.Input, Outputs: b.Outputs, Dynamic: b.Dynamic,
-			State: b.State, Error: describe(b.Err), Stall: describeStall(b), Messages: b.Received + b.Confirmed, InFlight: b.InFlight,
+			State: b.State, Error: describe(b.Err), Stall: b.Stall, Messages: b.Received + b.Confirmed, InFlight: b.InFlight,
 			Retried: b.Retried, Parked: b.Parked, Failed: b.Failed, Seconds: b.Latency.Sum.Seconds(),
 		}
 		for _, count := range b.Latency.Counts {

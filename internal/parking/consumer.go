@@ -1,12 +1,12 @@
 package parking
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 	"sync"
-	"cmp"
 
 	"github.com/streamhost/streamhost/sdk"
 )

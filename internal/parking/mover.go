@@ -35,8 +35,12 @@ func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move) (
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
 	send := func(ctx context.Context, batch *sdk.Batch) error {
-		if err := m.bind(ctx, spec); err != nil {
-			return err
+		if m.producer == nil {
+			producer, err := m.binder.BindProducer(ctx, spec)
+			if err != nil {
+				return err
+			}
+			m.producer = producer
 		}
 		return m.producer.Send(ctx, batch)
 	}
@@ -51,17 +55,6 @@ func (m *mover) move(ctx context.Context, spec sdk.ProducerSpec, moves []move) (
 		_ = m.close(ctx) // the failures say what went wrong; the next move starts afresh
 	}
 	return acks, failures
-}
-
-func (m *mover) bind(ctx context.Context, spec sdk.ProducerSpec) error {
-	if m.producer != nil {
-		return nil
-	}
-	producer, err := m.binder.BindProducer(ctx, spec)
-	if err == nil {
-		m.producer = producer
-	}
-	return err
 }
 
 func (m *mover) close(ctx context.Context) error {

@@ -82,8 +82,8 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 		return errors.ErrUnsupported
 	}
 	errs := []error{deleter.Delete(ctx, destination, groups, partitions)}
-	for _, group := range append([]string{sdk.AnonymousGroup}, groups...) {
-		if !b.can.Parks {
+	if !b.can.Parks {
+		for _, group := range append([]string{sdk.AnonymousGroup}, groups...) {
 			errs = append(errs, deleter.Delete(ctx, Destination(destination, group), []string{group}, 1))
 		}
 	}

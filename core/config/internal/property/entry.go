@@ -117,14 +117,12 @@ func (m Match) Above() Path { return m.Path[:len(m.Path)-len(m.Rest)] }
 // Cut returns what is left of m below the first of the prefixes that it lies under.
 func (m Match) Cut(prefixes ...Path) (Match, bool) {
 	for _, prefix := range prefixes {
-		if !m.Loose && m.Rest.HasPrefix(prefix) {
+		if m.Loose {
+			if rest, ok := m.Rest.CutWords(prefix); ok {
+				return m.At(rest), true
+			}
+		} else if m.Rest.HasPrefix(prefix) {
 			return m.At(m.Rest[len(prefix):]), true
-		}
-		if !m.Loose {
-			continue
-		}
-		if rest, ok := m.Rest.CutWords(prefix); ok {
-			return m.At(rest), true
 		}
 	}
 	return m, false
