@@ -65,7 +65,8 @@ func (r *rabbit) topology(t *testing.T, word string) (lines []string) {
 	r.call(t, http.MethodGet, "definitions/"+r.vhost, "", &definitions)
 	for _, objects := range [][]json.RawMessage{definitions.Exchanges, definitions.Queues, definitions.Bindings} {
 		for _, object := range objects {
-			if bytes.Contains(object, []byte(word)) {
+			// A partition's lock is ours alone, and goes with its holder.
+			if bytes.Contains(object, []byte(word)) && !bytes.Contains(object, []byte(`.lock"`)) {
 				lines = append(lines, canonical(object))
 			}
 		}

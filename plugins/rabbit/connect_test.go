@@ -248,6 +248,7 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 	spec.Partitioned, spec.InstanceCount = true, 1
 	f.cleanUp(f.queue + "-0")
 	in := f.bindConsumer(spec)
+	testkit.Eventually(t, "it has subscribed", func() bool { return f.state(f.queue+"-0").Consumers == 1 })
 
 	// The broker hears heartbeats until the binder gives up, and so goes on sending for a while.
 	through.mu.Lock()

@@ -32,7 +32,7 @@ func (c *consumer) start() error {
 	if !lazy {
 		c.wanted.Raise()
 	}
-	waits := lazy || c.takesTurns() && (c.quorum || c.hasOtherConsumer(c.life))
+	waits := lazy || c.takesTurns()
 	var deliveries <-chan amqp.Delivery
 	var err error
 	if !waits {
@@ -108,10 +108,10 @@ func (c *consumer) awaitTurn(ctx context.Context) {
 	waiting := func() {
 		c.stall(fmt.Sprintf("waiting for the other consumer of queue %q to go, to keep the order", c.Queue))
 	}
-	// A quorum queue counts a lost node's consumers until that is back. So a lock
-	// keeps members apart, and any other consumer gets only a short time.
+	// The lock keeps apart members that would find the queue unused at the same moment.
+	_ = c.takeLock(ctx, c.Queue, waiting) // It fails only with the context.
+	// A quorum queue counts a lost node's consumers until that is back, so any other consumer gets only a short time.
 	if c.quorum {
-		_ = c.takeLock(ctx, c.Queue, waiting) // It fails only with the context.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, handoverTime)
 		defer cancel()
