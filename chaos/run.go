@@ -60,8 +60,9 @@ func (f *fault) run(ctx context.Context, kind string) error {
 }
 
 func (r *rig) run(faults []check.Fault) check.Run {
-	// The release's members compete for a partition that they share, where later ones take turns.
-	if r.setup.binder == rabbit && r.version != current {
+	// Members take turns in a partition that they share. They compete for it in the release, and
+	// once the node with its lock is lost.
+	if r.setup.binder == rabbit && (r.version != current || r.setup.nodes > 1) {
 		return check.Run{Faults: faults, Unordered: []int{shared}}
 	}
 	return check.Run{Faults: faults}
