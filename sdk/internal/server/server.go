@@ -19,11 +19,11 @@ type Plugin struct {
 	Open        func(context.Context, *pb.OpenRequest, *slog.Logger) (Binder, error)
 }
 
-// The streams of bindings.
-type (
-	ProduceStream = grpc.BidiStreamingServer[pb.ProduceRequest, pb.ProduceResponse]
-	ConsumeStream = grpc.BidiStreamingServer[pb.ConsumeRequest, pb.ConsumeResponse]
-)
+// ProduceStream is the stream of one producer.
+type ProduceStream = grpc.BidiStreamingServer[pb.ProduceRequest, pb.ProduceResponse]
+
+// ConsumeStream is the stream of one consumer.
+type ConsumeStream = grpc.BidiStreamingServer[pb.ConsumeRequest, pb.ConsumeResponse]
 
 // Binder is an sdk.Binder. Produce and Consume serve a stream whose first request
 // has been read, and call done when its binding is closed, which may be after they return.
