@@ -287,3 +287,18 @@ func TestTooManyFiles(t *testing.T) {
 	_, err := tryLoad(config.Files("0.yml"))
 	fails(t, err, "more than 256 files")
 }
+
+func TestTheWorkOfMergingGrowsInStepWithTheDocuments(t *testing.T) {
+	allocations := func(documents int) float64 {
+		var text strings.Builder
+		for i := range documents {
+			fmt.Fprintf(&text, "---\nk%d: {a: 1, b: 2, c: 3}\nstreamhost.bindings.in.group: g%[1]d\n", i)
+		}
+		return testing.AllocsPerRun(1, func() {
+			equal(t, binding(t, load(t, config.YAML(text.String())), "in").Group, fmt.Sprint("g", documents-1))
+		})
+	}
+	if few, many := allocations(100), allocations(400); many > 6*few {
+		t.Errorf("100 documents take %v allocations, and 400 take %v", few, many)
+	}
+}

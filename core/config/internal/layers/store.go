@@ -37,10 +37,7 @@ func NewStore(layers []property.Document) *Store {
 		layers[i] = s.All[len(s.All)-len(d):]
 	}
 	s.adoptSpellings()
-	merged := koanf.New("\x01")
-	for _, d := range layers {
-		_ = merged.Load(provider(d), nil) // Read cannot fail
-	}
+	merged := merge(layers)
 	for _, id := range merged.Keys() {
 		for _, rank := range merged.Ints(id) {
 			s.Effective = append(s.Effective, s.All[rank])
@@ -48,6 +45,21 @@ func NewStore(layers []property.Document) *Store {
 	}
 	slices.SortFunc(s.Effective, func(a, b *property.Entry) int { return a.Rank - b.Rank })
 	return s
+}
+
+// merge goes by halves, since koanf indexes all that it holds again for each layer that it is given.
+func merge(layers []property.Document) *koanf.Koanf {
+	const few = 16
+	if half := len(layers) / 2; len(layers) > few {
+		merged := merge(layers[:half])
+		_ = merged.Merge(merge(layers[half:])) // only a strict merge can fail
+		return merged
+	}
+	merged := koanf.New("\x01")
+	for _, d := range layers {
+		_ = merged.Load(provider(d), nil) // Read cannot fail
+	}
+	return merged
 }
 
 // provider is one layer, for koanf. It gives ids, since koanf compares keys by
