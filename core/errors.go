@@ -23,8 +23,8 @@ var (
 	// ErrUnconfirmed means that the broker did not confirm the message in time.
 	// It may or may not have been stored.
 	ErrUnconfirmed = outbound.ErrUnconfirmed
-	// ErrFull is wrapped beside ErrUnconfirmed when one group's full queue has
-	// turned the message away. Other groups may have it.
+	// ErrFull means that one group's full queue turned the message away. Other
+	// groups may have it, so the error also wraps ErrUnconfirmed.
 	ErrFull = sdk.ErrFull
 )
 
@@ -39,7 +39,7 @@ var (
 )
 
 // Permanent marks an error that another attempt cannot mend, so that the
-// message is parked at once. It returns nil for nil.
+// message is parked at once, or meets the error handler or on-failure=drop. It returns nil for nil.
 func Permanent(err error) error { return failure.Mark(err, failure.Permanent) }
 
 // Requeue marks an error after which the message goes back to its group, for

@@ -19,8 +19,8 @@ type Sender[T any] struct {
 }
 
 // Output returns a sender for the binding name-out-0 if that is configured, and
-// else for the binding of that name. Sends wait for the host to start. After that, the output
-// is bound by its first send.
+// else for the binding of that name. Sends wait for the host to start. An output that is
+// made after that is bound by its first send.
 func Output[T any](h *Host, name string) *Sender[T] {
 	out, err := h.inner.Output(name)
 	if err != nil {
@@ -62,8 +62,9 @@ func (s *Sender[T]) Flush(ctx context.Context) error {
 	return s.output.Flush(ctx)
 }
 
-// Emit sends from inside a handler, whose context it needs, without waiting. The
-// message is held until the handler returns, and is discarded if it fails.
+// Emit sends from inside a handler, whose context it needs, without waiting for the
+// broker. The message is held until the handler returns, and is discarded if it
+// fails, unless the attempt emits more than the output's window and so sends early.
 // The handler's message is acked only once this one is confirmed, however long
 // that takes, and is parked if this one is refused. A message that
 // no subscription can get yet waits for one. Return Emit's error from

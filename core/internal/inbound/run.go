@@ -155,7 +155,7 @@ func (r *run) keepBound(sub *subscription, s *session, bound bool) {
 	}
 }
 
-// finished counts a delivery out of the handlers' hands.
+// finished counts a delivery that a worker took, and that is active no longer.
 func (r *run) finished() {
 	r.done.Add(1)
 	if r.stopping.Load() {
@@ -163,7 +163,7 @@ func (r *run) finished() {
 	}
 }
 
-// active counts the deliveries in the handlers' hands, once the queue is closed.
+// active counts the deliveries that workers or units have, once the queue is closed.
 func (r *run) active() int64 { return r.queue.takenSoFar() - r.done.Load() }
 
 func (r *run) endIntake() {

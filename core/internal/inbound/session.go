@@ -71,7 +71,8 @@ func (s *session) serve() error {
 	var readers sync.WaitGroup
 	read := func(untilBroken func(context.Context) error) {
 		readers.Go(func() {
-			if err := untilBroken(intake); intake.Err() == nil {
+			err := untilBroken(intake)
+			if intake.Err() == nil {
 				s.abort(err)
 			}
 		})

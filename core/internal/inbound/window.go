@@ -89,7 +89,7 @@ func (w *window[I]) pass(yield func([]I) bool) bool {
 func (w *window[I]) watch() {
 	for {
 		if w.unchecked {
-			for range len(w.arrivals) + 1 { // the reader may have one more in hand
+			for range len(w.arrivals) + 1 { // the reader may be holding one more
 				select {
 				case item, open := <-w.arrivals:
 					if open {
