@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -246,4 +247,27 @@ func TestScatteredAcksOutlastAQuorumQueuesConsumer(t *testing.T) {
 	in.settle(sdk.Ack, in.take(200)[2:]...)
 	in.close()
 	f.wantCount(f.queue, 2)
+}
+
+func TestOfMembersThatBindTogetherOneGetsThePartition(t *testing.T) {
+	f := shared(t)
+	spec := f.consumerSpec(nil)
+	spec.Partitioned = true
+	for range 10 {
+		stalls, members := new(stalls), make([]*receiver, 4)
+		spec.Stalled = stalls.report
+		var binding sync.WaitGroup
+		for i := range members {
+			binding.Go(func() { members[i] = f.bindConsumer(spec) })
+		}
+		binding.Wait()
+		testkit.Eventually(t, "each member consumes or waits", func() bool {
+			consumers := f.state(f.queue + "-0").Consumers
+			return consumers > 0 && consumers+strings.Count(stalls.String(), "to keep the order") >= len(members)
+		})
+		wantEqual(t, f.state(f.queue+"-0").Consumers, 1)
+		for _, member := range members {
+			member.close()
+		}
+	}
 }
