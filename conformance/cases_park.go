@@ -71,7 +71,7 @@ var parkCases = []testCase{
 			ids := out.send(1)
 			m.park(m.gets(ids...)...)
 			m.leave()
-			(&group{inbox: newInbox(p, "the anonymous group"), destination: d, name: sdk.AnonymousGroup}).parked().hasOnly(ids...)
+			(&group{received: newReceived(p, "the anonymous group"), destination: d, name: sdk.AnonymousGroup}).parked().hasOnly(ids...)
 		},
 	},
 	{
@@ -120,7 +120,7 @@ func (m *member) park(deliveries ...*delivery) { m.settleBecause(parkReason, sdk
 
 // parked reads the group's parked messages to their end, and holds them.
 func (g *group) parked() *member {
-	parking := &group{inbox: newInbox(g.p, "the parked messages of "+g.label), destination: g.destination, name: g.name}
+	parking := &group{received: newReceived(g.p, "the parked messages of "+g.label), destination: g.destination, name: g.name}
 	m := parking.join(func(m *member) { m.label, m.spec.Parked = "the listing of "+parking.label, true })
 	g.p.await(func() string {
 		if m.drained {

@@ -18,7 +18,7 @@ type destination struct {
 
 // group is a subscription, with all that its members have received.
 type group struct {
-	inbox
+	received
 	destination *destination
 	// name is empty for an anonymous subscription.
 	name string
@@ -39,13 +39,13 @@ func (p *probe) destinationNamed(name string) *destination {
 // group names a group without binding it. The name is the case's own, since on
 // some brokers a group spans destinations.
 func (d *destination) group(label string) *group {
-	g := &group{inbox: newInbox(d.p, "group "+label), destination: d, name: d.p.name + "-" + label}
+	g := &group{received: newReceived(d.p, "group "+label), destination: d, name: d.p.name + "-" + label}
 	d.use(g.name)
 	return g
 }
 
 func (d *destination) anonymous() *group {
-	return &group{inbox: newInbox(d.p, "the anonymous subscription"), destination: d}
+	return &group{received: newReceived(d.p, "the anonymous subscription"), destination: d}
 }
 
 func (d *destination) use(group string) {

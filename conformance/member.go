@@ -21,7 +21,7 @@ var defaultWindow = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 // has room, and gives back at once what the binder recalls. It holds all else
 // until the case or its policy settles it.
 type member struct {
-	inbox
+	received
 	group   *group
 	process *process
 	spec    sdk.ConsumerSpec
@@ -71,7 +71,7 @@ func (g *group) join(options ...memberOption) *member {
 	p := g.p
 	number := p.next(&p.members)
 	m := &member{
-		inbox: newInbox(p, fmt.Sprintf("member %d of %s", number, g.label)), group: g, process: p.home,
+		received: newReceived(p, fmt.Sprintf("member %d of %s", number, g.label)), group: g, process: p.home,
 		receiving: newGate(), settling: newGate(), recalls: map[int]sdk.Token{},
 		spec: sdk.ConsumerSpec{
 			Binding: "conformance-in", Destination: g.destination.name, Group: g.name,
@@ -300,7 +300,8 @@ func (m *member) breaks(method string, err error) {
 
 // leave closes the consumer, once it has settled what was due.
 func (m *member) leave() {
-	if err := m.p.call(m.shut); !m.p.outage.Load() || errors.Is(err, errHung) {
+	err := m.p.call(m.shut)
+	if !m.p.outage.Load() || errors.Is(err, errHung) {
 		m.p.must("stopping Receive and closing the consumer", err)
 	}
 }

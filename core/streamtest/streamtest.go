@@ -108,7 +108,8 @@ func (a *App) Wait() {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	for before, acks := -1, a.awaitSettled(deadline); acks != before; before, acks = acks, a.awaitSettled(deadline) {
-		if a.awaitSends(ctx); ctx.Err() != nil {
+		a.awaitSends(ctx)
+		if ctx.Err() != nil {
 			a.t.Fatalf("after %s, the application is still sending", a.Patience)
 		}
 	}
@@ -161,7 +162,8 @@ func ReceiveAll[T any](a *App, output string) []core.Message[T] {
 	find := a.output(output)
 	a.Wait()
 	var destination string
-	if a.recorder.update(func() { destination = find() }); destination == "" && !slices.Contains(a.config.BindingNames(), output) {
+	a.recorder.update(func() { destination = find() })
+	if destination == "" && !slices.Contains(a.config.BindingNames(), output) {
 		a.t.Fatalf("the application has no output or destination %q", output)
 	}
 	return decodeAll[T](a, destination, len(a.recorder.peek(destination)))

@@ -190,7 +190,8 @@ func (c *Cluster) reservePorts(n int) ([]string, error) {
 			continue
 		}
 		l.Close()
-		if ports = append(ports, port); len(ports) == n {
+		ports = append(ports, port)
+		if len(ports) == n {
 			return ports, nil
 		}
 	}

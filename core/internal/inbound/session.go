@@ -52,7 +52,8 @@ func newSession(r *run, sub *subscription) *session {
 	if r.input.Binder().Spec.Capabilities.FairPartitions {
 		s.limit = sdk.Limit{Messages: 2 * s.limit.Messages, Bytes: 2 * s.limit.Bytes}
 	}
-	if window := sub.spec.Window; !r.input.env.Mode.AckAtOnce {
+	window := sub.spec.Window
+	if !r.input.env.Mode.AckAtOnce {
 		s.enough = sdk.Limit{Messages: min(window.Messages/4, ackRun), Bytes: window.Bytes / 4}
 	}
 	s.work = wake.NewSignal()

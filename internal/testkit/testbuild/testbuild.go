@@ -73,7 +73,8 @@ func (s Source) extract(ctx context.Context) error {
 		return err
 	}
 	// Another test may have been quicker.
-	if err := os.Rename(filepath.Join(scratch, "source"), s.dir); !exists(s.dir) {
+	err = os.Rename(filepath.Join(scratch, "source"), s.dir)
+	if !exists(s.dir) {
 		return err
 	}
 	return nil

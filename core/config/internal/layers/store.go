@@ -50,7 +50,8 @@ func NewStore(layers []property.Document) *Store {
 // merge goes by halves, since koanf indexes all that it holds again for each layer that it is given.
 func merge(layers []property.Document) *koanf.Koanf {
 	const few = 16
-	if half := len(layers) / 2; len(layers) > few {
+	half := len(layers) / 2
+	if len(layers) > few {
 		merged := merge(layers[:half])
 		_ = merged.Merge(merge(layers[half:])) // only a strict merge can fail
 		return merged

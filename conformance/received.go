@@ -41,25 +41,25 @@ func (d *delivery) held() bool {
 
 func (d *delivery) sentinel() bool { return strings.HasPrefix(d.id, sentinelMark) }
 
-// inbox lists what a member or a group has received.
-type inbox struct {
+// received lists what a member or a group has received.
+type received struct {
 	p     *probe
 	label string
 	all   []*delivery
 	byID  map[string][]*delivery
 }
 
-func newInbox(p *probe, label string) inbox {
-	return inbox{p: p, label: label, byID: map[string][]*delivery{}}
+func newReceived(p *probe, label string) received {
+	return received{p: p, label: label, byID: map[string][]*delivery{}}
 }
 
-func (in *inbox) add(d *delivery) {
+func (in *received) add(d *delivery) {
 	in.all = append(in.all, d)
 	in.byID[d.id] = append(in.byID[d.id], d)
 }
 
 // match pairs ids with deliveries. An id that is listed twice needs two.
-func (in *inbox) match(ids []string) (found []*delivery, missing []string) {
+func (in *received) match(ids []string) (found []*delivery, missing []string) {
 	used := make(map[string]int, len(ids))
 	for _, id := range ids {
 		rest := in.byID[id][used[id]:]
@@ -74,7 +74,7 @@ func (in *inbox) match(ids []string) (found []*delivery, missing []string) {
 }
 
 // gets waits for the messages, and returns their deliveries in the order of the ids.
-func (in *inbox) gets(ids ...string) (found []*delivery) {
+func (in *received) gets(ids ...string) (found []*delivery) {
 	in.p.await(func() string {
 		var missing []string
 		found, missing = in.match(ids)
@@ -87,7 +87,7 @@ func (in *inbox) gets(ids ...string) (found []*delivery) {
 }
 
 // getsAny waits for n deliveries of whichever messages, and returns the first n.
-func (in *inbox) getsAny(n int) (found []*delivery) {
+func (in *received) getsAny(n int) (found []*delivery) {
 	in.p.await(func() string {
 		found = in.subjects()
 		if len(found) >= n {
@@ -99,14 +99,14 @@ func (in *inbox) getsAny(n int) (found []*delivery) {
 }
 
 // getsOnly is gets, and then uses sentinels to show that nothing else came.
-func (in *inbox) getsOnly(out *producer, ids ...string) []*delivery {
+func (in *received) getsOnly(out *producer, ids ...string) []*delivery {
 	in.gets(ids...)
 	in.gets(out.sentinels()...)
 	return in.hasOnly(ids...)
 }
 
 // hasOnly checks that just these messages have come so far.
-func (in *inbox) hasOnly(ids ...string) (found []*delivery) {
+func (in *received) hasOnly(ids ...string) (found []*delivery) {
 	in.p.verify(func() string {
 		var missing, surplus []string
 		found, missing = in.match(ids)
@@ -127,11 +127,11 @@ func (in *inbox) hasOnly(ids ...string) (found []*delivery) {
 }
 
 // acks waits until each of the messages has been acked.
-func (in *inbox) acks(ids ...string) {
+func (in *received) acks(ids ...string) {
 	in.p.await(func() string { return in.unacked(ids) })
 }
 
-func (in *inbox) unacked(ids []string) string {
+func (in *received) unacked(ids []string) string {
 	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
 		return slices.ContainsFunc(in.byID[id], func(d *delivery) bool { return d.acked })
 	})
@@ -142,7 +142,7 @@ func (in *inbox) unacked(ids []string) string {
 }
 
 // subjects lists the deliveries that checks look at.
-func (in *inbox) subjects() []*delivery {
+func (in *received) subjects() []*delivery {
 	return slices.DeleteFunc(slices.Clone(in.all), func(d *delivery) bool { return d.sentinel() || d.recalled })
 }
 
@@ -161,7 +161,7 @@ func (p *probe) laneOf(d *delivery) lane {
 }
 
 // inOrder checks that messages first came in the order in which they were sent.
-func (in *inbox) inOrder() {
+func (in *received) inOrder() {
 	in.p.verify(func() string {
 		latest := map[lane]string{}
 		for _, d := range in.all {
