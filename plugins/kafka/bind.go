@@ -46,7 +46,7 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 		return nil, err
 	}
 	return produce.NewProducer(ctx, c, props, produce.Config{
-		Spec: spec, Encoder: record.NewEncoder(spec, keys, values, options.HeaderPatterns, b.options.Headers),
+		Spec: spec, Logger: b.config.Logger, Encoder: record.NewEncoder(spec, keys, values, options.HeaderPatterns, b.options.Headers),
 		Partitions: partitions, UseTopicHeader: options.UseTopicHeader, CloseTimeout: options.CloseTimeout,
 	})
 }

@@ -159,7 +159,7 @@ func (c *copier) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.Ba
 		prepare = c.in.replayedCopy
 	}
 	if c.writer == nil || c.writer.Broken() != nil {
-		if c.writer, err = produce.NewWriter(ctx, c.in.CopyCluster, c.in.CopyProps, produce.WriterOptions{Squeeze: true}); err != nil {
+		if c.writer, err = produce.NewWriter(ctx, c.in.CopyCluster, c.in.CopyProps, produce.WriterOptions{Logger: c.Logger, Squeeze: true}); err != nil {
 			return err
 		}
 	}

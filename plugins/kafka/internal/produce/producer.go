@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 // Config is what a producer needs of its binding.
 type Config struct {
 	Spec           sdk.ProducerSpec
+	Logger         *slog.Logger
 	Encoder        *record.Encoder
 	Partitions     int // when it was bound
 	UseTopicHeader bool
@@ -42,7 +44,7 @@ type producer struct {
 func NewProducer(ctx context.Context, c *client.Cluster, props client.Properties, config Config) (_ sdk.Producer, err error) {
 	topic := config.Spec.Destination
 	p := &producer{Config: config, murmur2: sarama.NewMurmur2Partitioner(topic), turn: rand.IntN(config.Partitions)}
-	if p.writer, err = NewWriter(ctx, c, props, WriterOptions{grown: p.grown, stalled: config.Spec.Stalled}); err != nil {
+	if p.writer, err = NewWriter(ctx, c, props, WriterOptions{Logger: config.Logger, grown: p.grown, stalled: config.Spec.Stalled}); err != nil {
 		return nil, err
 	}
 	if _, err := p.writer.Buffers(ctx, topic); err != nil {

@@ -174,6 +174,10 @@ func (w *Writer) conclude(buf *Buffer, block *sarama.ProduceResponseBlock) error
 		return nil
 	case client.IsAny(code, sarama.ErrUnknownProducerID, sarama.ErrOutOfOrderSequenceNumber) && buf.sequence > 0:
 		// The partition has forgotten this producer, as after retention or an unclean election.
+		if code == sarama.ErrOutOfOrderSequenceNumber {
+			w.Logger.Warn("the partition expects another sequence number, so the broker may have lost records that it had confirmed; going on",
+				"topic", buf.Topic, "partition", buf.Partition)
+		}
 		return buf.renumber()
 	case client.IsAny(code, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge,
 		sarama.ErrInvalidRecord, sarama.ErrInvalidTimestamp, sarama.ErrTopicAuthorizationFailed, sarama.ErrInvalidTopic):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -68,8 +69,9 @@ func (b *Buffer) hold(trouble error) {
 	b.trouble, b.held = trouble, true
 }
 
-// WriterOptions may all be left out. The functions must not block.
+// WriterOptions may be left out, but for the logger. The functions must not block.
 type WriterOptions struct {
+	Logger  *slog.Logger
 	Squeeze bool // compress a record that is too large, before refusing it
 	grown   func(topic string, partitions int)
 	stalled func(reason string)
