@@ -80,6 +80,8 @@ func (c *Cluster) explain(address string, err error) error {
 		return Invalid("the certificate of Kafka at %s is not trusted (%w); check ssl.truststore.location and the host name in brokers", address, err)
 	case network != nil && network.Op == "remote error":
 		return Invalid("Kafka at %s refused the TLS connection (%w); check the client's certificate in ssl.keystore.location", address, err)
+	case network != nil && network.Op == "local error": // as when an old broker breaks off the handshake without an alert
+		return fmt.Errorf("%w from %s: %w; it may have refused the client's certificate in ssl.keystore.location", ErrNoAnswer, address, err)
 	case IsAny(err, sarama.ErrUnsupportedVersion):
 		return Invalid("Kafka at %s lacks a request that this binder needs; use Kafka 2.4 or later", address)
 	case unreadable:
