@@ -130,13 +130,13 @@ func (c *Consumer) WithinNote(settlements []sdk.Settlement, removes func(sdk.Set
 	return kept, failures
 }
 
-// Positions returns the offset before which all is finished, for each partition that has started.
+// Positions returns the offset before which all is finished, for each partition whose position is not in doubt.
 func (c *Consumer) Positions() map[client.TopicPartition]int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	positions := map[client.TopicPartition]int64{}
 	for at, claim := range c.claims {
-		if claim.tracker != nil {
+		if claim.tracker != nil && claim.vouched() && !claim.doubtful() && claim.problem == nil {
 			positions[at] = claim.tracker.Position()
 		}
 	}

@@ -40,7 +40,7 @@ func (c *Consumer) needsFetch(claim *claim) bool {
 
 // exhausted reports whether all the parked messages of a claim have been fetched.
 func (c *Consumer) exhausted(claim *claim) bool {
-	return c.Spec.Parked && claim.offset >= c.ends[claim.TopicPartition] && (claim.epoch == client.NoEpoch || claim.validated != client.NoEpoch)
+	return c.Spec.Parked && claim.offset >= c.ends[claim.TopicPartition] && claim.vouched()
 }
 
 func (c *Consumer) wakeFetchers() {

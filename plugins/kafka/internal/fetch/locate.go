@@ -180,7 +180,7 @@ func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, 
 		note, _, _ := strings.Cut(from.Note, " ")
 		claim.topicID, claim.tracker, claim.offset = ids[claim.Topic], offsets.New(from.Offset, note), from.Offset
 		claim.epoch = from.Epoch
-		claim.uncommitted = !c.Spec.Parked && (!known || resetMark != "" || !strings.Contains(from.Note, c.Mark(claim.Topic, c.as.ID)))
+		claim.uncommitted = !c.Spec.Parked && (!known || from.Note != note+c.Mark(claim.Topic, c.as.ID)+resetMark)
 		claim.startStored = !claim.uncommitted
 	}
 	return nil

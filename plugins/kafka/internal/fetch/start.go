@@ -46,6 +46,8 @@ type Config struct {
 
 	// Find describes the topics to read.
 	Find func(context.Context) (client.Layout, error)
+	// Remarked, if set, is raised when Mark may give another result.
+	Remarked *wake.Broadcast
 	// The rest are called with the consumer's lock held.
 	Keep     func(Record) bool                   // picks a listing's records
 	Complete func(Record, *sdk.Delivery)         // adds to a decoded record
@@ -76,6 +78,9 @@ func Start(ctx context.Context, config Config) (*Consumer, error) {
 	c.unwatch = c.Cluster.Watch(c.Topics)
 	c.running.Go(c.commitInBackground)
 	c.running.Go(c.locateInBackground)
+	if c.Remarked != nil {
+		c.running.Go(func() { c.Remarked.Until(c.ctx, func() bool { c.recommitAll(); return false }) })
+	}
 	c.running.Go(func() {
 		if c.member != nil {
 			c.Fail(c.member.Run(c.ctx, c, found))

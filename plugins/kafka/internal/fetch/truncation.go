@@ -15,6 +15,9 @@ import (
 // doubtful reports whether the partition has a new leader, whose log may lack what was read.
 func (c *claim) doubtful() bool { return c.epoch != client.NoEpoch && c.validated != c.leaderEpoch }
 
+// vouched reports whether a leader has confirmed the position, or it has no epoch to confirm.
+func (c *claim) vouched() bool { return c.epoch == client.NoEpoch || c.validated != client.NoEpoch }
+
 // validate asks a leader where its log parts from the one that was read, and moves the claims back to there.
 func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions map[client.TopicPartition]position) error {
 	ends, err := c.epochEnds(ctx, f.address, positions)
@@ -73,6 +76,7 @@ func (c *Consumer) truncate(claim *claim, end int64) {
 	}
 	claim.offset, claim.uncommitted = min(claim.offset, end), true
 	c.dirty.Raise()
+	c.wakeFetchers() // the others may have waited for this room
 }
 
 // restartOldest moves a claim whose position is outside the log to the oldest record.

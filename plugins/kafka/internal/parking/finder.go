@@ -21,6 +21,7 @@ type ReturnFinder struct {
 	stop    context.CancelFunc
 	joined  wake.Signal
 	denied  map[clusterTopic]time.Time // when each was last refused
+	changed wake.Broadcast             // a topic has entered or left denied
 }
 
 type clusterTopic struct {
@@ -105,9 +106,13 @@ func (f *ReturnFinder) look(ctx context.Context, on *client.Cluster, inputs []*I
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for topic, code := range codes {
-		delete(f.denied, clusterTopic{on, topic})
-		if code == sarama.ErrTopicAuthorizationFailed {
-			f.denied[clusterTopic{on, topic}] = time.Now()
+		key, denied := clusterTopic{on, topic}, code == sarama.ErrTopicAuthorizationFailed
+		if denied == f.denied[key].IsZero() {
+			f.changed.Raise()
+		}
+		delete(f.denied, key)
+		if denied {
+			f.denied[key] = time.Now()
 		}
 		for _, in := range readers[topic] {
 			if code == sarama.ErrNoError {

@@ -34,6 +34,7 @@ type Input struct {
 
 // Subscribe binds the input's subscription.
 func (in *Input) Subscribe(ctx context.Context) (sdk.Consumer, error) {
+	in.Remarked = &in.Finder.changed
 	c, err := in.read(ctx, in.findSources)
 	if err != nil {
 		return nil, err

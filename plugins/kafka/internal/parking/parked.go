@@ -68,7 +68,7 @@ func removes(s sdk.Settlement) bool {
 // acquire takes the right to remove, unless someone has used it since the listing began.
 func (p *parkedReader) acquire(ctx context.Context) (err error) {
 	lost := func(err error) { p.Fail(fmt.Errorf("lost the right to remove parked messages: %w", err)) }
-	p.lock, err = group.Acquire(ctx, p.Cluster, p.Props, p.Group, client.TopicsOf(slices.Collect(maps.Keys(p.Positions()))), lost)
+	p.lock, err = group.Acquire(ctx, p.Cluster, p.Props, p.Group, client.TopicsOf(slices.Collect(maps.Keys(p.listed))), lost)
 	if errors.Is(err, group.ErrLocked) {
 		return errBusy
 	} else if err != nil {

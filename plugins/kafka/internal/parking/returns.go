@@ -171,7 +171,8 @@ func (r *returnReader) Close(ctx context.Context) error {
 func (r *returnReader) trim(ctx context.Context) {
 	c := r.bound
 	var partitions []client.TopicPartition
-	for at, position := range c.Positions() {
+	positions := c.Positions()
+	for at, position := range positions {
 		if position > r.trimmed[at] {
 			partitions = append(partitions, at)
 		}
@@ -183,13 +184,14 @@ func (r *returnReader) trim(ctx context.Context) {
 	commits, _ := group.Committed(ctx, c.Cluster, c.Group, partitions)
 	leaders, _ := c.Cluster.Layout(ctx, client.TopicsOf(partitions))
 	for at, commit := range commits {
-		err := c.Cluster.DeleteRecords(ctx, leaders.Leader(at), at, commit.Offset)
+		handled := min(commit.Offset, positions[at]) // the commit is ahead for a moment after a truncation
+		err := c.Cluster.DeleteRecords(ctx, leaders.Leader(at), at, handled)
 		denied := errors.Is(err, sarama.ErrTopicAuthorizationFailed)
 		if denied {
 			c.in.Warn(fmt.Sprintf("replayed records stay in topic %q after they are handled; grant this client Delete on it", at.Topic))
 		}
 		if err == nil || denied {
-			r.trimmed[at] = commit.Offset
+			r.trimmed[at] = handled
 		}
 	}
 }
