@@ -5,10 +5,10 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc)
 INTEROP_JAR := interop/target/interop.jar
 
-.PHONY: help build run test test-rabbit test-kafka lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
+.PHONY: help build run test test-rabbit test-kafka test-kafka-slow lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build the command and the plugins into bin/
 	go build -o bin/ ./cmd/streamhost $(foreach p,$(PLUGINS),./plugins/$(p)/cmd/streamhost-$(p))
@@ -27,6 +27,9 @@ test-rabbit: ## Test the RabbitMQ binder on a release from conda-forge: VERSION=
 
 test-kafka: ## Test the Kafka binder on a release from Maven Central: VERSION=3.9.2
 	@STREAMHOST_TEST_KAFKA= STREAMHOST_KAFKA_VERSION=$(VERSION) $(BROKERS) run go test -count=1 -timeout 20m $(TESTFLAGS) ./plugins/kafka/...
+
+test-kafka-slow: ## Test the Kafka binder through restarts, elections and expiring offsets, which takes minutes
+	@$(BROKERS) run go test -count=1 -timeout 30m -run 'TestFaults|TestKilledLeader|TestUncleanLeaderElection|TestRemovalsOutlast' $(TESTFLAGS) ./plugins/kafka -slow
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(GENERATORS) ## Check style, imports, module files, the released API and generated code
 	@PATH="$(TOOLS):$$PATH" scripts/lint

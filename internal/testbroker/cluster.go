@@ -51,6 +51,8 @@ type Cluster struct {
 	dir     string
 	helpers []*process // epmd or ZooKeeper
 	ports   []*flock.Flock
+
+	configCommand []string // set if there is a ZooKeeper
 }
 
 // Node is one broker process.

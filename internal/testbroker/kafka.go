@@ -27,7 +27,7 @@ var scramMechanisms = []string{"SCRAM-SHA-256", "SCRAM-SHA-512"}
 // Internal and automatically created topics have up to three replicas, and in a cluster of three
 // or more a write with all acks needs two of them.
 func StartKafka(ctx context.Context, opts Options) (*Cluster, error) {
-	v := version(cmp.Or(opts.Version, os.Getenv(EnvKafkaVersion), defaultKafkaVersion))
+	v := cmp.Or(version(opts.Version), kafkaVersion())
 	java, err := kafkaJava(ctx, v)
 	if err != nil {
 		return nil, err
@@ -43,6 +43,17 @@ func StartKafka(ctx context.Context, opts Options) (*Cluster, error) {
 		}
 		return startNodes(ctx, c.Nodes...)
 	})
+}
+
+func kafkaVersion() version { return version(cmp.Or(os.Getenv(EnvKafkaVersion), defaultKafkaVersion)) }
+
+// KafkaBefore reports whether the Kafka that tests start is older than a release, such as 2.8.
+func KafkaBefore(release string) bool { return kafkaVersion().before(version(release)) }
+
+// AlterInZooKeeper runs kafka-configs.sh --alter for a cluster that has a ZooKeeper.
+func (c *Cluster) AlterInZooKeeper(ctx context.Context, args ...string) error {
+	_, err := runTool(ctx, nil, slices.Concat(c.configCommand, args)...)
+	return err
 }
 
 // setUpKRaft adds nodes that are both broker and controller.
@@ -112,6 +123,7 @@ func (c *Cluster) setUpZooKeeper(ctx context.Context, java []string, opts Option
 	for _, n := range c.Nodes {
 		n.proc.ready = "[KafkaServer id=" + n.Name + "] started"
 	}
+	c.configCommand = slices.Concat(java, shortLived, []string{"kafka.admin.ConfigCommand", "--zookeeper", hostPort(ports[0]), "--alter"})
 	if !opts.Secure {
 		return nil
 	}
@@ -119,9 +131,7 @@ func (c *Cluster) setUpZooKeeper(ctx context.Context, java []string, opts Option
 	for _, mechanism := range scramMechanisms {
 		accounts = append(accounts, fmt.Sprintf("%s=[password=%s]", mechanism, kafkaPassword))
 	}
-	_, err = runTool(ctx, nil, slices.Concat(java, shortLived, []string{"kafka.admin.ConfigCommand", "--zookeeper", hostPort(ports[0]),
-		"--alter", "--entity-type", "users", "--entity-name", kafkaUser, "--add-config", strings.Join(accounts, ",")})...)
-	return err
+	return c.AlterInZooKeeper(ctx, "--entity-type", "users", "--entity-name", kafkaUser, "--add-config", strings.Join(accounts, ","))
 }
 
 // addKafkaNode adds a node with a listener more than it advertises, and returns its configuration file.

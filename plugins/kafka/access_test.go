@@ -70,7 +70,7 @@ const loginLifetime = 1500 * time.Millisecond
 
 func TestRemovalsOutlastTheBrokersOffsetRetention(t *testing.T) {
 	if !*slow {
-		t.Skip("it waits a minute for offsets to expire; pass -slow")
+		t.Skip("it waits a minute for offsets to expire; run make test-kafka-slow")
 	}
 	t.Parallel()
 	broker := testbroker.PrivateKafka(t, testbroker.Options{Config: []string{"offsets.retention.minutes=1", "offsets.retention.check.interval.ms=500"}})
@@ -124,6 +124,9 @@ func testLeastRights(r *rig, user string, login []string) {
 	testkit.WantError(r, err, sdk.ErrInvalid, r.topic, "ACL")
 
 	r.grant(user, topic, r.topic, write)
+	if testbroker.KafkaBefore("2.8") {
+		r.grant(user, sarama.AclResourceCluster, "kafka-cluster", sarama.AclOperationIdempotentWrite)
+	}
 	_, err = r.binder.BindProducer(r.ctx, r.producerSpec(1))
 	testkit.WantError(r, err, sdk.ErrInvalid, r.topic, "Create")
 	r.createTopic(r.topic, 1)

@@ -22,7 +22,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-var slow = flag.Bool("slow", false, "also run the tests that restart a broker several times or start three")
+var slow = flag.Bool("slow", false, "also run the tests that take minutes, as make test-kafka-slow does")
 
 // proxy stands before a broker that advertises its address.
 type proxy struct {
@@ -101,9 +101,13 @@ func TestFaults(t *testing.T) {
 	p, secured := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}, &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
 	t.Cleanup(func() { _, _ = p.Close(), secured.Close() })
 	address := p.Addr().String()
+	authorizer := "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+	if testbroker.KafkaBefore("3.5") { // which runs with ZooKeeper
+		authorizer = "kafka.security.authorizer.AclAuthorizer"
+	}
 	broker := testbroker.PrivateKafka(t, testbroker.Options{Secure: true, Config: []string{
 		"advertised.listeners=PLAINTEXT://" + address + ",SASL_PLAINTEXT://" + secured.Addr().String(),
-		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true",
+		"authorizer.class.name=" + authorizer, "allow.everyone.if.no.acl.found=true",
 		"connections.max.reauth.ms=" + strconv.FormatInt(loginLifetime.Milliseconds(), 10), "log.cleaner.backoff.ms=100",
 	}})
 	go p.serve(broker.Addr())
@@ -119,8 +123,8 @@ func TestFaults(t *testing.T) {
 	}
 	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
 	t.Run("an unknown outcome lends no sequence numbers", func(t *testing.T) { testSequenceAfterUnknownOutcome(rigOn(t, address, login...), secured) })
-	t.Run("a fetch quota is obeyed", func(t *testing.T) { testFetchQuota(rigOn(t, address)) })
-	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address)) })
+	t.Run("a fetch quota is obeyed", func(t *testing.T) { testFetchQuota(rigOn(t, address), broker) })
+	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address), broker) })
 	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address), user, login) })
 	t.Run("lost confirms cause no duplicate and no disorder", func(t *testing.T) {
 		r := rigOn(t, address)
@@ -203,7 +207,7 @@ func TestFaults(t *testing.T) {
 
 func TestKilledLeader(t *testing.T) {
 	if !*slow {
-		t.Skip("it starts three brokers; pass -slow")
+		t.Skip("it starts three brokers; run make test-kafka-slow")
 	}
 	cluster := testbroker.PrivateKafka(t, testbroker.Options{Nodes: 3})
 	r := rigOn(t, cluster.Addr(), "replication-factor=3")

@@ -155,6 +155,7 @@ func TestALeaderSharesOutTopicsThatItDoesNotRead(t *testing.T) {
 }
 
 func TestOffsetsOfAnOpenTransactionAreAwaited(t *testing.T) {
+	needsKafka(t, "2.5", "waiting for the offsets of an open transaction")
 	r := newRig(t)
 	r.createTopic(r.topic, 2)
 	r.write(r.topic, 0, "handled in the transaction")

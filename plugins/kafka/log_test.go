@@ -70,6 +70,7 @@ func TestABatchThatExpandsPastTheLimitIsParkedWhole(t *testing.T) {
 }
 
 func TestATopicReplacedDuringAPauseIsReadFromItsStart(t *testing.T) {
+	needsKafka(t, "2.8", "telling a replaced topic by its id")
 	for _, noticedBy := range []string{"fetch", "commit"} {
 		t.Run(noticedBy, func(t *testing.T) {
 			r := newRig(t)

@@ -96,11 +96,13 @@ func TestAPositionPastTheEndStartsOver(t *testing.T) {
 }
 
 // commitPlainly commits partition 0 without a leader epoch.
-func (r *rig) commitPlainly(offset int64, note string) {
-	request := &sarama.OffsetCommitRequest{Version: 7, ConsumerGroup: r.group, ConsumerGroupGeneration: -1}
-	request.AddBlockWithLeaderEpoch(r.topic, 0, offset, -1, 0, note)
+func (r *rig) commitPlainly(offset int64, note string) { r.commit(r.group, r.topic, offset, -1, note) }
+
+func (r *rig) commit(group, topic string, offset int64, epoch int32, note string) {
+	request := &sarama.OffsetCommitRequest{Version: 7, ConsumerGroup: group, ConsumerGroupGeneration: -1}
+	request.AddBlockWithLeaderEpoch(topic, 0, offset, epoch, 0, note)
 	r.eventually("the offset is committed", func() bool {
-		return must(must(r.client.Coordinator(r.group)).CommitOffset(request)).Errors[r.topic][0] == sarama.ErrNoError
+		return must(must(r.client.Coordinator(group)).CommitOffset(request)).Errors[topic][0] == sarama.ErrNoError
 	})
 }
 
@@ -111,23 +113,22 @@ func TestCommitsWithoutAnEpochAreRead(t *testing.T) {
 	r.consumer().expect("1", "4", "5")
 }
 
-func testFetchQuota(r *rig) {
-	entity := []sarama.QuotaEntityComponent{{EntityType: sarama.QuotaEntityClientID, MatchType: sarama.QuotaMatchExact, Name: r.topic}}
-	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "consumer_byte_rate", Value: 10_000}, false))
+func testFetchQuota(r *rig, broker *testbroker.Cluster) {
+	r.setQuota(broker, "consumer_byte_rate", 10_000)
 	producer := r.producer(1)
 	spec := r.consumerSpec(property("client.id", r.topic))
 	stalled := stallOf(&spec)
 	in := r.bindConsumer(spec)
 	r.send(producer, sdk.Message{Payload: randomBytes(160_000)}) // sixteen seconds' worth, of which the broker lets ten pass
 	r.eventually("the stall is reported", stalled("fetch quota"))
-	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "consumer_byte_rate", Remove: true}, false))
+	r.setQuota(broker, "consumer_byte_rate", 0)
 	in.settle(sdk.Ack, in.take(1)...)
 	r.eventually("the stall ends", stalled(""))
 }
 
 func TestUncleanLeaderElection(t *testing.T) {
 	if !*slow {
-		t.Skip("it starts three brokers; pass -slow")
+		t.Skip("it starts three brokers; run make test-kafka-slow")
 	}
 	cluster := testbroker.PrivateKafka(t, testbroker.Options{Nodes: 3, Config: []string{"min.insync.replicas=1"}})
 	leader, follower := cluster.Nodes[0], cluster.Nodes[1]

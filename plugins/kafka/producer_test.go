@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -158,6 +160,19 @@ func TestRoutingHeaders(t *testing.T) {
 			t.Errorf("got %v, want one record with the key 258", records)
 		}
 	}
+}
+
+func TestCopiedHeadersSteerNothingOnceTheRoutingHeadersAreLeftOut(t *testing.T) {
+	r := newRig(t)
+	copied := headers(map[string]any{
+		"kafka_messageKey": "k", "kafka_partitionId": 9, "kafka_topic": "elsewhere", "kafka_timestamp": 1000, "scst_partition": 9, "h": "v",
+	}).Without(func(name string) bool { return slices.Contains(kafka.Plugin.Spec.RoutingHeaders, name) })
+	r.send(r.producer(1, "use-topic-header=true"), sdk.Message{Payload: []byte("a"), Headers: copied})
+	stored := r.read(r.topic, 0)[0]
+	if stored.Key != nil || stored.Timestamp.UnixMilli() == 1000 {
+		t.Errorf("the record has the key %q and the time %v", stored.Key, stored.Timestamp)
+	}
+	r.wantHeaders(stored, map[string]string{"h": "v", "spring_json_header_types": `{"h":"java.lang.String"}`})
 }
 
 func TestUnkeyedMessagesAreSpread(t *testing.T) {

@@ -83,6 +83,25 @@ func TestTheReturnTopicIsMadeOnNeedReadWholeAndTrimmed(t *testing.T) {
 	})
 }
 
+// A position from another log, as after an unclean election or a restore, says nothing of the records here.
+func TestAPositionThatIsInDoubtTrimsNothing(t *testing.T) {
+	r := newRig(t)
+	r.createTopic(r.topic, 1)
+	r.parkOne()
+	r.settleParked(sdk.Return)
+	r.commit(r.group+".return", r.returnTopic(), 1, 7, "")
+	spec := r.consumerSpec()
+	spec.Returned = true
+	stalled := stallOf(&spec)
+	back := r.bindConsumer(spec)
+	r.eventually("the position is in doubt", stalled("cannot be read"))
+	r.ok(back.close())
+	if first := must(r.client.GetOffset(r.returnTopic(), 0, sarama.OffsetOldest)); first != 0 {
+		t.Fatalf("%d records were deleted before they were handled", first)
+	}
+	r.returned(property("request.timeout.ms", "2000")).expect("poison")
+}
+
 func TestAReturnReachesTheInstanceOfItsPartitionAfterTheSourceHasGrown(t *testing.T) {
 	r := newRig(t)
 	r.createTopic(r.topic, 3)
@@ -200,14 +219,19 @@ func testHiddenReturnTopic(r *rig) {
 		return must(r.admin.DescribeTopics([]string{r.returnTopic()}))[0].Err == sarama.ErrTopicAuthorizationFailed
 	}
 	r.eventually("the topic is hidden", hidden)
-	back, in := r.returned(), r.consumer()
-	r.eventually("commits no longer claim that the return path is read", func() bool {
-		r.write(r.topic, 0, "fine")
-		in.settle(sdk.Ack, in.take(1)...)
+	unmarked := func() bool {
 		commits := must(r.admin.ListConsumerGroupOffsets(r.group, map[string][]int32{r.topic: {0}}))
 		return !strings.Contains(commits.GetBlock(r.topic, 0).Metadata, "returns")
-	})
+	}
+	in := r.consumer() // its start is committed before the return topic is looked for
+	back := r.returned()
+	r.eventually("an idle member no longer claims that the return path is read", unmarked)
 	r.ok(in.close())
+	r.commitPlainly(0, " returns:01234567")
+	r.ok(r.consumer().close())
+	if !unmarked() {
+		r.Error("an earlier member's mark is left")
+	}
 	r.parkOne()
 	r.refusesReturn(sdk.ErrNoReader, r.returnTopic())
 	r.ok(back.close())

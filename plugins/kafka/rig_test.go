@@ -83,6 +83,13 @@ func rigOn(t testing.TB, address string, options ...string) *rig {
 	return r
 }
 
+// needsKafka skips a test of something for which the manual asks for a later release.
+func needsKafka(t *testing.T, release, what string) {
+	if testbroker.KafkaBefore(release) {
+		t.Skipf("%s needs Kafka %s", what, release)
+	}
+}
+
 func plainConfig() *sarama.Config {
 	config := sarama.NewConfig()
 	config.Version = sarama.V3_6_0_0

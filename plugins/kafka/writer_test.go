@@ -66,9 +66,22 @@ func testSequenceAfterUnknownOutcome(r *rig, p *proxy) {
 	}
 }
 
-func testProduceQuota(r *rig) {
+// setQuota limits the client whose id is the topic's name, or for 0 lifts the limit.
+func (r *rig) setQuota(broker *testbroker.Cluster, name string, bytes int) {
+	if testbroker.KafkaBefore("2.6") { // which has no request for it
+		change := []string{"--add-config", name + "=" + strconv.Itoa(bytes)}
+		if bytes == 0 {
+			change = []string{"--delete-config", name}
+		}
+		r.ok(broker.AlterInZooKeeper(r.ctx, append(change, "--entity-type", "clients", "--entity-name", r.topic)...))
+		return
+	}
 	entity := []sarama.QuotaEntityComponent{{EntityType: sarama.QuotaEntityClientID, MatchType: sarama.QuotaMatchExact, Name: r.topic}}
-	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "producer_byte_rate", Value: 10_000}, false))
+	r.ok(r.admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: name, Value: float64(bytes), Remove: bytes == 0}, false))
+}
+
+func testProduceQuota(r *rig, broker *testbroker.Cluster) {
+	r.setQuota(broker, "producer_byte_rate", 10_000)
 	r.binder = r.open(property("client.id", r.topic), property("session.timeout.ms", "4000"), property("request.timeout.ms", "4000"))
 	spec := r.producerSpec(1)
 	stall := watchStalls(&spec)
@@ -143,6 +156,9 @@ func TestAnOutputGoesOnWhenThePartitionExpectsAnotherSequence(t *testing.T) {
 	must(must(r.client.Leader(r.topic, 0)).Produce(request))
 	r.send(producer, numbered(2, 3)...)
 	r.consumer().expect("0", "1", "0", "1", "2")
+	if log := r.log.String(); !strings.Contains(log, "may have lost") || !strings.Contains(log, "topic="+r.topic+" partition=0") {
+		t.Errorf("the log does not tell of it:\n%s", log)
+	}
 }
 
 func TestABrokerLeavesAndMoves(t *testing.T) {
@@ -151,6 +167,8 @@ func TestABrokerLeavesAndMoves(t *testing.T) {
 	cluster := testbroker.PrivateKafka(t, testbroker.Options{Nodes: 3})
 	mover := cluster.Nodes[2]
 	r := rigOn(t, cluster.Addr())
+	// The topic of the groups' offsets, which the clean-up needs, can be made only while all three are up.
+	r.eventually("groups have coordinators", func() bool { return r.client.RefreshCoordinator(r.group) == nil })
 	r.producer(2, "topic.replicas-assignments[0]=1", "topic.replicas-assignments[1]=3", "topic.properties[min.insync.replicas]=1")
 	spec := r.producerSpec(2, property("delivery.timeout.ms", "600000"))
 	stall := watchStalls(&spec)
