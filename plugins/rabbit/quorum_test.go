@@ -1,6 +1,7 @@
 package rabbit_test
 
 import (
+	"context"
 	"io"
 	"slices"
 	"strconv"
@@ -269,5 +270,67 @@ func TestOfMembersThatBindTogetherOneGetsThePartition(t *testing.T) {
 		for _, member := range members {
 			member.close()
 		}
+	}
+}
+
+// worn fills a consumer's queue with messages that have each been returned so often.
+func (f *fixture) worn(spec sdk.ConsumerSpec, queue string, count, returns int) {
+	f.bindConsumer(spec).close()
+	for _, payload := range numbers(count) {
+		f.publish("", queue, amqp.Publishing{Body: []byte(payload)})
+	}
+	for range returns {
+		check(f, f.plain(func(ch *amqp.Channel) error {
+			deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
+			for i := 0; i < count && err == nil; i++ {
+				<-deliveries
+			}
+			return err
+		}))
+		f.wantCount(queue, count)
+	}
+}
+
+func TestABatchFillsAfterTenReturns(t *testing.T) {
+	f := shared(t)
+	f.needsVersion4()
+	spec := f.consumerSpec(quorum)
+	f.worn(spec, f.queue, 4, 10)
+	f.bindConsumer(spec).expect(numbers(4)...)
+}
+
+func TestAStallEndsWithTheLastMessage(t *testing.T) {
+	f := shared(t)
+	spec, stalls := f.consumerSpec(sdk.Options{"quorum.enabled": "true", "quorum.delivery-limit": "2"}), new(stalls)
+	f.worn(spec, f.queue, 1, 1)
+	spec.Stalled = stalls.report
+	in := f.bindConsumer(spec)
+	held := in.expect("0")
+	ctx, cancel := context.WithCancel(f.ctx)
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
+	defer cancel()
+	receiving.Go(func() { _, _ = in.Receive(ctx, sdk.Limit{Messages: 1}) })
+	stalls.want(t, "until a message is settled")
+	in.settle(sdk.Ack, held...)
+	stalls.want(t, "")
+}
+
+func TestCleanRestartsKeepTheOrderOfMessagesThatWereOftenReturned(t *testing.T) {
+	f := shared(t)
+	f.needsVersion4()
+	spec := f.consumerSpec(quorum)
+	spec.Partitioned = true
+	f.worn(spec, f.queue+"-0", 20, 10)
+	for life, payload := range numbers(12) {
+		in := f.bindConsumer(spec)
+		got := in.expect(payload)
+		time.Sleep(300 * time.Millisecond) // The handler.
+		in.settle(sdk.Ack, got...)
+		if life%6 == 1 { // This one stops just when the next message has come.
+			in.take(1)
+		}
+		in.close()
+		f.wantCount(f.queue+"-0", 19-life)
 	}
 }

@@ -39,6 +39,8 @@ type consumer struct {
 	staying context.Context
 	stop    context.CancelFunc
 	steady  chan struct{}
+	// lingering takes acks for as long as the fetch loop wants to time them.
+	lingering chan []*envelope
 
 	stalling sync.Mutex
 	stalled  func(reason string)
@@ -65,7 +67,8 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 		reader: r, binder: b, key: bindingQueue{spec.Binding, r.Queue}, stalled: spec.Stalled,
 		window: min(max(cmp.Or(spec.Window.Messages, r.options.Prefetch), 1), math.MaxUint16),
 		tag:    fmt.Sprintf("%s#%d", r.options.TagPrefix, b.tags.Add(1)-1),
-		wanted: wake.NewSignal(), steady: make(chan struct{}), answering: semaphore.NewWeighted(1),
+		wanted: wake.NewSignal(), steady: make(chan struct{}), lingering: make(chan []*envelope),
+		answering: semaphore.NewWeighted(1),
 	}
 	c.staying, c.stop = context.WithCancel(c.life)
 	// Each doubling of the prefetch can make the tag longer.

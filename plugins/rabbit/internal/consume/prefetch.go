@@ -21,10 +21,11 @@ const (
 // message, and takes more only while those at the head of the queue can afford another return.
 //
 // A batch, a count window or a Hold settles nothing until it has more, and looks just like a
-// stuck handler. That is given more too, but only in the first half of a message's returns.
+// stuck handler. That is given more too, but ever more slowly, and never for a message's last return.
 type prefetch struct {
 	size, window int
-	// Below low returns the whole window is fetched, and from high on nothing more. At last a message is parked.
+	ordered      bool
+	// Below low returns the whole window is fetched, and from high on more comes only slowly. At last a message is parked.
 	low, high, last int64
 	timeout         timeout
 
@@ -43,7 +44,7 @@ type timeout struct{ limit, pace time.Duration }
 
 // newPrefetch returns nil if the queue is not known to have a limit.
 func newPrefetch(quorum config.Quorum, hasDefault, ordered bool, window int) *prefetch {
-	p := &prefetch{size: 1, window: window, last: defaultDeliveryLimit - deliveryMargin}
+	p := &prefetch{size: 1, window: window, ordered: ordered, last: defaultDeliveryLimit - deliveryMargin}
 	limited := hasDefault
 	if quorum.Enabled && quorum.DeliveryLimit != nil {
 		p.last, limited = *quorum.DeliveryLimit, *quorum.DeliveryLimit >= 0
@@ -64,8 +65,8 @@ func newPrefetch(quorum config.Quorum, hasDefault, ordered bool, window int) *pr
 // exhausted reports whether the queue would soon drop a message that went back to it.
 func (p *prefetch) exhausted(e *envelope) bool { return p != nil && e.Returns() >= max(p.last, 1) }
 
-func (p *prefetch) arrived(returns int64, now time.Time) {
-	p.returns, p.moved = returns, now
+func (p *prefetch) arrived(e *envelope) {
+	p.returns, p.moved = e.Returns(), e.arrived
 	p.unacked++
 }
 
@@ -79,20 +80,33 @@ func (p *prefetch) settled(all, atSize int, age time.Duration, now time.Time) {
 	}
 }
 
-// starved reports whether the host has held all that it may for so long that it seems to wait for more.
-func (p *prefetch) starved(now time.Time) bool {
-	return p.unacked >= p.size && now.Sub(p.moved) > max(patience, 4*p.timeout.pace)
+// idle is how long the host has held all that it may, and settled nothing.
+func (p *prefetch) idle() time.Duration {
+	if p.unacked < p.size {
+		return 0
+	}
+	return time.Since(p.moved)
 }
 
-// next returns the size to go on with. It changes only while the prefetch is used up, when no message is on its way.
-func (p *prefetch) next(starved bool) int {
+// next returns the size to go on with, given how long the host has asked for more in vain.
+// It changes only while the prefetch is used up, when no message is on its way.
+func (p *prefetch) next(starved time.Duration) int {
+	const mostDoublings = 6
+	wait := max(patience<<min(max(p.returns-p.high+1, 0), mostDoublings), 4*p.timeout.pace)
 	switch {
-	case p.unacked < p.size || p.returns >= p.high:
+	case p.unacked < p.size || p.returns >= max(p.high, p.last-1):
 		return p.size
 	case p.returns < p.low && p.timeout.limit == 0:
 		return p.window
-	case p.returns < p.low && p.prompt >= p.size, starved:
+	case p.returns < p.low && p.prompt >= p.size, starved > wait:
 		return min(2*p.size, p.window)
 	}
 	return p.size
 }
+
+// splits reports whether a partition's consumer may hold only some of the messages that were returned
+// before. If it ended so, the queue would put those behind the others.
+func (p *prefetch) splits() bool { return p.ordered && p.returns > 0 }
+
+// affordsOrder reports whether all of those can spare a return, just to stay in order.
+func (p *prefetch) affordsOrder() bool { return p.returns < max(p.high, p.last-deliveryMargin) }

@@ -95,6 +95,13 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 			copies = append(copies, m)
 		}
 	}
+	if c.prefetch != nil && len(now.acks) > 0 {
+		select {
+		case c.lingering <- now.acks:
+			now.acks = nil
+		default:
+		}
+	}
 	// Acks do not wait for copies, which an alarm can hold up.
 	if err := c.answer(ctx, &now); err != nil || len(copies) == 0 {
 		return failures, err
