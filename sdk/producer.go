@@ -83,9 +83,12 @@ func NewBatch(messages []Message, done func(outcomes []error)) *Batch {
 // SendAndWait hands messages to send as one batch, and returns an outcome for each,
 // as parking needs before it acks. What is unresolved when the context ends is unknown.
 func SendAndWait(ctx context.Context, messages []Message, send func(context.Context, *Batch) error) []error {
+	if len(messages) == 0 {
+		return nil
+	}
 	done := make(chan []error, 1)
 	batch := NewBatch(messages, func(outcomes []error) { done <- outcomes })
-	defer context.AfterFunc(ctx, func() { batch.ResolveRest(ctx.Err()) })()
+	defer context.AfterFunc(ctx, func() { batch.ResolveRest(context.Cause(ctx)) })()
 	if err := send(ctx, batch); err != nil {
 		batch.ResolveRest(err)
 	}

@@ -73,3 +73,9 @@ func TestSendAndWaitKeepsWhatWasConfirmedBeforeTheContextEnded(t *testing.T) {
 		t.Errorf("the outcomes are %v", outcomes)
 	}
 }
+
+func TestSendAndWaitReturnsAtOnceWithoutMessages(t *testing.T) {
+	if outcomes := sdk.SendAndWait(t.Context(), nil, nil); len(outcomes) > 0 {
+		t.Errorf("the outcomes are %v", outcomes)
+	}
+}

@@ -303,19 +303,10 @@ func (p *Publisher) Close() {
 
 // SendAndWait returns an outcome for each message. It keeps the slice if it gives up.
 func (p *Publisher) SendAndWait(ctx context.Context, messages []codec.Outgoing) []error {
-	outcomes := make([]error, len(messages))
-	err := client.Await(ctx, func() error {
-		var unresolved sync.WaitGroup
-		unresolved.Add(len(messages))
-		p.send(messages, func(i int, outcome error) {
-			outcomes[i] = outcome
-			unresolved.Done()
+	return sdk.SendAndWait(ctx, make([]sdk.Message, len(messages)), func(ctx context.Context, batch *sdk.Batch) error {
+		return client.Await(ctx, func() error {
+			p.send(messages, batch.Resolve)
+			return nil
 		})
-		unresolved.Wait()
-		return nil
 	})
-	if err != nil {
-		return slices.Repeat([]error{err}, len(messages))
-	}
-	return outcomes
 }
