@@ -334,3 +334,22 @@ func TestCleanRestartsKeepTheOrderOfMessagesThatWereOftenReturned(t *testing.T) 
 		f.wantCount(f.queue+"-0", 19-life)
 	}
 }
+
+func TestAPartitionsConsumerRegainsALostLockOrGivesWay(t *testing.T) {
+	f := shared(t)
+	spec, lock := f.consumerSpec(quorum), f.queue+"-0.lock"
+	spec.Partitioned = true
+	in := f.bindConsumer(spec)
+	f.publish("", f.queue+"-0", amqp.Publishing{Body: []byte("a")})
+	in.expect("a")
+	f.deleteQueue(lock)
+	testkit.Eventually(t, "it has the lock again", func() bool { return f.state(lock).Consumers == 1 })
+	testkit.Eventually(t, "another has the lock", func() bool {
+		f.deleteQueue(lock)
+		rival := must(f.conn.Channel())(t)
+		_, _ = rival.QueueDeclare(lock, true, true, false, false, amqp.Table{"x-queue-type": "classic"})
+		_, err := rival.Consume(lock, "", true, true, false, false, nil)
+		return err == nil
+	})
+	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "another member")
+}

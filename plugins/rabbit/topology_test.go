@@ -2,11 +2,13 @@ package rabbit_test
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"maps"
 	"strconv"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -290,4 +292,21 @@ func TestTheBrokersOwnExchangeCanBeTheDestination(t *testing.T) {
 	anonymous := f.bindConsumer(spec)
 	out.send(texts("b")...)
 	anonymous.expect("b")
+}
+
+func TestAnAnonymousBindThatIsGivenUpLeavesNoQueue(t *testing.T) {
+	f := shared(t)
+	out, spec := f.producer(nil), f.consumerSpec(nil)
+	spec.Group = ""
+	for limit := 100 * time.Microsecond; ; limit += limit / 2 {
+		ctx, cancel := context.WithTimeout(f.ctx, limit)
+		in, err := f.binder.BindConsumer(ctx, spec)
+		cancel()
+		if err == nil {
+			check(t, in.Close(f.ctx))
+			break
+		}
+		check(t, f.ctx.Err())
+	}
+	testkit.Eventually(t, "no queue is bound", func() bool { return errors.Is(out.try(texts("a")...)[0], sdk.ErrUnroutable) })
 }

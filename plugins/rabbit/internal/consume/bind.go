@@ -60,16 +60,17 @@ func (b *Binder) Bind(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer,
 		return nil, err
 	}
 	destinations := b.share(spec.Binding, &r.Subscription)
-	if !spec.Parked {
-		if err := r.declare(ctx, destinations); err != nil {
-			return nil, err
-		}
-	}
-	if destinations[0] != spec.Destination {
-		return idle{parked: spec.Parked}, nil
-	}
 	r.life, r.end = context.WithCancelCause(context.Background())
+	// A bind that is given up on runs to its end and is closed, which deletes an anonymous queue.
 	return client.Acquire(ctx, func() (bound sdk.Consumer, err error) {
+		if !spec.Parked {
+			if err := r.declare(destinations); err != nil {
+				return nil, err
+			}
+		}
+		if destinations[0] != spec.Destination {
+			return idle{parked: spec.Parked}, nil
+		}
 		if r.channel, err = r.conn.Channel(); err != nil {
 			return nil, r.conn.Lost(err)
 		}

@@ -55,7 +55,7 @@ func newBrowser(ctx context.Context, r *reader) (sdk.Consumer, error) {
 	if err == nil && b.rotates {
 		ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 		defer cancel()
-		if err = r.takeLock(ctx, dlq, func() {}); errors.Is(err, context.DeadlineExceeded) {
+		if err = r.tryLock(ctx, dlq, func() {}); errors.Is(err, context.DeadlineExceeded) {
 			err = errors.New("someone else is listing it; try again")
 		}
 	}

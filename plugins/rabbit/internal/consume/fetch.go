@@ -109,7 +109,8 @@ func (c *consumer) awaitTurn(ctx context.Context) {
 		c.stall(fmt.Sprintf("waiting for the other consumer of queue %q to go, to keep the order", c.Queue))
 	}
 	// The lock keeps apart members that would find the queue unused at the same moment.
-	_ = c.takeLock(ctx, c.Queue, waiting) // It fails only with the context.
+	_ = c.tryLock(ctx, c.Queue, waiting) // It fails only with the context.
+	go c.keepLock()
 	// A quorum queue counts a lost node's consumers until that is back, so any other consumer gets only a short time.
 	if c.quorum {
 		var cancel context.CancelFunc
@@ -123,6 +124,21 @@ func (c *consumer) awaitTurn(ctx context.Context) {
 		}
 		return struct{}{}, err
 	}, topology.Polling()...)
+}
+
+// keepLock takes the lock again after the loss of its node. If another member has it by then, this one gives way.
+func (c *consumer) keepLock() {
+	giveWay := func() { c.end(fmt.Errorf("another member has taken the lock of queue %q", c.Queue)) }
+	for err := error(nil); !errors.Is(err, sdk.ErrInvalid); err = c.takeLock(c.staying, c.Queue, giveWay) {
+		if lock := c.lock.Load(); lock != nil {
+			for range lock.Lost { //nolint:revive // Nothing is sent to a lock.
+			}
+			c.unlock()
+		}
+		if !wake.Sleep(c.staying, handoverTime) {
+			return
+		}
+	}
 }
 
 func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {

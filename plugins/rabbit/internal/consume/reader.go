@@ -67,7 +67,7 @@ type reader struct {
 	// calling is held over calls that may overlap, since the library would mix up their replies.
 	calling sync.Mutex
 	// lock holds a queue's lock, if the reader has taken one.
-	lock atomic.Pointer[amqp.Channel]
+	lock atomic.Pointer[topology.Held]
 
 	// life ends, with the cause, when the reader breaks or closes.
 	life context.Context
@@ -85,11 +85,11 @@ type reader struct {
 }
 
 // declare makes the queue and binds it to each destination.
-func (r *reader) declare(ctx context.Context, destinations []string) error {
+func (r *reader) declare(destinations []string) error {
 	if err := client.CheckShort(r.Queue, r.DeadLetterRoute(), r.DeadLetterExchange()); err != nil {
 		return config.Invalid("%w", err)
 	}
-	return r.administer(ctx, func(a *topology.Admin) (err error) {
+	return topology.AdministerOn(r.conn, func(a *topology.Admin) (err error) {
 		for _, destination := range destinations {
 			s := r.Subscription
 			s.Destination = destination
@@ -122,21 +122,24 @@ func (r *reader) call(method func() error) error {
 	return method()
 }
 
-// takeLock waits for a queue's lock, which the reader then holds until it leaves. A lock that is
-// not to be had, for want of permission or because its node is down, must not stop the work.
+// takeLock waits for a queue's lock, which the reader then holds until it leaves.
 func (r *reader) takeLock(ctx context.Context, queue string, waiting func()) error {
 	lock, err := topology.Lock(ctx, r.conn, queue, waiting)
-	if err != nil {
-		if ctx.Err() == nil {
-			r.client.Log.Warn("reading a queue without its lock, so another reader can upset the order", "error", err)
-		}
-		return ctx.Err()
+	if err == nil {
+		r.lock.Store(lock)
 	}
-	r.lock.Store(lock)
 	if r.life.Err() != nil {
 		r.unlock()
 	}
-	return nil
+	return err
+}
+
+// tryLock is takeLock for work that must go on if the lock is not to be had, for want of permission or because its node is down.
+func (r *reader) tryLock(ctx context.Context, queue string, waiting func()) error {
+	if err := r.takeLock(ctx, queue, waiting); err != nil && ctx.Err() == nil {
+		r.client.Log.Warn("reading a queue without its lock, so another reader can upset the order", "error", err)
+	}
+	return ctx.Err()
 }
 
 func (r *reader) unlock() {
