@@ -124,7 +124,7 @@ func (c *chunk) read(b block, limit int) (more bool, err error) {
 		case attributes&controlBit != 0:
 			// The key is a version and a type, two bytes each.
 			var marker sarama.Record
-			if readRecord(&r, &marker, new([]sarama.RecordHeader)) && len(marker.Key) >= 4 && marker.Key[2] == 0 && marker.Key[3] == byte(sarama.ControlRecordAbort) {
+			if readRecord(&r, &marker, new([]*sarama.RecordHeader)) && len(marker.Key) >= 4 && marker.Key[2] == 0 && marker.Key[3] == byte(sarama.ControlRecordAbort) {
 				delete(aborting, producer)
 			}
 		case attributes&transactionalBit == 0 || !aborting[producer]:
@@ -150,7 +150,7 @@ func (c *chunk) readBatch(head *batchHead, codec sarama.CompressionCodec, data [
 	const least = 4096 // so that a small limit does not expand a batch again for each record
 	records := make([]sarama.Record, min(count, len(data), max(least, limit/recordOverhead)))
 	c.records = slices.Grow(c.records, len(records))
-	var headers []sarama.RecordHeader
+	var headers []*sarama.RecordHeader
 	for r := (reader{rest: data}); count > 0; count-- {
 		if len(data) > 0 && len(records) == 0 {
 			return c.records[len(c.records)-1].Offset() + 1, nil
@@ -167,7 +167,7 @@ func (c *chunk) readBatch(head *batchHead, codec sarama.CompressionCodec, data [
 }
 
 // readRecord decodes one record. Its headers are taken from spare, which is allocated for many at once.
-func readRecord(batch *reader, into *sarama.Record, spare *[]sarama.RecordHeader) (ok bool) {
+func readRecord(batch *reader, into *sarama.Record, spare *[]*sarama.RecordHeader) (ok bool) {
 	r := reader{rest: batch.take(batch.varint())}
 	r.take(1) // attributes, which are unused
 	into.TimestampDelta, into.OffsetDelta = time.Duration(r.varint())*time.Millisecond, r.varint()
@@ -179,15 +179,16 @@ func readRecord(batch *reader, into *sarama.Record, spare *[]sarama.RecordHeader
 	if len(*spare) < int(count) {
 		const most = 512
 		alike := 1 + len(batch.rest)/(1+len(into.Key)+len(into.Value)+len(r.rest)) // records left, if they are of this size
-		*spare = make([]sarama.RecordHeader, max(int(count), min(most, int(count)*alike)))
+		slots := make([]sarama.RecordHeader, max(int(count), min(most, int(count)*alike)))
+		*spare = make([]*sarama.RecordHeader, len(slots))
+		for i := range slots {
+			(*spare)[i] = &slots[i]
+		}
 	}
-	into.Headers = make([]*sarama.RecordHeader, count)
-	for i := range into.Headers {
-		header := &(*spare)[i]
+	into.Headers, *spare = (*spare)[:count:count], (*spare)[count:]
+	for _, header := range into.Headers {
 		header.Key, header.Value = r.nullable(r.varint()), r.nullable(r.varint())
-		into.Headers[i] = header
 	}
-	*spare = (*spare)[count:]
 	return !r.short
 }
 
