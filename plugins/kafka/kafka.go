@@ -152,14 +152,12 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 		if err != nil {
 			return err
 		}
-		shared := false
-		for at := range commits {
-			shared = shared || !slices.Contains(topics, at.Topic)
+		maps.DeleteFunc(commits, func(at client.TopicPartition, _ group.Commit) bool { return slices.Contains(topics, at.Topic) })
+		if len(commits) > 0 {
+			continue
 		}
-		if !shared {
-			if err := group.Delete(ctx, c, name); err != nil {
-				return err
-			}
+		if err := group.Delete(ctx, c, name); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -9,48 +9,43 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// springNames gives Spring Boot's names for client properties, below
-// spring.kafka and each of its sides.
+// commonNames gives Spring Boot's names for client properties, below spring.kafka and each of its sides.
+var commonNames = [][2]string{
+	{"bootstrap-servers", "bootstrap.servers"}, {"client-id", "client.id"}, {"security.protocol", "security.protocol"},
+	{"ssl.bundle", "ssl.bundle"}, {"ssl.protocol", "ssl.protocol"}, {"ssl.key-password", "ssl.key.password"},
+	{"ssl.key-store-location", "ssl.keystore.location"}, {"ssl.key-store-password", "ssl.keystore.password"},
+	{"ssl.key-store-type", "ssl.keystore.type"}, {"ssl.key-store-key", "ssl.keystore.key"},
+	{"ssl.key-store-certificate-chain", "ssl.keystore.certificate.chain"},
+	{"ssl.trust-store-location", "ssl.truststore.location"}, {"ssl.trust-store-password", "ssl.truststore.password"},
+	{"ssl.trust-store-type", "ssl.truststore.type"}, {"ssl.trust-store-certificates", "ssl.truststore.certificates"},
+}
+
+// springNames adds those of each side.
 var springNames = map[string][][2]string{
-	"": {
-		{"bootstrap-servers", "bootstrap.servers"}, {"client-id", "client.id"}, {"security.protocol", "security.protocol"},
-		{"ssl.bundle", "ssl.bundle"}, {"ssl.protocol", "ssl.protocol"}, {"ssl.key-password", "ssl.key.password"},
-		{"ssl.key-store-location", "ssl.keystore.location"}, {"ssl.key-store-password", "ssl.keystore.password"},
-		{"ssl.key-store-type", "ssl.keystore.type"}, {"ssl.key-store-key", "ssl.keystore.key"},
-		{"ssl.key-store-certificate-chain", "ssl.keystore.certificate.chain"},
-		{"ssl.trust-store-location", "ssl.truststore.location"}, {"ssl.trust-store-password", "ssl.truststore.password"},
-		{"ssl.trust-store-type", "ssl.truststore.type"}, {"ssl.trust-store-certificates", "ssl.truststore.certificates"},
-	},
-	"consumer.": {
+	"": commonNames,
+	"consumer.": slices.Concat(commonNames, [][2]string{
 		{"auto-commit-interval", "auto.commit.interval.ms"}, {"auto-offset-reset", "auto.offset.reset"},
 		{"enable-auto-commit", "enable.auto.commit"}, {"fetch-max-wait", "fetch.max.wait.ms"},
 		{"fetch-min-size", "fetch.min.bytes"}, {"group-id", "group.id"}, {"heartbeat-interval", "heartbeat.interval.ms"},
 		{"isolation-level", "isolation.level"}, {"key-deserializer", "key.deserializer"},
 		{"value-deserializer", "value.deserializer"}, {"max-poll-records", "max.poll.records"},
 		{"max-poll-interval", "max.poll.interval.ms"},
-	},
-	"producer.": {
+	}),
+	"producer.": slices.Concat(commonNames, [][2]string{
 		{"acks", "acks"}, {"batch-size", "batch.size"}, {"buffer-memory", "buffer.memory"},
 		{"compression-type", "compression.type"}, {"key-serializer", "key.serializer"},
 		{"value-serializer", "value.serializer"}, {"retries", "retries"}, {"transaction-id-prefix", "transactional.id"},
-	},
+	}),
 }
 
 const springPrefix = "spring.kafka"
-
-func springNamesOf(side string) [][2]string {
-	if side == "" {
-		return springNames[""]
-	}
-	return slices.Concat(springNames[""], springNames[side])
-}
 
 // springOptions declares each of springNames as the property that it stands for.
 func springOptions() []sdk.Option {
 	var options []sdk.Option
 	for _, side := range slices.Sorted(maps.Keys(springNames)) {
 		prefix := springPrefix + "." + side
-		for _, names := range springNamesOf(side) {
+		for _, names := range springNames[side] {
 			option, _ := findProperty(names[1])
 			option.Name, option.Aliases = prefix+names[0], nil
 			if option.Type != sdk.TypeIgnored && option.Type != sdk.TypeRefused {
@@ -73,7 +68,7 @@ func (b *binder) addSpringProperties(merged sdk.Options, side string) {
 			below[name] = value
 		}
 	}
-	for _, names := range springNamesOf(side) {
+	for _, names := range springNames[side] {
 		if value, set := below[names[0]]; set {
 			merged[names[1]] = value
 		}

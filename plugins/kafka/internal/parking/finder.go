@@ -46,10 +46,7 @@ func (f *ReturnFinder) await(ctx context.Context, in *Input) bool {
 	f.joined.Raise()
 	f.mu.Unlock()
 
-	select {
-	case <-found:
-	case <-ctx.Done():
-	}
+	found.Wait(ctx, nil)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.waiting, in)
@@ -61,13 +58,7 @@ func (f *ReturnFinder) await(ctx context.Context, in *Input) bool {
 
 func (f *ReturnFinder) run(ctx context.Context, joined wake.Signal) {
 	const gather = 200 * time.Millisecond // inputs that start together share a request
-	for {
-		select {
-		case <-joined:
-		case <-time.After(lookInterval - gather):
-		case <-ctx.Done():
-			return
-		}
+	for joined.Wait(ctx, time.After(lookInterval-gather)) {
 		byCluster := map[*client.Cluster][]*Input{}
 		f.mu.Lock()
 		for in := range f.waiting {

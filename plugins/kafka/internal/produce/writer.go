@@ -143,12 +143,7 @@ func (w *Writer) initProducerID(ctx context.Context) error {
 // at the end resolves what is left.
 func (w *Writer) supervise() {
 	defer close(w.finished)
-	for pauses := client.NewBackOff(); w.ctx.Err() == nil; pauses.Reset() {
-		select {
-		case <-w.stale:
-		case <-time.After(w.props.MetadataAge):
-		case <-w.ctx.Done():
-		}
+	for pauses := client.NewBackOff(); w.stale.Wait(w.ctx, time.After(w.props.MetadataAge)); pauses.Reset() {
 		for w.ctx.Err() == nil && w.review() {
 			wake.Sleep(w.ctx, pauses.NextBackOff())
 		}

@@ -80,11 +80,10 @@ func (e *Envelope) Add(name string, value any) {
 }
 
 // Seal makes a record of the headers and the payload.
-func (e *Envelope) Seal(key []byte) (record sarama.Record, err error) {
+func (e *Envelope) Seal(key []byte) (sarama.Record, error) {
 	if e.embedded {
-		record.Key = key
-		record.Value, err = embed(e.headers, e.payload)
-		return record, err
+		value, err := embed(e.headers, e.payload)
+		return sarama.Record{Key: key, Value: value}, err
 	}
 	return sarama.Record{Key: key, Value: e.payload, Headers: e.headers}, nil
 }

@@ -20,6 +20,8 @@ type Format struct {
 	width    int
 }
 
+var widths = map[string]int{"Void": 0, "Boolean": 1, "Short": 2, "Integer": 4, "Float": 4, "Long": 8, "Double": 8}
+
 // FindFormat returns the format of the class that a property such as value.serializer names.
 func FindFormat(property, class string) (Format, error) {
 	const standard = "org.apache.kafka.common.serialization."
@@ -28,16 +30,9 @@ func FindFormat(property, class string) (Format, error) {
 	switch name {
 	case "", "ByteArray", "Bytes", "ByteBuffer", "String", "UUID":
 		return Format{}, nil
-	case "Void":
-		return Format{property, name, 0}, nil
-	case "Boolean":
-		return Format{property, name, 1}, nil
-	case "Short":
-		return Format{property, name, 2}, nil
-	case "Integer", "Float":
-		return Format{property, name, 4}, nil
-	case "Long", "Double":
-		return Format{property, name, 8}, nil
+	}
+	if width, known := widths[name]; known {
+		return Format{property, name, width}, nil
 	}
 	return Format{}, fmt.Errorf("%w: %s %s cannot run here; use one of Kafka's own for text, bytes, numbers or booleans, "+
 		"and let the application or a converter make the bytes", sdk.ErrInvalid, property, class)
