@@ -57,7 +57,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	if err := spec.Options.Decode(&options); err != nil {
 		return nil, err
 	}
-	config, err := b.Config(spec, options)
+	config, err := b.fetchConfig(spec, options)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	return in.Subscribe(ctx)
 }
 
-func (b *binder) Config(spec sdk.ConsumerSpec, options consumerOptions) (config fetch.Config, err error) {
+func (b *binder) fetchConfig(spec sdk.ConsumerSpec, options consumerOptions) (config fetch.Config, err error) {
 	config = fetch.Config{
 		Spec: spec, Logger: b.config.Logger, MaxMessageSize: b.config.MaxMessageBytes, Deletions: &b.deletions,
 		Group: spec.Group, Rebalance: options.AutoRebalance, ResetOffsets: options.ResetOffsets, AckMode: options.AckMode,

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,10 +87,7 @@ func (c *Cluster) metadataFrom(ctx context.Context, address string, topics []str
 }
 
 func clusterID(response *sarama.MetadataResponse) string {
-	if response.ClusterID == nil {
-		return ""
-	}
-	return *response.ClusterID
+	return *cmp.Or(response.ClusterID, new(""))
 }
 
 func addressesOf(response *sarama.MetadataResponse) (addresses []string) {
@@ -188,11 +186,6 @@ func (c *Cluster) Ping(ctx context.Context, leaders bool) error {
 	if err != nil || !leaders {
 		return err
 	}
-	return c.checkLeaders(ctx, found)
-}
-
-// checkLeaders reports a partition that has no leader, or one that does not answer at its address.
-func (c *Cluster) checkLeaders(ctx context.Context, found Layout) error {
 	answered := map[string]bool{}
 	for _, at := range found.Partitions() {
 		leader := found.Leader(at)

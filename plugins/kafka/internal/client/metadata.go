@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -41,12 +42,6 @@ func (l Layout) Partitions() []TopicPartition {
 	return partitions
 }
 
-// Layout describes the given topics, or all but the internal ones for nil.
-func (c *Cluster) Layout(ctx context.Context, topics []string) (Layout, error) {
-	found, _, err := c.Describe(ctx, topics)
-	return found, err
-}
-
 // MetadataRequest asks about the topics, or all for nil, and creates none.
 func MetadataRequest(topics []string) *sarama.MetadataRequest {
 	return &sarama.MetadataRequest{Version: 10, Topics: topics}
@@ -63,8 +58,14 @@ func TopicIDs(response *sarama.MetadataResponse) map[string]sarama.Uuid {
 	return ids
 }
 
-// Describe is [Cluster.Layout] with the topics' ids.
-func (c *Cluster) Describe(ctx context.Context, topics []string) (Layout, map[string]sarama.Uuid, error) {
+// Layout describes the given topics, or all but the internal ones for nil.
+func (c *Cluster) Layout(ctx context.Context, topics []string) (Layout, error) {
+	found, _, err := c.Describe(ctx, topics, false)
+	return found, err
+}
+
+// Describe is [Cluster.Layout] with the topics' ids. If the topics are required, a missing one is an error.
+func (c *Cluster) Describe(ctx context.Context, topics []string, required bool) (Layout, map[string]sarama.Uuid, error) {
 	response, err := c.metadata(ctx, topics)
 	if err != nil {
 		return nil, nil, err
@@ -89,6 +90,9 @@ func (c *Cluster) Describe(ctx context.Context, topics []string) (Layout, map[st
 		}
 		found[topic.Name] = leaders
 	}
+	if i := slices.IndexFunc(topics, func(topic string) bool { return found[topic] == nil }); required && i >= 0 {
+		return nil, nil, Deleted(topics[i])
+	}
 	return found, TopicIDs(response), nil
 }
 
@@ -103,11 +107,7 @@ func PartitionsByTopic(partitions []TopicPartition) map[string][]int32 {
 
 // TopicsOf names each of the partitions' topics once.
 func TopicsOf(partitions []TopicPartition) []string {
-	topics := []string{}
-	for topic := range PartitionsByTopic(partitions) {
-		topics = append(topics, topic)
-	}
-	return topics
+	return slices.AppendSeq([]string{}, maps.Keys(PartitionsByTopic(partitions)))
 }
 
 // NoEpoch stands for a leader epoch that is not known.
@@ -152,31 +152,20 @@ func Digest(parts ...string) string {
 func Sanitize(name string) string { return notInTopicName.ReplaceAllString(name, "_") }
 
 // ListOffsets returns each partition's first offset (sarama.OffsetOldest) or its end (sarama.OffsetNewest).
-func (c *Cluster) ListOffsets(ctx context.Context, partitions []TopicPartition, which int64, isolation sarama.IsolationLevel) (found map[TopicPartition]int64, err error) {
-	err = c.Retry(ctx, func() error {
-		found, err = c.ListLedOffsets(ctx, partitions, which, isolation)
-		if i := slices.IndexFunc(partitions, func(at TopicPartition) bool { _, ok := found[at]; return !ok }); err == nil && i >= 0 {
-			return Check(sarama.ErrLeaderNotAvailable, "topic", partitions[i].Topic)
-		}
-		return err
-	})
-	return found, err
-}
-
-// ListLedOffsets is [Cluster.ListOffsets] without the partitions that have no leader.
-func (c *Cluster) ListLedOffsets(ctx context.Context, partitions []TopicPartition, which int64, isolation sarama.IsolationLevel) (found map[TopicPartition]int64, err error) {
+// Unless all are needed, it leaves out the partitions that have no leader.
+func (c *Cluster) ListOffsets(ctx context.Context, partitions []TopicPartition, which int64, isolation sarama.IsolationLevel, all bool) (found map[TopicPartition]int64, err error) {
 	if len(partitions) == 0 {
-		return map[TopicPartition]int64{}, nil
+		return nil, nil
 	}
 	err = c.Retry(ctx, func() error {
-		leaders, err := c.Layout(ctx, TopicsOf(partitions))
+		leaders, _, err := c.Describe(ctx, TopicsOf(partitions), true)
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(partitions, func(at TopicPartition) bool { return leaders[at.Topic] == nil }); i >= 0 {
-			return Deleted(partitions[i].Topic)
-		}
 		found, err = c.OffsetsAt(ctx, leaders, partitions, which, isolation)
+		if i := slices.IndexFunc(partitions, func(at TopicPartition) bool { _, ok := found[at]; return !ok }); all && err == nil && i >= 0 {
+			return Check(sarama.ErrLeaderNotAvailable, "topic", partitions[i].Topic)
+		}
 		return err
 	})
 	return found, err

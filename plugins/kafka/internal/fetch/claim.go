@@ -84,11 +84,11 @@ func (c *Consumer) Assign(as group.Membership, partitions []client.TopicPartitio
 // Revoke implements [group.Assignee].
 func (c *Consumer) Revoke(held context.Context, partitions []client.TopicPartition) error {
 	if c.ctx.Err() != nil || len(partitions) == 0 {
-		return context.Cause(c.ctx) // Close commits
+		return c.Broken() // Close commits
 	}
 	c.awaitHost(held, c.beginRevoke(partitions))
 	if c.ctx.Err() != nil {
-		return context.Cause(c.ctx)
+		return c.Broken()
 	}
 	// Tokens die first, so that no ack is taken which the commit would miss.
 	c.mu.Lock()

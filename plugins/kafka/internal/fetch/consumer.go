@@ -28,11 +28,11 @@ type Consumer struct {
 	isolation sarama.IsolationLevel
 	bound     time.Time
 	ends      map[client.TopicPartition]int64 // at that time
+	resetMark string                          // in each commit but the last, so that a rebind does not reset the offsets again
 	member    *group.Member                   // nil unless the group rebalances
 
-	ready     chan struct{} // closed once the first claims are committed
-	markReady func()
-	unwatch   func()
+	ready   wake.Signal // raised once the first claims are committed
+	unwatch func()
 
 	ctx     context.Context // its cause is why the consumer is broken
 	cancel  context.CancelCauseFunc
@@ -41,9 +41,8 @@ type Consumer struct {
 	// A commit outlives ctx: one that was cut short could land after the last.
 	commitCtx  context.Context
 	abandon    context.CancelFunc
-	committing sync.Mutex // taken before mu; guards the next two
+	committing sync.Mutex // taken before mu; guards the next
 	noteBytes  int
-	resetMark  string // in each commit, so that a rebind does not reset the offsets again
 
 	arrived, settled, dirty, overdue, unlocated wake.Signal
 	stalls                                      stalls
@@ -69,7 +68,7 @@ type Consumer struct {
 // Receive implements [sdk.Consumer].
 func (c *Consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
 	for {
-		if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
+		if err := cmp.Or(ctx.Err(), c.Broken()); err != nil {
 			return nil, err
 		}
 		if deliveries, err := c.deliver(limit); len(deliveries) > 0 || err != nil {
@@ -87,7 +86,7 @@ func (c *Consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 func (c *Consumer) Watch(ctx context.Context) error {
 	select {
 	case <-c.ctx.Done():
-		return context.Cause(c.ctx)
+		return c.Broken()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -242,7 +241,7 @@ func (c *Consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 			return failures, ctx.Err()
 		}
 	}
-	return failures, context.Cause(c.ctx)
+	return failures, c.Broken()
 }
 
 // Delivered returns the record behind a token that is not settled.
@@ -262,7 +261,7 @@ func (c *Consumer) end(token sdk.Token, finished bool) error {
 	c.countUnsettled(claim, -1, -record.size)
 	claim.draining = claim.draining && claim.unsettled.Messages > 0
 	switch {
-	case len(c.truncated) > 0 && c.truncated[token]:
+	case c.truncated[token]:
 		delete(c.truncated, token)
 	case finished:
 		claim.tracker.Finish(record.Offset())

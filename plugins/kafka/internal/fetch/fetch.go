@@ -135,14 +135,10 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.Topic
 	if err := c.checkTopics(ctx, f.address, func(claim *claim) bool { return asked[claim.TopicPartition] == claim }); err != nil {
 		return false, err
 	}
-	request := fetchRequest{
-		from: map[client.TopicPartition]position{}, isolation: c.isolation, wait: wait, minBytes: clampBytes(int(c.Props.FetchMinBytes)),
-		maxBytes: clampBytes(min(int(c.Props.FetchMaxBytes), f.bytes)), partitionBytes: clampBytes(int(c.Props.PartitionBytes)),
-	}
-	doubtful := map[client.TopicPartition]position{}
+	from, doubtful := map[client.TopicPartition]position{}, map[client.TopicPartition]position{}
 	c.mu.Lock()
 	for at, claim := range asked {
-		request.from[at] = claim.position
+		from[at] = claim.position
 		if claim.doubtful() {
 			doubtful[at] = claim.position
 		}
@@ -151,7 +147,7 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.Topic
 	if len(doubtful) > 0 {
 		return true, c.validate(ctx, f, asked, doubtful)
 	}
-	blocks, err := c.fetchBlocks(ctx, f.address, request)
+	blocks, err := c.fetchBlocks(ctx, f, from, wait)
 	if err != nil {
 		return false, err
 	}
@@ -168,7 +164,7 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.Topic
 		if size > minFetchBytes && len(block.batches) < size/8 {
 			block.batches = slices.Clone(block.batches)
 		}
-		part, more := c.accept(ctx, f, claim, request.from[at], block)
+		part, more := c.accept(ctx, f, claim, from[at], block)
 		used, expanded, surplus = used+part.stored, expanded+part.bytes, surplus || more
 	}
 	// Records expand, above all compressed ones, so what they came to decides what to ask for.

@@ -38,37 +38,28 @@ func (c *Consumer) locateInBackground() {
 }
 
 func (c *Consumer) locate() error {
-	var partitions, unstarted []client.TopicPartition
-	var claims []*claim
 	c.mu.Lock()
-	for at, claim := range c.claims {
-		if claim.leader == "" && !claim.revoked {
-			partitions, claims = append(partitions, at), append(claims, claim)
-			if claim.tracker == nil {
-				unstarted = append(unstarted, at)
-			}
-		}
-	}
+	claims := maps.Clone(c.claims)
+	maps.DeleteFunc(claims, func(_ client.TopicPartition, claim *claim) bool { return claim.leader != "" || claim.revoked })
+	unstarted := maps.Clone(claims)
+	maps.DeleteFunc(unstarted, func(_ client.TopicPartition, claim *claim) bool { return claim.tracker != nil })
 	c.checkReady()
 	c.mu.Unlock()
 	if len(claims) == 0 {
 		return nil
 	}
-	found, ids, err := c.Cluster.Describe(c.ctx, client.TopicsOf(partitions))
+	found, ids, err := c.Cluster.Describe(c.ctx, client.TopicsOf(slices.Collect(maps.Keys(claims))), true)
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(partitions, func(at client.TopicPartition) bool { return found[at.Topic] == nil }); i >= 0 {
-		return client.Deleted(partitions[i].Topic)
-	}
 	if len(unstarted) > 0 {
-		if err := c.startClaims(found, ids, claims, unstarted); err != nil {
+		if err := c.startClaims(found, ids, unstarted); err != nil {
 			return err
 		}
 	}
 	// Nothing is delivered before the start is safe, or a restart could pass it.
 	c.mu.Lock()
-	unsafe := slices.ContainsFunc(claims, func(claim *claim) bool { return claim.tracker != nil && !claim.startStored })
+	unsafe := slices.ContainsFunc(slices.Collect(maps.Values(claims)), func(claim *claim) bool { return claim.tracker != nil && !claim.startStored })
 	c.mu.Unlock()
 	if unsafe {
 		if err := c.commit(); err != nil {
@@ -105,7 +96,7 @@ func (c *Consumer) checkReady() {
 		}
 	}
 	if !c.startCut {
-		c.markReady()
+		c.ready.Raise()
 	}
 }
 
@@ -138,26 +129,22 @@ func (c *Consumer) reportProblems() {
 // unknownEnd stands for the end of a partition that had no leader when the consumer was bound.
 const unknownEnd = -1
 
-// startClaims gives a position to those of the claims that are for the partitions, and sets aside any that cannot have one yet.
-func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, claims []*claim, partitions []client.TopicPartition) error {
-	commits, unstable, err := group.FetchCommits(c.ctx, c.Cluster, c.Group, partitions, true)
+// startClaims gives a position to the claims, and sets aside any that cannot have one yet.
+func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, claims map[client.TopicPartition]*claim) error {
+	commits, unstable, err := group.FetchCommits(c.ctx, c.Cluster, c.Group, slices.Collect(maps.Keys(claims)), true)
 	if err != nil {
 		return err
 	}
-	c.committing.Lock()
-	resetMark := c.resetMark
-	c.committing.Unlock()
-	claims = slices.DeleteFunc(slices.Clone(claims), func(claim *claim) bool { return !slices.Contains(partitions, claim.TopicPartition) })
 	var unread []client.TopicPartition
-	for _, claim := range claims {
-		from, known := commits[claim.TopicPartition]
+	for at, claim := range claims {
+		from, known := commits[at]
 		switch {
-		case unstable[claim.TopicPartition]:
+		case unstable[at]:
 		case !known && c.Start == "none":
 			return client.Invalid("group %q has no position in topic %q, and auto.offset.reset is none; set start-offset", c.Group, claim.Topic)
-		case !known || claim.reset && !strings.HasSuffix(from.Note, resetMark):
-			delete(commits, claim.TopicPartition)
-			unread = append(unread, claim.TopicPartition)
+		case !known || claim.reset && !strings.HasSuffix(from.Note, c.resetMark):
+			delete(commits, at)
+			unread = append(unread, at)
 		}
 	}
 	starts, problem := c.findStarts(found, unread)
@@ -166,11 +153,11 @@ func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, claim := range claims {
-		from, known := commits[claim.TopicPartition]
-		if start, ok := starts[claim.TopicPartition]; ok {
+	for at, claim := range claims {
+		from, known := commits[at]
+		if start, ok := starts[at]; ok {
 			from = group.Commit{Offset: start, Epoch: client.NoEpoch}
-		} else if unstable[claim.TopicPartition] {
+		} else if unstable[at] {
 			c.setAside(claim, errUnstable)
 			continue
 		} else if !known {
@@ -180,7 +167,7 @@ func (c *Consumer) startClaims(found client.Layout, ids map[string]sarama.Uuid, 
 		note, _, _ := strings.Cut(from.Note, " ")
 		claim.topicID, claim.tracker, claim.offset = ids[claim.Topic], offsets.New(from.Offset, note), from.Offset
 		claim.epoch = from.Epoch
-		claim.uncommitted = !c.Spec.Parked && (!known || from.Note != note+c.Mark(claim.Topic, c.as.ID)+resetMark)
+		claim.uncommitted = !c.Spec.Parked && (!known || from.Note != note+c.Mark(claim.Topic, c.as.ID)+c.resetMark)
 		claim.startStored = !claim.uncommitted
 	}
 	return nil

@@ -21,7 +21,7 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// joinPatience is how long startConsumer waits for a slow rebalance that is not
+// joinPatience is how long Start waits for a slow rebalance that is not
 // needed to fix where the group starts.
 const joinPatience = 3 * time.Second
 
@@ -66,7 +66,7 @@ func Start(ctx context.Context, config Config) (*Consumer, error) {
 	}
 	_, sawDeletion := c.Deletions.Load(c.deletionKey())
 	if c.Spec.Parked {
-		c.ends, err = c.Cluster.ListOffsets(ctx, found.Partitions(), sarama.OffsetNewest, c.isolation)
+		c.ends, err = c.Cluster.ListOffsets(ctx, found.Partitions(), sarama.OffsetNewest, c.isolation, true)
 	} else if c.Start == "latest" && !sawDeletion {
 		err = c.noteEnds(ctx, c.share(found))
 	}
@@ -102,11 +102,10 @@ func Start(ctx context.Context, config Config) (*Consumer, error) {
 func newConsumer(config Config) (c *Consumer, err error) {
 	c = &Consumer{
 		Config: config, noteBytes: maxNoteBytes, stalls: stalls{report: config.Spec.Stalled},
-		ready: make(chan struct{}), arrived: wake.NewSignal(), settled: wake.NewSignal(), dirty: wake.NewSignal(),
+		ready: wake.NewSignal(), arrived: wake.NewSignal(), settled: wake.NewSignal(), dirty: wake.NewSignal(),
 		overdue: wake.NewSignal(), unlocated: wake.NewSignal(),
-		claims: map[client.TopicPartition]*claim{}, fetchers: map[string]*fetcher{}, bound: time.Now(),
+		claims: map[client.TopicPartition]*claim{}, fetchers: map[string]*fetcher{}, truncated: map[sdk.Token]bool{}, bound: time.Now(),
 	}
-	c.markReady = sync.OnceFunc(func() { close(c.ready) })
 	spec := &c.Spec
 	spec.MemberID = cmp.Or(spec.MemberID, rand.Text())
 	spec.Window = sdk.Limit{Messages: max(1, spec.Window.Messages), Bytes: cmp.Or(spec.Window.Bytes, 16<<20)}
@@ -122,7 +121,7 @@ func newConsumer(config Config) (c *Consumer, err error) {
 	} else if c.Rebalance && !spec.Parked {
 		// A member may replace only one that read the same topics.
 		instance := cmp.Or(c.Props.InstanceID, spec.MemberID+"-"+client.Digest(spec.Destination)[:8])
-		c.member, err = group.NewMember(c.Cluster, c.Props, c.Group, instance)
+		c.member, err = group.NewMember(c.Cluster, c.Props, c.Group, instance, c.Find)
 	}
 	return c, err
 }
@@ -135,9 +134,6 @@ func (c *Consumer) Fail(err error) {
 	}
 	c.cancel(err)
 }
-
-// FindTopics implements [group.Assignee].
-func (c *Consumer) FindTopics(ctx context.Context) (client.Layout, error) { return c.Find(ctx) }
 
 // Joining implements [group.Assignee].
 func (c *Consumer) Joining(waits bool) {
@@ -166,7 +162,7 @@ func (c *Consumer) noteEnds(ctx context.Context, partitions []client.TopicPartit
 		}
 	}
 	partitions = slices.DeleteFunc(partitions, func(at client.TopicPartition) bool { return known[at.Topic] || c.Topics == nil && len(known) > 0 })
-	if c.ends, err = c.Cluster.ListLedOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation); err != nil {
+	if c.ends, err = c.Cluster.ListOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation, false); err != nil {
 		return err
 	}
 	for _, at := range partitions {
@@ -183,7 +179,7 @@ func (c *Consumer) awaitReady(ctx context.Context, found client.Layout) error {
 		case <-c.ready:
 			return nil
 		case <-c.ctx.Done():
-			return context.Cause(c.ctx)
+			return c.Broken()
 		case <-ctx.Done():
 			return fmt.Errorf("joining group %q at %s: %w", c.Group, c.Cluster.Servers, ctx.Err())
 		case <-time.After(joinPatience):
@@ -255,11 +251,11 @@ func (c *Consumer) Backlog(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	firsts, err := c.Cluster.ListLedOffsets(ctx, partitions, sarama.OffsetOldest, c.isolation)
+	firsts, err := c.Cluster.ListOffsets(ctx, partitions, sarama.OffsetOldest, c.isolation, false)
 	if err != nil {
 		return 0, err
 	}
-	ends, err := c.Cluster.ListLedOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation)
+	ends, err := c.Cluster.ListOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation, false)
 	if err != nil {
 		return 0, err
 	}

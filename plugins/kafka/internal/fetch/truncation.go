@@ -9,7 +9,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/sdk"
 )
 
 // doubtful reports whether the partition has a new leader, whose log may lack what was read.
@@ -68,9 +67,6 @@ func (c *Consumer) truncate(claim *claim, end int64) {
 	claim.released = slices.DeleteFunc(claim.released, func(record Record) bool { return record.Offset() >= end })
 	for token, record := range c.ledger.All() {
 		if record.claim == claim && record.Offset() >= end {
-			if c.truncated == nil {
-				c.truncated = map[sdk.Token]bool{}
-			}
 			c.truncated[token] = true
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -26,14 +28,6 @@ type position struct {
 	leaderEpoch int32 // of the leader to ask, which refuses if that is not its own
 }
 
-// fetchRequest asks for partitions' records.
-type fetchRequest struct {
-	from                               map[client.TopicPartition]position
-	isolation                          sarama.IsolationLevel
-	wait                               time.Duration
-	minBytes, maxBytes, partitionBytes int32
-}
-
 // block is a fetch's answer for one partition.
 type block struct {
 	code    sarama.KError
@@ -42,13 +36,14 @@ type block struct {
 }
 
 // fetchBlocks sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
-func (c *Consumer) fetchBlocks(ctx context.Context, address string, request fetchRequest) (map[client.TopicPartition]block, error) {
+func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, positions map[client.TopicPartition]position, wait time.Duration) (map[client.TopicPartition]block, error) {
 	const key, version, replica, noSession, sessionless = 1, 11, int32(-1), int32(0), int32(-1)
-	partitions := appendPartitions(request.from, func(from position) []any {
-		return []any{from.leaderEpoch, from.offset, int64(-1), request.partitionBytes}
+	least, most := clampBytes(int(c.Props.FetchMinBytes)), clampBytes(min(int(c.Props.FetchMaxBytes), f.bytes))
+	partitions := appendPartitions(positions, func(from position) []any {
+		return []any{from.leaderEpoch, from.offset, int64(-1), clampBytes(int(c.Props.PartitionBytes))}
 	})
-	r, err := c.exchange(ctx, client.Target{Address: address, Hold: request.wait}, key, version, replica, client.Millis(request.wait), request.minBytes, request.maxBytes,
-		int8(request.isolation), noSession, sessionless, partitions, int32(0), "") // no forgotten topics, and no rack
+	r, err := c.exchange(ctx, client.Target{Address: f.address, Hold: wait}, key, version, replica, client.Millis(wait), least, most,
+		int8(c.isolation), noSession, sessionless, partitions, int32(0), "") // no forgotten topics, and no rack
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +59,7 @@ func (c *Consumer) fetchBlocks(ctx context.Context, address string, request fetc
 		b.batches = r.nullable(int64(r.int32()))
 		blocks[at] = b
 	})
-	return blocks, errors.Join(err, client.Check(code, "broker", address))
+	return blocks, errors.Join(err, client.Check(code, "broker", f.address))
 }
 
 // epochEnd is the latest epoch in a leader's log that is not after the one asked about, and where it ends.
@@ -92,15 +87,12 @@ func (c *Consumer) epochEnds(ctx context.Context, address string, positions map[
 // appendPartitions encodes a list of topics, each with its partitions' numbers and fields. A broker fills
 // its answer in that order, which is random here so that no partition always comes last.
 func appendPartitions(positions map[client.TopicPartition]position, fields func(position) []any) []byte {
-	topics := map[string][]client.TopicPartition{}
-	for at := range positions {
-		topics[at.Topic] = append(topics[at.Topic], at)
-	}
+	topics := client.PartitionsByTopic(slices.Collect(maps.Keys(positions)))
 	data := appendFields(nil, int32(len(topics)))
 	for topic, partitions := range topics {
 		data = appendFields(data, topic, int32(len(partitions)))
-		for _, at := range partitions {
-			data = appendFields(appendFields(data, at.Partition), fields(positions[at])...)
+		for _, partition := range partitions {
+			data = appendFields(appendFields(data, partition), fields(positions[client.TopicPartition{Topic: topic, Partition: partition}])...)
 		}
 	}
 	return data

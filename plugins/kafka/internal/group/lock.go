@@ -16,8 +16,7 @@ var ErrLocked = errors.New("the group is locked")
 
 // Lock is the sole membership of a group, which makes its holder the only one who can commit.
 type Lock struct {
-	Membership
-	cluster *client.Cluster
+	Member
 	stop    context.CancelFunc
 	beating sync.WaitGroup
 }
@@ -39,7 +38,7 @@ func Acquire(ctx context.Context, c *client.Cluster, props client.Properties, gr
 	} else if err != nil {
 		return nil, err
 	}
-	l := &Lock{Membership: Membership{Group: group, ID: joined.MemberId, Generation: joined.GenerationId}, cluster: c}
+	l := &Lock{Member: Member{Membership: Membership{Group: group, ID: joined.MemberId, Generation: joined.GenerationId}, cluster: c, props: props}}
 	held, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l.stop = stop
 	_, err = client.AskCoordinator(ctx, c, group, 0, (*sarama.Broker).SyncGroup,
@@ -49,9 +48,8 @@ func Acquire(ctx context.Context, c *client.Cluster, props client.Properties, gr
 		l.Release(ctx)
 		return nil, err
 	}
-	holder := &Member{cluster: c, props: props}
 	l.beating.Go(func() {
-		err := holder.heartbeat(held, l.Membership, func() { lost(sarama.ErrRebalanceInProgress) })
+		err := l.heartbeat(held, l.Membership, func() { lost(sarama.ErrRebalanceInProgress) })
 		if held.Err() == nil {
 			lost(err)
 		}
@@ -63,5 +61,5 @@ func Acquire(ctx context.Context, c *client.Cluster, props client.Properties, gr
 func (l *Lock) Release(ctx context.Context) {
 	l.stop()
 	l.beating.Wait()
-	_ = (&Member{Membership: l.Membership, cluster: l.cluster}).Leave(ctx)
+	_ = l.Leave(ctx)
 }

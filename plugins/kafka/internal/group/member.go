@@ -53,6 +53,7 @@ type Member struct {
 	cluster    *client.Cluster
 	props      client.Properties
 	strategies []sarama.BalanceStrategy
+	find       func(context.Context) (client.Layout, error) // describes the topics to read
 
 	protocol   string                  // the assignor that the group chose
 	subscribed client.Layout           // what it asked for
@@ -66,10 +67,10 @@ type Member struct {
 }
 
 // NewMember returns a static member that has not joined yet.
-func NewMember(c *client.Cluster, props client.Properties, group, instance string) (*Member, error) {
-	m := &Member{Membership: Membership{Group: group, instance: &instance, Generation: NoGeneration}, cluster: c, props: props}
+func NewMember(c *client.Cluster, props client.Properties, group, instance string, find func(context.Context) (client.Layout, error)) (*Member, error) {
+	m := &Member{Membership: Membership{Group: group, instance: &instance, Generation: NoGeneration}, cluster: c, props: props, find: find}
 	for _, name := range props.Assignors {
-		strategy := assignors[className(name)]
+		strategy := assignors[strings.TrimSpace(name[strings.LastIndexByte(name, '.')+1:])] // without its Java package
 		if strategy == nil {
 			return nil, client.Invalid("partition.assignment.strategy: %s cannot run here; use any of %v", name, slices.Sorted(maps.Keys(assignors)))
 		}
@@ -272,9 +273,4 @@ func (m *Member) FinishJoin(ctx context.Context) (as Membership, ok bool) {
 		}
 	}
 	return m.Membership, false
-}
-
-// className returns a Java class's name without its package.
-func className(qualified string) string {
-	return strings.TrimSpace(qualified[strings.LastIndexByte(qualified, '.')+1:])
 }

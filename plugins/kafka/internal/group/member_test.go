@@ -42,7 +42,7 @@ func TestAJoinIsRepeatedWithTheRequiredMemberID(t *testing.T) {
 	ctx, name := t.Context(), "t"+rand.Text()
 	_, err = client.Provisioner{Create: true, Replicas: -1}.Provision(ctx, cluster, client.TopicPlan{Name: name, Partitions: 3})
 	check(err)
-	member, err := NewMember(cluster, props, name, "")
+	member, err := NewMember(cluster, props, name, "", nil)
 	check(err)
 	member.instance = nil // only a dynamic member is sure to be asked for a member id
 

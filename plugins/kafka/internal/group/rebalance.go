@@ -14,8 +14,6 @@ import (
 
 // Assignee reads the partitions that a member is given. One goroutine makes all the calls.
 type Assignee interface {
-	// FindTopics describes the topics to read.
-	FindTopics(context.Context) (client.Layout, error)
 	// Joining says that the member waits for the rest of its group, or no longer does.
 	Joining(waits bool)
 	// Assign says who commits from now on, and starts those of the partitions that are new. It does not block.
@@ -89,7 +87,7 @@ func (m *Member) serve(ctx context.Context, reader Assignee, partitions []client
 	err := m.keepOnly(held, reader, partitions)
 	for err == nil && wake.Sleep(stable, m.props.MetadataAge) {
 		var changed bool
-		found, changed, err = m.lookForChanges(ctx, reader, found)
+		found, changed, err = m.lookForChanges(ctx, found)
 		if changed {
 			rejoin()
 		}
@@ -109,8 +107,8 @@ func sameCounts(a, b client.Layout) bool {
 
 // lookForChanges reports whether there are topics or partitions that the group has
 // not shared out. The leader also looks at the topics that only other members read.
-func (m *Member) lookForChanges(ctx context.Context, reader Assignee, before client.Layout) (found client.Layout, changed bool, err error) {
-	if found, err = reader.FindTopics(ctx); err != nil {
+func (m *Member) lookForChanges(ctx context.Context, before client.Layout) (found client.Layout, changed bool, err error) {
+	if found, err = m.find(ctx); err != nil {
 		return nil, false, err
 	}
 	if !slices.Equal(subscription(found), subscription(before)) {

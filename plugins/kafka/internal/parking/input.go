@@ -55,19 +55,11 @@ func (in *Input) read(ctx context.Context, find func(context.Context) (client.La
 
 // findSources describes the topics that the destination stands for.
 func (in *Input) findSources(ctx context.Context) (client.Layout, error) {
-	found, err := in.Cluster.Layout(ctx, in.Topics)
-	if err != nil {
-		return nil, err
+	found, _, err := in.Cluster.Describe(ctx, in.Topics, true)
+	if err != nil || in.Pattern == nil {
+		return found, err
 	}
-	for _, topic := range in.Topics {
-		if found[topic] == nil {
-			return nil, client.Deleted(topic)
-		}
-	}
-	if in.Pattern != nil {
-		return in.match(found), nil
-	}
-	return found, nil
+	return in.match(found), nil
 }
 
 // derivedSuffix is what return, retry and delay topics add to the name of their source, and Spring's retry and dead-letter topics.
