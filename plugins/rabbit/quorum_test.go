@@ -353,3 +353,26 @@ func TestAPartitionsConsumerRegainsALostLockOrGivesWay(t *testing.T) {
 	})
 	testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "another member")
 }
+
+func TestWornPartitionsFetchOnlyForAFreeHandler(t *testing.T) {
+	f := shared(t)
+	f.needsVersion4()
+	spec := f.consumerSpec(quorum)
+	spec.Partitioned = true
+	other := spec
+	other.InstanceIndex = 1
+	// One more return of all would be too many, so only holding nothing keeps the order.
+	f.worn(spec, f.queue+"-0", 3, 14)
+	f.worn(other, f.queue+"-1", 3, 14)
+	busy, waiting := f.bindConsumer(spec), f.bindConsumer(other)
+	got := busy.expect("0")
+	ctx, cancel := context.WithTimeout(f.ctx, 300*time.Millisecond)
+	defer cancel()
+	_, err := waiting.Receive(ctx, sdk.Limit{Messages: 1})
+	testkit.WantError(t, err, context.DeadlineExceeded)
+	waiting.close()
+	waiting = f.bindConsumer(other)
+	next := waiting.receiveLater()
+	busy.settle(sdk.Ack, got...)
+	wantEqual(t, <-next, "0")
+}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/codec"
@@ -30,13 +31,18 @@ type Binder struct {
 	destinations map[bindingQueue][]string
 	// timeouts has what was learnt of the broker's consumer timeout.
 	timeouts map[bindingQueue]timeout
+	// handlers counts, by binding, those that a narrow consumer may fetch for.
+	handlers map[string]*semaphore.Weighted
 }
 
 type bindingQueue struct{ binding, queue string }
 
 // NewBinder returns a binder that connects through a client.
 func NewBinder(c *client.Client) *Binder {
-	return &Binder{client: c, destinations: map[bindingQueue][]string{}, timeouts: map[bindingQueue]timeout{}}
+	return &Binder{
+		client: c, destinations: map[bindingQueue][]string{}, timeouts: map[bindingQueue]timeout{},
+		handlers: map[string]*semaphore.Weighted{},
+	}
 }
 
 // Bind declares the group's queue and returns its consumer, or a browser of its parked messages.

@@ -41,6 +41,10 @@ type consumer struct {
 	steady  chan struct{}
 	// lingering takes acks for as long as the fetch loop wants to time them.
 	lingering chan []*envelope
+	// handlers is shared by a binding's partitions, and reserved says that the fetch loop has one of them.
+	handlers   *semaphore.Weighted
+	reserved   bool
+	subscribed time.Time
 
 	stalling sync.Mutex
 	stalled  func(reason string)
@@ -85,6 +89,8 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 	if c.prefetch != nil {
 		b.mu.Lock()
 		c.prefetch.timeout = b.timeouts[c.key]
+		b.handlers[spec.Binding] = cmp.Or(b.handlers[spec.Binding], semaphore.NewWeighted(int64(max(spec.Concurrency, 1))))
+		c.handlers = b.handlers[spec.Binding]
 		b.mu.Unlock()
 		// Before RabbitMQ 4 a single active consumer cannot widen and keep its turn.
 		if c.SingleActive && !c.conn.AtLeast(4, 0) {

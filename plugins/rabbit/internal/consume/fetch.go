@@ -57,6 +57,7 @@ func (c *consumer) fetchLoop(deliveries <-chan amqp.Delivery) {
 	if err == nil && c.prefetch != nil {
 		deliveries, err = c.widen(deliveries)
 	}
+	c.release()
 	close(c.steady)
 	if err == nil {
 		for delivery := range deliveries {
@@ -96,6 +97,7 @@ func (c *consumer) subscribeInTurn() (<-chan amqp.Delivery, error) {
 	}
 	if c.takesTurns() {
 		c.awaitTurn(c.staying)
+		c.reserve()
 	}
 	if err := c.staying.Err(); err != nil {
 		return nil, err
@@ -161,6 +163,7 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 }
 
 func (c *consumer) consume(size int) (deliveries <-chan amqp.Delivery, err error) {
+	c.subscribed = time.Now()
 	arguments := amqp.Table{}
 	if c.priority >= 0 {
 		arguments["x-priority"] = c.priority

@@ -1,6 +1,8 @@
 package consume
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"time"
 
@@ -9,8 +11,12 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// longestLinger bounds how long an ack waits for a Close that may follow it.
-const longestLinger = 100 * time.Millisecond
+const (
+	// longestLinger bounds how long an ack waits for a Close that may follow it.
+	longestLinger = 100 * time.Millisecond
+	// longestReserve bounds the wait for a handler, since the host may be gathering messages instead.
+	longestReserve = 5 * time.Second
+)
 
 // widen fetches until the prefetch is the whole window, or the consumer leaves.
 func (c *consumer) widen(deliveries <-chan amqp.Delivery) (_ <-chan amqp.Delivery, err error) {
@@ -33,7 +39,8 @@ func (c *consumer) widen(deliveries <-chan amqp.Delivery) (_ <-chan amqp.Deliver
 			if !wake.Sleep(c.staying, min(time.Since(acks[0].arrived)/2, longestLinger)) {
 				return c.withdraw(deliveries, acks)
 			}
-			_ = c.answer(c.life, &answers{acks: acks}) // A failure ends life.
+			deliveries, err = c.passOn(deliveries, acks)
+			continue
 		case <-tick.C:
 		case <-c.staying.Done():
 			return c.withdraw(deliveries, nil)
@@ -45,6 +52,39 @@ func (c *consumer) widen(deliveries <-chan amqp.Delivery) (_ <-chan amqp.Deliver
 		}
 	}
 	return deliveries, err
+}
+
+// reserve waits until the binding's other partitions leave a handler free. A message
+// that waited in the host for one would be unstarted at a stop, and lose its place.
+func (c *consumer) reserve() {
+	if c.prefetch == nil || c.Expires != nil || c.acksEarly() || !c.conn.AtLeast(3, 13) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.staying, longestReserve)
+	defer cancel()
+	state, _ := c.inspect(ctx, c.Queue)
+	c.reserved = state.Messages > 0 && c.handlers.Acquire(ctx, 1) == nil
+}
+
+func (c *consumer) release() {
+	if c.reserved {
+		c.reserved = false
+		c.handlers.Release(1)
+	}
+}
+
+// passOn writes acks and, if they free a reserved handler, lets the other partitions have that first.
+func (c *consumer) passOn(deliveries <-chan amqp.Delivery, acks []*envelope) (<-chan amqp.Delivery, error) {
+	if !c.reserved {
+		return deliveries, c.answer(c.life, &answers{acks: acks})
+	}
+	err := cmp.Or(c.cancel(c.tag), c.answer(c.life, &answers{acks: acks}))
+	c.release()
+	c.reserve()
+	if err := cmp.Or(err, c.staying.Err()); err != nil {
+		return nil, err
+	}
+	return c.consume(1)
 }
 
 // resize notes a message that has come, if any, and subscribes again if the prefetch is to grow.
@@ -67,7 +107,11 @@ func (c *consumer) resize(deliveries <-chan amqp.Delivery, e *envelope) (<-chan 
 	} else if e != nil || p.returns >= p.high {
 		c.stall("")
 	}
-	if size := p.next(starved); size != p.size {
+	size := p.next(starved)
+	if size > 1 || p.unacked > 0 && !p.splits() || p.unacked == 0 && time.Since(c.subscribed) > patience {
+		c.release()
+	}
+	if size != p.size {
 		return c.resubscribe(size)
 	}
 	return deliveries, nil
