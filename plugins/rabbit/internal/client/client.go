@@ -66,11 +66,6 @@ func (c *Client) Publishing(ctx context.Context) (*Conn, error) { return c.publi
 // Consuming returns the connection for everything else.
 func (c *Client) Consuming(ctx context.Context) (*Conn, error) { return c.consuming.get(ctx) }
 
-// Nearest returns a consuming connection to the node that holds a queue, if that is known.
-func (c *Client) Nearest(ctx context.Context, queue string) (*Conn, error) {
-	return c.slotFor(ctx, queue).get(ctx)
-}
-
 // Close ends every connection.
 func (c *Client) Close(ctx context.Context) {
 	c.end()

@@ -14,20 +14,20 @@ import (
 
 const locateTimeout = 2 * time.Second
 
-// slotFor picks the connection to the node that holds a queue, which saves the
-// cluster a hop. Any node will do when the management API cannot tell.
-func (c *Client) slotFor(ctx context.Context, queue string) *slot {
+// Nearest returns a consuming connection to the node that holds a queue, which saves
+// the cluster a hop. Any node will do when the management API cannot tell.
+func (c *Client) Nearest(ctx context.Context, queue string) (*Conn, error) {
 	if len(c.local) < 2 {
-		return c.consuming
+		return c.Consuming(ctx)
 	}
 	for i, base := range c.Options.AdminAddresses {
 		node, err := c.nodeOf(ctx, base, queue)
 		if at := slices.Index(c.Options.Nodes, node); err == nil && at >= 0 {
-			return c.local[at]
+			return c.local[at].get(ctx)
 		}
 		c.Log.Info("an entry of admin-addresses did not name one of nodes", "entry", i+1, "queue", queue, "node", node, "error", err)
 	}
-	return c.consuming
+	return c.Consuming(ctx)
 }
 
 func (c *Client) nodeOf(ctx context.Context, base, queue string) (string, error) {

@@ -42,9 +42,8 @@ type consumer struct {
 	// lingering takes acks for as long as the fetch loop wants to time them.
 	lingering chan []*envelope
 	// handlers is shared by a binding's partitions, and reserved says that the fetch loop has one of them.
-	handlers   *semaphore.Weighted
-	reserved   bool
-	subscribed time.Time
+	handlers *semaphore.Weighted
+	reserved bool
 
 	stalling sync.Mutex
 	stalled  func(reason string)
@@ -213,7 +212,7 @@ func (c *consumer) Watch(ctx context.Context) error {
 // Backlog counts the messages that no member has been sent yet, and those that
 // were sent here and wait for the host.
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
-	state, err := c.inspect(ctx, c.Queue)
+	state, err := c.inspect(ctx)
 	if client.IsForbidden(err) {
 		return 0, fmt.Errorf("this RabbitMQ counts queue %q only for a user who may configure it: %w", c.Queue, errors.ErrUnsupported)
 	}

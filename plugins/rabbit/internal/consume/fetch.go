@@ -26,16 +26,14 @@ const (
 var errCancelled = errors.New("cancelled the consumer")
 
 // start subscribes now, or leaves that to the fetch loop if it has to wait.
-func (c *consumer) start() error {
+func (c *consumer) start() (err error) {
 	// Only a queue with a delivery limit gains from waiting for the first Receive, and an unused one may expire.
 	lazy := c.quorum && c.Expires == nil
 	if !lazy {
 		c.wanted.Raise()
 	}
-	waits := lazy || c.takesTurns()
 	var deliveries <-chan amqp.Delivery
-	var err error
-	if !waits {
+	if !lazy && !c.takesTurns() {
 		deliveries, err = c.subscribe()
 	} else if !c.quorum {
 		err = c.administer(c.life, func(a *topology.Admin) error {
@@ -86,15 +84,12 @@ func (c *consumer) takesTurns() bool {
 }
 
 func (c *consumer) hasOtherConsumer(ctx context.Context) bool {
-	state, err := c.inspect(ctx, c.Queue) // After an error, subscribing says better what is wrong.
+	state, err := c.inspect(ctx) // After an error, subscribing says better what is wrong.
 	return err == nil && state.Consumers > 0
 }
 
 func (c *consumer) subscribeInTurn() (<-chan amqp.Delivery, error) {
-	select {
-	case <-c.wanted:
-	case <-c.staying.Done():
-	}
+	c.wanted.Wait(c.staying, nil)
 	if c.takesTurns() {
 		c.awaitTurn(c.staying)
 		c.reserve()
@@ -163,7 +158,6 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 }
 
 func (c *consumer) consume(size int) (deliveries <-chan amqp.Delivery, err error) {
-	c.subscribed = time.Now()
 	arguments := amqp.Table{}
 	if c.priority >= 0 {
 		arguments["x-priority"] = c.priority
@@ -187,7 +181,7 @@ func (c *consumer) reportStandby() {
 	defer c.stall("")
 	for wake.Sleep(c.staying, time.Second) && !c.buffer.used() {
 		// A quorum queue counts only the active one, so there an empty queue ends the report.
-		if state, err := c.inspect(c.staying, c.Queue); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
+		if state, err := c.inspect(c.staying); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
 			c.stall("")
 		} else {
 			c.stall(reason)

@@ -106,10 +106,10 @@ func (r *reader) administer(ctx context.Context, work func(*topology.Admin) erro
 	return client.Await(ctx, func() error { return topology.AdministerOn(r.conn, work) })
 }
 
-func (r *reader) inspect(ctx context.Context, queue string) (amqp.Queue, error) {
+func (r *reader) inspect(ctx context.Context) (amqp.Queue, error) {
 	return client.Acquire(ctx, func() (state amqp.Queue, err error) {
 		err = topology.AdministerOn(r.conn, func(a *topology.Admin) error {
-			state, err = a.Inspect(queue)
+			state, err = a.Inspect(r.Queue)
 			return err
 		})
 		return state, err

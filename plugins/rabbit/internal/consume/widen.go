@@ -62,8 +62,9 @@ func (c *consumer) reserve() {
 	}
 	ctx, cancel := context.WithTimeout(c.staying, longestReserve)
 	defer cancel()
-	state, _ := c.inspect(ctx, c.Queue)
+	state, _ := c.inspect(ctx)
 	c.reserved = state.Messages > 0 && c.handlers.Acquire(ctx, 1) == nil
+	c.prefetch.moved = time.Now()
 }
 
 func (c *consumer) release() {
@@ -108,7 +109,8 @@ func (c *consumer) resize(deliveries <-chan amqp.Delivery, e *envelope) (<-chan 
 		c.stall("")
 	}
 	size := p.next(starved)
-	if size > 1 || p.unacked > 0 && !p.splits() || p.unacked == 0 && time.Since(c.subscribed) > patience {
+	// A handler stays reserved only for a single message that was returned before.
+	if size > 1 || p.unacked > 0 && !p.splits() || p.unacked == 0 && time.Since(p.moved) > patience {
 		c.release()
 	}
 	if size != p.size {
