@@ -267,11 +267,8 @@ func (c *consumer) rescue(ctx context.Context) error {
 	c.park(ctx, moves)
 	var parked answers
 	var err error
-	for _, m := range moves {
-		err = cmp.Or(err, m.err)
-		if m.err == nil {
-			parked.acks = append(parked.acks, m.envelope)
-		}
+	for _, failure := range c.conclude(moves, func(e *envelope) { parked.acks = append(parked.acks, e) }) {
+		err = cmp.Or(err, failure.Err)
 	}
 	return errors.Join(err, c.answer(ctx, &parked))
 }

@@ -71,9 +71,9 @@ func (p *prefetch) arrived(e *envelope) {
 }
 
 // settled notes a round of answers, of which some had used up the size, and the oldest had waited for age.
-func (p *prefetch) settled(all, atSize int, age time.Duration, now time.Time) {
+func (p *prefetch) settled(all, atSize int, age time.Duration) {
 	p.unacked -= atSize
-	p.pace, p.moved = now.Sub(p.moved)/time.Duration(all), now
+	p.pace, p.moved = time.Since(p.moved)/time.Duration(all), time.Now()
 	p.prompt += all
 	if age > p.timeout.limit/4 {
 		p.prompt = 0

@@ -197,7 +197,7 @@ func (c *consumer) untrack(lists ...[]*envelope) {
 		}
 	}
 	if c.prefetch != nil && first != nil {
-		c.prefetch.settled(all, atSize, time.Since(first.arrived), time.Now())
+		c.prefetch.settled(all, atSize, time.Since(first.arrived))
 	}
 }
 
