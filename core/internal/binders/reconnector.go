@@ -98,7 +98,7 @@ func (r *Reconnector[E]) First(ctx context.Context, retryInterval time.Duration)
 	if err == nil || retryInterval <= 0 || ctx.Err() != nil || errors.Is(err, sdk.ErrInvalid) {
 		return endpoint, err == nil, err
 	}
-	r.Log.Warn("cannot bind yet, and will keep trying", "error", err)
+	r.warn("cannot bind yet, and will keep trying", err)
 	r.MaxWait = min(retryInterval, cmp.Or(r.MaxWait, MaxRebindWait))
 	return endpoint, false, nil
 }
@@ -139,7 +139,7 @@ func (r *Reconnector[E]) Again(ctx context.Context) (endpoint E, bound bool) {
 	for ; wake.Sleep(ctx, wait); wait = waits.NextBackOff() {
 		endpoint, err := r.try(ctx)
 		if err == nil {
-			if !r.quiet {
+			if !r.quiet && r.logged != "" {
 				r.Log.Info("bound")
 			}
 			return endpoint, true
