@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -143,6 +144,9 @@ func (m *member) receive(ctx context.Context, limit sdk.Limit) (got []*delivery,
 	}
 	m.p.update(func() {
 		for _, each := range batch {
+			if m.process.reusesPayloads {
+				each.Payload = bytes.Clone(each.Payload)
+			}
 			parking.Keep(m.bound, &each)
 			got = append(got, m.record(each))
 		}

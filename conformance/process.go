@@ -20,8 +20,10 @@ type process struct {
 	// binder has the host's parking, and so every optional interface.
 	binder sdk.Binder
 	// kill is nil for a linked plugin.
-	kill  func()
-	ended atomic.Bool
+	kill func()
+	// reusesPayloads is set for a program, whose client uses a settled payload's memory again.
+	reusesPayloads bool
+	ended          atomic.Bool
 }
 
 type launchFunc func(context.Context, sdk.Config) (*process, error)
@@ -51,7 +53,9 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*process, error)
 		program.Kill()
 		return nil, err
 	}
-	return newProcess(program.Spec(), binder, program.Kill), nil
+	p := newProcess(program.Spec(), binder, func() { program.Kill() })
+	p.reusesPayloads = true
+	return p, nil
 }
 
 // stop closes the binder, and leaves no program running even if that fails.

@@ -21,7 +21,8 @@ import (
 
 var errOverCredit = errors.New("it delivered more than its credit allowed")
 
-// consumer is an [sdk.Consumer] in another process.
+// consumer is an [sdk.Consumer] in another process. Unlike a binder's own, it uses
+// a payload's memory again once the delivery is settled.
 type consumer struct {
 	*stream
 	parked  bool
@@ -31,6 +32,8 @@ type consumer struct {
 	// lost ends when the consumer breaks, with the reason.
 	lost context.Context
 	lose context.CancelCauseFunc
+	// last is the latest delivery to arrive, for the parts that the next may repeat.
+	last sdk.Delivery
 
 	mu sync.Mutex
 	// credit is what the plugin may still deliver, and ready what it has
@@ -38,6 +41,7 @@ type consumer struct {
 	credit    sdk.Limit
 	ready     deque.Deque[[]sdk.Delivery] // by frame
 	readySize sdk.Limit
+	loans     loans
 	lastToken sdk.Token
 	// revoked holds, by partition, the revocations that came before their deliveries.
 	revoked map[int]sdk.Token
@@ -136,12 +140,12 @@ func (c *consumer) fail(reason error) {
 	c.changed.Raise()
 }
 
-func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
+func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	if deliveries, ok := frame.Deliveries(); ok {
-		return nil, c.accept(deliveries)
+		return nil, c.accept(frame, deliveries)
 	}
 	var response pb.ConsumeResponse
-	if err := proto.Unmarshal(frame, &response); err != nil {
+	if err := proto.Unmarshal(frame.Frame, &response); err != nil {
 		return nil, err
 	}
 	switch frame := response.GetFrame().(type) {
@@ -169,11 +173,11 @@ func (c *consumer) handle(frame wire.Frame) (*pb.Unbound, error) {
 	return response.GetUnbound(), nil
 }
 
-func (c *consumer) accept(encoded wire.Deliveries) error {
+func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) {
 	c.mu.Lock()
 	allowed := c.credit.Messages
 	c.mu.Unlock()
-	deliveries, err := decodeDeliveries(encoded, allowed)
+	deliveries, err := decodeDeliveries(encoded, make([]sdk.Delivery, 0, min(encoded.Len(), allowed)), allowed, &c.last)
 	if err != nil || len(deliveries) == 0 {
 		return err
 	}
@@ -189,6 +193,7 @@ func (c *consumer) accept(encoded wire.Deliveries) error {
 	case c.end != nil:
 		return nil
 	}
+	c.loans.add(frame, deliveries)
 	c.ready.PushBack(deliveries)
 	c.readySize.Messages += len(deliveries)
 	c.readySize.Bytes += bytes

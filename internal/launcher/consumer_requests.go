@@ -25,7 +25,13 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 	if err != nil {
 		return nil, err
 	}
-	return decodeSettled(response.GetSettled())
+	failures, err := decodeSettled(response.GetSettled())
+	if err == nil && len(failures) == 0 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.loans.settle(settlements)
+	}
+	return failures, err
 }
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {

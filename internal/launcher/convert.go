@@ -1,6 +1,8 @@
 package launcher
 
 import (
+	"bytes"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/internal/wire"
@@ -98,23 +100,34 @@ func encodeBatch(id uint64, messages []sdk.Message) (frame *wire.Frame, count in
 	})
 }
 
-// decodeDeliveries returns deliveries that share the frame's memory.
-func decodeDeliveries(encoded wire.Deliveries, allowed int) ([]sdk.Delivery, error) {
-	list := make([]sdk.Delivery, 0, min(encoded.Len(), allowed))
-	err := encoded.Decode(func(d *wire.Delivery) error {
+// decodeDeliveries appends to a list. Only the payloads share the frame's memory:
+// an application may keep any other part, which must not keep the frame.
+func decodeDeliveries(encoded wire.Deliveries, list []sdk.Delivery, allowed int, last *sdk.Delivery) ([]sdk.Delivery, error) {
+	err := encoded.Decode(func(d *wire.Delivery) (err error) {
 		if len(list) >= allowed {
 			return errOverCredit
 		}
-		headers, err := sdk.UnpackHeaders(d.Headers)
+		if d.Headers != last.Headers.Packed() {
+			last.Headers, err = sdk.UnpackHeaders(strings.Clone(d.Headers))
+		}
 		list = append(list, sdk.Delivery{})
 		to := &list[len(list)-1]
-		to.Payload, to.Key, to.ContentType, to.Headers = d.Payload, d.Key, d.ContentType, headers
-		to.Partition, to.Route, to.Delay, to.TTL = d.Partition, d.Route, d.Delay, d.TTL
-		to.Token, to.Source, to.Offset, to.Time = sdk.Token(d.Token), d.Source, d.Offset, d.Time
-		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, d.Reason, d.Fault
+		to.Payload, to.Key, to.Headers = d.Payload, bytes.Clone(d.Key), last.Headers
+		to.ContentType, to.Route, to.Source = own(d.ContentType, &last.ContentType), own(d.Route, &last.Route), own(d.Source, &last.Source)
+		to.Partition, to.Delay, to.TTL = d.Partition, d.Delay, d.TTL
+		to.Token, to.Offset, to.Time = sdk.Token(d.Token), d.Offset, d.Time
+		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, strings.Clone(d.Reason), strings.Clone(d.Fault)
 		return err
 	})
 	return list, err
+}
+
+// own returns a copy of text, which is the last one made if that is the same.
+func own(text string, last *string) string {
+	if text != *last {
+		*last = strings.Clone(text)
+	}
+	return *last
 }
 
 // encodeSettlements groups neighbours that end in the same way, which keeps their order.

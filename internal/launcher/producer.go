@@ -44,6 +44,7 @@ func newProducer(s *stream, spec sdk.ProducerSpec, partitions int) *producer {
 
 func (p *producer) PartitionCount() int { return p.partitions }
 
+// Send reads no message after resolving it, so the host can use a payload's memory again.
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	messages := batch.Messages
 	for start := 0; start < len(messages); {
@@ -97,9 +98,9 @@ func (p *producer) Close(ctx context.Context) error {
 	})
 }
 
-func (p *producer) handle(frame wire.Frame) (*pb.Unbound, error) {
+func (p *producer) handle(frame wire.Loan) (*pb.Unbound, error) {
 	var response pb.ProduceResponse
-	if err := proto.Unmarshal(frame, &response); err != nil {
+	if err := proto.Unmarshal(frame.Frame, &response); err != nil {
 		return nil, err
 	}
 	switch frame := response.GetFrame().(type) {

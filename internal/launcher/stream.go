@@ -62,7 +62,7 @@ func (b binder) bind(ctx context.Context, method string, request any, response i
 
 // start runs the stream. handle gets each frame, and returns the plugin's Unbound
 // or how the frame breaks the protocol. finish gets the reason for the end.
-func (s *stream) start(handle func(wire.Frame) (*pb.Unbound, error), finish func(error)) {
+func (s *stream) start(handle func(wire.Loan) (*pb.Unbound, error), finish func(error)) {
 	go func() { _ = s.out.Run(s.ctx, s.grpc.SendMsg) }() // A failure shows in RecvMsg too.
 	go func() {
 		unbound, err := s.read(handle)
@@ -76,8 +76,8 @@ func (s *stream) start(handle func(wire.Frame) (*pb.Unbound, error), finish func
 	}()
 }
 
-func (s *stream) read(handle func(wire.Frame) (*pb.Unbound, error)) (*pb.Unbound, error) {
-	var frame wire.Frame
+func (s *stream) read(handle func(wire.Loan) (*pb.Unbound, error)) (*pb.Unbound, error) {
+	var frame wire.Loan
 	for {
 		if err := s.grpc.RecvMsg(&frame); err != nil {
 			err = s.process.explain(s.ctx, err)
@@ -91,6 +91,7 @@ func (s *stream) read(handle func(wire.Frame) (*pb.Unbound, error)) (*pb.Unbound
 		case err != nil:
 			return nil, s.process.violation(err)
 		case unbound == nil:
+			frame = wire.Loan{}
 		case !s.unbinding.Load():
 			return nil, s.process.violation(errors.New("it sent unbound without being asked"))
 		default:

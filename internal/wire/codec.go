@@ -14,6 +14,21 @@ import (
 // Receiving into one allocates a buffer that what is decoded from it may keep.
 type Frame []byte
 
+// Loan is memory that can be used again. A frame can be received into one.
+type Loan struct {
+	Frame
+	buffer *[]byte
+}
+
+// Borrow returns a loan of that length, with any content.
+func Borrow(length int) Loan {
+	buffer := buffers.Get(length)
+	return Loan{*buffer, buffer}
+}
+
+// Return gives the memory back. Nothing may read it afterwards.
+func (l Loan) Return() { buffers.Put(l.buffer) }
+
 // codec passes frames through, and is protobuf for everything else.
 type codec struct{}
 
@@ -39,6 +54,10 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 			parts = append(parts, part.ReadOnlyData())
 		}
 		*value = bytes.Join(parts, nil) // unlike Materialize, it does not clear the memory first
+		return nil
+	case *Loan:
+		*value = Borrow(data.Len())
+		data.CopyTo(value.Frame)
 		return nil
 	case proto.Message:
 		return proto.Unmarshal(data.Materialize(), value)
