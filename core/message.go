@@ -91,7 +91,10 @@ func decode[T any](from message.Message) (m Message[T], err error) {
 // decoding returns a handler that calls a typed one for each message, or for each element of an array.
 func decoding[T any](handle func(context.Context, message.Message, Message[T]) error) message.Handler {
 	return func(ctx context.Context, from message.Message) error {
-		m, err := decode[T](from)
+		var m Message[T] // filled in place, since it is large
+		var err error
+		m.describe(from)
+		m.Payload, err = message.Decode[T](from)
 		if err == nil {
 			return failure.UnlessSkip(handle(ctx, from, m))
 		}

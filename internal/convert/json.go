@@ -20,12 +20,12 @@ import (
 var (
 	exactAny = jsonv2.UnmarshalFromFunc(readAnyNumber)
 
-	strictJSON = jsonv2.JoinOptions(
+	plainJSON = jsonv2.JoinOptions(
 		jsonv1.DefaultOptionsV1(),
 		jsonv1.ReportErrorsWithLegacySemantics(false),
 		jsonv1.UnmarshalArrayFromAnyLength(false),
-		jsonv2.WithUnmarshalers(exactAny),
 	)
+	strictJSON  = jsonv2.JoinOptions(plainJSON, jsonv2.WithUnmarshalers(exactAny))
 	lenientJSON = jsonv2.JoinOptions(
 		strictJSON,
 		jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(exactAny, jsonv2.UnmarshalFromFunc(coerce))),

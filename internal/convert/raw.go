@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	jsonv2 "github.com/go-json-experiment/json"
 )
 
 // guarded holds the rules that apply under every content type: bytes pass
@@ -31,11 +33,19 @@ func (g *guarded) Marshal(v any) (data []byte, err error) {
 	return g.inner.Marshal(v)
 }
 
+// Unmarshal neither changes nor keeps data: any code that might gets a copy.
 func (g *guarded) Unmarshal(data []byte, into any) (err error) {
 	target := reflect.ValueOf(into)
 	if target.Kind() != reflect.Pointer || target.IsNil() {
 		return fmt.Errorf("cannot read %s into %T: a non-nil pointer is needed", g.name(), into)
 	}
+	if _, isJSON := g.inner.(jsonConverter); isJSON && isPlainStruct(target.Type().Elem()) {
+		if jsonv2.Unmarshal(data, into, plainJSON) == nil {
+			return nil
+		}
+		target.Elem().SetZero()
+	}
+	data = bytes.Clone(data)
 	if b, ok := into.(*[]byte); ok {
 		*b = data
 		return nil

@@ -1,6 +1,7 @@
 package function
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,8 @@ func (p pipe) pass(ctx context.Context, m message.Message) error {
 	}
 	payload, contentType := outbound.Payload{Body: m.Raw.Payload}, m.Raw.ContentType
 	if p.transform != nil {
+		// The result can share the payload's memory, and may reach the application's functions.
+		m.Raw.Payload = bytes.Clone(m.Raw.Payload)
 		value, err := p.transform.Eval(new(m))
 		if err != nil {
 			return failure.MarkDefault(fmt.Errorf("transform: %w", err), failure.Permanent)

@@ -123,6 +123,4 @@ func (d *delivery) submit(s sdk.Settlement) {
 }
 
 // detach lets a delivery that may be held for long stop keeping its neighbours' memory alive.
-func (d *delivery) detach() {
-	d.message.Payload, d.message.Key = bytes.Clone(d.message.Payload), bytes.Clone(d.message.Key)
-}
+func (d *delivery) detach() { d.message.Payload = bytes.Clone(d.message.Payload) }

@@ -83,19 +83,19 @@ func (c *Codec) Encode(contentType string, payload any) ([]byte, error) {
 	return append([]byte{}, body...), nil // it may be the payload's own bytes
 }
 
-// Decode returns the payload as a T. It works on a copy, since an application's
-// types and converters may change or keep what they are given.
+// Decode returns the payload as a T. That shares no memory with the delivery,
+// whose payload is used again once it is settled.
 func Decode[T any](m Message) (payload T, err error) {
 	var body []byte
 	if m.Value == nil {
-		body = bytes.Clone(m.Raw.Payload)
+		body = m.Raw.Payload
 	} else if value, ok := m.Value.(T); ok {
 		return value, nil
 	} else if body, err = m.Codec.Encode(m.Raw.ContentType, m.Value); err != nil {
 		return payload, failure.MarkDefault(err, failure.Permanent)
 	}
 	if raw, ok := any(&payload).(*[]byte); ok {
-		*raw = body
+		*raw = bytes.Clone(body)
 		return payload, nil
 	}
 	payload, err = unmarshal[T](m.Codec, m.Raw.ContentType, body)
