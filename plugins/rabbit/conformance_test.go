@@ -22,6 +22,9 @@ func TestConformance(t *testing.T) {
 	conformance.Test(t, target)
 	t.Run("quorum", func(t *testing.T) {
 		target.ProducerOptions = sdk.Options{"quorum.enabled": "true", "dlq-quorum.enabled": "true"}
+		if newFixture(t, testbroker.Rabbit(t), nil).beforeVersion4() {
+			target.ProducerOptions["quorum.delivery-limit"] = "20" // without one, a released message goes to the back
+		}
 		target.ConsumerOptions = target.ProducerOptions
 		conformance.Test(t, target)
 	})

@@ -344,7 +344,12 @@ func (f *fixture) deleteQueue(name string) {
 }
 
 func (f *fixture) needsVersion4() {
-	if version, _ := f.conn.Properties["version"].(string); version < "4" {
-		f.Skip("RabbitMQ", version, "has no default delivery limit")
+	if f.beforeVersion4() {
+		f.Skip("RabbitMQ 3 has no default delivery limit")
 	}
+}
+
+func (f *fixture) beforeVersion4() bool {
+	version, _ := f.conn.Properties["version"].(string)
+	return version < "4"
 }

@@ -158,7 +158,9 @@ func TestTheLossOfANode(t *testing.T) {
 		return err == nil
 	})
 	in.expect("a", "b")
-	testkit.WantError(t, (<-nacked)[0], nil, "unavailable")
+	if outcome := (<-nacked)[0]; !f.beforeVersion4() || !errors.Is(outcome, sdk.ErrUnroutable) { // 3 unbinds a queue whose node is down
+		testkit.WantError(t, outcome, nil, "unavailable")
+	}
 
 	check(t, lost.Restart(f.ctx))
 	publish(numbers(20)...)
