@@ -102,7 +102,7 @@ func (a *App) Send(input string, payload any, options ...core.SendOption) {
 func (a *App) Wait() {
 	a.t.Helper()
 	a.Start()
-	// A parked message does not wait for what its handler sent before it failed,
+	// An ack does not wait for what its handler sent with SendAsync,
 	// and that may be another input's next message.
 	deadline := time.Now().Add(a.Patience)
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)

@@ -44,7 +44,6 @@ func newProducer(s *stream, spec sdk.ProducerSpec, partitions int) *producer {
 
 func (p *producer) PartitionCount() int { return p.partitions }
 
-// Send reads no message after resolving it, so the host can use a payload's memory again.
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	messages := batch.Messages
 	for start := 0; start < len(messages); {
