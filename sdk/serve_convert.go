@@ -16,7 +16,10 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
 			Watches: can.Watches, CountsFetched: can.CountsFetched,
+			Unordered: can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
+			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions,
 		},
+		Limits:          encodeLimits(spec.Limits),
 		BinderOptions:   encodeOptions(spec.BinderOptions),
 		ProducerOptions: encodeOptions(spec.ProducerOptions),
 		ConsumerOptions: encodeOptions(spec.ConsumerOptions),
@@ -26,6 +29,13 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 		encoded.MetadataHeaders[name] = string(field)
 	}
 	return encoded
+}
+
+func encodeLimits(l Limits) *pb.Limits {
+	return &pb.Limits{
+		MessageBytes: int64(l.MessageBytes), KeyBytes: int64(l.KeyBytes), HeaderBytes: int64(l.HeaderBytes), Headers: int64(l.Headers),
+		DestinationBytes: int64(l.DestinationBytes), GroupBytes: int64(l.GroupBytes), Partitions: int64(l.Partitions),
+	}
 }
 
 func encodeOptions(options []Option) (encoded []*pb.Option) {

@@ -8,6 +8,7 @@ type Spec struct {
 	Version string
 
 	Capabilities Capabilities
+	Limits       Limits
 
 	// BinderOptions lie under <name>.binder, unless they start with one of Prefixes.
 	BinderOptions []Option
@@ -66,6 +67,23 @@ type Capabilities struct {
 	// CountsFetched: every consumer of a subscription is a [Backlogger] that counts
 	// what it has fetched too. Without this, the host takes a count for a lower bound.
 	CountsFetched bool
+
+	// The rest waive a rule that the broker cannot keep. The suite then does not
+	// ask for it, and the host refuses settings that rely on it.
+
+	// Unordered: messages may be delivered in any order. It implies ReleaseLosesPlace.
+	Unordered bool
+	// Duplicates: a message may be delivered again while it is held or after its
+	// ack, although nothing failed.
+	Duplicates bool
+	// ReleaseLosesPlace: a message that was released or left unsettled may come
+	// back behind later ones.
+	ReleaseLosesPlace bool
+	// DropsUnroutable: a message that no subscription can get may be confirmed and
+	// lost, instead of being refused with [ErrUnroutable]. It excludes Retains.
+	DropsUnroutable bool
+	// NoPartitions: a partitioned binding fails with [ErrInvalid].
+	NoPartitions bool
 }
 
 // Field names a part of a [Delivery].

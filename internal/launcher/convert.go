@@ -19,7 +19,10 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
 			Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(),
+			Unordered: can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
+			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(),
 		},
+		Limits:          decodeLimits(encoded.GetLimits()),
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
 		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),
 		ConsumerOptions: decodeOptions(encoded.GetConsumerOptions()),
@@ -31,6 +34,13 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 		spec.MetadataHeaders[name] = sdk.Field(field)
 	}
 	return spec
+}
+
+func decodeLimits(l *pb.Limits) sdk.Limits {
+	return sdk.Limits{
+		MessageBytes: int(l.GetMessageBytes()), KeyBytes: int(l.GetKeyBytes()), HeaderBytes: int(l.GetHeaderBytes()), Headers: int(l.GetHeaders()),
+		DestinationBytes: int(l.GetDestinationBytes()), GroupBytes: int(l.GetGroupBytes()), Partitions: int(l.GetPartitions()),
+	}
 }
 
 func decodeOptions(encoded []*pb.Option) (options []sdk.Option) {

@@ -20,7 +20,9 @@ var testSpec = sdk.Spec{
 		Durable: true, Shared: true, Retains: true, Rebalances: true, Delay: true,
 		Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
 		Returns: true, FairPartitions: true, Watches: true, CountsFetched: true,
+		Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
 	},
+	Limits: sdk.Limits{MessageBytes: 1, KeyBytes: 2, HeaderBytes: 3, Headers: 4, DestinationBytes: 5, GroupBytes: 6, Partitions: 7},
 	BinderOptions: []sdk.Option{{
 		Name: "a", Type: sdk.TypeDuration, Default: "1", Doc: "Doc.", Choices: []string{"1"},
 		Aliases: []string{"b"}, Unit: time.Second, Secret: true, Role: sdk.RoleBatchWait,

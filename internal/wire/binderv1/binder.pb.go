@@ -425,6 +425,7 @@ type DescribeResponse struct {
 	// The headers by which a sender can choose where or when a message goes. The
 	// host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string `protobuf:"bytes,9,rep,name=routing_headers,json=routingHeaders,proto3" json:"routing_headers,omitempty"`
+	Limits         *Limits  `protobuf:"bytes,10,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -522,6 +523,13 @@ func (x *DescribeResponse) GetRoutingHeaders() []string {
 	return nil
 }
 
+func (x *DescribeResponse) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 // Capabilities are promises beyond the mandatory rules. The conformance suite
 // verifies those that are declared, and the host refuses what needs another.
 type Capabilities struct {
@@ -558,6 +566,16 @@ type Capabilities struct {
 	// Backlog includes what the binder has fetched and not delivered. Without
 	// this, the host takes it for a lower bound.
 	CountsFetched bool `protobuf:"varint,13,opt,name=counts_fetched,json=countsFetched,proto3" json:"counts_fetched,omitempty"`
+	// Messages may be delivered in any order. It implies release_loses_place.
+	Unordered bool `protobuf:"varint,20,opt,name=unordered,proto3" json:"unordered,omitempty"`
+	// A message may be delivered again while it is held or after its ack, although nothing failed.
+	Duplicates bool `protobuf:"varint,21,opt,name=duplicates,proto3" json:"duplicates,omitempty"`
+	// A message that was released or left unsettled may come back behind later ones.
+	ReleaseLosesPlace bool `protobuf:"varint,22,opt,name=release_loses_place,json=releaseLosesPlace,proto3" json:"release_loses_place,omitempty"`
+	// A message that no subscription can get may be confirmed and lost. It excludes retains.
+	DropsUnroutable bool `protobuf:"varint,23,opt,name=drops_unroutable,json=dropsUnroutable,proto3" json:"drops_unroutable,omitempty"`
+	// There are no partitions: a partitioned binding fails with ERROR_CODE_INVALID.
+	NoPartitions  bool `protobuf:"varint,24,opt,name=no_partitions,json=noPartitions,proto3" json:"no_partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,6 +701,140 @@ func (x *Capabilities) GetCountsFetched() bool {
 	return false
 }
 
+func (x *Capabilities) GetUnordered() bool {
+	if x != nil {
+		return x.Unordered
+	}
+	return false
+}
+
+func (x *Capabilities) GetDuplicates() bool {
+	if x != nil {
+		return x.Duplicates
+	}
+	return false
+}
+
+func (x *Capabilities) GetReleaseLosesPlace() bool {
+	if x != nil {
+		return x.ReleaseLosesPlace
+	}
+	return false
+}
+
+func (x *Capabilities) GetDropsUnroutable() bool {
+	if x != nil {
+		return x.DropsUnroutable
+	}
+	return false
+}
+
+func (x *Capabilities) GetNoPartitions() bool {
+	if x != nil {
+		return x.NoPartitions
+	}
+	return false
+}
+
+// Limits are the most that a binder carries, whatever the content or spelling.
+// Zero declares none. A message past one is refused with ERROR_CODE_TOO_LARGE,
+// and a binding with ERROR_CODE_INVALID.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The size of a Message, as it is counted for credits.
+	MessageBytes int64 `protobuf:"varint,1,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	KeyBytes     int64 `protobuf:"varint,2,opt,name=key_bytes,json=keyBytes,proto3" json:"key_bytes,omitempty"`
+	// The length of Message.headers, and the number of its entries.
+	HeaderBytes int64 `protobuf:"varint,3,opt,name=header_bytes,json=headerBytes,proto3" json:"header_bytes,omitempty"`
+	Headers     int64 `protobuf:"varint,4,opt,name=headers,proto3" json:"headers,omitempty"`
+	// The lengths of names, before any escaping.
+	DestinationBytes int64 `protobuf:"varint,5,opt,name=destination_bytes,json=destinationBytes,proto3" json:"destination_bytes,omitempty"`
+	GroupBytes       int64 `protobuf:"varint,6,opt,name=group_bytes,json=groupBytes,proto3" json:"group_bytes,omitempty"`
+	// The partitions of one destination.
+	Partitions    int64 `protobuf:"varint,7,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Limits) GetMessageBytes() int64 {
+	if x != nil {
+		return x.MessageBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetKeyBytes() int64 {
+	if x != nil {
+		return x.KeyBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetHeaderBytes() int64 {
+	if x != nil {
+		return x.HeaderBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetHeaders() int64 {
+	if x != nil {
+		return x.Headers
+	}
+	return 0
+}
+
+func (x *Limits) GetDestinationBytes() int64 {
+	if x != nil {
+		return x.DestinationBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetGroupBytes() int64 {
+	if x != nil {
+		return x.GroupBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetPartitions() int64 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
 // Option declares one setting. The host validates what users write against it.
 type Option struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -714,7 +866,7 @@ type Option struct {
 
 func (x *Option) Reset() {
 	*x = Option{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[6]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +878,7 @@ func (x *Option) String() string {
 func (*Option) ProtoMessage() {}
 
 func (x *Option) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[6]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +891,7 @@ func (x *Option) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Option.ProtoReflect.Descriptor instead.
 func (*Option) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{6}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Option) GetName() string {
@@ -819,7 +971,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +983,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +996,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{7}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Setting) GetName() []byte {
@@ -877,7 +1029,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1041,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1054,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{8}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *OpenRequest) GetName() []byte {
@@ -942,7 +1094,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1106,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1119,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{9}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OpenResponse) GetError() *Error {
@@ -985,7 +1137,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1149,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1162,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{10}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{11}
 }
 
 type PingResponse struct {
@@ -1022,7 +1174,7 @@ type PingResponse struct {
 
 func (x *PingResponse) Reset() {
 	*x = PingResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1186,7 @@ func (x *PingResponse) String() string {
 func (*PingResponse) ProtoMessage() {}
 
 func (x *PingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1199,7 @@ func (x *PingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingResponse.ProtoReflect.Descriptor instead.
 func (*PingResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{11}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PingResponse) GetError() *Error {
@@ -1071,7 +1223,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1235,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1248,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{12}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteRequest) GetDestination() []byte {
@@ -1129,7 +1281,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1293,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1306,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{13}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteResponse) GetError() *Error {
@@ -1172,7 +1324,7 @@ type CloseRequest struct {
 
 func (x *CloseRequest) Reset() {
 	*x = CloseRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1336,7 @@ func (x *CloseRequest) String() string {
 func (*CloseRequest) ProtoMessage() {}
 
 func (x *CloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1349,7 @@ func (x *CloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseRequest.ProtoReflect.Descriptor instead.
 func (*CloseRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{14}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{15}
 }
 
 type CloseResponse struct {
@@ -1209,7 +1361,7 @@ type CloseResponse struct {
 
 func (x *CloseResponse) Reset() {
 	*x = CloseResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1373,7 @@ func (x *CloseResponse) String() string {
 func (*CloseResponse) ProtoMessage() {}
 
 func (x *CloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1386,7 @@ func (x *CloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseResponse.ProtoReflect.Descriptor instead.
 func (*CloseResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{15}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CloseResponse) GetError() *Error {
@@ -1273,7 +1425,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1437,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1450,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{16}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Message) GetPayload() []byte {
@@ -1368,7 +1520,7 @@ type Headers struct {
 
 func (x *Headers) Reset() {
 	*x = Headers{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1532,7 @@ func (x *Headers) String() string {
 func (*Headers) ProtoMessage() {}
 
 func (x *Headers) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1545,7 @@ func (x *Headers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Headers.ProtoReflect.Descriptor instead.
 func (*Headers) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{17}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Headers) GetEntries() []*Header {
@@ -1426,7 +1578,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1590,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1603,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{18}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Header) GetName() []byte {
@@ -1620,7 +1772,7 @@ type Timestamp struct {
 
 func (x *Timestamp) Reset() {
 	*x = Timestamp{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +1784,7 @@ func (x *Timestamp) String() string {
 func (*Timestamp) ProtoMessage() {}
 
 func (x *Timestamp) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1797,7 @@ func (x *Timestamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timestamp.ProtoReflect.Descriptor instead.
 func (*Timestamp) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{19}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Timestamp) GetSeconds() int64 {
@@ -1677,7 +1829,7 @@ type Bound struct {
 
 func (x *Bound) Reset() {
 	*x = Bound{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1841,7 @@ func (x *Bound) String() string {
 func (*Bound) ProtoMessage() {}
 
 func (x *Bound) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1854,7 @@ func (x *Bound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bound.ProtoReflect.Descriptor instead.
 func (*Bound) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{20}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Bound) GetError() *Error {
@@ -1737,7 +1889,7 @@ type Unbind struct {
 
 func (x *Unbind) Reset() {
 	*x = Unbind{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1901,7 @@ func (x *Unbind) String() string {
 func (*Unbind) ProtoMessage() {}
 
 func (x *Unbind) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1914,7 @@ func (x *Unbind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbind.ProtoReflect.Descriptor instead.
 func (*Unbind) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{21}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Unbind) GetTimeoutNanos() int64 {
@@ -1781,7 +1933,7 @@ type Unbound struct {
 
 func (x *Unbound) Reset() {
 	*x = Unbound{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1945,7 @@ func (x *Unbound) String() string {
 func (*Unbound) ProtoMessage() {}
 
 func (x *Unbound) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1958,7 @@ func (x *Unbound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbound.ProtoReflect.Descriptor instead.
 func (*Unbound) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{22}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Unbound) GetError() *Error {
@@ -1831,7 +1983,7 @@ type ProduceRequest struct {
 
 func (x *ProduceRequest) Reset() {
 	*x = ProduceRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1995,7 @@ func (x *ProduceRequest) String() string {
 func (*ProduceRequest) ProtoMessage() {}
 
 func (x *ProduceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +2008,7 @@ func (x *ProduceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceRequest.ProtoReflect.Descriptor instead.
 func (*ProduceRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{23}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ProduceRequest) GetFrame() isProduceRequest_Frame {
@@ -1934,7 +2086,7 @@ type ProduceResponse struct {
 
 func (x *ProduceResponse) Reset() {
 	*x = ProduceResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2098,7 @@ func (x *ProduceResponse) String() string {
 func (*ProduceResponse) ProtoMessage() {}
 
 func (x *ProduceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2111,7 @@ func (x *ProduceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceResponse.ProtoReflect.Descriptor instead.
 func (*ProduceResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{24}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ProduceResponse) GetFrame() isProduceResponse_Frame {
@@ -2093,7 +2245,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2257,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2270,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Progress) GetBatchId() uint64 {
@@ -2145,7 +2297,7 @@ type PartitionsChanged struct {
 
 func (x *PartitionsChanged) Reset() {
 	*x = PartitionsChanged{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2309,7 @@ func (x *PartitionsChanged) String() string {
 func (*PartitionsChanged) ProtoMessage() {}
 
 func (x *PartitionsChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2322,7 @@ func (x *PartitionsChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionsChanged.ProtoReflect.Descriptor instead.
 func (*PartitionsChanged) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PartitionsChanged) GetPartitionCount() int64 {
@@ -2191,7 +2343,7 @@ type Stalled struct {
 
 func (x *Stalled) Reset() {
 	*x = Stalled{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2355,7 @@ func (x *Stalled) String() string {
 func (*Stalled) ProtoMessage() {}
 
 func (x *Stalled) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2368,7 @@ func (x *Stalled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stalled.ProtoReflect.Descriptor instead.
 func (*Stalled) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Stalled) GetReason() []byte {
@@ -2251,7 +2403,7 @@ type BindProducer struct {
 
 func (x *BindProducer) Reset() {
 	*x = BindProducer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2263,7 +2415,7 @@ func (x *BindProducer) String() string {
 func (*BindProducer) ProtoMessage() {}
 
 func (x *BindProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2276,7 +2428,7 @@ func (x *BindProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindProducer.ProtoReflect.Descriptor instead.
 func (*BindProducer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BindProducer) GetBinding() []byte {
@@ -2355,7 +2507,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2367,7 +2519,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2532,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Batch) GetId() uint64 {
@@ -2409,7 +2561,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2573,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2586,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Outcome) GetBatchId() uint64 {
@@ -2462,7 +2614,7 @@ type SendFailure struct {
 
 func (x *SendFailure) Reset() {
 	*x = SendFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2474,7 +2626,7 @@ func (x *SendFailure) String() string {
 func (*SendFailure) ProtoMessage() {}
 
 func (x *SendFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2487,7 +2639,7 @@ func (x *SendFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendFailure.ProtoReflect.Descriptor instead.
 func (*SendFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SendFailure) GetIndex() uint32 {
@@ -2521,7 +2673,7 @@ type ConsumeRequest struct {
 
 func (x *ConsumeRequest) Reset() {
 	*x = ConsumeRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2685,7 @@ func (x *ConsumeRequest) String() string {
 func (*ConsumeRequest) ProtoMessage() {}
 
 func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2698,7 @@ func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeRequest.ProtoReflect.Descriptor instead.
 func (*ConsumeRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ConsumeRequest) GetFrame() isConsumeRequest_Frame {
@@ -2656,7 +2808,7 @@ type ConsumeResponse struct {
 
 func (x *ConsumeResponse) Reset() {
 	*x = ConsumeResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2668,7 +2820,7 @@ func (x *ConsumeResponse) String() string {
 func (*ConsumeResponse) ProtoMessage() {}
 
 func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2681,7 +2833,7 @@ func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeResponse.ProtoReflect.Descriptor instead.
 func (*ConsumeResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ConsumeResponse) GetFrame() isConsumeResponse_Frame {
@@ -2879,7 +3031,7 @@ type BindConsumer struct {
 
 func (x *BindConsumer) Reset() {
 	*x = BindConsumer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2891,7 +3043,7 @@ func (x *BindConsumer) String() string {
 func (*BindConsumer) ProtoMessage() {}
 
 func (x *BindConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2904,7 +3056,7 @@ func (x *BindConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindConsumer.ProtoReflect.Descriptor instead.
 func (*BindConsumer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BindConsumer) GetBinding() []byte {
@@ -3026,7 +3178,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3190,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3203,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Credit) GetMessages() int64 {
@@ -3079,7 +3231,7 @@ type Deliveries struct {
 
 func (x *Deliveries) Reset() {
 	*x = Deliveries{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3243,7 @@ func (x *Deliveries) String() string {
 func (*Deliveries) ProtoMessage() {}
 
 func (x *Deliveries) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3256,7 @@ func (x *Deliveries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deliveries.ProtoReflect.Descriptor instead.
 func (*Deliveries) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Deliveries) GetDeliveries() []*Delivery {
@@ -3142,7 +3294,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3306,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3319,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Delivery) GetMessage() *Message {
@@ -3245,7 +3397,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3257,7 +3409,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3270,7 +3422,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Settle) GetId() uint64 {
@@ -3300,7 +3452,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3312,7 +3464,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3325,7 +3477,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Settlement) GetAction() Action {
@@ -3363,7 +3515,7 @@ type Settled struct {
 
 func (x *Settled) Reset() {
 	*x = Settled{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3375,7 +3527,7 @@ func (x *Settled) String() string {
 func (*Settled) ProtoMessage() {}
 
 func (x *Settled) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3388,7 +3540,7 @@ func (x *Settled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settled.ProtoReflect.Descriptor instead.
 func (*Settled) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Settled) GetId() uint64 {
@@ -3424,7 +3576,7 @@ type SettleFailure struct {
 
 func (x *SettleFailure) Reset() {
 	*x = SettleFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3436,7 +3588,7 @@ func (x *SettleFailure) String() string {
 func (*SettleFailure) ProtoMessage() {}
 
 func (x *SettleFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3449,7 +3601,7 @@ func (x *SettleFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleFailure.ProtoReflect.Descriptor instead.
 func (*SettleFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SettleFailure) GetToken() uint64 {
@@ -3478,7 +3630,7 @@ type CountBacklog struct {
 
 func (x *CountBacklog) Reset() {
 	*x = CountBacklog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3490,7 +3642,7 @@ func (x *CountBacklog) String() string {
 func (*CountBacklog) ProtoMessage() {}
 
 func (x *CountBacklog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3503,7 +3655,7 @@ func (x *CountBacklog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountBacklog.ProtoReflect.Descriptor instead.
 func (*CountBacklog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CountBacklog) GetId() uint64 {
@@ -3525,7 +3677,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3689,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3702,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Backlog) GetId() uint64 {
@@ -3588,7 +3740,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +3752,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +3765,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Recall) GetPartition() int64 {
@@ -3638,7 +3790,7 @@ type EndOfParked struct {
 
 func (x *EndOfParked) Reset() {
 	*x = EndOfParked{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3650,7 +3802,7 @@ func (x *EndOfParked) String() string {
 func (*EndOfParked) ProtoMessage() {}
 
 func (x *EndOfParked) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3663,7 +3815,7 @@ func (x *EndOfParked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndOfParked.ProtoReflect.Descriptor instead.
 func (*EndOfParked) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{46}
 }
 
 var File_streamhost_binder_v1_binder_proto protoreflect.FileDescriptor
@@ -3677,7 +3829,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fLifelineRequest\"$\n" +
 	"\x10LifelineResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\"\x11\n" +
-	"\x0fDescribeRequest\"\xd0\x04\n" +
+	"\x0fDescribeRequest\"\x86\x05\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12F\n" +
@@ -3687,10 +3839,12 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10consumer_options\x18\x06 \x03(\v2\x1c.streamhost.binder.v1.OptionR\x0fconsumerOptions\x12\x1a\n" +
 	"\bprefixes\x18\a \x03(\tR\bprefixes\x12f\n" +
 	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x12'\n" +
-	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x1aB\n" +
+	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x124\n" +
+	"\x06limits\x18\n" +
+	" \x01(\v2\x1c.streamhost.binder.v1.LimitsR\x06limits\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x04\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -3707,7 +3861,25 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	" \x01(\bR\x0efairPartitions\x12\x18\n" +
 	"\areturns\x18\v \x01(\bR\areturns\x12\x18\n" +
 	"\awatches\x18\f \x01(\bR\awatches\x12%\n" +
-	"\x0ecounts_fetched\x18\r \x01(\bR\rcountsFetched\"\xe6\x01\n" +
+	"\x0ecounts_fetched\x18\r \x01(\bR\rcountsFetched\x12\x1c\n" +
+	"\tunordered\x18\x14 \x01(\bR\tunordered\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x15 \x01(\bR\n" +
+	"duplicates\x12.\n" +
+	"\x13release_loses_place\x18\x16 \x01(\bR\x11releaseLosesPlace\x12)\n" +
+	"\x10drops_unroutable\x18\x17 \x01(\bR\x0fdropsUnroutable\x12#\n" +
+	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\"\xf5\x01\n" +
+	"\x06Limits\x12#\n" +
+	"\rmessage_bytes\x18\x01 \x01(\x03R\fmessageBytes\x12\x1b\n" +
+	"\tkey_bytes\x18\x02 \x01(\x03R\bkeyBytes\x12!\n" +
+	"\fheader_bytes\x18\x03 \x01(\x03R\vheaderBytes\x12\x18\n" +
+	"\aheaders\x18\x04 \x01(\x03R\aheaders\x12+\n" +
+	"\x11destination_bytes\x18\x05 \x01(\x03R\x10destinationBytes\x12\x1f\n" +
+	"\vgroup_bytes\x18\x06 \x01(\x03R\n" +
+	"groupBytes\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\a \x01(\x03R\n" +
+	"partitions\"\xe6\x01\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12#\n" +
@@ -3952,7 +4124,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -3963,127 +4135,129 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*DescribeRequest)(nil),   // 6: streamhost.binder.v1.DescribeRequest
 	(*DescribeResponse)(nil),  // 7: streamhost.binder.v1.DescribeResponse
 	(*Capabilities)(nil),      // 8: streamhost.binder.v1.Capabilities
-	(*Option)(nil),            // 9: streamhost.binder.v1.Option
-	(*Setting)(nil),           // 10: streamhost.binder.v1.Setting
-	(*OpenRequest)(nil),       // 11: streamhost.binder.v1.OpenRequest
-	(*OpenResponse)(nil),      // 12: streamhost.binder.v1.OpenResponse
-	(*PingRequest)(nil),       // 13: streamhost.binder.v1.PingRequest
-	(*PingResponse)(nil),      // 14: streamhost.binder.v1.PingResponse
-	(*DeleteRequest)(nil),     // 15: streamhost.binder.v1.DeleteRequest
-	(*DeleteResponse)(nil),    // 16: streamhost.binder.v1.DeleteResponse
-	(*CloseRequest)(nil),      // 17: streamhost.binder.v1.CloseRequest
-	(*CloseResponse)(nil),     // 18: streamhost.binder.v1.CloseResponse
-	(*Message)(nil),           // 19: streamhost.binder.v1.Message
-	(*Headers)(nil),           // 20: streamhost.binder.v1.Headers
-	(*Header)(nil),            // 21: streamhost.binder.v1.Header
-	(*Timestamp)(nil),         // 22: streamhost.binder.v1.Timestamp
-	(*Bound)(nil),             // 23: streamhost.binder.v1.Bound
-	(*Unbind)(nil),            // 24: streamhost.binder.v1.Unbind
-	(*Unbound)(nil),           // 25: streamhost.binder.v1.Unbound
-	(*ProduceRequest)(nil),    // 26: streamhost.binder.v1.ProduceRequest
-	(*ProduceResponse)(nil),   // 27: streamhost.binder.v1.ProduceResponse
-	(*Progress)(nil),          // 28: streamhost.binder.v1.Progress
-	(*PartitionsChanged)(nil), // 29: streamhost.binder.v1.PartitionsChanged
-	(*Stalled)(nil),           // 30: streamhost.binder.v1.Stalled
-	(*BindProducer)(nil),      // 31: streamhost.binder.v1.BindProducer
-	(*Batch)(nil),             // 32: streamhost.binder.v1.Batch
-	(*Outcome)(nil),           // 33: streamhost.binder.v1.Outcome
-	(*SendFailure)(nil),       // 34: streamhost.binder.v1.SendFailure
-	(*ConsumeRequest)(nil),    // 35: streamhost.binder.v1.ConsumeRequest
-	(*ConsumeResponse)(nil),   // 36: streamhost.binder.v1.ConsumeResponse
-	(*BindConsumer)(nil),      // 37: streamhost.binder.v1.BindConsumer
-	(*Credit)(nil),            // 38: streamhost.binder.v1.Credit
-	(*Deliveries)(nil),        // 39: streamhost.binder.v1.Deliveries
-	(*Delivery)(nil),          // 40: streamhost.binder.v1.Delivery
-	(*Settle)(nil),            // 41: streamhost.binder.v1.Settle
-	(*Settlement)(nil),        // 42: streamhost.binder.v1.Settlement
-	(*Settled)(nil),           // 43: streamhost.binder.v1.Settled
-	(*SettleFailure)(nil),     // 44: streamhost.binder.v1.SettleFailure
-	(*CountBacklog)(nil),      // 45: streamhost.binder.v1.CountBacklog
-	(*Backlog)(nil),           // 46: streamhost.binder.v1.Backlog
-	(*Recall)(nil),            // 47: streamhost.binder.v1.Recall
-	(*EndOfParked)(nil),       // 48: streamhost.binder.v1.EndOfParked
-	nil,                       // 49: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*Limits)(nil),            // 9: streamhost.binder.v1.Limits
+	(*Option)(nil),            // 10: streamhost.binder.v1.Option
+	(*Setting)(nil),           // 11: streamhost.binder.v1.Setting
+	(*OpenRequest)(nil),       // 12: streamhost.binder.v1.OpenRequest
+	(*OpenResponse)(nil),      // 13: streamhost.binder.v1.OpenResponse
+	(*PingRequest)(nil),       // 14: streamhost.binder.v1.PingRequest
+	(*PingResponse)(nil),      // 15: streamhost.binder.v1.PingResponse
+	(*DeleteRequest)(nil),     // 16: streamhost.binder.v1.DeleteRequest
+	(*DeleteResponse)(nil),    // 17: streamhost.binder.v1.DeleteResponse
+	(*CloseRequest)(nil),      // 18: streamhost.binder.v1.CloseRequest
+	(*CloseResponse)(nil),     // 19: streamhost.binder.v1.CloseResponse
+	(*Message)(nil),           // 20: streamhost.binder.v1.Message
+	(*Headers)(nil),           // 21: streamhost.binder.v1.Headers
+	(*Header)(nil),            // 22: streamhost.binder.v1.Header
+	(*Timestamp)(nil),         // 23: streamhost.binder.v1.Timestamp
+	(*Bound)(nil),             // 24: streamhost.binder.v1.Bound
+	(*Unbind)(nil),            // 25: streamhost.binder.v1.Unbind
+	(*Unbound)(nil),           // 26: streamhost.binder.v1.Unbound
+	(*ProduceRequest)(nil),    // 27: streamhost.binder.v1.ProduceRequest
+	(*ProduceResponse)(nil),   // 28: streamhost.binder.v1.ProduceResponse
+	(*Progress)(nil),          // 29: streamhost.binder.v1.Progress
+	(*PartitionsChanged)(nil), // 30: streamhost.binder.v1.PartitionsChanged
+	(*Stalled)(nil),           // 31: streamhost.binder.v1.Stalled
+	(*BindProducer)(nil),      // 32: streamhost.binder.v1.BindProducer
+	(*Batch)(nil),             // 33: streamhost.binder.v1.Batch
+	(*Outcome)(nil),           // 34: streamhost.binder.v1.Outcome
+	(*SendFailure)(nil),       // 35: streamhost.binder.v1.SendFailure
+	(*ConsumeRequest)(nil),    // 36: streamhost.binder.v1.ConsumeRequest
+	(*ConsumeResponse)(nil),   // 37: streamhost.binder.v1.ConsumeResponse
+	(*BindConsumer)(nil),      // 38: streamhost.binder.v1.BindConsumer
+	(*Credit)(nil),            // 39: streamhost.binder.v1.Credit
+	(*Deliveries)(nil),        // 40: streamhost.binder.v1.Deliveries
+	(*Delivery)(nil),          // 41: streamhost.binder.v1.Delivery
+	(*Settle)(nil),            // 42: streamhost.binder.v1.Settle
+	(*Settlement)(nil),        // 43: streamhost.binder.v1.Settlement
+	(*Settled)(nil),           // 44: streamhost.binder.v1.Settled
+	(*SettleFailure)(nil),     // 45: streamhost.binder.v1.SettleFailure
+	(*CountBacklog)(nil),      // 46: streamhost.binder.v1.CountBacklog
+	(*Backlog)(nil),           // 47: streamhost.binder.v1.Backlog
+	(*Recall)(nil),            // 48: streamhost.binder.v1.Recall
+	(*EndOfParked)(nil),       // 49: streamhost.binder.v1.EndOfParked
+	nil,                       // 50: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
 	8,  // 1: streamhost.binder.v1.DescribeResponse.capabilities:type_name -> streamhost.binder.v1.Capabilities
-	9,  // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
-	9,  // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
-	9,  // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	49, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
-	10, // 6: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
-	3,  // 7: streamhost.binder.v1.OpenResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 8: streamhost.binder.v1.PingResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 9: streamhost.binder.v1.DeleteResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 10: streamhost.binder.v1.CloseResponse.error:type_name -> streamhost.binder.v1.Error
-	21, // 11: streamhost.binder.v1.Headers.entries:type_name -> streamhost.binder.v1.Header
-	22, // 12: streamhost.binder.v1.Header.time:type_name -> streamhost.binder.v1.Timestamp
-	20, // 13: streamhost.binder.v1.Header.list:type_name -> streamhost.binder.v1.Headers
-	20, // 14: streamhost.binder.v1.Header.map:type_name -> streamhost.binder.v1.Headers
-	3,  // 15: streamhost.binder.v1.Bound.error:type_name -> streamhost.binder.v1.Error
-	3,  // 16: streamhost.binder.v1.Unbound.error:type_name -> streamhost.binder.v1.Error
-	31, // 17: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
-	32, // 18: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
-	24, // 19: streamhost.binder.v1.ProduceRequest.unbind:type_name -> streamhost.binder.v1.Unbind
-	23, // 20: streamhost.binder.v1.ProduceResponse.bound:type_name -> streamhost.binder.v1.Bound
-	33, // 21: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
-	25, // 22: streamhost.binder.v1.ProduceResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 23: streamhost.binder.v1.ProduceResponse.broken:type_name -> streamhost.binder.v1.Error
-	28, // 24: streamhost.binder.v1.ProduceResponse.progress:type_name -> streamhost.binder.v1.Progress
-	29, // 25: streamhost.binder.v1.ProduceResponse.partitions_changed:type_name -> streamhost.binder.v1.PartitionsChanged
-	30, // 26: streamhost.binder.v1.ProduceResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 27: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	10, // 28: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
-	19, // 29: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
-	34, // 30: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
-	3,  // 31: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
-	37, // 32: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
-	38, // 33: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
-	24, // 34: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
-	41, // 35: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
-	45, // 36: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
-	23, // 37: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
-	39, // 38: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
-	25, // 39: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 40: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
-	43, // 41: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
-	46, // 42: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
-	47, // 43: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
-	48, // 44: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
-	30, // 45: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 46: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	10, // 47: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	40, // 48: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	19, // 49: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	22, // 50: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	42, // 51: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 52: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	44, // 53: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 54: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	3,  // 55: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 56: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	4,  // 57: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 58: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	11, // 59: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	26, // 60: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	35, // 61: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	13, // 62: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	15, // 63: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	17, // 64: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 65: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 66: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	12, // 67: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	27, // 68: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	36, // 69: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	14, // 70: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	16, // 71: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	18, // 72: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	65, // [65:73] is the sub-list for method output_type
-	57, // [57:65] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	10, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
+	10, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
+	10, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
+	50, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
+	11, // 7: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
+	3,  // 8: streamhost.binder.v1.OpenResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 9: streamhost.binder.v1.PingResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 10: streamhost.binder.v1.DeleteResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 11: streamhost.binder.v1.CloseResponse.error:type_name -> streamhost.binder.v1.Error
+	22, // 12: streamhost.binder.v1.Headers.entries:type_name -> streamhost.binder.v1.Header
+	23, // 13: streamhost.binder.v1.Header.time:type_name -> streamhost.binder.v1.Timestamp
+	21, // 14: streamhost.binder.v1.Header.list:type_name -> streamhost.binder.v1.Headers
+	21, // 15: streamhost.binder.v1.Header.map:type_name -> streamhost.binder.v1.Headers
+	3,  // 16: streamhost.binder.v1.Bound.error:type_name -> streamhost.binder.v1.Error
+	3,  // 17: streamhost.binder.v1.Unbound.error:type_name -> streamhost.binder.v1.Error
+	32, // 18: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
+	33, // 19: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
+	25, // 20: streamhost.binder.v1.ProduceRequest.unbind:type_name -> streamhost.binder.v1.Unbind
+	24, // 21: streamhost.binder.v1.ProduceResponse.bound:type_name -> streamhost.binder.v1.Bound
+	34, // 22: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
+	26, // 23: streamhost.binder.v1.ProduceResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 24: streamhost.binder.v1.ProduceResponse.broken:type_name -> streamhost.binder.v1.Error
+	29, // 25: streamhost.binder.v1.ProduceResponse.progress:type_name -> streamhost.binder.v1.Progress
+	30, // 26: streamhost.binder.v1.ProduceResponse.partitions_changed:type_name -> streamhost.binder.v1.PartitionsChanged
+	31, // 27: streamhost.binder.v1.ProduceResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 28: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	11, // 29: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
+	20, // 30: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
+	35, // 31: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
+	3,  // 32: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
+	38, // 33: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
+	39, // 34: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
+	25, // 35: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
+	42, // 36: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
+	46, // 37: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
+	24, // 38: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
+	40, // 39: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
+	26, // 40: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 41: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
+	44, // 42: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
+	47, // 43: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
+	48, // 44: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
+	49, // 45: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
+	31, // 46: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 47: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	11, // 48: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
+	41, // 49: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	20, // 50: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	23, // 51: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	43, // 52: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 53: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	45, // 54: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 55: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	3,  // 56: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 57: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	4,  // 58: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 59: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	12, // 60: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	27, // 61: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	36, // 62: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	14, // 63: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	16, // 64: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	18, // 65: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 66: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 67: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	13, // 68: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	28, // 69: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	37, // 70: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	15, // 71: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	17, // 72: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	19, // 73: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	66, // [66:74] is the sub-list for method output_type
+	58, // [58:66] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -4091,8 +4265,8 @@ func file_streamhost_binder_v1_binder_proto_init() {
 	if File_streamhost_binder_v1_binder_proto != nil {
 		return
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[16].OneofWrappers = []any{}
-	file_streamhost_binder_v1_binder_proto_msgTypes[18].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[17].OneofWrappers = []any{}
+	file_streamhost_binder_v1_binder_proto_msgTypes[19].OneofWrappers = []any{
 		(*Header_Text)(nil),
 		(*Header_Binary)(nil),
 		(*Header_Int32)(nil),
@@ -4103,12 +4277,12 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*Header_List)(nil),
 		(*Header_Map)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[23].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[24].OneofWrappers = []any{
 		(*ProduceRequest_Bind)(nil),
 		(*ProduceRequest_Batch)(nil),
 		(*ProduceRequest_Unbind)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[24].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[25].OneofWrappers = []any{
 		(*ProduceResponse_Bound)(nil),
 		(*ProduceResponse_Outcome)(nil),
 		(*ProduceResponse_Unbound)(nil),
@@ -4117,14 +4291,14 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ProduceResponse_PartitionsChanged)(nil),
 		(*ProduceResponse_Stalled)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[32].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[33].OneofWrappers = []any{
 		(*ConsumeRequest_Bind)(nil),
 		(*ConsumeRequest_Credit)(nil),
 		(*ConsumeRequest_Unbind)(nil),
 		(*ConsumeRequest_Settle)(nil),
 		(*ConsumeRequest_CountBacklog)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[33].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[34].OneofWrappers = []any{
 		(*ConsumeResponse_Bound)(nil),
 		(*ConsumeResponse_Deliveries)(nil),
 		(*ConsumeResponse_Unbound)(nil),
@@ -4141,7 +4315,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   47,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
