@@ -56,7 +56,7 @@ func load(t *testing.T, folders ...string) *Registry {
 func TestEmbeddedManifests(t *testing.T) {
 	isolate(t)
 	r := load(t)
-	if got, want := r.Types(), [][]string{{"kafka"}, {"memory"}, {"rabbit", "rabbitmq"}}; !reflect.DeepEqual(got, want) {
+	if got, want := r.Types(), [][]string{{"kafka"}, {"memory"}, {"nats", "jetstream"}, {"rabbit", "rabbitmq"}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got types %v", got)
 	}
 	m, err := r.Lookup("RabbitMQ")
@@ -64,8 +64,8 @@ func TestEmbeddedManifests(t *testing.T) {
 	if m.Command != "streamhost-rabbit" || !reflect.DeepEqual(m.Env, []string{"VCAP_SERVICES"}) {
 		t.Errorf("got %+v", m)
 	}
-	_, err = r.Lookup("nats")
-	wantError(t, err, `unknown binder type "nats"`, "kafka, memory, rabbit, rabbitmq", "streamhost binders add")
+	_, err = r.Lookup("pulsar")
+	wantError(t, err, `unknown binder type "pulsar"`, "kafka, memory", "rabbit, rabbitmq", "streamhost binders add")
 	t.Setenv("PATH", t.TempDir())
 	_, err = m.Program()
 	wantError(t, err, "streamhost-rabbit is neither beside this program", "make build")

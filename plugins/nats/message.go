@@ -1,4 +1,4 @@
-package main
+package nats
 
 import (
 	"encoding/base64"

@@ -1,4 +1,4 @@
-package main
+package nats
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/sdktest"
 )
@@ -16,19 +17,18 @@ import (
 var window = sdk.Limit{Messages: 3, Bytes: 1 << 20}
 
 func TestConformance(t *testing.T) {
-	s := startServer(t)
+	s := testbroker.PrivateNATS(t, testbroker.Options{})
 	conformance.Test(t, conformance.Target{
-		Command:        conformance.Build(t, "."),
-		Options:        sdk.Options{"url": s.url(), "ack-wait": "4s"},
-		RestartBroker:  s.restart,
-		CutConnections: s.cut,
+		Command:        conformance.Build(t, "./cmd/streamhost-nats"),
+		Options:        sdk.Options{"url": s.Addr(), "ack-wait": "4s"},
+		RestartBroker:  s.Restart,
 	})
 }
 
-func TestReadme(t *testing.T) { sdktest.CheckOptionTables(t, plugin.Spec, "README.md") }
+func TestReadme(t *testing.T) { sdktest.CheckOptionTables(t, Plugin.Spec, "../../docs/nats.md") }
 
 func TestWrongURLIsInvalidAndSecret(t *testing.T) {
-	address := startServer(t).Addr().String()
+	address := testbroker.PrivateNATS(t, testbroker.Options{}).Nodes[0].HostPort
 	for _, url := range []string{"nats://test:hunter2@" + address, "nats://test:hunter2%zz@" + address} {
 		_, err := open(t, sdk.Options{"url": url}).BindProducer(t.Context(), sdk.ProducerSpec{Destination: "d"})
 		if !errors.Is(err, sdk.ErrInvalid) || strings.Contains(err.Error(), "hunter2") {
@@ -40,7 +40,7 @@ func TestWrongURLIsInvalidAndSecret(t *testing.T) {
 // The suite holds a message for less than ack-wait.
 func TestLeaseIsRenewed(t *testing.T) {
 	t.Parallel()
-	b := open(t, sdk.Options{"url": startServer(t).url(), "ack-wait": "3s"})
+	b := open(t, sdk.Options{"url": testbroker.PrivateNATS(t, testbroker.Options{}).Addr(), "ack-wait": "3s"})
 	send(t, b, "a")
 	spec := sdk.ConsumerSpec{Destination: "d", Group: "g", Window: window}
 	receive(t, join(t, b, spec), 1)
@@ -53,23 +53,23 @@ func TestLeaseIsRenewed(t *testing.T) {
 
 func TestPartitionKeepsItsOrderWhenItsOwnerIsCutOff(t *testing.T) {
 	t.Parallel()
-	s := startServer(t)
+	s := testbroker.PrivateNATS(t, testbroker.Options{})
 	sent := []string{"a", "b", "c", "d", "e"}
 	spec := sdk.ConsumerSpec{Destination: "d", Group: "g", Partitioned: true, InstanceCount: 1, Window: window}
-	first := open(t, sdk.Options{"url": s.url()})
+	first := open(t, sdk.Options{"url": s.Addr()})
 	send(t, first, sent...)
 	receive(t, join(t, first, spec), window.Messages)
-	if err := s.cut(t.Context()); err != nil {
+	if err := s.Restart(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	spec.Window.Messages = len(sent)
-	if got := receive(t, join(t, open(t, sdk.Options{"url": s.url()}), spec), len(sent)); !slices.Equal(got, sent) {
+	if got := receive(t, join(t, open(t, sdk.Options{"url": s.Addr()}), spec), len(sent)); !slices.Equal(got, sent) {
 		t.Errorf("the next owner got %v", got)
 	}
 }
 
 func open(t *testing.T, options sdk.Options) sdk.Binder {
-	b, err := plugin.Open(t.Context(), sdk.Config{Options: options})
+	b, err := Plugin.Open(t.Context(), sdk.Config{Options: options})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package main
+package nats
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
 func TestHostCarriesParksAndReplays(t *testing.T) {
@@ -26,7 +27,7 @@ func TestHostCarriesParksAndReplays(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	registry := t.TempDir()
-	manifest := fmt.Appendf(nil, "types: [nats]\ncommand: %q\n", conformance.Build(t, "."))
+	manifest := fmt.Appendf(nil, "types: [nats]\ncommand: %q\n", conformance.Build(t, "./cmd/streamhost-nats"))
 	must(os.WriteFile(filepath.Join(registry, "nats.yaml"), manifest, 0o600))
 	cfg, err := config.Load(config.Environ(nil), config.YAML(fmt.Sprintf(`
 streamhost:
@@ -36,7 +37,7 @@ streamhost:
   bindings:
     out: {destination: orders.eu}
     in: {destination: orders.eu, group: billing}
-`, registry, startServer(t).url())))
+`, registry, testbroker.PrivateNATS(t, testbroker.Options{}).Addr())))
 	must(err)
 	host, err := core.New(cfg)
 	must(err)

@@ -1,5 +1,5 @@
-// Command streamhost-nats is a streamhost binder for NATS JetStream.
-package main
+// Package nats is the binder for NATS JetStream.
+package nats
 
 import (
 	"context"
@@ -23,7 +23,8 @@ type options struct {
 	AckWait  time.Duration `option:"ack-wait" default:"30s" doc:"How long a dead member keeps its messages from the others. At least 1s, and the same for all members."`
 }
 
-var plugin = sdk.Plugin{
+// Plugin is the NATS binder.
+var Plugin = sdk.Plugin{
 	Spec: sdk.Spec{
 		Name:          "nats",
 		Version:       sdk.Version(),
@@ -41,8 +42,6 @@ var plugin = sdk.Plugin{
 		return b, nil
 	},
 }
-
-func main() { sdk.Serve(plugin) }
 
 // binder keeps a stream for each destination, with a subject for each partition.
 type binder struct {

@@ -1,0 +1,2 @@
+types: [nats, jetstream]
+command: streamhost-nats

@@ -1,2 +1,0 @@
-types: [nats, jetstream]
-command: ../streamhost-nats
