@@ -37,7 +37,7 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(GENERATORS) ## Check style, impo
 
 generate: $(GENERATORS) ## Regenerate the protocol code and all other generated files
 	cd sdk/proto && PATH="$(TOOLS):$$PATH" buf generate
-	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance -run 'Manual|Current|OptionTables|SpecificationPage'
+	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance/... -run 'Manual|Current|OptionTables|SpecificationPage'
 
 brokers-up: ## Start RabbitMQ and Kafka on loopback, and write .brokers/env
 	@$(BROKERS) up .brokers

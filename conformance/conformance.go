@@ -64,7 +64,7 @@ type Target struct {
 // target that cannot be started or cannot reach its broker, and for the end of
 // the context, which also returns the incomplete report.
 func Run(ctx context.Context, target Target) (*Report, error) {
-	return run(ctx, target, target.launch, checkEach)
+	return run(ctx, target, checkEach)
 }
 
 func checkEach(_ string, check func() Result) { check() }

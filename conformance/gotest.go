@@ -11,7 +11,7 @@ import (
 // -run flag selects cases too.
 func Test(t *testing.T, target Target) *Report {
 	t.Helper()
-	report, err := run(t.Context(), target, target.launch, func(id string, check func() Result) {
+	report, err := run(t.Context(), target, func(id string, check func() Result) {
 		t.Run(id, func(t *testing.T) {
 			switch result := check(); {
 			case result.Status == Fail:

@@ -62,3 +62,12 @@ func TestMarkdownReportKeepsTextAsText(t *testing.T) {
 	wantAll(t, written(t, sample.WriteMarkdown), `# Conformance of x\<y\>`, "\n    Seen: <b>", "\n    Usual cause: none\n",
 		"| `delay/waits` | 9.4 | skip | 0 | no \\| delay \\<here\\> |\n")
 }
+
+func wantAll(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}

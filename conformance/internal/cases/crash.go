@@ -1,0 +1,156 @@
+package cases
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var crashCases = []probe.Case{
+	{
+		ID: "durable/reopen", Rule: "10.1", Needs: []probe.Need{probe.Durable},
+		Cause: "Groups or their positions live in the binder's memory, or Close deletes them.",
+		Run: func(p *probe.Probe) {
+			h := p.Holding(10)
+			h.Settle(sdk.Ack, h.Got[:4]...)
+			h.Leave()
+			h.Out.Close()
+			p.Must("Binder.Close", p.Home.Stop(p.Ctx, p.Patience()))
+			p.Home = p.Start()
+			h.Group.Join().GetsOnly(h.Out.Again(), h.IDs[4:]...)
+		},
+	},
+	{
+		ID: "kill/confirmed-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		Cause: "Messages are confirmed from a buffer in the binder's process.",
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe()
+			batches := out.Pipeline(40, 25)
+			p.Confirmed(batches[:20]...)
+			p.Crash()
+			var confirmed []string
+			for _, f := range batches {
+				if probe.Read(p, func() bool { return f.Outcomes != nil }) {
+					ids, _ := p.Sift(f)
+					confirmed = append(confirmed, ids...)
+				}
+			}
+			m := g.Join(probe.Acking)
+			m.Gets(confirmed...)
+			m.InOrder()
+		},
+	},
+	{
+		ID: "kill/unsettled-returns", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		Cause: "Only Close gives deliveries back: they are acked on receipt and published again, or their lease never ends.",
+		Run: func(p *probe.Probe) {
+			h := p.Holding(10)
+			h.Settle(sdk.Ack, h.Got[1:5]...)
+			p.Crash()
+			h.Group.Join(probe.Replacing(h.Member)).Gets(slices.Concat(h.IDs[:1], h.IDs[5:])...)
+		},
+	},
+	{
+		ID: "kill/acks-survive", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		Cause: "Consumer.Close returns before the broker has the last acks.",
+		Run: func(p *probe.Probe) {
+			h := p.Holding(10)
+			h.Settle(sdk.Ack, h.Got...)
+			h.Leave()
+			p.Crash()
+			h.Group.Join().GetsOnly(h.Out.Again())
+		},
+	},
+	{
+		ID: "kill/parked-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		Cause: "The original is acked before the parked copy is confirmed.",
+		Run: func(p *probe.Probe) {
+			h := p.Holding(10)
+			h.Park(h.Got...)
+			p.Crash()
+			h.Group.Parked().HasOnly(h.IDs...)
+		},
+	},
+	{
+		ID: "shared/across-processes", Rule: "10.2", Needs: []probe.Need{probe.Shared},
+		Cause: "Only a send in the same process wakes a waiting consumer.",
+		Run: func(p *probe.Probe) {
+			d := p.Destination()
+			out, other := d.Producer(), p.Start()
+			members := []*probe.Member{d.Group("a").Join(probe.Within(other)), d.Anonymous().Join(probe.Within(other))}
+			ids := out.Send(10)
+			for _, m := range members {
+				m.GetsOnly(out, ids...)
+			}
+		},
+	},
+	{
+		ID: "shared/members-share", Rule: "10.2", Needs: []probe.Need{probe.Shared},
+		Cause: "Who holds a message is known only inside one process.",
+		Run: func(p *probe.Probe) {
+			out, g := p.SharedPipe()
+			g.Steady(out, g.Join(probe.Acking, probe.Window(8)), g.Join(probe.Acking, probe.Window(8), probe.Within(p.Start())))
+			g.GetsOnly(out, out.Send(200)...)
+		},
+	},
+	{
+		ID: "shared/takeover", Rule: "10.2", Needs: []probe.Need{probe.Shared, probe.Killable},
+		Cause: "Nothing notices a dead member, or that takes longer than the suite's patience; shorten the session timeout in the options.",
+		Run: func(p *probe.Probe) {
+			out, g := p.SharedPipe()
+			victim, heir := g.Join(probe.Window(8), probe.Within(p.Start())), g.Join(probe.Window(8))
+			g.Steady(out, victim, heir)
+			ids := out.Send(100)
+			victim.GetsAny(1)
+			p.Kill(victim.Process)
+			heir.AckAll()
+			heir.Acks(ids...)
+		},
+	},
+	{
+		ID: "restart/keeps-messages", Rule: "10.3", Needs: []probe.Need{probe.Restartable},
+		Cause: "Queues are not durable, or messages are not marked as persistent.",
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe()
+			ids := out.Send(50)
+			out.Close()
+			p.Disturb("restart the broker", p.Rig.RestartBroker)
+			g.Join().PersistUntilAcked(ids)
+		},
+	},
+	{
+		ID: "restart/recovers", Rule: "10.4", Needs: []probe.Need{probe.Restartable},
+		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
+		Run:   func(p *probe.Probe) { p.RidesOut("restart the broker", p.Rig.RestartBroker) },
+	},
+	{
+		ID: "cut/recovers", Rule: "10.4", Needs: []probe.Need{probe.Cuttable},
+		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
+		Run:   func(p *probe.Probe) { p.RidesOut("cut the connections", p.Rig.CutConnections) },
+	},
+	{
+		ID: "cut/order", Rule: "10.4", Needs: []probe.Need{probe.Cuttable},
+		Cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe()
+			batches := out.Pipeline(20, 10)
+			var cut atomic.Bool
+			p.Together(2, func(i int) {
+				if i == 0 {
+					p.Disturb("cut the connections", p.Rig.CutConnections)
+					cut.Store(true)
+				}
+				// Batches stay in flight for as long as the command takes, within reason.
+				for i == 1 && !cut.Load() && len(batches) < 1000 {
+					batches = append(batches, out.Post(out.Numbered(5)...))
+					p.Pause(time.Millisecond)
+				}
+			})
+			g.Join().PersistUntilAcked(out.Persist(append(batches, out.Pipeline(5, 10)...)...))
+			g.InOrder()
+		},
+	},
+}

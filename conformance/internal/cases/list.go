@@ -1,0 +1,14 @@
+// Package cases has an experiment or more for each rule of the binder specification.
+package cases
+
+import (
+	"slices"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+)
+
+// All lists the suite in the order of its reports.
+func All() []probe.Case {
+	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, settleCases,
+		flowCases, parkCases, replayCases, featureCases, crashCases, modelCases)
+}

@@ -1,0 +1,231 @@
+package cases
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var modelCases = []probe.Case{
+	{
+		ID: "model/queue", Rule: "11.1",
+		Cause: "Joining, leaving and settling race with fetching. Fix any other failing case first.",
+		Run:   func(p *probe.Probe) { newModel(p).play() },
+	},
+	{
+		ID: "model/partitions", Rule: "11.1",
+		Cause: "A change of a partition's owner races with fetching. Fix any other failing case first.",
+		Run:   func(p *probe.Probe) { newModel(p, probe.Partitioned(modelSeats)).play() },
+	},
+}
+
+const (
+	modelSteps = 300
+	modelSeats = 3
+	// A change of members can take a log seconds, and a kill a session timeout.
+	modelChanges = 6
+	modelKills   = 1
+	// shownSteps is how much history a failure prints.
+	shownSteps = 14
+)
+
+// model plays random steps on one group, and checks the history.
+type model struct {
+	p     *probe.Probe
+	dice  *rand.Rand
+	out   *probe.Producer
+	group *probe.Group
+	// seats holds the live members. A partitioned member's seat is its instance index.
+	seats []*probe.Member
+	sent  []string
+
+	// The probe's lock guards the rest.
+	history []string
+	// upheaval is the serial of the last message made before a member left or
+	// died. Such a message may have been fetched by it, and so may come late.
+	upheaval int
+	latest   map[memberLane]string
+	// suspect is the message that a failure is about.
+	suspect string
+}
+
+type memberLane struct {
+	member *probe.Member
+	lane   probe.Lane
+}
+
+func newModel(p *probe.Probe, options ...probe.ProducerOption) *model {
+	out, g := p.Pipe(append(options, func(o *probe.Producer) { o.Spec.PartitionCount = modelSeats })...)
+	m := &model{
+		p: p, dice: rand.New(rand.NewPCG(p.Rig.Seed, uint64(len(options)))), out: out, group: g,
+		seats: make([]*probe.Member, out.Partitions), latest: map[memberLane]string{},
+	}
+	p.Epilogue, g.Observe = m.recount, m.observe
+	return m
+}
+
+// script draws the steps ahead, so that the seed alone decides them.
+func (m *model) script() []func(roll int) {
+	kinds := []func(int){m.send, m.send, m.ack, m.ack, m.ack, m.release}
+	steps := make([]func(int), modelSteps)
+	for i := range steps {
+		steps[i] = kinds[m.dice.IntN(len(kinds))]
+	}
+	for i, place := range m.dice.Perm(modelSteps)[:modelChanges+modelKills] {
+		if i < modelChanges {
+			steps[place] = m.change
+		} else if m.p.Caps.Durable && m.p.Rig.Killable {
+			steps[place] = m.kill
+		}
+	}
+	return steps
+}
+
+func (m *model) play() {
+	m.p.Together(2, func(seat int) { m.join(seat) })
+	for _, step := range m.script() {
+		step(m.dice.IntN(1 << 20))
+	}
+	m.note("all members ack everything")
+	m.p.Together(len(m.seats), func(seat int) {
+		if m.seats[seat] == nil {
+			m.join(seat)
+		}
+		m.seats[seat].AckAll()
+	})
+	m.p.Await(func() string {
+		for _, id := range m.sent {
+			if m.group.Unacked([]string{id}) != "" {
+				m.suspect = id
+				return "loss: " + m.group.Unacked(m.sent)
+			}
+		}
+		return ""
+	})
+}
+
+func (m *model) send(roll int) {
+	messages := m.out.Numbered(1 + roll%4)
+	m.note("send %s", strings.Join(probe.IDsOf(messages), " "))
+	m.sent = append(m.sent, m.out.Put(messages...)...)
+}
+
+func (m *model) ack(roll int) { m.settle(roll, sdk.Ack, "acks") }
+
+func (m *model) release(roll int) { m.settle(roll, sdk.Release, "releases") }
+
+// settle ends up to two of the deliveries in hand, if there soon are any.
+func (m *model) settle(roll int, action sdk.Action, verb string) {
+	m.linger()
+	m.p.Update(func() {
+		for _, pick := range []int{roll, roll >> 10} {
+			held := slices.DeleteFunc(slices.Clone(m.group.All), func(d *probe.Delivery) bool { return !d.Held() })
+			if len(held) > 0 {
+				d := held[pick%len(held)]
+				m.log("%s %s %s", d.Member.Label, verb, d.ID)
+				d.Member.Decide(d, action)
+			}
+		}
+	})
+}
+
+// linger waits a moment for a delivery to be in hand. None may be due.
+func (m *model) linger() {
+	m.p.WatchFor(10*time.Millisecond, func() bool { return slices.ContainsFunc(m.group.All, (*probe.Delivery).Held) })
+}
+
+// change fills a seat, or empties it.
+func (m *model) change(roll int) {
+	seat := roll % len(m.seats)
+	leaver := m.seats[seat]
+	if leaver == nil {
+		m.join(seat)
+		return
+	}
+	m.upset(leaver.Label+" leaves", leaver.Leave)
+	m.seats[seat] = nil
+}
+
+func (m *model) join(seat int, options ...probe.MemberOption) {
+	if m.out.Spec.Partitioned {
+		options = append(options, probe.Instance(seat, len(m.seats)))
+	}
+	m.seats[seat] = m.group.Join(append(options, probe.Window(8), func(joiner *probe.Member) {
+		joiner.Label, _, _ = strings.Cut(joiner.Label, " of ")
+		m.note("%s joins", joiner.Label)
+	})...)
+}
+
+func (m *model) kill(int) {
+	m.upset("the program is killed, and its members bind again", m.p.Crash)
+	m.out = m.out.Again()
+	m.p.Together(len(m.seats), func(seat int) {
+		if old := m.seats[seat]; old != nil {
+			m.join(seat, probe.Replacing(old))
+		}
+	})
+}
+
+// upset makes a change after which fetched messages go back to the group.
+func (m *model) upset(event string, change func()) {
+	// Some messages are on their way, so that there is something to lose.
+	m.send(3)
+	m.linger()
+	m.p.Update(func() { m.upheaval = m.p.Serial })
+	m.note("%s", event)
+	change()
+}
+
+// observe checks a delivery against the history before it.
+func (m *model) observe(d *probe.Delivery) {
+	m.log("%s gets %s", d.Member.Label, d.ID)
+	violation := func(format string, args ...any) {
+		if m.p.Ctx.Err() == nil {
+			m.suspect = d.ID
+			m.p.End(&probe.Verdict{Seen: fmt.Sprintf(format, args...)})
+		}
+	}
+	from, known := m.p.Sent[d.ID]
+	earlier := m.group.ByID[d.ID]
+	earlier = earlier[:len(earlier)-1]
+	if !known {
+		violation("%s got %s, which was never sent", d.Member.Label, probe.Describe(d.Payload))
+	}
+	if i := slices.IndexFunc(earlier, (*probe.Delivery).Held); i >= 0 && d.Held() {
+		violation("double ownership: %s got %s while %s held it", d.Member.Label, d.ID, earlier[i].Member.Label)
+	}
+	if len(earlier) > 0 {
+		return
+	}
+	its := memberLane{d.Member, m.p.LaneOf(d)}
+	if latest := m.latest[its]; m.p.Sent[latest].Serial < from.Serial {
+		m.latest[its] = d.ID
+	} else if from.Serial > m.upheaval {
+		violation("wrong order: %s got %s for the first time after %s, which was sent later", d.Member.Label, d.ID, latest)
+	}
+}
+
+func (m *model) note(format string, args ...any) { m.p.Update(func() { m.log(format, args...) }) }
+
+func (m *model) log(format string, args ...any) {
+	if m.p.Ctx.Err() == nil {
+		m.history = append(m.history, fmt.Sprintf(format, args...))
+	}
+}
+
+// recount gives the seed, and the last events that bear on the failure: those
+// of the suspect, and those that name no message.
+func (m *model) recount() string {
+	var shown []string
+	for i, event := range m.history {
+		if m.suspect == "" || !strings.Contains(event, probe.SubjectMark) || slices.Contains(strings.Fields(event), m.suspect) {
+			shown = append(shown, fmt.Sprintf("\n  %4d  %s", i+1, event))
+		}
+	}
+	return fmt.Sprintf("\nHistory, with seed %d:%s", m.p.Rig.Seed, strings.Join(shown[max(0, len(shown)-shownSteps):], ""))
+}

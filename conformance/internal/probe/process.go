@@ -1,0 +1,71 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/internal/parking"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Process is one open binder: a running program, or one Open of a linked plugin.
+type Process struct {
+	Spec sdk.Spec
+	// Binder has the host's parking, and so every optional interface.
+	Binder sdk.Binder
+	// Kill is nil for a linked plugin.
+	Kill func()
+	// ReusesPayloads is set for a program, whose client uses a settled payload's memory again.
+	ReusesPayloads bool
+	ended          atomic.Bool
+}
+
+type launchFunc func(context.Context, sdk.Config) (*Process, error)
+
+func NewProcess(spec sdk.Spec, binder sdk.Binder, kill func()) *Process {
+	return &Process{Spec: spec, Binder: parking.Wrap(binder, spec), Kill: kill}
+}
+
+// Stop closes the binder, and leaves no program running even if that fails.
+func (p *Process) Stop(ctx context.Context, patience time.Duration) error {
+	if p.ended.Swap(true) {
+		return nil
+	}
+	err := bounded(ctx, patience, p.Binder.Close)
+	if err != nil && p.Kill != nil {
+		p.Kill()
+	}
+	return err
+}
+
+var errHung = errors.New("no answer")
+
+// bounded makes a call to a binder, which may hang or panic. The call's context
+// outlives a call that returns, so that only the case about contexts depends on
+// what the binder does with it.
+func bounded(ctx context.Context, patience time.Duration, call func(context.Context) error) error {
+	done := make(chan error, 1)
+	go func() { done <- guarded(func() error { return call(ctx) }) }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(patience):
+		return fmt.Errorf("%w within %v", errHung, patience)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// guarded turns the panic of a linked binder into an error.
+func guarded(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return call()
+}

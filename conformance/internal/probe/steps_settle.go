@@ -1,0 +1,111 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// HandlerTime is how long a case holds a delivery to see that the binder waits for it.
+const HandlerTime = time.Second
+
+// Holder is the only member of a group, with messages in hand.
+type Holder struct {
+	*Member
+	Out *Producer
+	IDs []string
+	Got []*Delivery
+}
+
+func (p *Probe) Holding(n int) Holder {
+	out, g := p.Pipe()
+	messages := out.Numbered(n)
+	for i := range messages {
+		// One key keeps them in one partition, however many the broker has made.
+		messages[i].Key = []byte("held")
+	}
+	ids := out.Put(messages...)
+	m := g.Join()
+	return Holder{m, out, ids, m.Gets(ids...)}
+}
+
+// Successor closes the member, and binds another to its group.
+func (m *Member) Successor() *Member {
+	m.Leave()
+	return m.Group.Join()
+}
+
+// Rejects settles a stale token, followed by live ones, and checks that it alone fails.
+func (m *Member) Rejects(stale sdk.Token, action sdk.Action, live ...sdk.Settlement) {
+	var failures []sdk.Failure
+	m.p.Must("Settle with a stale token", m.p.Call(func(ctx context.Context) (err error) {
+		failures, err = m.SettleTokens(ctx, append([]sdk.Settlement{{Token: stale, Action: action, Reason: "stale"}}, live...))
+		return err
+	}))
+	if len(failures) != 1 || failures[0].Token != stale || !errors.Is(failures[0].Err, sdk.ErrStale) {
+		m.p.Failf("Settle reported %v, where one ErrStale was due for token %d", failures, stale)
+	}
+}
+
+// JoinAll binds n members at the same time.
+func (g *Group) JoinAll(n int, options ...MemberOption) []*Member {
+	members := make([]*Member, n)
+	g.p.Together(n, func(i int) { members[i] = g.Join(options...) })
+	return members
+}
+
+// Take makes one Receive on a manual member.
+func (m *Member) Take(limit sdk.Limit) (got []*Delivery) {
+	m.p.Must("Receive, with messages waiting", m.p.Call(func(ctx context.Context) (err error) {
+		got, err = m.Receive(ctx, limit)
+		if err == nil && len(got) == 0 {
+			return errors.New("it returned none")
+		}
+		return err
+	}))
+	return got
+}
+
+// Poll makes one Receive on a manual member, with a context that soon ends.
+func (m *Member) Poll(wait time.Duration) (got []*Delivery) {
+	m.p.Must("Receive, with a context that ends", m.p.Call(func(ctx context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		got, err = m.Receive(ctx, sdk.Limit{Messages: 100, Bytes: 1 << 20})
+		if len(got) > 0 || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			return nil
+		}
+		return fmt.Errorf("it returned no message, and the error %s while the context's was %s", fmt.Sprint(err), fmt.Sprint(ctx.Err()))
+	}))
+	return got
+}
+
+// KeepsTo receives a backlog with one limit, which no call may pass.
+func (p *Probe) KeepsTo(limit sdk.Limit) {
+	out, g := p.Pipe()
+	ids := out.Put(out.Padded(40, 1000)...)
+	m := g.Join(Manual)
+	for taken := 0; taken < len(ids); {
+		got := m.Take(limit)
+		before := 0
+		for _, d := range got[:len(got)-1] {
+			before += d.Size()
+		}
+		if len(got) > limit.Messages || before >= limit.Bytes {
+			p.Failf("with a limit of %d messages and %d bytes, Receive returned %d, with %d bytes before the last",
+				limit.Messages, limit.Bytes, len(got), before)
+		}
+		taken += len(got)
+	}
+	m.HasOnly(ids...)
+}
+
+// Watch runs Watch. The result ends when it returns, with its error as the cause.
+func (m *Member) Watch(ctx context.Context) context.Context {
+	lost, lose := context.WithCancelCause(context.Background())
+	go func() { lose(guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })) }()
+	return lost
+}
