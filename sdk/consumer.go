@@ -27,6 +27,18 @@ type ConsumerSpec struct {
 	Partitioned   bool
 	InstanceIndex int
 	InstanceCount int
+	// PartitionCount is above 0 if the group's partitions follow its instances.
+	// Under [Capabilities.Rosters] the host then binds only this member's share,
+	// and the consumer delivers nothing until every other consumer of its
+	// partition has closed or died.
+	PartitionCount int
+	// Roster binds the group's [Roster] instead of its subscription; only binders
+	// that declare [Capabilities.Rosters] see it. With a PartitionCount it first
+	// creates the subscription of every partition, and otherwise nothing.
+	Roster bool
+	// Replies marks an anonymous consumer of replies. Under [Replies.Direct] the
+	// destination is a new address, which lasts as long as the consumer.
+	Replies bool
 	// Concurrency is how many messages the host handles side by side.
 	Concurrency int
 	// Window is the most that the host holds unsettled. A binder needs to fetch

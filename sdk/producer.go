@@ -22,6 +22,10 @@ type ProducerSpec struct {
 	HeaderMode      HeaderMode
 	// NativeEncoding asks for payloads to be written as the binder's own serializer settings say.
 	NativeEncoding bool
+	// Replies says that the messages are replies. Under [Replies.Direct] the producer
+	// creates nothing, sends each message to the address in its Route, and confirms
+	// one that the address does not take, so that no asker holds up another.
+	Replies bool
 	// PartitionsChanged, unless it is nil, tells the host that the destination
 	// has grown past what [PartitionCounter] reported. It does not block.
 	PartitionsChanged func(count int)

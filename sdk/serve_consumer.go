@@ -75,6 +75,8 @@ func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 			}
 		case *pb.ConsumeRequest_CountBacklog:
 			workers.Go(func() { c.countBacklog(receiving, frame.CountBacklog.GetId()) })
+		case *pb.ConsumeRequest_Survey:
+			workers.Go(func() { c.survey(receiving, frame.Survey) })
 		case *pb.ConsumeRequest_Unbind:
 			unbind = frame.Unbind
 		}
@@ -159,6 +161,22 @@ func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
 	}
 	backlog := &pb.Backlog{Id: id, Messages: count, Error: wire.EncodeError(err)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Backlog{Backlog: backlog}})
+}
+
+func (c *servedConsumer) survey(ctx context.Context, request *pb.Survey) {
+	var rank, members int
+	var partitions []PartitionState
+	err := errors.ErrUnsupported
+	if roster, ok := c.consumer.(Roster); ok && request.GetRank() {
+		rank, members, err = roster.Rank(ctx)
+	} else if ok {
+		partitions, err = roster.Partitions(ctx)
+	}
+	surveyed := &pb.Surveyed{Id: request.GetId(), Error: wire.EncodeError(err), Rank: int64(rank), Members: int64(members)}
+	for _, p := range partitions {
+		surveyed.Partitions = append(surveyed.Partitions, &pb.PartitionState{Messages: int64(p.Messages), Consumers: int64(p.Consumers)})
+	}
+	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Surveyed{Surveyed: surveyed}})
 }
 
 func (c *servedConsumer) recall(partition int, through Token) {

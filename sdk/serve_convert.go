@@ -15,7 +15,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
-			Watches: can.Watches, CountsFetched: can.CountsFetched,
+			Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
 			Unordered: can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
 			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions,
 		},
@@ -24,6 +24,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 		ProducerOptions: encodeOptions(spec.ProducerOptions),
 		ConsumerOptions: encodeOptions(spec.ConsumerOptions),
 		MetadataHeaders: map[string]string{},
+		Replies:         encodeReplies(spec.Replies),
 	}
 	for name, field := range spec.MetadataHeaders {
 		encoded.MetadataHeaders[name] = string(field)
@@ -35,6 +36,13 @@ func encodeLimits(l Limits) *pb.Limits {
 	return &pb.Limits{
 		MessageBytes: int64(l.MessageBytes), KeyBytes: int64(l.KeyBytes), HeaderBytes: int64(l.HeaderBytes), Headers: int64(l.Headers),
 		DestinationBytes: int64(l.DestinationBytes), GroupBytes: int64(l.GroupBytes), Partitions: int64(l.Partitions),
+	}
+}
+
+func encodeReplies(r Replies) *pb.Replies {
+	return &pb.Replies{
+		AddressHeader: r.AddressHeader, CorrelationHeader: r.CorrelationHeader, EchoedHeaders: r.EchoedHeaders,
+		Binary: r.Binary, Direct: r.Direct, TemporaryPrefixes: r.TemporaryPrefixes,
 	}
 }
 
@@ -73,6 +81,7 @@ func decodeProducerSpec(bind *pb.BindProducer) ProducerSpec {
 		AllowUnroutable: bind.GetAllowUnroutable(),
 		HeaderMode:      HeaderMode(bind.GetHeaderMode()),
 		NativeEncoding:  bind.GetNativeEncoding(),
+		Replies:         bind.GetReplies(),
 		Options:         decodeSettings(bind.GetSettings()),
 	}
 }
@@ -86,6 +95,9 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 		Partitioned:    bind.GetPartitioned(),
 		InstanceIndex:  int(bind.GetInstanceIndex()),
 		InstanceCount:  int(bind.GetInstanceCount()),
+		PartitionCount: int(bind.GetPartitionCount()),
+		Roster:         bind.GetRoster(),
+		Replies:        bind.GetReplies(),
 		Concurrency:    int(bind.GetConcurrency()),
 		Window:         Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
 		HeaderMode:     HeaderMode(bind.GetHeaderMode()),

@@ -26,6 +26,8 @@ type Spec struct {
 	// RoutingHeaders are the headers by which a sender can choose where or when a
 	// message goes. The host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string
+	// Replies is the broker's convention for request and reply, if it has one.
+	Replies Replies
 }
 
 // Capabilities are what a binder promises beyond the mandatory rules. The
@@ -84,6 +86,11 @@ type Capabilities struct {
 	DropsUnroutable bool
 	// NoPartitions: a partitioned binding fails with [ErrInvalid].
 	NoPartitions bool
+
+	// Rosters: the binder implements [ConsumerSpec.Roster], and keeps a consumer
+	// with [ConsumerSpec.PartitionCount] alone on its partition. The host then
+	// spreads a group's partitions over its members.
+	Rosters bool
 }
 
 // Field names a part of a [Delivery].

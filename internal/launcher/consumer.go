@@ -153,6 +153,8 @@ func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 		return nil, c.answer(frame.Settled.GetId(), &response)
 	case *pb.ConsumeResponse_Backlog:
 		return nil, c.answer(frame.Backlog.GetId(), &response)
+	case *pb.ConsumeResponse_Surveyed:
+		return nil, c.answer(frame.Surveyed.GetId(), &response)
 	case *pb.ConsumeResponse_Recall:
 		c.handleRevoke(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
 	case *pb.ConsumeResponse_Stalled:

@@ -10,9 +10,10 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// request is a Settle or, without settlements, a CountBacklog that awaits its answer.
+// request is a Settle, a Survey or else a CountBacklog that awaits its answer.
 type request struct {
 	settlements []*pb.Settlement
+	survey      *pb.Survey
 	// answered is nil for the consumer's own releases, for which nobody waits.
 	answered chan *pb.ConsumeResponse
 }
@@ -21,7 +22,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 	if len(settlements) == 0 {
 		return nil, nil
 	}
-	response, err := c.ask(ctx, encodeSettlements(settlements))
+	response, err := c.ask(ctx, &request{settlements: encodeSettlements(settlements)})
 	if err != nil {
 		return nil, err
 	}
@@ -35,13 +36,33 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 }
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
-	response, err := c.ask(ctx, nil)
+	response, err := c.ask(ctx, &request{})
 	if err != nil {
 		return 0, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return response.GetBacklog().GetMessages() + int64(c.readySize.Messages), wire.DecodeError(response.GetBacklog().GetError())
+}
+
+func (c *consumer) Rank(ctx context.Context) (rank, members int, _ error) {
+	response, err := c.ask(ctx, &request{survey: &pb.Survey{Rank: true}})
+	if err != nil {
+		return 0, 0, err
+	}
+	surveyed := response.GetSurveyed()
+	return int(surveyed.GetRank()), int(surveyed.GetMembers()), wire.DecodeError(surveyed.GetError())
+}
+
+func (c *consumer) Partitions(ctx context.Context) (partitions []sdk.PartitionState, _ error) {
+	response, err := c.ask(ctx, &request{survey: &pb.Survey{}})
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range response.GetSurveyed().GetPartitions() {
+		partitions = append(partitions, sdk.PartitionState{Messages: int(p.GetMessages()), Consumers: int(p.GetConsumers())})
+	}
+	return partitions, wire.DecodeError(response.GetSurveyed().GetError())
 }
 
 func decodeSettled(settled *pb.Settled) (failures []sdk.Failure, err error) {
@@ -51,8 +72,8 @@ func decodeSettled(settled *pb.Settled) (failures []sdk.Failure, err error) {
 	return failures, wire.DecodeError(settled.GetError())
 }
 
-func (c *consumer) ask(ctx context.Context, settlements []*pb.Settlement) (*pb.ConsumeResponse, error) {
-	r := &request{settlements: settlements, answered: make(chan *pb.ConsumeResponse, 1)}
+func (c *consumer) ask(ctx context.Context, r *request) (*pb.ConsumeResponse, error) {
+	r.answered = make(chan *pb.ConsumeResponse, 1)
 	c.mu.Lock()
 	c.send(r)
 	c.mu.Unlock()
@@ -76,6 +97,11 @@ func (c *consumer) send(r *request) {
 	}
 	c.lastID++
 	c.requests[c.lastID] = r
+	if r.survey != nil {
+		r.survey.Id = c.lastID
+		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Survey{Survey: r.survey}})
+		return
+	}
 	if r.settlements == nil {
 		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_CountBacklog{CountBacklog: &pb.CountBacklog{Id: c.lastID}}})
 		return
@@ -83,13 +109,13 @@ func (c *consumer) send(r *request) {
 	c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Settle{Settle: &pb.Settle{Id: c.lastID, Settlements: r.settlements}}})
 }
 
-// answer hands a Settled or a Backlog to whoever asked for it.
+// answer hands a Settled, Backlog or Surveyed to whoever asked for it.
 func (c *consumer) answer(id uint64, response *pb.ConsumeResponse) error {
 	c.mu.Lock()
 	r := c.requests[id]
 	delete(c.requests, id)
 	c.mu.Unlock()
-	if r == nil || (r.settlements == nil) != (response.GetSettled() == nil) {
+	if r == nil || (r.settlements == nil) != (response.GetSettled() == nil) || (r.survey == nil) != (response.GetSurveyed() == nil) {
 		return fmt.Errorf("it answered request %d, which is not waiting for such an answer", id)
 	}
 	if err := r.checkFailures(response.GetSettled().GetFailures()); err != nil {

@@ -18,7 +18,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
-			Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(),
+			Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
 			Unordered: can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
 			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(),
 		},
@@ -26,6 +26,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),
 		ProducerOptions: decodeOptions(encoded.GetProducerOptions()),
 		ConsumerOptions: decodeOptions(encoded.GetConsumerOptions()),
+		Replies:         decodeReplies(encoded.GetReplies()),
 	}
 	for name, field := range encoded.GetMetadataHeaders() {
 		if spec.MetadataHeaders == nil {
@@ -40,6 +41,13 @@ func decodeLimits(l *pb.Limits) sdk.Limits {
 	return sdk.Limits{
 		MessageBytes: int(l.GetMessageBytes()), KeyBytes: int(l.GetKeyBytes()), HeaderBytes: int(l.GetHeaderBytes()), Headers: int(l.GetHeaders()),
 		DestinationBytes: int(l.GetDestinationBytes()), GroupBytes: int(l.GetGroupBytes()), Partitions: int(l.GetPartitions()),
+	}
+}
+
+func decodeReplies(r *pb.Replies) sdk.Replies {
+	return sdk.Replies{
+		AddressHeader: r.GetAddressHeader(), CorrelationHeader: r.GetCorrelationHeader(), EchoedHeaders: r.GetEchoedHeaders(),
+		Binary: r.GetBinary(), Direct: r.GetDirect(), TemporaryPrefixes: r.GetTemporaryPrefixes(),
 	}
 }
 
@@ -78,6 +86,7 @@ func encodeProducerSpec(spec sdk.ProducerSpec) *pb.ProduceRequest {
 		AllowUnroutable: spec.AllowUnroutable,
 		HeaderMode:      pb.HeaderMode(spec.HeaderMode),
 		NativeEncoding:  spec.NativeEncoding,
+		Replies:         spec.Replies,
 		Settings:        encodeSettings(spec.Options),
 	}}}
 }
@@ -91,6 +100,9 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		Partitioned:    spec.Partitioned,
 		InstanceIndex:  int64(spec.InstanceIndex),
 		InstanceCount:  int64(spec.InstanceCount),
+		PartitionCount: int64(spec.PartitionCount),
+		Roster:         spec.Roster,
+		Replies:        spec.Replies,
 		Concurrency:    int64(spec.Concurrency),
 		WindowMessages: int64(spec.Window.Messages),
 		WindowBytes:    int64(spec.Window.Bytes),

@@ -49,6 +49,8 @@ func (b *binder) lacksReturns() bool { return !b.can.ReplaysToGroup && !b.can.Re
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
 	switch {
+	case spec.Roster, spec.Replies:
+		return b.Binder.BindConsumer(ctx, spec)
 	case spec.Parked:
 		return b.browse(ctx, spec)
 	case spec.Returned && spec.Group == "":

@@ -426,8 +426,10 @@ type DescribeResponse struct {
 	// host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string `protobuf:"bytes,9,rep,name=routing_headers,json=routingHeaders,proto3" json:"routing_headers,omitempty"`
 	Limits         *Limits  `protobuf:"bytes,10,opt,name=limits,proto3" json:"limits,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The broker's convention for request and reply. Optional.
+	Replies       *Replies `protobuf:"bytes,30,opt,name=replies,proto3" json:"replies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribeResponse) Reset() {
@@ -530,6 +532,13 @@ func (x *DescribeResponse) GetLimits() *Limits {
 	return nil
 }
 
+func (x *DescribeResponse) GetReplies() *Replies {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
 // Capabilities are promises beyond the mandatory rules. The conformance suite
 // verifies those that are declared, and the host refuses what needs another.
 type Capabilities struct {
@@ -575,7 +584,10 @@ type Capabilities struct {
 	// A message that no subscription can get may be confirmed and lost. It excludes retains.
 	DropsUnroutable bool `protobuf:"varint,23,opt,name=drops_unroutable,json=dropsUnroutable,proto3" json:"drops_unroutable,omitempty"`
 	// There are no partitions: a partitioned binding fails with ERROR_CODE_INVALID.
-	NoPartitions  bool `protobuf:"varint,24,opt,name=no_partitions,json=noPartitions,proto3" json:"no_partitions,omitempty"`
+	NoPartitions bool `protobuf:"varint,24,opt,name=no_partitions,json=noPartitions,proto3" json:"no_partitions,omitempty"`
+	// The binder implements BindConsumer.roster, and keeps a consumer with
+	// BindConsumer.partition_count alone on its partition.
+	Rosters       bool `protobuf:"varint,30,opt,name=rosters,proto3" json:"rosters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -736,6 +748,13 @@ func (x *Capabilities) GetNoPartitions() bool {
 	return false
 }
 
+func (x *Capabilities) GetRosters() bool {
+	if x != nil {
+		return x.Rosters
+	}
+	return false
+}
+
 // Limits are the most that a binder carries, whatever the content or spelling.
 // Zero declares none. A message past one is refused with ERROR_CODE_TOO_LARGE,
 // and a binding with ERROR_CODE_INVALID.
@@ -835,6 +854,99 @@ func (x *Limits) GetPartitions() int64 {
 	return 0
 }
 
+// Replies is how a request says where its reply goes. With no address_header,
+// the host uses headers of its own, and plain destinations.
+type Replies struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The header that names where the reply goes.
+	AddressHeader string `protobuf:"bytes,1,opt,name=address_header,json=addressHeader,proto3" json:"address_header,omitempty"`
+	// The header that a reply repeats, so that it is matched to its request.
+	CorrelationHeader string `protobuf:"bytes,2,opt,name=correlation_header,json=correlationHeader,proto3" json:"correlation_header,omitempty"`
+	// Other headers that a reply repeats.
+	EchoedHeaders []string `protobuf:"bytes,3,rep,name=echoed_headers,json=echoedHeaders,proto3" json:"echoed_headers,omitempty"`
+	// The values of the first two are bytes, not text.
+	Binary bool `protobuf:"varint,4,opt,name=binary,proto3" json:"binary,omitempty"`
+	// An address names one asker's temporary subscription, not a destination. See
+	// BindProducer.replies and BindConsumer.replies.
+	Direct bool `protobuf:"varint,5,opt,name=direct,proto3" json:"direct,omitempty"`
+	// The starts of direct addresses that only askers have, which are always answered.
+	TemporaryPrefixes []string `protobuf:"bytes,6,rep,name=temporary_prefixes,json=temporaryPrefixes,proto3" json:"temporary_prefixes,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Replies) Reset() {
+	*x = Replies{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replies) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replies) ProtoMessage() {}
+
+func (x *Replies) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replies.ProtoReflect.Descriptor instead.
+func (*Replies) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Replies) GetAddressHeader() string {
+	if x != nil {
+		return x.AddressHeader
+	}
+	return ""
+}
+
+func (x *Replies) GetCorrelationHeader() string {
+	if x != nil {
+		return x.CorrelationHeader
+	}
+	return ""
+}
+
+func (x *Replies) GetEchoedHeaders() []string {
+	if x != nil {
+		return x.EchoedHeaders
+	}
+	return nil
+}
+
+func (x *Replies) GetBinary() bool {
+	if x != nil {
+		return x.Binary
+	}
+	return false
+}
+
+func (x *Replies) GetDirect() bool {
+	if x != nil {
+		return x.Direct
+	}
+	return false
+}
+
+func (x *Replies) GetTemporaryPrefixes() []string {
+	if x != nil {
+		return x.TemporaryPrefixes
+	}
+	return nil
+}
+
 // Option declares one setting. The host validates what users write against it.
 type Option struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -866,7 +978,7 @@ type Option struct {
 
 func (x *Option) Reset() {
 	*x = Option{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +990,7 @@ func (x *Option) String() string {
 func (*Option) ProtoMessage() {}
 
 func (x *Option) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[7]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +1003,7 @@ func (x *Option) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Option.ProtoReflect.Descriptor instead.
 func (*Option) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{7}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Option) GetName() string {
@@ -971,7 +1083,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1095,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[8]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1108,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{8}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Setting) GetName() []byte {
@@ -1029,7 +1141,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1153,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[9]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1166,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{9}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OpenRequest) GetName() []byte {
@@ -1094,7 +1206,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1218,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[10]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1231,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{10}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *OpenResponse) GetError() *Error {
@@ -1137,7 +1249,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1261,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[11]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1274,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{11}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{12}
 }
 
 type PingResponse struct {
@@ -1174,7 +1286,7 @@ type PingResponse struct {
 
 func (x *PingResponse) Reset() {
 	*x = PingResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1298,7 @@ func (x *PingResponse) String() string {
 func (*PingResponse) ProtoMessage() {}
 
 func (x *PingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[12]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1311,7 @@ func (x *PingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingResponse.ProtoReflect.Descriptor instead.
 func (*PingResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{12}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PingResponse) GetError() *Error {
@@ -1223,7 +1335,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1347,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[13]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1360,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{13}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteRequest) GetDestination() []byte {
@@ -1281,7 +1393,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1405,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[14]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1418,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{14}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteResponse) GetError() *Error {
@@ -1324,7 +1436,7 @@ type CloseRequest struct {
 
 func (x *CloseRequest) Reset() {
 	*x = CloseRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1448,7 @@ func (x *CloseRequest) String() string {
 func (*CloseRequest) ProtoMessage() {}
 
 func (x *CloseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[15]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1461,7 @@ func (x *CloseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseRequest.ProtoReflect.Descriptor instead.
 func (*CloseRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{15}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{16}
 }
 
 type CloseResponse struct {
@@ -1361,7 +1473,7 @@ type CloseResponse struct {
 
 func (x *CloseResponse) Reset() {
 	*x = CloseResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1485,7 @@ func (x *CloseResponse) String() string {
 func (*CloseResponse) ProtoMessage() {}
 
 func (x *CloseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[16]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1498,7 @@ func (x *CloseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseResponse.ProtoReflect.Descriptor instead.
 func (*CloseResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{16}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CloseResponse) GetError() *Error {
@@ -1425,7 +1537,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1549,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[17]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1562,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{17}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Message) GetPayload() []byte {
@@ -1520,7 +1632,7 @@ type Headers struct {
 
 func (x *Headers) Reset() {
 	*x = Headers{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1644,7 @@ func (x *Headers) String() string {
 func (*Headers) ProtoMessage() {}
 
 func (x *Headers) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[18]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1657,7 @@ func (x *Headers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Headers.ProtoReflect.Descriptor instead.
 func (*Headers) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{18}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Headers) GetEntries() []*Header {
@@ -1578,7 +1690,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1590,7 +1702,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[19]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1603,7 +1715,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{19}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Header) GetName() []byte {
@@ -1772,7 +1884,7 @@ type Timestamp struct {
 
 func (x *Timestamp) Reset() {
 	*x = Timestamp{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1896,7 @@ func (x *Timestamp) String() string {
 func (*Timestamp) ProtoMessage() {}
 
 func (x *Timestamp) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[20]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1909,7 @@ func (x *Timestamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timestamp.ProtoReflect.Descriptor instead.
 func (*Timestamp) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{20}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Timestamp) GetSeconds() int64 {
@@ -1829,7 +1941,7 @@ type Bound struct {
 
 func (x *Bound) Reset() {
 	*x = Bound{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +1953,7 @@ func (x *Bound) String() string {
 func (*Bound) ProtoMessage() {}
 
 func (x *Bound) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[21]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +1966,7 @@ func (x *Bound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bound.ProtoReflect.Descriptor instead.
 func (*Bound) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{21}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Bound) GetError() *Error {
@@ -1889,7 +2001,7 @@ type Unbind struct {
 
 func (x *Unbind) Reset() {
 	*x = Unbind{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +2013,7 @@ func (x *Unbind) String() string {
 func (*Unbind) ProtoMessage() {}
 
 func (x *Unbind) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[22]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +2026,7 @@ func (x *Unbind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbind.ProtoReflect.Descriptor instead.
 func (*Unbind) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{22}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Unbind) GetTimeoutNanos() int64 {
@@ -1933,7 +2045,7 @@ type Unbound struct {
 
 func (x *Unbound) Reset() {
 	*x = Unbound{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2057,7 @@ func (x *Unbound) String() string {
 func (*Unbound) ProtoMessage() {}
 
 func (x *Unbound) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[23]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2070,7 @@ func (x *Unbound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbound.ProtoReflect.Descriptor instead.
 func (*Unbound) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{23}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Unbound) GetError() *Error {
@@ -1983,7 +2095,7 @@ type ProduceRequest struct {
 
 func (x *ProduceRequest) Reset() {
 	*x = ProduceRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2107,7 @@ func (x *ProduceRequest) String() string {
 func (*ProduceRequest) ProtoMessage() {}
 
 func (x *ProduceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[24]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2008,7 +2120,7 @@ func (x *ProduceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceRequest.ProtoReflect.Descriptor instead.
 func (*ProduceRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{24}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ProduceRequest) GetFrame() isProduceRequest_Frame {
@@ -2086,7 +2198,7 @@ type ProduceResponse struct {
 
 func (x *ProduceResponse) Reset() {
 	*x = ProduceResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2098,7 +2210,7 @@ func (x *ProduceResponse) String() string {
 func (*ProduceResponse) ProtoMessage() {}
 
 func (x *ProduceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[25]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2111,7 +2223,7 @@ func (x *ProduceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceResponse.ProtoReflect.Descriptor instead.
 func (*ProduceResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{25}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ProduceResponse) GetFrame() isProduceResponse_Frame {
@@ -2245,7 +2357,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2369,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[26]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2382,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{26}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Progress) GetBatchId() uint64 {
@@ -2297,7 +2409,7 @@ type PartitionsChanged struct {
 
 func (x *PartitionsChanged) Reset() {
 	*x = PartitionsChanged{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2309,7 +2421,7 @@ func (x *PartitionsChanged) String() string {
 func (*PartitionsChanged) ProtoMessage() {}
 
 func (x *PartitionsChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[27]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2322,7 +2434,7 @@ func (x *PartitionsChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionsChanged.ProtoReflect.Descriptor instead.
 func (*PartitionsChanged) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{27}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PartitionsChanged) GetPartitionCount() int64 {
@@ -2343,7 +2455,7 @@ type Stalled struct {
 
 func (x *Stalled) Reset() {
 	*x = Stalled{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2467,7 @@ func (x *Stalled) String() string {
 func (*Stalled) ProtoMessage() {}
 
 func (x *Stalled) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[28]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2480,7 @@ func (x *Stalled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stalled.ProtoReflect.Descriptor instead.
 func (*Stalled) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{28}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Stalled) GetReason() []byte {
@@ -2397,13 +2509,16 @@ type BindProducer struct {
 	Settings []*Setting `protobuf:"bytes,8,rep,name=settings,proto3" json:"settings,omitempty"`
 	// Payloads are to be written as the binder's own serializer settings say.
 	NativeEncoding bool `protobuf:"varint,9,opt,name=native_encoding,json=nativeEncoding,proto3" json:"native_encoding,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The messages are replies. Under Replies.direct, create nothing, send each to
+	// the address in its route, and confirm one that the address does not take.
+	Replies       bool `protobuf:"varint,30,opt,name=replies,proto3" json:"replies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BindProducer) Reset() {
 	*x = BindProducer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2530,7 @@ func (x *BindProducer) String() string {
 func (*BindProducer) ProtoMessage() {}
 
 func (x *BindProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[29]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2543,7 @@ func (x *BindProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindProducer.ProtoReflect.Descriptor instead.
 func (*BindProducer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{29}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BindProducer) GetBinding() []byte {
@@ -2494,6 +2609,13 @@ func (x *BindProducer) GetNativeEncoding() bool {
 	return false
 }
 
+func (x *BindProducer) GetReplies() bool {
+	if x != nil {
+		return x.Replies
+	}
+	return false
+}
+
 // Batch is one or more messages to store. The host sends further batches without
 // waiting; stop reading to slow it down. Store each partition's messages in the
 // order of the stream, and never store one after losing an earlier one.
@@ -2507,7 +2629,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2641,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[30]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2654,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{30}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Batch) GetId() uint64 {
@@ -2561,7 +2683,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2695,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[31]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2708,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{31}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Outcome) GetBatchId() uint64 {
@@ -2614,7 +2736,7 @@ type SendFailure struct {
 
 func (x *SendFailure) Reset() {
 	*x = SendFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2748,7 @@ func (x *SendFailure) String() string {
 func (*SendFailure) ProtoMessage() {}
 
 func (x *SendFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[32]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2761,7 @@ func (x *SendFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendFailure.ProtoReflect.Descriptor instead.
 func (*SendFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{32}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SendFailure) GetIndex() uint32 {
@@ -2666,6 +2788,7 @@ type ConsumeRequest struct {
 	//	*ConsumeRequest_Unbind
 	//	*ConsumeRequest_Settle
 	//	*ConsumeRequest_CountBacklog
+	//	*ConsumeRequest_Survey
 	Frame         isConsumeRequest_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2673,7 +2796,7 @@ type ConsumeRequest struct {
 
 func (x *ConsumeRequest) Reset() {
 	*x = ConsumeRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2808,7 @@ func (x *ConsumeRequest) String() string {
 func (*ConsumeRequest) ProtoMessage() {}
 
 func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[33]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2821,7 @@ func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeRequest.ProtoReflect.Descriptor instead.
 func (*ConsumeRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{33}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ConsumeRequest) GetFrame() isConsumeRequest_Frame {
@@ -2753,6 +2876,15 @@ func (x *ConsumeRequest) GetCountBacklog() *CountBacklog {
 	return nil
 }
 
+func (x *ConsumeRequest) GetSurvey() *Survey {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeRequest_Survey); ok {
+			return x.Survey
+		}
+	}
+	return nil
+}
+
 type isConsumeRequest_Frame interface {
 	isConsumeRequest_Frame()
 }
@@ -2777,6 +2909,10 @@ type ConsumeRequest_CountBacklog struct {
 	CountBacklog *CountBacklog `protobuf:"bytes,5,opt,name=count_backlog,json=countBacklog,proto3,oneof"`
 }
 
+type ConsumeRequest_Survey struct {
+	Survey *Survey `protobuf:"bytes,30,opt,name=survey,proto3,oneof"`
+}
+
 func (*ConsumeRequest_Bind) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_Credit) isConsumeRequest_Frame() {}
@@ -2786,6 +2922,8 @@ func (*ConsumeRequest_Unbind) isConsumeRequest_Frame() {}
 func (*ConsumeRequest_Settle) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_CountBacklog) isConsumeRequest_Frame() {}
+
+func (*ConsumeRequest_Survey) isConsumeRequest_Frame() {}
 
 // The first answer is bound, and the last is unbound.
 type ConsumeResponse struct {
@@ -2800,6 +2938,7 @@ type ConsumeResponse struct {
 	//	*ConsumeResponse_Backlog
 	//	*ConsumeResponse_Recall
 	//	*ConsumeResponse_EndOfParked
+	//	*ConsumeResponse_Surveyed
 	//	*ConsumeResponse_Stalled
 	Frame         isConsumeResponse_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
@@ -2808,7 +2947,7 @@ type ConsumeResponse struct {
 
 func (x *ConsumeResponse) Reset() {
 	*x = ConsumeResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2820,7 +2959,7 @@ func (x *ConsumeResponse) String() string {
 func (*ConsumeResponse) ProtoMessage() {}
 
 func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[34]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2833,7 +2972,7 @@ func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeResponse.ProtoReflect.Descriptor instead.
 func (*ConsumeResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{34}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ConsumeResponse) GetFrame() isConsumeResponse_Frame {
@@ -2915,6 +3054,15 @@ func (x *ConsumeResponse) GetEndOfParked() *EndOfParked {
 	return nil
 }
 
+func (x *ConsumeResponse) GetSurveyed() *Surveyed {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeResponse_Surveyed); ok {
+			return x.Surveyed
+		}
+	}
+	return nil
+}
+
 func (x *ConsumeResponse) GetStalled() *Stalled {
 	if x != nil {
 		if x, ok := x.Frame.(*ConsumeResponse_Stalled); ok {
@@ -2963,6 +3111,10 @@ type ConsumeResponse_EndOfParked struct {
 	EndOfParked *EndOfParked `protobuf:"bytes,8,opt,name=end_of_parked,json=endOfParked,proto3,oneof"`
 }
 
+type ConsumeResponse_Surveyed struct {
+	Surveyed *Surveyed `protobuf:"bytes,30,opt,name=surveyed,proto3,oneof"`
+}
+
 type ConsumeResponse_Stalled struct {
 	Stalled *Stalled `protobuf:"bytes,9,opt,name=stalled,proto3,oneof"`
 }
@@ -2982,6 +3134,8 @@ func (*ConsumeResponse_Backlog) isConsumeResponse_Frame() {}
 func (*ConsumeResponse_Recall) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_EndOfParked) isConsumeResponse_Frame() {}
+
+func (*ConsumeResponse_Surveyed) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_Stalled) isConsumeResponse_Frame() {}
 
@@ -3024,14 +3178,25 @@ type BindConsumer struct {
 	NativeDecoding bool `protobuf:"varint,14,opt,name=native_decoding,json=nativeDecoding,proto3" json:"native_decoding,omitempty"`
 	// Bind the group's return path instead of its subscription. Its messages look
 	// as they did, and park where the subscription's do. It needs Capabilities.returns.
-	Returned      bool `protobuf:"varint,15,opt,name=returned,proto3" json:"returned,omitempty"`
+	Returned bool `protobuf:"varint,15,opt,name=returned,proto3" json:"returned,omitempty"`
+	// Above 0, the group's partitions follow its instances, and there are this
+	// many. Under Capabilities.rosters, deliver nothing from the partition
+	// instance_index until every other consumer of it has closed or died.
+	PartitionCount int64 `protobuf:"varint,30,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
+	// Bind the group's roster instead of its subscription: deliver nothing, and
+	// answer Survey. With partition_count, first create the subscription of every
+	// partition; without it, create nothing.
+	Roster bool `protobuf:"varint,31,opt,name=roster,proto3" json:"roster,omitempty"`
+	// An anonymous consumer of replies. Under Replies.direct the destination is
+	// a new address, which lasts as long as the consumer.
+	Replies       bool `protobuf:"varint,32,opt,name=replies,proto3" json:"replies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BindConsumer) Reset() {
 	*x = BindConsumer{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3043,7 +3208,7 @@ func (x *BindConsumer) String() string {
 func (*BindConsumer) ProtoMessage() {}
 
 func (x *BindConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[35]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3056,7 +3221,7 @@ func (x *BindConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindConsumer.ProtoReflect.Descriptor instead.
 func (*BindConsumer) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{35}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *BindConsumer) GetBinding() []byte {
@@ -3164,6 +3329,27 @@ func (x *BindConsumer) GetReturned() bool {
 	return false
 }
 
+func (x *BindConsumer) GetPartitionCount() int64 {
+	if x != nil {
+		return x.PartitionCount
+	}
+	return 0
+}
+
+func (x *BindConsumer) GetRoster() bool {
+	if x != nil {
+		return x.Roster
+	}
+	return false
+}
+
+func (x *BindConsumer) GetReplies() bool {
+	if x != nil {
+		return x.Replies
+	}
+	return false
+}
+
 // Credit adds to two counters, which start at zero. A message may be delivered
 // while both are above zero. It takes 1 from the first and its size from the
 // second, which can so fall below zero: a large message always gets through.
@@ -3178,7 +3364,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3190,7 +3376,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[36]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3203,7 +3389,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{36}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Credit) GetMessages() int64 {
@@ -3231,7 +3417,7 @@ type Deliveries struct {
 
 func (x *Deliveries) Reset() {
 	*x = Deliveries{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3243,7 +3429,7 @@ func (x *Deliveries) String() string {
 func (*Deliveries) ProtoMessage() {}
 
 func (x *Deliveries) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[37]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3256,7 +3442,7 @@ func (x *Deliveries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deliveries.ProtoReflect.Descriptor instead.
 func (*Deliveries) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{37}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Deliveries) GetDeliveries() []*Delivery {
@@ -3294,7 +3480,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3306,7 +3492,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[38]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3319,7 +3505,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{38}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Delivery) GetMessage() *Message {
@@ -3397,7 +3583,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3595,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[39]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3608,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{39}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Settle) GetId() uint64 {
@@ -3452,7 +3638,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3464,7 +3650,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[40]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3477,7 +3663,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{40}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Settlement) GetAction() Action {
@@ -3515,7 +3701,7 @@ type Settled struct {
 
 func (x *Settled) Reset() {
 	*x = Settled{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3527,7 +3713,7 @@ func (x *Settled) String() string {
 func (*Settled) ProtoMessage() {}
 
 func (x *Settled) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[41]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3540,7 +3726,7 @@ func (x *Settled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settled.ProtoReflect.Descriptor instead.
 func (*Settled) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{41}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Settled) GetId() uint64 {
@@ -3576,7 +3762,7 @@ type SettleFailure struct {
 
 func (x *SettleFailure) Reset() {
 	*x = SettleFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3588,7 +3774,7 @@ func (x *SettleFailure) String() string {
 func (*SettleFailure) ProtoMessage() {}
 
 func (x *SettleFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[42]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3601,7 +3787,7 @@ func (x *SettleFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleFailure.ProtoReflect.Descriptor instead.
 func (*SettleFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{42}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SettleFailure) GetToken() uint64 {
@@ -3630,7 +3816,7 @@ type CountBacklog struct {
 
 func (x *CountBacklog) Reset() {
 	*x = CountBacklog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3642,7 +3828,7 @@ func (x *CountBacklog) String() string {
 func (*CountBacklog) ProtoMessage() {}
 
 func (x *CountBacklog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3655,7 +3841,7 @@ func (x *CountBacklog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountBacklog.ProtoReflect.Descriptor instead.
 func (*CountBacklog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CountBacklog) GetId() uint64 {
@@ -3677,7 +3863,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3875,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3888,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Backlog) GetId() uint64 {
@@ -3726,6 +3912,195 @@ func (x *Backlog) GetError() *Error {
 	return nil
 }
 
+// Survey asks a BindConsumer.roster binding about its group.
+type Survey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Set, it asks for rank and members, and the first such request joins the
+	// group's members, until the binding ends. Otherwise it asks for partitions.
+	Rank          bool `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Survey) Reset() {
+	*x = Survey{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Survey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Survey) ProtoMessage() {}
+
+func (x *Survey) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Survey.ProtoReflect.Descriptor instead.
+func (*Survey) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Survey) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Survey) GetRank() bool {
+	if x != nil {
+		return x.Rank
+	}
+	return false
+}
+
+type Surveyed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the Survey request.
+	Id    uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// This member's number, from 0, which no other member has; or -1 for none yet.
+	Rank int64 `protobuf:"varint,3,opt,name=rank,proto3" json:"rank,omitempty"`
+	// How many live members have joined.
+	Members int64 `protobuf:"varint,4,opt,name=members,proto3" json:"members,omitempty"`
+	// The group's subscriptions, from partition 0 to the last that exists.
+	Partitions    []*PartitionState `protobuf:"bytes,5,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Surveyed) Reset() {
+	*x = Surveyed{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Surveyed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Surveyed) ProtoMessage() {}
+
+func (x *Surveyed) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Surveyed.ProtoReflect.Descriptor instead.
+func (*Surveyed) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Surveyed) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Surveyed) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Surveyed) GetRank() int64 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *Surveyed) GetMembers() int64 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
+func (x *Surveyed) GetPartitions() []*PartitionState {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type PartitionState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many messages wait.
+	Messages int64 `protobuf:"varint,1,opt,name=messages,proto3" json:"messages,omitempty"`
+	// How many consumers it has, of any software.
+	Consumers     int64 `protobuf:"varint,2,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionState) Reset() {
+	*x = PartitionState{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionState) ProtoMessage() {}
+
+func (x *PartitionState) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
+func (*PartitionState) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *PartitionState) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *PartitionState) GetConsumers() int64 {
+	if x != nil {
+		return x.Consumers
+	}
+	return 0
+}
+
 // Recall asks for a partition's deliveries back, up to and including a token,
 // because the partition is moving to another member. The host releases those
 // that no handler has started, finishes the others, and so settles all soon.
@@ -3740,7 +4115,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3752,7 +4127,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3765,7 +4140,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Recall) GetPartition() int64 {
@@ -3790,7 +4165,7 @@ type EndOfParked struct {
 
 func (x *EndOfParked) Reset() {
 	*x = EndOfParked{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3802,7 +4177,7 @@ func (x *EndOfParked) String() string {
 func (*EndOfParked) ProtoMessage() {}
 
 func (x *EndOfParked) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3815,7 +4190,7 @@ func (x *EndOfParked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndOfParked.ProtoReflect.Descriptor instead.
 func (*EndOfParked) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{46}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
 }
 
 var File_streamhost_binder_v1_binder_proto protoreflect.FileDescriptor
@@ -3829,7 +4204,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fLifelineRequest\"$\n" +
 	"\x10LifelineResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\"\x11\n" +
-	"\x0fDescribeRequest\"\x86\x05\n" +
+	"\x0fDescribeRequest\"\xbf\x05\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12F\n" +
@@ -3841,10 +4216,11 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x12'\n" +
 	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x124\n" +
 	"\x06limits\x18\n" +
-	" \x01(\v2\x1c.streamhost.binder.v1.LimitsR\x06limits\x1aB\n" +
+	" \x01(\v2\x1c.streamhost.binder.v1.LimitsR\x06limits\x127\n" +
+	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe7\x04\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -3868,7 +4244,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"duplicates\x12.\n" +
 	"\x13release_loses_place\x18\x16 \x01(\bR\x11releaseLosesPlace\x12)\n" +
 	"\x10drops_unroutable\x18\x17 \x01(\bR\x0fdropsUnroutable\x12#\n" +
-	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\"\xf5\x01\n" +
+	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x18\n" +
+	"\arosters\x18\x1e \x01(\bR\arosters\"\xf5\x01\n" +
 	"\x06Limits\x12#\n" +
 	"\rmessage_bytes\x18\x01 \x01(\x03R\fmessageBytes\x12\x1b\n" +
 	"\tkey_bytes\x18\x02 \x01(\x03R\bkeyBytes\x12!\n" +
@@ -3879,7 +4256,14 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"groupBytes\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\a \x01(\x03R\n" +
-	"partitions\"\xe6\x01\n" +
+	"partitions\"\xe5\x01\n" +
+	"\aReplies\x12%\n" +
+	"\x0eaddress_header\x18\x01 \x01(\tR\raddressHeader\x12-\n" +
+	"\x12correlation_header\x18\x02 \x01(\tR\x11correlationHeader\x12%\n" +
+	"\x0eechoed_headers\x18\x03 \x03(\tR\rechoedHeaders\x12\x16\n" +
+	"\x06binary\x18\x04 \x01(\bR\x06binary\x12\x16\n" +
+	"\x06direct\x18\x05 \x01(\bR\x06direct\x12-\n" +
+	"\x12temporary_prefixes\x18\x06 \x03(\tR\x11temporaryPrefixes\"\xe6\x01\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12#\n" +
@@ -3975,7 +4359,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x11PartitionsChanged\x12'\n" +
 	"\x0fpartition_count\x18\x01 \x01(\x03R\x0epartitionCount\"!\n" +
 	"\aStalled\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\fR\x06reason\"\x90\x03\n" +
+	"\x06reason\x18\x01 \x01(\fR\x06reason\"\xaa\x03\n" +
 	"\fBindProducer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12 \n" +
@@ -3986,7 +4370,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\vheader_mode\x18\a \x01(\x0e2 .streamhost.binder.v1.HeaderModeR\n" +
 	"headerMode\x129\n" +
 	"\bsettings\x18\b \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\x12'\n" +
-	"\x0fnative_encoding\x18\t \x01(\bR\x0enativeEncoding\"R\n" +
+	"\x0fnative_encoding\x18\t \x01(\bR\x0enativeEncoding\x12\x18\n" +
+	"\areplies\x18\x1e \x01(\bR\areplies\"R\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\bmessages\x18\x02 \x03(\v2\x1d.streamhost.binder.v1.MessageR\bmessages\"c\n" +
@@ -3995,14 +4380,15 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\bfailures\x18\x02 \x03(\v2!.streamhost.binder.v1.SendFailureR\bfailures\"V\n" +
 	"\vSendFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x121\n" +
-	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xc6\x02\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xfe\x02\n" +
 	"\x0eConsumeRequest\x128\n" +
 	"\x04bind\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerH\x00R\x04bind\x126\n" +
 	"\x06credit\x18\x02 \x01(\v2\x1c.streamhost.binder.v1.CreditH\x00R\x06credit\x126\n" +
 	"\x06unbind\x18\x03 \x01(\v2\x1c.streamhost.binder.v1.UnbindH\x00R\x06unbind\x126\n" +
 	"\x06settle\x18\x04 \x01(\v2\x1c.streamhost.binder.v1.SettleH\x00R\x06settle\x12I\n" +
-	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklogB\a\n" +
-	"\x05frame\"\xb7\x04\n" +
+	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklog\x126\n" +
+	"\x06survey\x18\x1e \x01(\v2\x1c.streamhost.binder.v1.SurveyH\x00R\x06surveyB\a\n" +
+	"\x05frame\"\xf5\x04\n" +
 	"\x0fConsumeResponse\x123\n" +
 	"\x05bound\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.BoundH\x00R\x05bound\x12B\n" +
 	"\n" +
@@ -4013,9 +4399,10 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\asettled\x18\x05 \x01(\v2\x1d.streamhost.binder.v1.SettledH\x00R\asettled\x129\n" +
 	"\abacklog\x18\x06 \x01(\v2\x1d.streamhost.binder.v1.BacklogH\x00R\abacklog\x126\n" +
 	"\x06recall\x18\a \x01(\v2\x1c.streamhost.binder.v1.RecallH\x00R\x06recall\x12G\n" +
-	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x129\n" +
+	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x12<\n" +
+	"\bsurveyed\x18\x1e \x01(\v2\x1e.streamhost.binder.v1.SurveyedH\x00R\bsurveyed\x129\n" +
 	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
-	"\x05frame\"\xb6\x04\n" +
+	"\x05frame\"\x91\x05\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -4033,7 +4420,10 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06parked\x18\f \x01(\bR\x06parked\x129\n" +
 	"\bsettings\x18\r \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\x12'\n" +
 	"\x0fnative_decoding\x18\x0e \x01(\bR\x0enativeDecoding\x12\x1a\n" +
-	"\breturned\x18\x0f \x01(\bR\breturned\":\n" +
+	"\breturned\x18\x0f \x01(\bR\breturned\x12'\n" +
+	"\x0fpartition_count\x18\x1e \x01(\x03R\x0epartitionCount\x12\x16\n" +
+	"\x06roster\x18\x1f \x01(\bR\x06roster\x12\x18\n" +
+	"\areplies\x18  \x01(\bR\areplies\":\n" +
 	"\x06Credit\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"L\n" +
@@ -4072,7 +4462,21 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\aBacklog\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bmessages\x18\x02 \x01(\x03R\bmessages\x121\n" +
-	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"K\n" +
+	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\",\n" +
+	"\x06Survey\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04rank\x18\x02 \x01(\bR\x04rank\"\xc1\x01\n" +
+	"\bSurveyed\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x121\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\x12\x12\n" +
+	"\x04rank\x18\x03 \x01(\x03R\x04rank\x12\x18\n" +
+	"\amembers\x18\x04 \x01(\x03R\amembers\x12D\n" +
+	"\n" +
+	"partitions\x18\x05 \x03(\v2$.streamhost.binder.v1.PartitionStateR\n" +
+	"partitions\"J\n" +
+	"\x0ePartitionState\x12\x1a\n" +
+	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x1c\n" +
+	"\tconsumers\x18\x02 \x01(\x03R\tconsumers\"K\n" +
 	"\x06Recall\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x03R\tpartition\x12#\n" +
 	"\rthrough_token\x18\x02 \x01(\x04R\fthroughToken\"\r\n" +
@@ -4124,7 +4528,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -4136,128 +4540,137 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*DescribeResponse)(nil),  // 7: streamhost.binder.v1.DescribeResponse
 	(*Capabilities)(nil),      // 8: streamhost.binder.v1.Capabilities
 	(*Limits)(nil),            // 9: streamhost.binder.v1.Limits
-	(*Option)(nil),            // 10: streamhost.binder.v1.Option
-	(*Setting)(nil),           // 11: streamhost.binder.v1.Setting
-	(*OpenRequest)(nil),       // 12: streamhost.binder.v1.OpenRequest
-	(*OpenResponse)(nil),      // 13: streamhost.binder.v1.OpenResponse
-	(*PingRequest)(nil),       // 14: streamhost.binder.v1.PingRequest
-	(*PingResponse)(nil),      // 15: streamhost.binder.v1.PingResponse
-	(*DeleteRequest)(nil),     // 16: streamhost.binder.v1.DeleteRequest
-	(*DeleteResponse)(nil),    // 17: streamhost.binder.v1.DeleteResponse
-	(*CloseRequest)(nil),      // 18: streamhost.binder.v1.CloseRequest
-	(*CloseResponse)(nil),     // 19: streamhost.binder.v1.CloseResponse
-	(*Message)(nil),           // 20: streamhost.binder.v1.Message
-	(*Headers)(nil),           // 21: streamhost.binder.v1.Headers
-	(*Header)(nil),            // 22: streamhost.binder.v1.Header
-	(*Timestamp)(nil),         // 23: streamhost.binder.v1.Timestamp
-	(*Bound)(nil),             // 24: streamhost.binder.v1.Bound
-	(*Unbind)(nil),            // 25: streamhost.binder.v1.Unbind
-	(*Unbound)(nil),           // 26: streamhost.binder.v1.Unbound
-	(*ProduceRequest)(nil),    // 27: streamhost.binder.v1.ProduceRequest
-	(*ProduceResponse)(nil),   // 28: streamhost.binder.v1.ProduceResponse
-	(*Progress)(nil),          // 29: streamhost.binder.v1.Progress
-	(*PartitionsChanged)(nil), // 30: streamhost.binder.v1.PartitionsChanged
-	(*Stalled)(nil),           // 31: streamhost.binder.v1.Stalled
-	(*BindProducer)(nil),      // 32: streamhost.binder.v1.BindProducer
-	(*Batch)(nil),             // 33: streamhost.binder.v1.Batch
-	(*Outcome)(nil),           // 34: streamhost.binder.v1.Outcome
-	(*SendFailure)(nil),       // 35: streamhost.binder.v1.SendFailure
-	(*ConsumeRequest)(nil),    // 36: streamhost.binder.v1.ConsumeRequest
-	(*ConsumeResponse)(nil),   // 37: streamhost.binder.v1.ConsumeResponse
-	(*BindConsumer)(nil),      // 38: streamhost.binder.v1.BindConsumer
-	(*Credit)(nil),            // 39: streamhost.binder.v1.Credit
-	(*Deliveries)(nil),        // 40: streamhost.binder.v1.Deliveries
-	(*Delivery)(nil),          // 41: streamhost.binder.v1.Delivery
-	(*Settle)(nil),            // 42: streamhost.binder.v1.Settle
-	(*Settlement)(nil),        // 43: streamhost.binder.v1.Settlement
-	(*Settled)(nil),           // 44: streamhost.binder.v1.Settled
-	(*SettleFailure)(nil),     // 45: streamhost.binder.v1.SettleFailure
-	(*CountBacklog)(nil),      // 46: streamhost.binder.v1.CountBacklog
-	(*Backlog)(nil),           // 47: streamhost.binder.v1.Backlog
-	(*Recall)(nil),            // 48: streamhost.binder.v1.Recall
-	(*EndOfParked)(nil),       // 49: streamhost.binder.v1.EndOfParked
-	nil,                       // 50: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*Replies)(nil),           // 10: streamhost.binder.v1.Replies
+	(*Option)(nil),            // 11: streamhost.binder.v1.Option
+	(*Setting)(nil),           // 12: streamhost.binder.v1.Setting
+	(*OpenRequest)(nil),       // 13: streamhost.binder.v1.OpenRequest
+	(*OpenResponse)(nil),      // 14: streamhost.binder.v1.OpenResponse
+	(*PingRequest)(nil),       // 15: streamhost.binder.v1.PingRequest
+	(*PingResponse)(nil),      // 16: streamhost.binder.v1.PingResponse
+	(*DeleteRequest)(nil),     // 17: streamhost.binder.v1.DeleteRequest
+	(*DeleteResponse)(nil),    // 18: streamhost.binder.v1.DeleteResponse
+	(*CloseRequest)(nil),      // 19: streamhost.binder.v1.CloseRequest
+	(*CloseResponse)(nil),     // 20: streamhost.binder.v1.CloseResponse
+	(*Message)(nil),           // 21: streamhost.binder.v1.Message
+	(*Headers)(nil),           // 22: streamhost.binder.v1.Headers
+	(*Header)(nil),            // 23: streamhost.binder.v1.Header
+	(*Timestamp)(nil),         // 24: streamhost.binder.v1.Timestamp
+	(*Bound)(nil),             // 25: streamhost.binder.v1.Bound
+	(*Unbind)(nil),            // 26: streamhost.binder.v1.Unbind
+	(*Unbound)(nil),           // 27: streamhost.binder.v1.Unbound
+	(*ProduceRequest)(nil),    // 28: streamhost.binder.v1.ProduceRequest
+	(*ProduceResponse)(nil),   // 29: streamhost.binder.v1.ProduceResponse
+	(*Progress)(nil),          // 30: streamhost.binder.v1.Progress
+	(*PartitionsChanged)(nil), // 31: streamhost.binder.v1.PartitionsChanged
+	(*Stalled)(nil),           // 32: streamhost.binder.v1.Stalled
+	(*BindProducer)(nil),      // 33: streamhost.binder.v1.BindProducer
+	(*Batch)(nil),             // 34: streamhost.binder.v1.Batch
+	(*Outcome)(nil),           // 35: streamhost.binder.v1.Outcome
+	(*SendFailure)(nil),       // 36: streamhost.binder.v1.SendFailure
+	(*ConsumeRequest)(nil),    // 37: streamhost.binder.v1.ConsumeRequest
+	(*ConsumeResponse)(nil),   // 38: streamhost.binder.v1.ConsumeResponse
+	(*BindConsumer)(nil),      // 39: streamhost.binder.v1.BindConsumer
+	(*Credit)(nil),            // 40: streamhost.binder.v1.Credit
+	(*Deliveries)(nil),        // 41: streamhost.binder.v1.Deliveries
+	(*Delivery)(nil),          // 42: streamhost.binder.v1.Delivery
+	(*Settle)(nil),            // 43: streamhost.binder.v1.Settle
+	(*Settlement)(nil),        // 44: streamhost.binder.v1.Settlement
+	(*Settled)(nil),           // 45: streamhost.binder.v1.Settled
+	(*SettleFailure)(nil),     // 46: streamhost.binder.v1.SettleFailure
+	(*CountBacklog)(nil),      // 47: streamhost.binder.v1.CountBacklog
+	(*Backlog)(nil),           // 48: streamhost.binder.v1.Backlog
+	(*Survey)(nil),            // 49: streamhost.binder.v1.Survey
+	(*Surveyed)(nil),          // 50: streamhost.binder.v1.Surveyed
+	(*PartitionState)(nil),    // 51: streamhost.binder.v1.PartitionState
+	(*Recall)(nil),            // 52: streamhost.binder.v1.Recall
+	(*EndOfParked)(nil),       // 53: streamhost.binder.v1.EndOfParked
+	nil,                       // 54: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
 	8,  // 1: streamhost.binder.v1.DescribeResponse.capabilities:type_name -> streamhost.binder.v1.Capabilities
-	10, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
-	10, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
-	10, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	50, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	11, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
+	11, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
+	11, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
+	54, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
-	11, // 7: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
-	3,  // 8: streamhost.binder.v1.OpenResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 9: streamhost.binder.v1.PingResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 10: streamhost.binder.v1.DeleteResponse.error:type_name -> streamhost.binder.v1.Error
-	3,  // 11: streamhost.binder.v1.CloseResponse.error:type_name -> streamhost.binder.v1.Error
-	22, // 12: streamhost.binder.v1.Headers.entries:type_name -> streamhost.binder.v1.Header
-	23, // 13: streamhost.binder.v1.Header.time:type_name -> streamhost.binder.v1.Timestamp
-	21, // 14: streamhost.binder.v1.Header.list:type_name -> streamhost.binder.v1.Headers
-	21, // 15: streamhost.binder.v1.Header.map:type_name -> streamhost.binder.v1.Headers
-	3,  // 16: streamhost.binder.v1.Bound.error:type_name -> streamhost.binder.v1.Error
-	3,  // 17: streamhost.binder.v1.Unbound.error:type_name -> streamhost.binder.v1.Error
-	32, // 18: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
-	33, // 19: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
-	25, // 20: streamhost.binder.v1.ProduceRequest.unbind:type_name -> streamhost.binder.v1.Unbind
-	24, // 21: streamhost.binder.v1.ProduceResponse.bound:type_name -> streamhost.binder.v1.Bound
-	34, // 22: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
-	26, // 23: streamhost.binder.v1.ProduceResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 24: streamhost.binder.v1.ProduceResponse.broken:type_name -> streamhost.binder.v1.Error
-	29, // 25: streamhost.binder.v1.ProduceResponse.progress:type_name -> streamhost.binder.v1.Progress
-	30, // 26: streamhost.binder.v1.ProduceResponse.partitions_changed:type_name -> streamhost.binder.v1.PartitionsChanged
-	31, // 27: streamhost.binder.v1.ProduceResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 28: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	11, // 29: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
-	20, // 30: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
-	35, // 31: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
-	3,  // 32: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
-	38, // 33: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
-	39, // 34: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
-	25, // 35: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
-	42, // 36: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
-	46, // 37: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
-	24, // 38: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
-	40, // 39: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
-	26, // 40: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 41: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
-	44, // 42: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
-	47, // 43: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
-	48, // 44: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
-	49, // 45: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
-	31, // 46: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 47: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	11, // 48: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	41, // 49: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	20, // 50: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	23, // 51: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	43, // 52: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 53: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	45, // 54: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 55: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	3,  // 56: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 57: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	4,  // 58: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 59: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	12, // 60: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	27, // 61: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	36, // 62: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	14, // 63: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	16, // 64: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	18, // 65: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 66: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 67: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	13, // 68: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	28, // 69: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	37, // 70: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	15, // 71: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	17, // 72: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	19, // 73: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	66, // [66:74] is the sub-list for method output_type
-	58, // [58:66] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	10, // 7: streamhost.binder.v1.DescribeResponse.replies:type_name -> streamhost.binder.v1.Replies
+	12, // 8: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
+	3,  // 9: streamhost.binder.v1.OpenResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 10: streamhost.binder.v1.PingResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 11: streamhost.binder.v1.DeleteResponse.error:type_name -> streamhost.binder.v1.Error
+	3,  // 12: streamhost.binder.v1.CloseResponse.error:type_name -> streamhost.binder.v1.Error
+	23, // 13: streamhost.binder.v1.Headers.entries:type_name -> streamhost.binder.v1.Header
+	24, // 14: streamhost.binder.v1.Header.time:type_name -> streamhost.binder.v1.Timestamp
+	22, // 15: streamhost.binder.v1.Header.list:type_name -> streamhost.binder.v1.Headers
+	22, // 16: streamhost.binder.v1.Header.map:type_name -> streamhost.binder.v1.Headers
+	3,  // 17: streamhost.binder.v1.Bound.error:type_name -> streamhost.binder.v1.Error
+	3,  // 18: streamhost.binder.v1.Unbound.error:type_name -> streamhost.binder.v1.Error
+	33, // 19: streamhost.binder.v1.ProduceRequest.bind:type_name -> streamhost.binder.v1.BindProducer
+	34, // 20: streamhost.binder.v1.ProduceRequest.batch:type_name -> streamhost.binder.v1.Batch
+	26, // 21: streamhost.binder.v1.ProduceRequest.unbind:type_name -> streamhost.binder.v1.Unbind
+	25, // 22: streamhost.binder.v1.ProduceResponse.bound:type_name -> streamhost.binder.v1.Bound
+	35, // 23: streamhost.binder.v1.ProduceResponse.outcome:type_name -> streamhost.binder.v1.Outcome
+	27, // 24: streamhost.binder.v1.ProduceResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 25: streamhost.binder.v1.ProduceResponse.broken:type_name -> streamhost.binder.v1.Error
+	30, // 26: streamhost.binder.v1.ProduceResponse.progress:type_name -> streamhost.binder.v1.Progress
+	31, // 27: streamhost.binder.v1.ProduceResponse.partitions_changed:type_name -> streamhost.binder.v1.PartitionsChanged
+	32, // 28: streamhost.binder.v1.ProduceResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 29: streamhost.binder.v1.BindProducer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	12, // 30: streamhost.binder.v1.BindProducer.settings:type_name -> streamhost.binder.v1.Setting
+	21, // 31: streamhost.binder.v1.Batch.messages:type_name -> streamhost.binder.v1.Message
+	36, // 32: streamhost.binder.v1.Outcome.failures:type_name -> streamhost.binder.v1.SendFailure
+	3,  // 33: streamhost.binder.v1.SendFailure.error:type_name -> streamhost.binder.v1.Error
+	39, // 34: streamhost.binder.v1.ConsumeRequest.bind:type_name -> streamhost.binder.v1.BindConsumer
+	40, // 35: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
+	26, // 36: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
+	43, // 37: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
+	47, // 38: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
+	49, // 39: streamhost.binder.v1.ConsumeRequest.survey:type_name -> streamhost.binder.v1.Survey
+	25, // 40: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
+	41, // 41: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
+	27, // 42: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 43: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
+	45, // 44: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
+	48, // 45: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
+	52, // 46: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
+	53, // 47: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
+	50, // 48: streamhost.binder.v1.ConsumeResponse.surveyed:type_name -> streamhost.binder.v1.Surveyed
+	32, // 49: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 50: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	12, // 51: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
+	42, // 52: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	21, // 53: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	24, // 54: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	44, // 55: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 56: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	46, // 57: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 58: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	3,  // 59: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 60: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	3,  // 61: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
+	51, // 62: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
+	4,  // 63: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 64: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	13, // 65: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	28, // 66: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	37, // 67: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	15, // 68: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	17, // 69: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	19, // 70: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 71: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 72: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	14, // 73: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	29, // 74: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	38, // 75: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	16, // 76: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	18, // 77: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	20, // 78: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	71, // [71:79] is the sub-list for method output_type
+	63, // [63:71] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -4265,8 +4678,8 @@ func file_streamhost_binder_v1_binder_proto_init() {
 	if File_streamhost_binder_v1_binder_proto != nil {
 		return
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[17].OneofWrappers = []any{}
-	file_streamhost_binder_v1_binder_proto_msgTypes[19].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[18].OneofWrappers = []any{}
+	file_streamhost_binder_v1_binder_proto_msgTypes[20].OneofWrappers = []any{
 		(*Header_Text)(nil),
 		(*Header_Binary)(nil),
 		(*Header_Int32)(nil),
@@ -4277,12 +4690,12 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*Header_List)(nil),
 		(*Header_Map)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[24].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[25].OneofWrappers = []any{
 		(*ProduceRequest_Bind)(nil),
 		(*ProduceRequest_Batch)(nil),
 		(*ProduceRequest_Unbind)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[25].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[26].OneofWrappers = []any{
 		(*ProduceResponse_Bound)(nil),
 		(*ProduceResponse_Outcome)(nil),
 		(*ProduceResponse_Unbound)(nil),
@@ -4291,14 +4704,15 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ProduceResponse_PartitionsChanged)(nil),
 		(*ProduceResponse_Stalled)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[33].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[34].OneofWrappers = []any{
 		(*ConsumeRequest_Bind)(nil),
 		(*ConsumeRequest_Credit)(nil),
 		(*ConsumeRequest_Unbind)(nil),
 		(*ConsumeRequest_Settle)(nil),
 		(*ConsumeRequest_CountBacklog)(nil),
+		(*ConsumeRequest_Survey)(nil),
 	}
-	file_streamhost_binder_v1_binder_proto_msgTypes[34].OneofWrappers = []any{
+	file_streamhost_binder_v1_binder_proto_msgTypes[35].OneofWrappers = []any{
 		(*ConsumeResponse_Bound)(nil),
 		(*ConsumeResponse_Deliveries)(nil),
 		(*ConsumeResponse_Unbound)(nil),
@@ -4307,6 +4721,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ConsumeResponse_Backlog)(nil),
 		(*ConsumeResponse_Recall)(nil),
 		(*ConsumeResponse_EndOfParked)(nil),
+		(*ConsumeResponse_Surveyed)(nil),
 		(*ConsumeResponse_Stalled)(nil),
 	}
 	type x struct{}
@@ -4315,7 +4730,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   48,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
