@@ -66,8 +66,10 @@ func (b Binder) Options(spec sdk.Spec) (sdk.Options, []string, error) {
 		roots = append(roots, property.StreamRoot[:1].With(name)) // so that spring.rabbit.host is not passed over in silence
 	}
 	p := pick.New(t, b.config.resolver, &r)
+	bundles := b.namedBundles(spec, roots)
+	unnamed := func(m property.Match) bool { return m.LiesUnder(bundleRoot) && !m.LiesUnder(bundles...) }
 	for _, s := range b.stores() {
-		p.Unknown(p.Add(s.Effective.Whole(roots...)))
+		p.Unknown(p.Add(slices.DeleteFunc(s.Effective.Whole(roots...), unnamed)))
 		b.checkSides(spec, s, &r)
 	}
 	if b.declared != nil && b.declared.environment != nil {

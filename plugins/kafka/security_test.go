@@ -157,7 +157,7 @@ func TestSettingsThatCannotBeHonoured(t *testing.T) {
 		"OAUTHBEARER":           {useSASL, property("sasl.mechanism", "OAUTHBEARER")},
 		"needs a login":         {useSASL, property("sasl.mechanism", "PLAIN")},
 		"not turned on":         {jaas("u", "p")},
-		"keytool":               {useSSL, property("ssl.truststore.location", tempFile(t, []byte{0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2}))},
+		"as JKS":                {useSSL, property("ssl.truststore.location", tempFile(t, []byte{0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2}))},
 		"class path":            {useSSL, property("ssl.keystore.location", "classpath:client.p12")},
 		"PKCS #12":              {useSSL, property("ssl.keystore.location", tempFile(t, []byte("junk")))},
 		"session.timeout.ms":    {property("session.timeout.ms", "soon")},

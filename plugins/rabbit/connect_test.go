@@ -173,7 +173,7 @@ func TestTLS(t *testing.T) {
 			"ssl.key-store": keyStore, "ssl.key-store-password": "k", "auth-mechanism": "external",
 		}, ""},
 		"store password": {sdk.Options{"ssl.key-store": keyStore}, "password"},
-		"JKS":            {sdk.Options{"ssl.key-store": write([]byte{0xfe, 0xed, 0xfe, 0xed})}, "keytool"},
+		"JKS":            {sdk.Options{"ssl.key-store": write([]byte{0xfe, 0xed, 0xfe, 0xed})}, "as JKS"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.options["addresses"] = address

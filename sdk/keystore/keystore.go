@@ -1,11 +1,16 @@
 // Package keystore reads the trust and key stores that Spring configurations
-// name, for binders that speak TLS. A store is PEM or PKCS #12.
+// name, for binders that speak TLS. A store is PEM, PKCS #12 or JKS.
+//
+// A binder describes its [Stores], from its own options or with [Bundle], opens
+// them once, and asks the [Reloader] for the settings of each new connection.
 package keystore
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
@@ -15,27 +20,25 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-var (
-	jksMagic  = []byte{0xfe, 0xed, 0xfe, 0xed}
-	pemMarker = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)`)
-)
+var pemMarker = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)`)
 
-// Read returns the store at a path or file: URL.
+// Read returns the store at a path or file: URL. As in Spring, PEM text and
+// text after "base64:" are the store itself.
 func Read(location string) ([]byte, error) {
-	if strings.HasPrefix(location, "classpath:") {
+	encoded, isEncoded := strings.CutPrefix(location, "base64:")
+	switch {
+	case isEncoded:
+		return base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
+	case strings.Contains(location, "-----"):
+		return []byte(location), nil
+	case strings.HasPrefix(location, "classpath:"):
 		return nil, errors.New("there is no class path; give the file's path")
 	}
 	store, err := os.ReadFile(strings.TrimPrefix(strings.TrimPrefix(location, "file://"), "file:"))
-	switch {
-	case err != nil:
-		return nil, err
-	case len(store) == 0:
+	if err == nil && len(store) == 0 {
 		return nil, fmt.Errorf("%s is empty", location)
-	case bytes.HasPrefix(store, jksMagic):
-		return nil, fmt.Errorf("%s is a JKS file; convert it with: keytool -importkeystore -srckeystore FILE "+
-			"-destkeystore FILE.p12 -deststoretype PKCS12", location)
 	}
-	return store, nil
+	return store, err
 }
 
 // asPEM returns nil for a store that is not PEM. Like Java, it takes PEM whose
@@ -56,6 +59,9 @@ func Authorities(store []byte, password string) (*x509.CertPool, error) {
 		}
 		return pool, nil
 	}
+	if isJKS(store) {
+		return jksAuthorities(store, password)
+	}
 	certificates, err := pkcs12.DecodeTrustStore(store, password)
 	if err != nil {
 		return nil, notPKCS12(err)
@@ -63,15 +69,29 @@ func Authorities(store []byte, password string) (*x509.CertPool, error) {
 	return poolOf(certificates), nil
 }
 
-// Identity returns the certificate and key of a key store.
+// Identity returns the certificate and key of a key store, or the first of several.
 func Identity(store []byte, password string) (tls.Certificate, error) {
-	if pem := asPEM(store); pem != nil {
-		identity, err := tls.X509KeyPair(pem, pem)
-		if err != nil {
-			err = fmt.Errorf("it needs a certificate and its unencrypted key as PEM, or a PKCS #12 file: %w", err)
-		}
-		return identity, err
+	all, err := identities(store, Store{Password: password})
+	if err != nil {
+		return tls.Certificate{}, err
 	}
+	return all[0], nil
+}
+
+// identities returns at least one certificate with its key.
+func identities(store []byte, s Store) ([]tls.Certificate, error) {
+	if isJKS(store) {
+		return jksIdentities(store, s)
+	}
+	if pem := asPEM(store); pem != nil {
+		identity, err := pemIdentity(pem, cmp.Or(s.KeyPassword, s.Password))
+		return []tls.Certificate{identity}, err
+	}
+	identity, err := pkcs12Identity(store, cmp.Or(s.Password, s.KeyPassword))
+	return []tls.Certificate{identity}, err
+}
+
+func pkcs12Identity(store []byte, password string) (tls.Certificate, error) {
 	key, leaf, chain, err := pkcs12.DecodeChain(store, password)
 	if err != nil {
 		return tls.Certificate{}, notPKCS12(err)
