@@ -39,7 +39,7 @@ generate: $(GENERATORS) ## Regenerate the protocol code and all other generated 
 	cd sdk/proto && PATH="$(TOOLS):$$PATH" buf generate
 	STREAMHOST_UPDATE=1 go test -count=1 ./schema ./plugins/... ./conformance/... -run 'Manual|Current|OptionTables|SpecificationPage'
 
-brokers-up: ## Start RabbitMQ and Kafka on loopback, and write .brokers/env
+brokers-up: ## Start RabbitMQ, Kafka and PostgreSQL on loopback, and write .brokers/env
 	@$(BROKERS) up .brokers
 
 brokers-down: ## Stop them and delete their data

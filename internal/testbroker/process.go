@@ -2,6 +2,7 @@ package testbroker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -25,6 +26,9 @@ type process struct {
 	log      string // receives the output of every run
 	ready    string // the output that says it serves
 	detached bool
+	// unprivileged keeps it from running as root, and killSignal replaces SIGKILL.
+	unprivileged bool
+	killSignal   os.Signal
 
 	cmd    *exec.Cmd
 	offset int64 // where the latest run's output begins
@@ -44,6 +48,9 @@ func (p *process) start() error {
 	cmd.Dir, cmd.Env = filepath.Dir(p.log), p.env
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = processAttributes(p.detached)
+	if p.unprivileged {
+		cmd.SysProcAttr = withoutRoot(cmd.SysProcAttr)
+	}
 
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
@@ -87,7 +94,7 @@ func (p *process) output() []byte {
 
 func (p *process) kill() {
 	if p.cmd != nil {
-		_ = p.cmd.Process.Kill() // fails only if it is gone already
+		_ = p.cmd.Process.Signal(cmp.Or(p.killSignal, os.Kill)) // fails only if it is gone already
 		<-p.exited
 	}
 }

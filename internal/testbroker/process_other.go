@@ -5,3 +5,5 @@ package testbroker
 import "syscall"
 
 func processAttributes(bool) *syscall.SysProcAttr { return nil }
+
+func withoutRoot(attributes *syscall.SysProcAttr) *syscall.SysProcAttr { return attributes }

@@ -16,11 +16,11 @@ import (
 	"time"
 )
 
-// Shared is the pair of brokers that tests find through the environment.
+// Shared is the brokers and the database that tests find through the environment.
 type Shared struct {
 	// Env has the variables for the brokers, as NAME=value.
 	Env []string
-	// Missing says why a broker could not be had; it is nil if both are there.
+	// Missing says why a broker could not be had; it is nil if all are there.
 	Missing error
 
 	clusters []*Cluster
@@ -45,6 +45,7 @@ func startShared(ctx context.Context, dir string, detached bool) (*Shared, error
 		{"RabbitMQ", EnvRabbit, StartRabbit, nil},
 		// Nobody kills this node, so a busy machine is the only reason for a late heartbeat.
 		{"Kafka", EnvKafka, StartKafka, []string{"broker.session.timeout.ms=60000"}},
+		{"PostgreSQL", EnvPostgres, StartPostgres, nil},
 	}
 	var (
 		s   Shared
@@ -93,6 +94,8 @@ func (s *Shared) Stop() error {
 type record struct {
 	PID     int
 	Command string
+	// Dir has its data.
+	Dir string
 }
 
 func (r record) running() bool { return r.Command != "" && commandLine(r.PID) == r.Command }
@@ -105,7 +108,7 @@ const (
 
 // Up starts the shared brokers so that they outlive this process, and writes their variables to the
 // file env in dir, for a shell to source. It does nothing if they are running already, and starts
-// neither if one cannot be had.
+// none if one cannot be had.
 func Up(ctx context.Context, dir string) error {
 	records, err := readRecords(dir)
 	if err != nil {
@@ -138,7 +141,7 @@ func (s *Shared) save(dir string) error {
 	var records []record
 	for _, c := range s.clusters {
 		for _, p := range c.processes() {
-			r := record{p.cmd.Process.Pid, commandLine(p.cmd.Process.Pid)}
+			r := record{p.cmd.Process.Pid, commandLine(p.cmd.Process.Pid), c.dir}
 			if r.Command == "" {
 				return fmt.Errorf("ps does not show process %d, so it could not be stopped later", r.PID)
 			}
@@ -175,6 +178,9 @@ func Down(ctx context.Context, dir string) error {
 		}
 	}
 	var errs []error
+	for _, r := range records {
+		errs = append(errs, os.RemoveAll(r.Dir))
+	}
 	for _, name := range []string{envFile, nodesDir, recordsFile} {
 		errs = append(errs, os.RemoveAll(filepath.Join(dir, name)))
 	}

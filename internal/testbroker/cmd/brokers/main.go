@@ -15,9 +15,9 @@ import (
 )
 
 const usage = `usage:
-  brokers up DIR          start RabbitMQ and Kafka, and write their addresses to DIR/env
+  brokers up DIR          start RabbitMQ, Kafka and PostgreSQL, and write their addresses to DIR/env
   brokers down DIR        stop them and delete their data
-  brokers run COMMAND...  run a command with both brokers, and stop those started for it`
+  brokers run COMMAND...  run a command with those servers, and stop those started for it`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
