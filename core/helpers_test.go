@@ -24,6 +24,13 @@ type order struct {
 	Customer string `json:"customer,omitempty"`
 }
 
+// smallMessage is the size of one that holds a digit, with its id.
+var smallMessage = func() int {
+	m := sdk.Message{Payload: []byte("1"), ContentType: "application/json"}
+	m.SetID(strings.Repeat("0", 32))
+	return m.Size()
+}()
+
 var errBoom = errors.New("boom")
 
 // load reads keys below streamhost, with memory as the default binder.

@@ -11,8 +11,8 @@ import (
 // Host connects an application's inputs and outputs to brokers. Its methods are
 // safe for concurrent use.
 type Host struct {
-	inner      *host.Host
-	middleware []Middleware
+	inner                      *host.Host
+	middleware, sendMiddleware []Middleware
 }
 
 // New returns a host that has not started.

@@ -135,7 +135,7 @@ func TestARecallReleasesAllButTheRunningHandler(t *testing.T) {
 }
 
 func TestTheWindowBoundsWhatIsFetched(t *testing.T) {
-	for setting, want := range map[string]int64{"window=10": 10, "window-bytes=50": 3} {
+	for setting, want := range map[string]int64{"window=10": 10, fmt.Sprint("window-bytes=", 3*smallMessage-1): 3} {
 		bubble(t, func(t *testing.T) {
 			r := newRig(t)
 			r.publish("in", upTo(100)...)

@@ -2,10 +2,12 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
+	"github.com/streamhost/streamhost/core/internal/cloudevent"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/function"
 	"github.com/streamhost/streamhost/core/internal/inbound"
@@ -29,6 +31,11 @@ type Message[T any] struct {
 
 // Metadata is all of a message but its payload.
 type Metadata struct {
+	// ID is the same in every delivery of the message, also after a retry or a replay.
+	// It is empty only if neither the sender nor the broker tells messages apart.
+	ID string
+	// Event is read-only, and nil unless the message is a CloudEvent.
+	Event *Event
 	// Key is read-only, and nil if the message has none.
 	Key     []byte
 	Headers Headers
@@ -49,12 +56,18 @@ type Metadata struct {
 	Rounds int
 	// Redelivered is true when the broker knows of an earlier delivery.
 	Redelivered bool
+	// unwrapped is set if the payload is the data of a structured event.
+	unwrapped bool
 }
 
 func (m *Metadata) describe(from message.Message) {
 	d := from.Raw
-	m.Key, m.Headers, m.ContentType, m.Destination, m.Partition = d.Key, d.Headers, d.ContentType, d.Source, d.Partition
+	m.Key, m.Headers, m.ContentType, m.Destination, m.Partition = d.Key, d.Headers.WithoutID(), d.ContentType, d.Source, d.Partition
 	m.Route, m.Offset, m.Time, m.Attempt, m.Rounds, m.Redelivered = d.Route, d.Offset, d.Time, from.Attempt, d.Rounds, d.Redelivered
+	m.ID = from.ID
+	if from.Event != nil {
+		m.Event, m.unwrapped = (*Event)(&from.Event.Attributes), from.Event.Structured && d.ContentType == from.Event.DataType
+	}
 	if from.Origin != nil {
 		m.Binding, m.Group = from.Origin.Binding, from.Origin.Group
 	}
@@ -69,42 +82,51 @@ func rawMessage(from message.Message) (m Message[[]byte]) {
 
 // messageOf undoes rawMessage.
 func (h *Host) messageOf(m Message[[]byte], origin *message.Origin) message.Message {
-	return message.Message{Codec: h.inner.Codec, Origin: origin, Attempt: m.Attempt, Raw: &sdk.Delivery{
+	from := message.Message{Codec: h.inner.Codec, Origin: origin, Attempt: m.Attempt, Raw: &sdk.Delivery{
 		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
 		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
 	}}
+	from.Identity = message.Identify(from.Raw)
+	from.ID = cmp.Or(m.ID, from.ID)
+	return from
 }
 
 // Decode decodes a message as the host would for a handler of T. It is for
 // middleware, error handlers and parked messages.
 func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
-	payload, err := message.Decode[T](h.messageOf(m, nil))
-	return Message[T]{payload, m.Metadata}, err
+	return decode[T](h.messageOf(m, &message.Origin{Binding: m.Binding, Group: m.Group}))
 }
 
 func decode[T any](from message.Message) (m Message[T], err error) {
+	from, err = message.For[T](from)
 	m.describe(from)
-	m.Payload, err = message.Decode[T](from)
+	if err == nil {
+		m.Payload, err = message.Decode[T](from)
+	}
 	return m, err
 }
 
 // decoding returns a handler that calls a typed one for each message, or for each element of an array.
 func decoding[T any](handle func(context.Context, message.Message, Message[T]) error) message.Handler {
-	return func(ctx context.Context, from message.Message) error {
+	return func(ctx context.Context, whole message.Message) error {
+		from, err := message.For[T](whole)
+		if err != nil {
+			return err
+		}
 		var m Message[T] // filled in place, since it is large
-		var err error
 		m.describe(from)
 		m.Payload, err = message.Decode[T](from)
 		if err == nil {
-			return failure.UnlessSkip(handle(ctx, from, m))
+			return failure.UnlessSkip(handle(ctx, whole, m))
 		}
 		elements := message.DecodeElements[T](from)
 		if elements == nil {
 			return err
 		}
-		for _, element := range elements {
-			m.Payload = *element
-			if err := failure.UnlessSkip(handle(ctx, from, m)); err != nil {
+		for i, element := range elements {
+			m.Payload, m.ID = *element, message.ElementID(from.ID, i)
+			whole.ID = m.ID
+			if err := failure.UnlessSkip(handle(ctx, whole, m)); err != nil {
 				return err
 			}
 		}
@@ -132,7 +154,11 @@ func (r Reply) reply() Reply { return r }
 
 // reply lets a handler send a Message, with its headers, key and content type.
 func (m Message[T]) reply() Reply {
-	return Reply{m.Payload, outbound.Forward(m.Headers, m.Key, m.ContentType)}
+	options := outbound.Forward(m.Headers, m.Key, m.ContentType)
+	if m.unwrapped && m.Event != nil {
+		options = append(options, outbound.DerivedEvent(cloudevent.Attributes(*m.Event)))
+	}
+	return Reply{m.Payload, options}
 }
 
 // unwrap turns a payload that is a [Reply] or a [Message] into what it holds, and its options.

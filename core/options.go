@@ -1,17 +1,23 @@
 package core
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/streamhost/streamhost/core/internal/cloudevent"
+	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/host"
 	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -83,6 +89,39 @@ func (h *Host) withMiddleware(inner message.Handler) message.Handler {
 		handler = middleware(handler)
 	}
 	return func(ctx context.Context, m message.Message) error { return handler(ctx, rawMessage(m)) }
+}
+
+// WithSendMiddleware wraps every send, result and pipe. The first is outermost.
+// It gets the encoded message, and may change the payload, key, headers, content
+// type, route and id that it passes on. next only takes the message: [OnSend] has
+// its outcome. An error refuses the send, and for a result counts as its handler's.
+func WithSendMiddleware(middleware ...Middleware) Option {
+	return func(h *Host) error {
+		h.sendMiddleware = append(h.sendMiddleware, middleware...)
+		h.inner.Outputs.Middleware = h.throughSendMiddleware
+		return nil
+	}
+}
+
+func (h *Host) throughSendMiddleware(ctx context.Context, o *outbound.Output, into *sdk.Message, id string) (string, error) {
+	var passed []Message[[]byte]
+	handler := Handler(func(_ context.Context, m Message[[]byte]) error {
+		passed = append(passed, m)
+		return nil
+	})
+	for _, middleware := range slices.Backward(h.sendMiddleware) {
+		handler = middleware(handler)
+	}
+	d := &sdk.Delivery{Message: *into, Source: o.Binding.Destination}
+	identity := message.Identity{ID: id, Event: cloudevent.Read(into)}
+	if err := handler(ctx, rawMessage(message.Message{Raw: d, Identity: identity, Origin: &message.Origin{Binding: o.Binding.Name}, Attempt: 1})); err != nil {
+		return "", failure.MarkDefault(err, failure.Transient)
+	} else if len(passed) != 1 {
+		return "", fmt.Errorf("send middleware must call next once or return an error, but called it %d times", len(passed))
+	}
+	m := &passed[0]
+	into.Payload, into.Key, into.Headers, into.ContentType, into.Route = bytes.Clone(m.Payload), bytes.Clone(m.Key), m.Headers, m.ContentType, m.Route
+	return cmp.Or(m.ID, id), nil
 }
 
 // ErrorHandler gets a message that has failed for the last time. Returning nil

@@ -339,7 +339,7 @@ func TestAnInputsRoutingHeadersNeverSteerAnOutput(t *testing.T) {
 		var got seen[map[string]any]
 		r.onSend = func(spec sdk.ProducerSpec, batch *sdk.Batch, forward func() error) error {
 			for _, m := range batch.Messages {
-				got.add(map[string]any{spec.Destination: m.Headers.Map()})
+				got.add(map[string]any{spec.Destination: m.Headers.WithoutID().Map()})
 			}
 			return forward()
 		}

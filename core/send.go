@@ -108,7 +108,7 @@ func (p *Pending) Wait(ctx context.Context) error { return (*outbound.Outcome)(p
 // slow callback slows the senders.
 func OnSend(h *Host, name string, callback func(m Message[[]byte], outcome error)) {
 	host.AddCallback(h.inner, &h.inner.Outputs.Callbacks, "send callback", plan.Callback{Registrar: "core.OnSend", Name: name}, func(d *sdk.Delivery, outcome error) {
-		callback(rawMessage(message.Message{Raw: d, Attempt: 1}), outcome)
+		callback(rawMessage(message.Message{Raw: d, Identity: message.Identify(d), Attempt: 1}), outcome)
 	})
 }
 

@@ -63,6 +63,11 @@ func keyOf(key any) SendOption {
 	return outbound.Key(fmt.Sprint(key))
 }
 
+// ID sets the message's id, in place of the one that the host makes. Receivers may
+// drop a message whose id they have seen, so no two different ones may share it.
+// Empty text sets none.
+func ID(id string) SendOption { return outbound.ID(id) }
+
 // ContentType encodes and labels the message with another type than the binding's.
 func ContentType(contentType string) SendOption {
 	return outbound.ContentType(contentType)

@@ -164,10 +164,9 @@ func TestNestedWindowsThatCannotFitStopAndSaySo(t *testing.T) {
 	flatten := func(windows iter.Seq[core.Item[[]int]]) iter.Seq[core.Item[int]] {
 		return core.Map(windows, func(window []int) (int, error) { return len(window), nil })
 	}
-	const messageSize = len("1") + len("application/json")
 	for shape := range 4 * 4 * 13 {
 		inner, outer, size := 1+shape%4, 1+shape/4%4, 1+shape/16
-		for _, setting := range []string{fmt.Sprint("window=", size), fmt.Sprint("window-bytes=", size*messageSize)} {
+		for _, setting := range []string{fmt.Sprint("window=", size), fmt.Sprint("window-bytes=", size*smallMessage)} {
 			t.Run(fmt.Sprint(inner, " by ", outer, " in ", setting), func(t *testing.T) {
 				bubble(t, func(t *testing.T) {
 					r := newRig(t)

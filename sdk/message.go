@@ -63,6 +63,10 @@ type Delivery struct {
 	// Fault says why the binder could not read the message, such as a corrupt
 	// batch. The host parks it without calling a handler.
 	Fault string
+	// BrokerID identifies a message that has no [Message.ID], as its sender's own
+	// id or its place in a log does. It is the same in each delivery, also after
+	// parking, and no other message of the destination ever has it. In doubt, it is empty.
+	BrokerID string
 }
 
 // HeaderMode says how headers travel. Modes other than the default need

@@ -10,7 +10,7 @@ import (
 func encodeSpec(spec Spec) *pb.DescribeResponse {
 	can := spec.Capabilities
 	encoded := &pb.DescribeResponse{
-		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes, RoutingHeaders: spec.RoutingHeaders,
+		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes, RoutingHeaders: spec.RoutingHeaders, EventPrefix: spec.EventPrefix,
 		Capabilities: &pb.Capabilities{
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
@@ -126,7 +126,7 @@ func encodeDeliveries(deliveries []Delivery) (frame *wire.Frame, count int) {
 		to.Payload, to.Key, to.ContentType, to.Headers = d.Payload, d.Key, d.ContentType, d.Headers.packed
 		to.Partition, to.Route, to.Delay, to.TTL = d.Partition, d.Route, d.Delay, d.TTL
 		to.Token, to.Source, to.Offset, to.Time = uint64(d.Token), d.Source, d.Offset, d.Time
-		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, d.Reason, d.Fault
+		to.Redelivered, to.Rounds, to.Reason, to.Fault, to.BrokerID = d.Redelivered, d.Rounds, d.Reason, d.Fault, d.BrokerID
 	})
 }
 

@@ -28,6 +28,9 @@ type Spec struct {
 	RoutingHeaders []string
 	// Replies is the broker's convention for request and reply, if it has one.
 	Replies Replies
+	// EventPrefix starts the names of a CloudEvent's attributes among the headers:
+	// "ce_", "cloudEvents_" or "cloudEvents:". Empty means "ce-".
+	EventPrefix string
 }
 
 // Capabilities are what a binder promises beyond the mandatory rules. The
@@ -106,4 +109,5 @@ const (
 	FieldOffset      Field = "offset"
 	FieldTime        Field = "time"
 	FieldRedelivered Field = "redelivered"
+	FieldID          Field = "id"
 )

@@ -27,6 +27,7 @@ type record struct {
 	Headers       members        `json:"headers"`
 	HeaderTypes   map[string]any `json:"headerTypes"`
 	ContentType   string         `json:"contentType"`
+	ID            string         `json:"id"`
 
 	// These tell where the message was. Send accepts them, and has no use for them.
 	Destination jsontext.Value `json:"destination"`
@@ -77,7 +78,7 @@ func parseRecord(line []byte) (payload []byte, options []core.SendOption, err er
 	}
 	payload, payloadErr := parseBytes("payload", r.Payload, r.PayloadBase64)
 	key, keyErr := parseBytes("key", r.Key, r.KeyBase64)
-	options = make([]core.SendOption, 0, len(r.Headers)+2)
+	options = make([]core.SendOption, 0, len(r.Headers)+3)
 	if key != nil {
 		options = append(options, core.Key(key))
 	}
@@ -91,7 +92,7 @@ func parseRecord(line []byte) (payload []byte, options []core.SendOption, err er
 	if r.ContentType != "" {
 		options = append(options, core.ContentType(r.ContentType))
 	}
-	return payload, options, errors.Join(payloadErr, keyErr)
+	return payload, append(options, core.ID(r.ID)), errors.Join(payloadErr, keyErr)
 }
 
 // jsonFault words an error in terms of the line instead of Go's types.
@@ -134,6 +135,9 @@ func appendRecord(out []byte, m *core.Message[[]byte], reason string) []byte {
 	}
 	out = appendHeaders(append(out, ','), m.Headers)
 	out = appendBytes(append(out, ','), "key", m.Key)
+	if m.ID != "" {
+		out = appendString(append(out, `,"id":`...), m.ID)
+	}
 	out = appendString(append(out, `,"contentType":`...), m.ContentType)
 	out = appendString(append(out, `,"destination":`...), m.Destination)
 	if m.Partition != core.NoPartition {

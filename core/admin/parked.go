@@ -40,8 +40,8 @@ type listing struct {
 // come and go. One that is replayed and parked again has another round, and so another name.
 func idOf(m *core.ParkedMessage) string {
 	hash := sha256.New()
-	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %q %#v\n",
-		m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Map())
+	_, _ = fmt.Fprintf(hash, "%q %q %d %d %d %q %q %q %#v\n",
+		m.ID, m.Destination, m.Partition, m.Time.UnixNano(), m.Rounds, m.Reason, m.ContentType, m.Key, m.Headers.Map())
 	_, _ = hash.Write(m.Payload)
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }

@@ -20,6 +20,7 @@ const (
 // preview is the start of a parked message, as text. The JSON encoder replaces bytes that are not UTF-8.
 type preview struct {
 	ID          string    `json:"id"`
+	MessageID   string    `json:"messageId"`
 	Reason      string    `json:"reason"`
 	Time        time.Time `json:"time,omitzero"`
 	Destination string    `json:"destination"`
@@ -38,7 +39,7 @@ var word = regexp.MustCompile(`\S+`)
 
 func previewOf(id string, m *core.ParkedMessage) preview {
 	p := preview{
-		ID: id, Reason: prose(m.Reason, maxPreviewBytes), Destination: prose(m.Destination, maxHeaderBytes),
+		ID: id, MessageID: clip(m.ID, maxHeaderBytes), Reason: prose(m.Reason, maxPreviewBytes), Destination: prose(m.Destination, maxHeaderBytes),
 		Partition: m.Partition, Rounds: m.Rounds, ContentType: clip(m.ContentType, maxHeaderBytes), Key: clip(m.Key, maxHeaderBytes),
 		Headers: [][2]string{}, HeaderCount: m.Headers.Len(), Payload: clip(m.Payload, maxPreviewBytes), Size: len(m.Payload),
 	}

@@ -69,6 +69,7 @@ type Consumer struct {
 	BackOffMaxInterval     time.Duration `option:"back-off-max-interval" default:"10s" doc:"The longest wait between attempts."`
 	BackOffMultiplier      float64       `option:"back-off-multiplier" default:"2" doc:"How much longer each wait is than the last."`
 	OnFailure              string        `option:"on-failure" default:"park" choices:"park,requeue,drop" doc:"What becomes of a message whose attempts are used up."`
+	HandlerTimeout         time.Duration `option:"handler-timeout" doc:"Ends the context of a handler that takes longer, and fails its attempt. Unset, there is no limit."`
 	BatchMode              bool          `option:"batch-mode" default:"false" doc:"Whether the handler takes batches."`
 	BatchSize              int           `option:"batch-size" doc:"The most messages in a batch. Unset, the binder's setting applies."`
 	BatchWait              time.Duration `option:"batch-wait" doc:"How long to wait for a batch to fill. Unset, the binder's setting applies."`
@@ -96,6 +97,7 @@ type Producer struct {
 	RequiredGroups              []string `option:"required-groups" doc:"Groups that get every message, even if they have never run."`
 	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`
 	Window                      int      `option:"window" default:"4096" doc:"The most messages that are sent and not yet confirmed."`
+	CloudEvents                 string   `option:"cloud-events" choices:"binary,structured" doc:"Sends each message as a CloudEvent, with its attributes in the headers or in the body."`
 	Poller                      Poller   `option:"poller"`
 	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" doc:"Whether keys are spread over partitions that the destination gains while the output runs. Unset, it is false under spring.cloud.stream, and true under streamhost."`
 	NativeEncoding              bool     `option:"use-native-encoding" default:"false" doc:"Whether the binder's serializer settings say how payloads are written."`
@@ -105,6 +107,9 @@ type Producer struct {
 	// partition-hash nor a selector. An output with a key and no selector in Go must not start.
 	AmbiguousHash error
 }
+
+// StructuredEvents is the value of [Producer.CloudEvents] that puts the attributes in the body.
+const StructuredEvents = "structured"
 
 // Poller says when a supplier is called. If Cron is set, FixedDelay does not apply.
 type Poller struct {
@@ -216,7 +221,7 @@ func (b Binding) check(p *pick.Picker) {
 	}
 	p.AtLeast(1, "consumer.concurrency", "consumer.max-attempts", "consumer.back-off-multiplier", "consumer.batch-size",
 		"consumer.window", "consumer.window-bytes", "producer.partition-count", "producer.window", "producer.window-bytes")
-	p.AtLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait",
+	p.AtLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait", "consumer.handler-timeout",
 		"producer.poller.fixed-delay", "producer.poller.initial-delay")
 	p.Require(b.Producer.Poller.MaxMessagesPerPoll != 0, "producer.poller.max-messages-per-poll", "want a number other than 0")
 	p.Require(b.Producer.PartitionKeyExpression == "" || b.Producer.PartitionKeyExtractorName == "",

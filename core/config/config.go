@@ -17,6 +17,8 @@ import (
 
 // Config is a resolved configuration. [Load] makes one.
 type Config struct {
+	// ApplicationName is spring.application.name, which may be empty.
+	ApplicationName string
 	// Registry lists folders of binder manifests, as absolute paths.
 	Registry []string
 	// Dirs lists the folders of the configuration files, as absolute paths.
@@ -104,6 +106,11 @@ func (c *Config) readHost(r *property.Report) {
 	p.AtLeast(1, "stream.dynamic-destination-cache-size", "stream.max-message-size", "stream.send-timeout")
 	p.AtLeast(0, "stream.shutdown-grace", "stream.instance-index", "stream.instance-count")
 
+	if e := c.store.Lookup("spring.application.name"); e != nil {
+		// Only events need it, so a placeholder that is not set stops nothing.
+		name, _ := pick.New(hostTable, c.resolver, new(property.Report)).Resolve(sdk.Option{Type: sdk.TypeText}, e)
+		c.ApplicationName = strings.TrimSpace(name.Text)
+	}
 	stream := keys.Stream
 	c.RoutingExpression = strings.TrimSpace(keys.RoutingExpression)
 	c.DynamicDestinations, c.DynamicDestinationCacheSize = stream.DynamicDestinations, stream.DynamicDestinationCacheSize

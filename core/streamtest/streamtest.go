@@ -81,7 +81,7 @@ func (a *App) Start() {
 	a.started = true
 	mode := testmode.Mode{Binder: a.recorder.plugin(false), SkipBackOff: true, AckAtOnce: true, AwaitSends: &a.awaitSends}
 	a.check(a.Host.Start(testmode.With(a.t.Context(), mode)))
-	a.check(a.outside.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(true)})))
+	a.check(a.outside.Start(testmode.With(a.t.Context(), testmode.Mode{Binder: a.recorder.plugin(true), SkipSendMiddleware: true})))
 }
 
 // Send sends a message to the destination of an input, as another service
@@ -137,7 +137,9 @@ func (a *App) Parked(input string) []core.ParkedMessage {
 	for _, destination := range binding.Destinations() {
 		for _, m := range a.recorder.peek(onBinder(binder, parking.Destination(destination, binding.Group))) {
 			d := parking.Restore(sdk.Delivery{Message: m})
-			parked = append(parked, core.ParkedMessage{Message: rawMessage(d.Message, destination), Reason: d.Reason})
+			raw, err := core.Decode[[]byte](a.Host, rawMessage(d.Message, destination))
+			a.check(err)
+			parked = append(parked, core.ParkedMessage{Message: raw, Reason: d.Reason})
 		}
 	}
 	return parked

@@ -14,6 +14,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 	can := encoded.GetCapabilities()
 	spec := sdk.Spec{
 		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(), RoutingHeaders: encoded.GetRoutingHeaders(),
+		EventPrefix: encoded.GetEventPrefix(),
 		Capabilities: sdk.Capabilities{
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
@@ -139,6 +140,7 @@ func decodeDeliveries(encoded wire.Deliveries, list []sdk.Delivery, allowed int,
 		to.Partition, to.Delay, to.TTL = d.Partition, d.Delay, d.TTL
 		to.Token, to.Offset, to.Time = sdk.Token(d.Token), d.Offset, d.Time
 		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, strings.Clone(d.Reason), strings.Clone(d.Fault)
+		to.BrokerID = strings.Clone(d.BrokerID)
 		return err
 	})
 	return list, err

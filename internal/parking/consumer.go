@@ -34,6 +34,9 @@ func Keep(parker sdk.Consumer, d *sdk.Delivery) {
 		return
 	}
 	kept := *d
+	if kept.BrokerID != "" && kept.ID() == "" {
+		kept.SetID(kept.BrokerID)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.kept[d.Token] = &kept

@@ -16,6 +16,8 @@ type Mode struct {
 	SkipBackOff bool
 	// AckAtOnce keeps acks from gathering, which would move a test's fake clock.
 	AckAtOnce bool
+	// SkipSendMiddleware is for the host that stands for other services.
+	SkipSendMiddleware bool
 	// AwaitSends, if not nil, is set to a function that waits until the running outputs are empty.
 	AwaitSends *func(context.Context)
 }

@@ -165,6 +165,8 @@ func (d *Delivery) decode(data []byte) bool {
 			d.Reason = textOf(data, number, end)
 		case tagFault:
 			d.Fault = textOf(data, number, end)
+		case tagBrokerID:
+			d.BrokerID = textOf(data, number, end)
 		}
 	}
 	return true

@@ -98,7 +98,7 @@ func (m *Message) append(data []byte) []byte {
 func (d *Delivery) sizeAround(message int) int {
 	size := sizeNested(message) + sizeNumber(d.Token) + sizeText(d.Source) + sizeNumber(uint64(d.Offset)) +
 		sizeNumber(protowire.EncodeBool(d.Redelivered)) + sizeNumber(uint64(d.Rounds)) +
-		sizeText(d.Reason) + sizeText(d.Fault)
+		sizeText(d.Reason) + sizeText(d.Fault) + sizeText(d.BrokerID)
 	if !d.Time.IsZero() {
 		size += sizeNested(sizeTime(d.Time))
 	}
@@ -121,7 +121,8 @@ func (d *Delivery) appendEntry(data []byte) []byte {
 	data = appendNumber(data, tagRedelivered, protowire.EncodeBool(d.Redelivered))
 	data = appendNumber(data, tagRounds, uint64(d.Rounds))
 	data = appendText(data, tagReason, d.Reason)
-	return appendText(data, tagFault, d.Fault)
+	data = appendText(data, tagFault, d.Fault)
+	return appendText(data, tagBrokerID, d.BrokerID)
 }
 
 func sizeTime(moment time.Time) int {

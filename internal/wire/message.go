@@ -29,6 +29,7 @@ type Delivery struct {
 	Message
 	Token                 uint64
 	Source, Reason, Fault string
+	BrokerID              string
 	Offset                int64
 	Time                  time.Time
 	Redelivered           bool
@@ -64,6 +65,7 @@ const (
 	tagRounds      = 7<<3 | varint
 	tagReason      = 8<<3 | delimited
 	tagFault       = 9<<3 | delimited
+	tagBrokerID    = 10<<3 | delimited
 
 	tagSeconds = 1<<3 | varint
 	tagNanos   = 2<<3 | varint

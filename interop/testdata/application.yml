@@ -10,6 +10,13 @@ spring.cloud.stream:
     person-in-0: {destination: "${RUN}-person", group: "${RUN}-person-${SIDE}"}
     person-out-0: {destination: "${RUN}-person"}
 
+    personEvent-in-0: {destination: "${RUN}-events", group: "${RUN}-events-${SIDE}"}
+    personEvent-out-0: {destination: "${RUN}-events"}
+    renameEvent-in-0: {destination: "${RUN}-rename", group: "${RUN}-rename"}
+    renameEvent-out-0: {destination: "${RUN}-renamed"}
+    rename-out-0: {destination: "${RUN}-rename"}
+    renamed-in-0: {destination: "${RUN}-renamed", group: "${RUN}-renamed"}
+
     keys-in-0: {destination: "${RUN}-keys", group: "${RUN}-keys"}
     keys-out-0:
       destination: ${RUN}-keys
@@ -40,6 +47,9 @@ spring.cloud.stream:
     printDlqGo-out-0: {destination: "${RUN}-DlqGo"}
     printDlqJava-in-0: {destination: "${RUN}-DlqJava", group: "${RUN}-DlqJava"}
     printDlqJava-out-0: {destination: "${RUN}-DlqJava"}
+---
+spring.config.activate.on-profile: go
+streamhost.bindings.structured-out-0: {destination: "${RUN}-events", producer.cloud-events: structured}
 ---
 # Spring up to 5.0 hashed with hashCode. This makes a later one do the same.
 spring.config.activate.on-profile: java

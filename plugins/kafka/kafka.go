@@ -33,6 +33,7 @@ var Plugin = sdk.Plugin{
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
 		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
 		RoutingHeaders:  record.RoutingHeaders,
+		EventPrefix:     record.EventPrefix,
 		Prefixes:        []string{springPrefix},
 		MetadataHeaders: map[string]sdk.Field{
 			"kafka_receivedTopic":       sdk.FieldSource,

@@ -32,8 +32,10 @@ var Plugin = sdk.Plugin{
 			"amqp_receivedExchange":   sdk.FieldSource,
 			"amqp_redelivered":        sdk.FieldRedelivered,
 			"amqp_timestamp":          sdk.FieldTime,
+			"amqp_messageId":          sdk.FieldID,
 		},
 		RoutingHeaders: codec.RoutingHeaders,
+		EventPrefix:    "cloudEvents_",
 	},
 	Open: open,
 }

@@ -64,7 +64,7 @@ function drawList({ids, more, offset, pageSize, messages}) {
 function drawMessage(m) {
   const facts = [
     m.time && new Date(m.time).toLocaleString(), m.destination, m.partition >= 0 && `partition ${m.partition}`, m.key && `key ${m.key}`,
-    m.contentType, counted(m.size, 'byte'), m.rounds && `came back ${counted(m.rounds, 'time')}`,
+    m.messageId && `id ${m.messageId}`, m.contentType, counted(m.size, 'byte'), m.rounds && `came back ${counted(m.rounds, 'time')}`,
   ];
   const reason = el('p', 'reason', visible(m.reason || 'No reason was recorded'));
   const button = Object.assign(el('button', 'replay', 'Replay'), {onclick: () => replay(view, [m.id])});

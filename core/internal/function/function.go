@@ -85,6 +85,9 @@ func (b Builder) into(functions []int, last Sink) Sink {
 		return last(ctx, from, payload, slices.Concat(carried, options))
 	}))
 	return func(ctx context.Context, m message.Message, payload any, options []outbound.Option) error {
+		if data, err := m.Data(); err == nil {
+			m = data
+		}
 		m.Raw, m.Value = new(*m.Raw), payload
 		m.Raw.Payload = nil
 		if _, err := outbound.Apply(&m.Raw.Message, options); err != nil {

@@ -73,5 +73,13 @@ func (p pipe) pass(ctx context.Context, m message.Message) error {
 		}
 		payload, contentType = outbound.PayloadOf(value), "" // the output's describes the new payload
 	}
-	return p.to.Emit(ctx, payload, outbound.Forward(m.Raw.Headers, m.Raw.Key, contentType))
+	options := outbound.Forward(m.Raw.Headers, m.Raw.Key, contentType)
+	switch {
+	case m.Event == nil:
+	case p.transform == nil:
+		options = append(options, outbound.ID(m.Event.MessageID())) // it stays the same event
+	case m.Event.Structured:
+		options = append(options, outbound.DerivedEvent(m.Event.Attributes))
+	}
+	return p.to.Emit(ctx, payload, options)
 }

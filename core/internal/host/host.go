@@ -120,6 +120,9 @@ func (h *Host) Start(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(h.quit, cancel)()
 	mode := testmode.From(ctx)
+	if mode.SkipSendMiddleware {
+		h.Outputs.Middleware = nil
+	}
 	h.inbound.Values, h.inbound.Mode, h.Binders.StandIn = context.WithoutCancel(ctx), mode, mode.Binder
 	if mode.AwaitSends != nil {
 		*mode.AwaitSends = h.Outputs.AwaitSends

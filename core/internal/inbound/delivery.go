@@ -14,8 +14,9 @@ import (
 // queue, to one worker, or to a unit of work, whose [work.Input] it is. Only its
 // owner may touch the message's bytes.
 type delivery struct {
-	message sdk.Delivery
-	session *session
+	message  sdk.Delivery
+	identity message.Identity
+	session  *session
 	// orderingKey is a hash, and zero for none. Keys that collide only wait for each other.
 	orderingKey uint64
 	next        *delivery
@@ -33,7 +34,7 @@ type delivery struct {
 
 func (d *delivery) view() message.Message {
 	in := d.session.run.input
-	return message.Message{Raw: &d.message, Codec: in.env.Codec, Origin: &in.origin, Attempt: d.attempts}
+	return message.Message{Raw: &d.message, Identity: d.identity, Codec: in.env.Codec, Origin: &in.origin, Attempt: d.attempts}
 }
 
 // Finish sends a failed delivery through the queue again, where a worker deals
@@ -55,6 +56,10 @@ func (d *delivery) putBack() {
 		d.session.releaseRevoked()
 	}
 	r.finished()
+}
+
+func (d *delivery) Origin() work.Origin {
+	return work.Origin{ID: d.identity.ID, Destination: d.message.Source, Group: d.session.run.input.Binding.Group}
 }
 
 func (d *delivery) Lost() bool { return d.session.ended.Load() }
@@ -119,6 +124,7 @@ func (d *delivery) settle(s sdk.Settlement) {
 func (d *delivery) submit(s sdk.Settlement) {
 	m := &d.message
 	m.Payload, m.Key, m.Headers, s.Token = nil, nil, sdk.Headers{}, m.Token
+	d.identity.Event = nil
 	d.session.submit(s, d.size)
 }
 

@@ -140,7 +140,11 @@ func (c *collector[M]) tryBatch(pending []*delivery, handler BatchHandler[M]) (f
 	}
 	ctx, span := telemetry.StartBatch(w.run.handlers, observer, parts)
 	batch, started := work.Join(ctx, parts), telemetry.Now()
-	single, err := handler.call(batch, c.messages)
+	var single map[int]error
+	err := w.run.input.timed(batch, func(ctx context.Context) (err error) {
+		single, err = handler.call(ctx, c.messages)
+		return err
+	})
 	observer.Took(telemetry.Now().Since(started))
 	c.messages = nil
 

@@ -96,6 +96,9 @@ func (in *Input) Prepare(ctx context.Context) error {
 	if err := errors.Join(err, options.DecodeRoles(&roles), keyErr); err != nil {
 		return in.Wrap(err)
 	}
+	if in.Dispatcher.alone && c.HandlerTimeout > 0 {
+		in.env.Binders.Warn(fmt.Sprintf("input %q is a stream, whose operators consumer.handler-timeout does not limit", in.Binding.Name))
+	}
 	in.origin = message.Origin{Binding: in.Binding.Name, Group: in.Binding.Group, MetadataHeaders: binder.Spec.MetadataHeaders}
 	in.policy = failure.Policy{
 		MaxAttempts: c.MaxAttempts, InitialWait: c.BackOffInitialInterval, MaxWait: c.BackOffMaxInterval,

@@ -50,7 +50,7 @@ func (in *Input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 		for i := 0; i < len(page) && more; i++ {
 			message.Complete(&page[i], spec.Destination, in.Binding.ContentType)
 			var action sdk.Action
-			action, more = judge(message.Message{Raw: &page[i], Codec: in.env.Codec, Origin: &in.origin})
+			action, more = judge(message.Message{Raw: &page[i], Identity: message.Identify(&page[i]), Codec: in.env.Codec, Origin: &in.origin})
 			if more {
 				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: action})
 			}

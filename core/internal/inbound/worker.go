@@ -77,16 +77,16 @@ func (w *worker) call(d *delivery, handler message.Handler) (*work.Unit, error) 
 	if d.attempts > 1 {
 		unit = new(work.Unit)
 	}
-	ctx, span := in.Observer.StartAttempt(w.run.handlers, &d.message, d.attempts)
+	ctx, span := in.Observer.StartAttempt(w.run.handlers, &d.message, d.identity.ID, d.attempts)
 	unit.Begin(ctx, d, in.committer)
 	err := failure.UnlessSkip(guarded(unit, d, handler))
 	span.End(err)
 	return unit, err
 }
 
-func guarded(ctx context.Context, d *delivery, handler message.Handler) (err error) {
+func guarded(unit *work.Unit, d *delivery, handler message.Handler) (err error) {
 	defer failure.Catch(&err)
-	return handler(ctx, d.view())
+	return d.session.run.input.timed(unit, func(ctx context.Context) error { return handler(ctx, d.view()) })
 }
 
 // end reports whether the attempt has succeeded. If so, the delivery is now its unit's.
@@ -134,7 +134,7 @@ func (d *delivery) traced() context.Context {
 }
 
 func (d *delivery) log(level slog.Level, event string, err error) {
-	d.session.run.input.Observer.LogMessage(d.traced(), level, event, &d.message, "attempt", d.attempts, "error", failure.Reason(err))
+	d.session.run.input.Observer.LogMessage(d.traced(), level, event, &d.message, d.identity.ID, "attempt", d.attempts, "error", failure.Reason(err))
 }
 
 // due reports whether a handler should try the delivery now. It first waits out

@@ -52,13 +52,17 @@ func (f fallible) Unmarshal(body []byte, into any) error {
 
 // CheckLimits returns an error that wraps [sdk.ErrTooLarge], or nil.
 func (c *Codec) CheckLimits(m *sdk.Message) error {
-	switch size := len(m.Headers.Packed()); {
+	headers := m.Headers
+	if len(headers.Packed()) > 2*maxHeaders {
+		headers = headers.WithoutID() // the limits are on the sender's own
+	}
+	switch size := len(headers.Packed()); {
 	case len(m.Payload)+len(m.Key) > c.maxSize:
 		return fmt.Errorf("%w: %d bytes, and streamhost.max-message-size is %d", sdk.ErrTooLarge, len(m.Payload)+len(m.Key), c.maxSize)
 	case size > maxHeaderBytes:
 		return fmt.Errorf("%w: %d bytes of headers, and the limit is %d", sdk.ErrTooLarge, size, maxHeaderBytes)
-	case size > 2*maxHeaders && m.Headers.Len() > maxHeaders: // no header takes less than two bytes
-		return fmt.Errorf("%w: %d headers, and the limit is %d", sdk.ErrTooLarge, m.Headers.Len(), maxHeaders)
+	case size > 2*maxHeaders && headers.Len() > maxHeaders: // no header takes less than two bytes
+		return fmt.Errorf("%w: %d headers, and the limit is %d", sdk.ErrTooLarge, headers.Len(), maxHeaders)
 	}
 	return nil
 }

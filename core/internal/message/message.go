@@ -14,6 +14,7 @@ import (
 // Message is a message on its way through the host.
 type Message struct {
 	Raw *sdk.Delivery
+	Identity
 	// Value is the payload, if that has not been encoded yet.
 	Value any
 	Codec *Codec
@@ -62,6 +63,14 @@ func CompileWith(compile func(string) (*spel.Expression, error), setting, source
 
 // Payload is what expressions see of it.
 func (m *Message) Payload() (any, error) {
+	if m.Event != nil && m.Event.Structured && m.Value == nil {
+		data, err := m.Data()
+		if err != nil {
+			return nil, err
+		}
+		data.Event = nil
+		return data.Payload()
+	}
 	d := m.Raw
 	switch {
 	case m.Value != nil:
@@ -80,6 +89,11 @@ func (m *Message) Payload() (any, error) {
 
 // Header gives expressions the headers, and the broker's names for the metadata.
 func (m *Message) Header(name string) (any, bool) {
+	if m.Event != nil {
+		if value, ok := m.Event.Header(name); ok {
+			return value, true
+		}
+	}
 	d := m.Raw
 	if value, ok := d.Headers.Get(name); ok {
 		return value, true
@@ -105,6 +119,8 @@ func (m *Message) Header(name string) (any, bool) {
 		return d.Offset, true
 	case sdk.FieldTime:
 		return d.Time.UnixMilli(), true
+	case sdk.FieldID:
+		return m.ID, m.ID != ""
 	case sdk.FieldRedelivered:
 		return d.Redelivered, true
 	default:

@@ -45,16 +45,19 @@ func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a 
 // build makes the message that the binder gets, which shares no memory with the sender's.
 func (e *entry) build(ctx context.Context, payload Payload, options []Option) error {
 	o, m := e.output, &e.message
-	if err := e.compose(payload, options); err != nil {
+	id, err := e.compose(ctx, payload, options)
+	if err != nil {
 		return o.refused(err)
 	}
 	var span telemetry.Span
-	m.Headers, span = o.Observer.StartSend(ctx, m.Headers)
+	m.Headers, span = o.Observer.StartSend(ctx, id, m.Headers)
 	if span != (telemetry.Span{}) {
 		e.extend().span = span
 	}
 	if o.Binding.Producer.HeaderMode == sdk.NoHeaders && o.spec.HeaderMode != sdk.NoHeaders {
 		m.Headers = sdk.Headers{}
+	} else {
+		m.SetID(id) // last, where a reader can cut it off without a copy
 	}
 	e.routed = m.Route != ""
 	if err := o.set.Codec.CheckLimits(m); err != nil {
@@ -63,7 +66,7 @@ func (e *entry) build(ctx context.Context, payload Payload, options []Option) er
 	return nil
 }
 
-func (e *entry) compose(payload Payload, options []Option) (err error) {
+func (e *entry) compose(ctx context.Context, payload Payload, options []Option) (id string, err error) {
 	defer failure.Catch(&err)
 	o, m := e.output, &e.message
 	m.ContentType, m.Payload = o.Binding.ContentType, bytes.Clone(payload.Body)
@@ -77,15 +80,21 @@ func (e *entry) compose(payload Payload, options []Option) (err error) {
 	}
 	// Expressions may read an input's routing headers, but the broker must not obey them.
 	m.Headers = withoutCopied(m.Headers, own, a.routingHeaders)
+	if err == nil {
+		id, err = e.identify(payload.Value, options, own)
+	}
+	if err == nil && o.set.Middleware != nil {
+		id, err = o.set.Middleware(ctx, o, m, id)
+	}
 	switch binder := &o.Binder().Spec; {
 	case err != nil:
-		return err
+		return "", err
 	case m.Delay > 0 && !binder.Capabilities.Delay:
-		return fmt.Errorf("the %s binder cannot delay a message", binder.Name)
+		return "", fmt.Errorf("the %s binder cannot delay a message", binder.Name)
 	case m.TTL > 0 && !binder.Capabilities.Expiry:
-		return fmt.Errorf("the %s binder cannot expire a message", binder.Name)
+		return "", fmt.Errorf("the %s binder cannot expire a message", binder.Name)
 	}
-	return nil
+	return id, nil
 }
 
 func (e *entry) address(value any) (err error) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/streamhost/streamhost/core/internal/cloudevent"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -30,6 +31,8 @@ const (
 	optionDelay
 	optionTTL
 	optionTo
+	optionID
+	optionEvent
 )
 
 // TextHeader is [Header] for text, without an allocation.
@@ -67,6 +70,18 @@ func TTL(ttl time.Duration) Option { return Option{kind: optionTTL, duration: tt
 // To chooses another output.
 func To(name string) Option { return Option{kind: optionTo, text: name} }
 
+// ID sets the id, unless it is empty.
+func ID(id string) Option { return Option{kind: optionID, text: id} }
+
+// Event makes the message a CloudEvent. Its Err refuses the message.
+func Event(event *cloudevent.Event) Option { return Option{kind: optionEvent, value: event} }
+
+// DerivedEvent makes the message another event, with the attributes of a structured one.
+func DerivedEvent(from cloudevent.Attributes) Option {
+	from.ID = ""
+	return Event(&cloudevent.Event{Attributes: from, Structured: true})
+}
+
 // Forward returns the options that send a received message on as it is.
 func Forward(headers sdk.Headers, key []byte, contentType string) []Option {
 	options := []Option{CopyHeaders(headers), ContentType(contentType), {}}
@@ -77,9 +92,9 @@ func Forward(headers sdk.Headers, key []byte, contentType string) []Option {
 }
 
 // Carried returns the options of one result that apply to the results made from
-// it. A content type describes one payload, and so is not among them.
+// it. A content type and an id describe one payload, and so are not among them.
 func Carried(options []Option) []Option {
-	return slices.DeleteFunc(slices.Clone(options), func(o Option) bool { return o.kind == optionContentType })
+	return slices.DeleteFunc(slices.Clone(options), func(o Option) bool { return o.kind == optionContentType || o.kind == optionID })
 }
 
 func redirect(options []Option) (name string, ok bool) {
@@ -108,7 +123,7 @@ func Apply(m *sdk.Message, options []Option) (own sdk.Headers, err error) {
 				err = failed
 			}
 		case optionCopyHeaders:
-			m.Headers = m.Headers.With(option.headers)
+			m.Headers = m.Headers.With(option.headers.WithoutID())
 		case optionKey:
 			m.Key = []byte(option.text)
 		case optionContentType:

@@ -45,6 +45,8 @@ type Env struct {
 
 // Set is a host's outputs: those of bindings, and a cache of dynamic destinations.
 type Set struct {
+	// Middleware may change a finished message, and returns its id. It may be nil.
+	Middleware func(ctx context.Context, o *Output, m *sdk.Message, id string) (string, error)
 	Env
 	// closed is closed, under the lock, once no more outputs are made.
 	closed chan struct{}

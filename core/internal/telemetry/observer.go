@@ -130,11 +130,14 @@ func (o *Observer) Latencies() (counts []int64, bounds []time.Duration, sum time
 }
 
 // LogMessage logs an event with what it takes to find the message. ctx is its attempt's.
-func (o *Observer) LogMessage(ctx context.Context, level slog.Level, event string, d *sdk.Delivery, fields ...any) {
+func (o *Observer) LogMessage(ctx context.Context, level slog.Level, event string, d *sdk.Delivery, id string, fields ...any) {
 	const maxKey = 256
 	fields = append(fields, "destination", d.Source)
 	if d.Partition != sdk.NoPartition {
 		fields = append(fields, "partition", d.Partition, "offset", d.Offset)
+	}
+	if id != "" {
+		fields = append(fields, "id", id[:min(len(id), maxKey)])
 	}
 	if d.Key != nil {
 		fields = append(fields, "key", string(d.Key[:min(len(d.Key), maxKey)]))

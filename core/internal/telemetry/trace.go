@@ -18,6 +18,7 @@ import (
 const (
 	traceParentHeader    = "traceparent"
 	destinationAttribute = "messaging.destination.name"
+	idAttribute          = "messaging.message.id"
 )
 
 var w3c = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
@@ -52,7 +53,7 @@ type passedOnKey struct{}
 // StartAttempt starts a span in the sender's trace, and returns the handler's
 // context. A host that does not trace passes the sender's context on to the
 // handler's sends, so that the trace stays in one piece.
-func (o *Observer) StartAttempt(ctx context.Context, d *sdk.Delivery, attempt int) (context.Context, Span) {
+func (o *Observer) StartAttempt(ctx context.Context, d *sdk.Delivery, id string, attempt int) (context.Context, Span) {
 	if o.provider.Tracer == nil {
 		if strings.Contains(d.Headers.Packed(), traceParentHeader) {
 			other := func(name string) bool { return name != traceParentHeader && name != "tracestate" && name != "baggage" }
@@ -63,6 +64,9 @@ func (o *Observer) StartAttempt(ctx context.Context, d *sdk.Delivery, attempt in
 	ctx, span := o.provider.Tracer.Start(w3c.Extract(ctx, &carrier{read: d.Headers}), o.spanName, o.spanOptions...)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", attempt))
+		if id != "" {
+			span.SetAttributes(attribute.String(idAttribute, id))
+		}
 		if d.Partition != sdk.NoPartition {
 			span.SetAttributes(attribute.String("messaging.destination.partition.id", strconv.Itoa(d.Partition)))
 		}
@@ -84,12 +88,15 @@ func StartBatch[C context.Context](ctx context.Context, o *Observer, messages []
 }
 
 // StartSend starts a send's span, and returns its headers with the trace's.
-func (o *Observer) StartSend(ctx context.Context, headers sdk.Headers) (sdk.Headers, Span) {
+func (o *Observer) StartSend(ctx context.Context, id string, headers sdk.Headers) (sdk.Headers, Span) {
 	if o.provider.Tracer == nil {
 		passedOn, _ := ctx.Value(passedOnKey{}).(sdk.Headers)
 		return passedOn.With(headers), Span{}
 	}
 	ctx, span := o.provider.Tracer.Start(ctx, o.spanName, o.spanOptions...)
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String(idAttribute, id))
+	}
 	var c carrier
 	w3c.Inject(ctx, &c)
 	return headers.With(c.written.Headers()), Span{span}

@@ -16,6 +16,7 @@ import (
 
 // Input is a received message. No method blocks.
 type Input interface {
+	Origin() Origin
 	// Finish acks the message or, given an error, fails it as its handler could have.
 	Finish(error)
 	// Lost reports that the message has gone back to its group, and cannot be acked.
@@ -45,11 +46,14 @@ type Unit struct {
 	deferred atomic.Bool
 	// failure is the first error that a reference was done with.
 	failure atomic.Pointer[error]
+	// digest stands for the ids of the parts.
+	digest atomic.Pointer[string]
 
 	// mu guards what follows, and keeps outputs in order on their way out.
 	mu       sync.Mutex
 	returned bool
 	held     heldOutputs
+	results  resultCounts
 }
 
 // Begin readies a unit for an attempt at one input.

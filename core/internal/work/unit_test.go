@@ -34,6 +34,7 @@ func (h *history) want(t *testing.T, events string) {
 type input struct {
 	*history
 	name               string
+	origin             work.Origin
 	revoked, withdrawn bool
 }
 
@@ -44,10 +45,11 @@ func (in *input) Finish(err error) {
 		in.note("fail ", in.name)
 	}
 }
-func (*input) Lost() bool         { return false }
-func (in *input) Revoked() bool   { return in.revoked }
-func (in *input) Withdraw()       { in.withdrawn = true }
-func (in *input) Withdrawn() bool { return in.withdrawn }
+func (in *input) Origin() work.Origin { return in.origin }
+func (*input) Lost() bool             { return false }
+func (in *input) Revoked() bool       { return in.revoked }
+func (in *input) Withdraw()           { in.withdrawn = true }
+func (in *input) Withdrawn() bool     { return in.withdrawn }
 
 type output struct {
 	*history

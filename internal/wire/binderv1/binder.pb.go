@@ -420,12 +420,15 @@ type DescribeResponse struct {
 	// Other parts of the configuration that the binder reads, such as "spring.rabbitmq".
 	Prefixes []string `protobuf:"bytes,7,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	// The broker's own header names for what a Delivery holds in fields. A value
-	// is one of key, partition, route, source, group, offset, time and redelivered.
+	// is one of key, partition, route, source, group, offset, time, redelivered and id.
 	MetadataHeaders map[string]string `protobuf:"bytes,8,rep,name=metadata_headers,json=metadataHeaders,proto3" json:"metadata_headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The headers by which a sender can choose where or when a message goes. The
 	// host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string `protobuf:"bytes,9,rep,name=routing_headers,json=routingHeaders,proto3" json:"routing_headers,omitempty"`
-	Limits         *Limits  `protobuf:"bytes,10,opt,name=limits,proto3" json:"limits,omitempty"`
+	// What starts the names of a CloudEvent's attributes among the headers: "ce_",
+	// "cloudEvents_" or "cloudEvents:". Empty means "ce-".
+	EventPrefix string  `protobuf:"bytes,15,opt,name=event_prefix,json=eventPrefix,proto3" json:"event_prefix,omitempty"`
+	Limits      *Limits `protobuf:"bytes,10,opt,name=limits,proto3" json:"limits,omitempty"`
 	// The broker's convention for request and reply. Optional.
 	Replies       *Replies `protobuf:"bytes,30,opt,name=replies,proto3" json:"replies,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -523,6 +526,13 @@ func (x *DescribeResponse) GetRoutingHeaders() []string {
 		return x.RoutingHeaders
 	}
 	return nil
+}
+
+func (x *DescribeResponse) GetEventPrefix() string {
+	if x != nil {
+		return x.EventPrefix
+	}
+	return ""
 }
 
 func (x *DescribeResponse) GetLimits() *Limits {
@@ -3473,7 +3483,11 @@ type Delivery struct {
 	// Why the message was parked, in a BindConsumer.parked binding.
 	Reason []byte `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Why the binder could not read the message. The host parks it unhandled.
-	Fault         []byte `protobuf:"bytes,9,opt,name=fault,proto3" json:"fault,omitempty"`
+	Fault []byte `protobuf:"bytes,9,opt,name=fault,proto3" json:"fault,omitempty"`
+	// Identifies a message that has no streamhost_message_id, as its sender's own id
+	// or its place in a log does. It is the same in each delivery, also after parking,
+	// and no other message of the destination ever has it. In doubt, leave it empty.
+	BrokerId      []byte `protobuf:"bytes,10,opt,name=broker_id,json=brokerId,proto3" json:"broker_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3567,6 +3581,13 @@ func (x *Delivery) GetReason() []byte {
 func (x *Delivery) GetFault() []byte {
 	if x != nil {
 		return x.Fault
+	}
+	return nil
+}
+
+func (x *Delivery) GetBrokerId() []byte {
+	if x != nil {
+		return x.BrokerId
 	}
 	return nil
 }
@@ -4204,7 +4225,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fLifelineRequest\"$\n" +
 	"\x10LifelineResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\"\x11\n" +
-	"\x0fDescribeRequest\"\xbf\x05\n" +
+	"\x0fDescribeRequest\"\xe2\x05\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12F\n" +
@@ -4214,7 +4235,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10consumer_options\x18\x06 \x03(\v2\x1c.streamhost.binder.v1.OptionR\x0fconsumerOptions\x12\x1a\n" +
 	"\bprefixes\x18\a \x03(\tR\bprefixes\x12f\n" +
 	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x12'\n" +
-	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x124\n" +
+	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x12!\n" +
+	"\fevent_prefix\x18\x0f \x01(\tR\veventPrefix\x124\n" +
 	"\x06limits\x18\n" +
 	" \x01(\v2\x1c.streamhost.binder.v1.LimitsR\x06limits\x127\n" +
 	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
@@ -4431,7 +4453,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"Deliveries\x12>\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x1e.streamhost.binder.v1.DeliveryR\n" +
-	"deliveries\"\xa6\x02\n" +
+	"deliveries\"\xc3\x02\n" +
 	"\bDelivery\x127\n" +
 	"\amessage\x18\x01 \x01(\v2\x1d.streamhost.binder.v1.MessageR\amessage\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x16\n" +
@@ -4441,7 +4463,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\vredelivered\x18\x06 \x01(\bR\vredelivered\x12\x16\n" +
 	"\x06rounds\x18\a \x01(\x03R\x06rounds\x12\x16\n" +
 	"\x06reason\x18\b \x01(\fR\x06reason\x12\x14\n" +
-	"\x05fault\x18\t \x01(\fR\x05fault\"\\\n" +
+	"\x05fault\x18\t \x01(\fR\x05fault\x12\x1b\n" +
+	"\tbroker_id\x18\n" +
+	" \x01(\fR\bbrokerId\"\\\n" +
 	"\x06Settle\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12B\n" +
 	"\vsettlements\x18\x02 \x03(\v2 .streamhost.binder.v1.SettlementR\vsettlements\"r\n" +

@@ -95,3 +95,24 @@ func Without(packed string, drop func(name string) bool) string {
 	}
 	return string(kept)
 }
+
+// WithoutName is [Without] for one name. It copies nothing if only the last header has that.
+func WithoutName(all, name string) string {
+	for rest := all; rest != ""; {
+		nameEnd, size := shortText(rest)
+		var found bool
+		if size == 0 {
+			each := readEntry(rest)
+			size, found = each.size, each.name == name
+		} else {
+			found = rest[4:nameEnd] == name
+		}
+		if found && size == len(rest) {
+			return all[:len(all)-size]
+		} else if found {
+			return Without(all, func(each string) bool { return each == name })
+		}
+		rest = rest[size:]
+	}
+	return all
+}

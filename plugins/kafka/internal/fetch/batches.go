@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -34,6 +35,7 @@ type batchHead struct {
 	FirstOffset, lastOffset int64
 	firstTime, maxTime      int64
 	LogAppendTime           bool
+	epoch                   int32  // of the leader that wrote it
 	fault                   string // why its one record is the batch itself, unopened
 }
 
@@ -53,6 +55,20 @@ func (f Record) Appended() bool { return f.batch.LogAppendTime }
 
 // Offset returns the record's position in its partition.
 func (f Record) Offset() int64 { return f.batch.FirstOffset + f.OffsetDelta }
+
+// Place names the record for ever. It has the topic's id and the leader's epoch, since
+// a topic that is made again and a log that is cut back reuse offsets. It is empty before Kafka 2.8.
+func (f Record) Place() string {
+	if f.claim.topicID == (sarama.Uuid{}) {
+		return ""
+	}
+	var buffer [64]byte
+	text := base64.RawURLEncoding.AppendEncode(buffer[:0], f.claim.topicID[:])
+	for _, number := range [...]int64{int64(f.claim.Partition), int64(f.batch.epoch), f.Offset()} {
+		text = strconv.AppendInt(append(text, '.'), number, 10)
+	}
+	return string(text)
+}
 
 // Time is zero for a record in the oldest format.
 func (f Record) Time() time.Time {
@@ -107,7 +123,7 @@ func (c *chunk) read(b block, limit int) (more bool, err error) {
 		}
 		attributes := r.int16()
 		head.lastOffset, head.firstTime, head.maxTime = head.FirstOffset+int64(r.int32()), r.int64(), r.int64()
-		head.LogAppendTime = attributes&logAppendTimeBit != 0
+		head.LogAppendTime, head.epoch = attributes&logAppendTimeBit != 0, epoch
 		producer := r.int64()
 		r.take(2 + 4) // the producer's epoch and sequence number
 		count := int(r.int32())

@@ -197,6 +197,9 @@ func (c *Consumer) take(claim *claim, into *sdk.Delivery) int {
 
 	c.Decoder.Decode(record.Record, into)
 	into.Partition, into.Offset, into.Time = int(claim.Partition), record.Offset(), record.Time()
+	if into.ID() == "" {
+		into.BrokerID = record.Place()
+	}
 	c.Complete(record, into)
 	if limit := c.MaxMessageSize; limit > 0 && into.Size() > limit {
 		into.Fault = fmt.Sprintf("the record has %d bytes, and the limit on a message is %d", into.Size(), limit)

@@ -35,6 +35,7 @@ func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition,
 	}
 	opened.Drop(sdk.ReplayHeader)
 	if !job.bare {
+		in.keepID(rec, &opened)
 		if !in.Spec.Returned { // a returned record has these already
 			timeType := "CreateTime"
 			if rec.Appended() {
@@ -55,6 +56,18 @@ func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition,
 	}
 	sealed, err := opened.Seal(rec.Key)
 	return sealed, client.TopicPartition{Topic: in.deadLetterTopic(origin.Topic), Partition: origin.Partition}, err
+}
+
+// keepID writes down the id of a record that is known only by its place.
+func (in *Input) keepID(rec fetch.Record, opened *record.Envelope) {
+	var d sdk.Delivery
+	decoder := record.Decoder{Mode: in.Decoder.Mode, Values: in.Decoder.Values}
+	decoder.Decode(rec.Record, &d)
+	if place := rec.Place(); place != "" && d.ID() == "" {
+		d.SetID(place)
+		opened.Drop(sdk.HeaderID)
+		opened.Add(sdk.HeaderID, d.Headers.Text(sdk.HeaderID))
+	}
 }
 
 // replayedCopy returns the record to replay, and where it goes.

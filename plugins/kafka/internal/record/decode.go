@@ -63,7 +63,7 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 			into.Rounds, _ = strconv.Atoi(view(header.Value))
 		default:
 			// Clients other than Spring use HTTP's name.
-			if contentType == nil && strings.EqualFold(name, "content-type") {
+			if contentType == nil && strings.EqualFold(name, eventTypeHeader) {
 				contentType = header
 			}
 			d.add(name, header.Value, listed, opened.embedded)
@@ -89,7 +89,7 @@ func plainName(name string) string {
 
 func (d *Decoder) add(written string, data []byte, listed classes, embedded bool) {
 	name, class := plainName(written), listed[written]
-	isText := class == classString || class == "" && (isTracing(name) || name == sdk.ReplayHeader)
+	isText := class == classString || class == "" && (isPlainText(name) || name == sdk.ReplayHeader)
 	switch {
 	case data == nil:
 		_ = d.builder.Add(name, nil)

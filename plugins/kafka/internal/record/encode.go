@@ -28,6 +28,12 @@ const (
 	chosenHeader        = "scst_partition"
 )
 
+// The CloudEvents binding has these names for an event's attributes and content type.
+const (
+	EventPrefix     = "ce_"
+	eventTypeHeader = "content-type"
+)
+
 // RoundsHeader counts how often a record has been parked and has come back.
 const RoundsHeader = "streamhost_rounds"
 
@@ -45,9 +51,9 @@ func neverSent(name string) bool {
 	return false
 }
 
-// isTracing reports whether a header is text that tracers read without Spring's types.
-func isTracing(name string) bool {
-	return name == "traceparent" || name == "tracestate" || name == "b3"
+// isPlainText reports whether a header is text that tracers and others read without Spring's types.
+func isPlainText(name string) bool {
+	return name == sdk.HeaderID || name == "traceparent" || name == "tracestate" || name == "b3"
 }
 
 var alwaysEmbedded = []string{"correlationId", "sequenceSize", "sequenceNumber", contentTypeHeader}
@@ -104,6 +110,9 @@ func NewEncoder(spec sdk.ProducerSpec, keys, values Format, patterns, embedOnly 
 }
 
 func (e *Encoder) sends(name string) bool {
+	if name == sdk.HeaderID {
+		return e.mode != sdk.NoHeaders
+	}
 	if e.mode == sdk.NoHeaders || neverSent(name) || e.embedOnly != nil && !slices.Contains(e.embedOnly, name) {
 		return false
 	}
@@ -154,6 +163,9 @@ func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routi
 	if message.ContentType != "" && e.sends(contentTypeHeader) {
 		e.addText(contentTypeHeader, message.ContentType, embedded)
 	}
+	if isEvent(message) && message.Headers.Text(eventTypeHeader) == "" && e.sends(eventTypeHeader) {
+		e.addText(eventTypeHeader, message.ContentType, embedded)
+	}
 	if e.partitioned && e.sends(chosenHeader) {
 		e.add(chosenHeader, int32(message.Partition), embedded)
 	}
@@ -198,6 +210,11 @@ func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routi
 	return route, key, nil
 }
 
+func isEvent(m *sdk.Message) bool {
+	return strings.HasPrefix(m.ContentType, "application/cloudevents") ||
+		m.ContentType != "" && strings.Contains(m.Headers.Packed(), EventPrefix+"specversion")
+}
+
 // recordTime reads the value of the header kafka_timestamp.
 func recordTime(headers sdk.Headers, value any) (time.Time, error) {
 	millis, ok := headers.Int(timeHeader)
@@ -212,13 +229,13 @@ func recordTime(headers sdk.Headers, value any) (time.Time, error) {
 }
 
 func (e *Encoder) addText(name, text string, embedded bool) {
-	if embedded || strings.HasPrefix(text, `"`) && !isTracing(name) { // Spring reads such text as JSON
+	if embedded || strings.HasPrefix(text, `"`) && !isPlainText(name) { // Spring reads such text as JSON
 		e.scratch = appendQuoted(e.scratch[:0], text)
 	} else {
 		e.scratch = append(e.scratch[:0], text...)
 	}
 	e.put(name, e.scratch)
-	if !embedded && !isTracing(name) {
+	if !embedded && !isPlainText(name) {
 		e.listClass(name, classString)
 	}
 }

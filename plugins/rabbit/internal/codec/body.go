@@ -33,12 +33,6 @@ func join(parts [][]byte) []byte {
 	return batch
 }
 
-// CutPart returns the first part of a batch that [Decoder.Decode] has accepted.
-func CutPart(batch []byte) (part, rest []byte) {
-	part, rest, _ = client.CutSized(batch)
-	return part, rest
-}
-
 func countParts(batch []byte) (int, error) {
 	for count := 1; ; count++ {
 		_, rest, ok := client.CutSized(batch)

@@ -47,10 +47,9 @@ func FuzzBody(f *testing.F) {
 			return
 		}
 		var parts [][]byte
-		for rest, left := delivery.Payload, e.Parts; left > 0; left-- {
-			var part []byte
-			part, rest = CutPart(rest)
-			parts = append(parts, part)
+		for rest, left := e.Split(delivery), e.Parts; left > 0; left-- {
+			part, _ := rest.Next()
+			parts = append(parts, part.Payload)
 		}
 		rebuilt := join(parts)
 		if !bytes.Equal(rebuilt, delivery.Payload) || len(rebuilt) > d.limit {

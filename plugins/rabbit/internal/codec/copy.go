@@ -10,29 +10,31 @@ import (
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Copy returns a message as it arrived or, unless part is nil, that part of its batch.
-func (e *Incoming) Copy(part []byte) Outgoing {
+func (e *Incoming) Copy(part *sdk.Delivery) Outgoing {
 	out := Outgoing{Key: e.RoutingKey, Mandatory: true, Publishing: amqp.Publishing{
 		// The expiration would discard the copy, and the broker checks the user id against ours.
 		Headers: amqp.Table{}, ContentType: e.ContentType, ContentEncoding: e.ContentEncoding, Body: e.Body,
 		DeliveryMode: amqp.Persistent, Priority: e.Priority, CorrelationId: e.CorrelationId, ReplyTo: e.ReplyTo,
 		MessageId: e.MessageId, Timestamp: e.Timestamp, Type: e.Type, AppId: e.AppId,
 	}}
-	if part != nil {
-		out.Body, out.ContentEncoding = part, e.encoding
-	}
 	if strings.HasPrefix(out.MessageId, idPrefix) {
 		out.MessageId = ""
 	}
 	maps.Copy(out.Headers, e.Headers)
+	if part != nil {
+		out.Body, out.ContentEncoding = part.Payload, e.encoding
+		out.keepPartID(part)
+	}
 	delayed := e.onlyDelayed()
 	out.dropHeaders(func(name string) bool {
 		switch name {
 		case headerSequence, "CC", "BCC": // The last two would route the copy to other queues too.
 			return true
-		case headerBatchFormat, headerBatchSize, headerDecompress:
+		case headerBatchFormat, headerBatchSize, headerPartIDs, headerDecompress:
 			return part != nil
 		}
 		return isCountHeader(name) || strings.HasPrefix(name, topology.DelayHeaderPrefix) || delayed && isDeathHeader(name)
@@ -41,7 +43,7 @@ func (e *Incoming) Copy(part []byte) Outgoing {
 }
 
 // DeadLetter returns a copy with Spring's headers, as far as they fit a frame.
-func (e *Incoming) DeadLetter(part []byte, queue, reason string, o *config.Consumer, frameSize int) Outgoing {
+func (e *Incoming) DeadLetter(part *sdk.Delivery, queue, reason string, o *config.Consumer, frameSize int) Outgoing {
 	out := e.Copy(part)
 	out.DeliveryMode = deliveryMode(o.RepublishMode)
 	// RabbitMQ 3 would take these for a cycle when dlq-ttl sends the copy back, and drop it.
@@ -68,7 +70,7 @@ func (e *Incoming) DeadLetter(part []byte, queue, reason string, o *config.Consu
 }
 
 // Replay returns a copy of a dead letter for the queue that it came from.
-func (e *Incoming) Replay(part []byte, queue string, frameSize int) Outgoing {
+func (e *Incoming) Replay(part *sdk.Delivery, queue string, frameSize int) Outgoing {
 	out := e.Copy(part)
 	out.Key = queue
 	out.dropHeaders(func(name string) bool {
@@ -82,7 +84,7 @@ func (e *Incoming) Replay(part []byte, queue string, frameSize int) Outgoing {
 }
 
 // Rotated returns a copy of a dead letter for the end of the queue that it is in.
-func (e *Incoming) Rotated(part []byte, s *topology.Subscription, frameSize int) Outgoing {
+func (e *Incoming) Rotated(part *sdk.Delivery, s *topology.Subscription, frameSize int) Outgoing {
 	out := e.Copy(part)
 	if source := e.Source(s); source != "" && out.PropertiesSize() < frameSize-2*client.MaxShort {
 		out.Headers[headerQueue] = source

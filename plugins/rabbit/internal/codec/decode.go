@@ -56,7 +56,7 @@ func (d *Decoder) DecodeParked(e *Incoming, queue string) sdk.Delivery {
 func (d *Decoder) decode(e *Incoming, queue, exchange, route string) sdk.Delivery {
 	delivery := sdk.Delivery{
 		Message: sdk.Message{Payload: e.Body, ContentType: e.ContentType, Route: route},
-		Time:    e.Timestamp, Redelivered: e.Redelivered, Rounds: e.rounds(queue),
+		Time:    e.Timestamp, Redelivered: e.Redelivered, Rounds: e.rounds(queue), BrokerID: e.foreignID(),
 	}
 	if d.options.GroupOnly {
 		delivery.Source = strings.TrimPrefix(exchange, d.options.Prefix)
@@ -129,7 +129,7 @@ func (d *Decoder) decodeHeaders(e *Incoming, encoding string) (sdk.Headers, erro
 	for name, field := range e.Headers {
 		// Two headers are renamed, so that a message sent on is not delayed or counted again.
 		switch {
-		case isFraming(name), onlyDelayed && isDeathHeader(name):
+		case isFraming(name), name == sdk.HeaderID, onlyDelayed && isDeathHeader(name):
 		case name == headerDelay:
 			add("amqp_receivedDelay", field)
 		case name == headerRetryCount && wasParked:
@@ -138,12 +138,8 @@ func (d *Decoder) decodeHeaders(e *Incoming, encoding string) (sdk.Headers, erro
 			add(name, field)
 		}
 	}
-	id := e.MessageId
-	if strings.HasPrefix(id, idPrefix) {
-		id = "" // It changes when a message is sent again, so it must not pass for an identity.
-	}
 	for _, property := range [...][2]string{
-		{"amqp_messageId", id}, {"amqp_correlationId", e.CorrelationId}, {"amqp_replyTo", e.ReplyTo},
+		{"amqp_messageId", e.foreignID()}, {"amqp_correlationId", e.CorrelationId}, {"amqp_replyTo", e.ReplyTo},
 		{"amqp_type", e.Type}, {"amqp_appId", e.AppId}, {"amqp_receivedUserId", e.UserId},
 		{"amqp_expiration", e.Expiration}, {"amqp_contentEncoding", encoding},
 	} {
@@ -153,6 +149,9 @@ func (d *Decoder) decodeHeaders(e *Incoming, encoding string) (sdk.Headers, erro
 	}
 	if _, named := e.Headers[headerPriority]; e.Priority > 0 && !named {
 		add(headerPriority, int32(e.Priority))
+	}
+	if id, ok := e.Headers[sdk.HeaderID].(string); ok {
+		d.builder.AddText(sdk.HeaderID, id) // last, where the host can cut it off without a copy
 	}
 	headers := d.builder.Headers()
 	if packed, ok := e.Headers[headerExact].([]byte); ok {

@@ -3,7 +3,6 @@ package codec
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"strconv"
@@ -67,17 +66,17 @@ func deliveryMode(name string) uint8 {
 	return amqp.Persistent
 }
 
-// Alike reports whether two messages differ only in their payloads, so that a
+// Alike reports whether two messages differ only in their payloads and ids, so that a
 // batch, which has one set of properties, loses nothing of either.
 func (e *Encoder) Alike(a, b *sdk.Message) bool {
-	return a.Headers == b.Headers && a.ContentType == b.ContentType && a.Route == b.Route &&
+	return a.Headers.WithoutID() == b.Headers.WithoutID() && a.ContentType == b.ContentType && a.Route == b.Route &&
 		a.Delay == b.Delay && a.TTL == b.TTL && (!e.partitioned || a.Partition == b.Partition) &&
 		a.Payload != nil && b.Payload != nil && (a.Key == nil) == (b.Key == nil) && bytes.Equal(a.Key, b.Key)
 }
 
-// Encode fills out, whose table it reuses, with a message or, if there are several, a batch
-// of the payloads. It returns the delay that the ladder must provide.
-func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, payloads [][]byte, now time.Time) (time.Duration, error) {
+// Encode fills out, whose table it reuses, with a message or, if there are several parts, a batch
+// of those. It returns the delay that the ladder must provide.
+func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, parts []*sdk.Message, now time.Time) (time.Duration, error) {
 	table := out.Headers
 	if table == nil {
 		table = amqp.Table{}
@@ -101,7 +100,14 @@ func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, payloads [][]byte, now t
 	if m.TTL > 0 {
 		out.Expiration = strconv.FormatInt(min(ceilMilliseconds(m.TTL), maxExpiration), 10)
 	}
-	if len(payloads) > 1 {
+	if len(parts) <= 1 {
+		out.setID(m.ID())
+	} else {
+		payloads := make([][]byte, len(parts))
+		for i, part := range parts {
+			payloads[i] = part.Payload
+		}
+		out.setPartIDs(parts)
 		out.Body = join(payloads)
 		table[headerBatchFormat], table[headerBatchSize] = batchFormat, int32(len(payloads))
 	}
@@ -122,39 +128,6 @@ func (o *Outgoing) CheckFrame(frameSize int) error {
 			sdk.ErrTooLarge, len(o.Headers), size, frameSize, frameReserve)
 	}
 	return nil
-}
-
-// NumberSize is the most that [Outgoing.Number] adds to the properties.
-const NumberSize = 64
-
-// idPrefix starts the message ids that [Outgoing.Number] makes up.
-const idPrefix = "streamhost-"
-
-// NewNumbering returns a prefix that no other publisher's numbers have.
-func NewNumbering() string { return idPrefix + rand.Text()[:12] + "-" }
-
-// Number marks a message so that it is known if the broker returns it: in
-// its id, or in a header if it has one of its own.
-func (o *Outgoing) Number(prefix string, sequence uint64) {
-	if o.MessageId == "" {
-		var buffer [64]byte
-		o.MessageId = string(strconv.AppendUint(append(buffer[:0], prefix...), sequence, 10))
-	} else if o.Mandatory {
-		o.Headers[headerSequence] = int64(sequence)
-	}
-}
-
-// NumberOf returns the number of a returned message, or zero.
-func NumberOf(back *amqp.Return, prefix string) uint64 {
-	if sequence, ok := back.Headers[headerSequence].(int64); ok {
-		return uint64(sequence)
-	}
-	digits, ours := strings.CutPrefix(back.MessageId, prefix)
-	if !ours {
-		return 0
-	}
-	sequence, _ := strconv.ParseUint(digits, 10, 64)
-	return sequence
 }
 
 func ceilMilliseconds(d time.Duration) int64 { return (d - 1).Milliseconds() + 1 }
@@ -199,6 +172,7 @@ func (e *Encoder) encodeHeaders(p *amqp.Publishing, headers sdk.Headers) error {
 	var exact sdk.HeaderBuilder
 	for name, value := range headers.All() {
 		switch {
+		case name == sdk.HeaderID: // no pattern leaves it out
 		case isFraming(name), !e.filter.passes(name), isCountHeader(name),
 			name == "scst_partition", name == "sourceData", name == "deliveryAttempt":
 			continue

@@ -24,6 +24,8 @@ const (
 	headerExact    = "streamhost_exact"
 	headerSequence = "streamhost_sequence"
 	headerQueue    = "streamhost_queue"
+	// headerPartIDs has, in the format of a batch, the text of each part's [sdk.HeaderID].
+	headerPartIDs = "streamhost_part_ids"
 	// A delayed message says when it is due, in Unix milliseconds, and where it was sent.
 	headerDue         = topology.DelayHeaderPrefix + "due"
 	headerDueExchange = topology.DelayHeaderPrefix + "exchange"
@@ -47,14 +49,14 @@ const (
 	headerFromKey       = "x-original-routingKey"
 )
 
-// RoutingHeaders choose where or when a message goes, or make the broker drop it.
-var RoutingHeaders = []string{"CC", "BCC", headerDelay, "amqp_delay", "amqp_expiration", headerDeath, headerFromExchange, headerFromKey}
+// RoutingHeaders choose where or when a message goes, make the broker drop it, or say which message it is.
+var RoutingHeaders = []string{"amqp_messageId", "CC", "BCC", headerDelay, "amqp_delay", "amqp_expiration", headerDeath, headerFromExchange, headerFromKey}
 
 // isFraming reports whether a header describes how a message travels. Such
 // headers are neither taken from applications nor shown to them.
 func isFraming(name string) bool {
 	switch name {
-	case headerKey, headerNull, headerExact, headerSequence, headerQueue, headerBatchFormat, headerBatchSize, headerDecompress:
+	case headerKey, headerNull, headerExact, headerSequence, headerQueue, headerPartIDs, headerBatchFormat, headerBatchSize, headerDecompress:
 		return true
 	}
 	return strings.HasPrefix(name, topology.DelayHeaderPrefix)

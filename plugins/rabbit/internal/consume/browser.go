@@ -160,7 +160,7 @@ func (b *browser) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery,
 }
 
 func (b *browser) next() (sdk.Delivery, held) {
-	if b.splitting.envelope != nil {
+	if b.splitting != nil {
 		return b.nextPart()
 	}
 	for e := b.take(); e != nil; e = b.take() {
@@ -219,7 +219,7 @@ func (b *browser) answer(ctx context.Context) error {
 		case e.reduced:
 			done = append(done, e)
 			for _, part := range e.kept {
-				moves = append(moves, &move{held: held{e, &sdk.Delivery{Message: sdk.Message{Payload: part}}}})
+				moves = append(moves, &move{held: held{e, part}})
 			}
 		case b.rotates:
 			done, moves = append(done, e), append(moves, &move{held: held{envelope: e}})
@@ -276,7 +276,7 @@ func (b *browser) finish(ctx context.Context) error {
 	for _, h := range b.ledger.All() {
 		keep(h)
 	}
-	for b.splitting.envelope != nil {
+	for b.splitting != nil {
 		_, h := b.nextPart()
 		keep(h)
 	}

@@ -173,7 +173,7 @@ func (c *consumer) next(taken *answers) (sdk.Delivery, held) {
 		h.delivery.Redelivered = true
 		return *h.delivery, h
 	}
-	if c.splitting.envelope != nil {
+	if c.splitting != nil {
 		return c.nextPart()
 	}
 	e := c.nextDue()
@@ -219,7 +219,7 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	count := state.Messages + c.buffer.len() + len(c.again) + len(c.early)
-	if c.splitting.envelope != nil {
+	if c.splitting != nil {
 		count++
 	}
 	return int64(count), err

@@ -35,7 +35,7 @@ type envelope struct {
 
 	// A browser notes whether parts were removed, and which stay.
 	reduced bool
-	kept    [][]byte
+	kept    []*sdk.Delivery
 }
 
 // held is a delivery, and the message that it is or is a part of. Parts counts down as they are settled.
@@ -45,10 +45,10 @@ type held struct {
 	delivery *sdk.Delivery
 }
 
-// part returns the payload of a part of a batch, or nil for a whole message.
-func (h held) part() []byte {
-	if h.Batched && h.delivery != nil {
-		return h.delivery.Payload
+// part returns a part of a batch, or nil for a whole message.
+func (h held) part() *sdk.Delivery {
+	if h.Batched {
+		return h.delivery
 	}
 	return nil
 }
@@ -80,8 +80,9 @@ type reader struct {
 	// These belong to Receive.
 	decoder *codec.Decoder
 	taken   []sdk.Delivery // what it last returned, whose memory the next uses
-	// splitting is a batch with parts left, which are the payload of its delivery.
-	splitting held
+	// splitting is a batch with parts left.
+	splitting *envelope
+	parts     codec.Batch
 }
 
 // declare makes the queue and binds it to each destination.
@@ -166,18 +167,17 @@ func (r *reader) collect(limit sdk.Limit, next func() (sdk.Delivery, held)) []sd
 
 // split returns the first part of a batch, and leaves the others to nextPart.
 func (r *reader) split(e *envelope, batch sdk.Delivery) (sdk.Delivery, held) {
-	r.splitting = held{e, &batch}
+	r.splitting, r.parts = e, e.Split(batch)
 	return r.nextPart()
 }
 
 func (r *reader) nextPart() (sdk.Delivery, held) {
 	batch := r.splitting
-	part := *batch.delivery
-	part.Payload, batch.delivery.Payload = codec.CutPart(part.Payload)
-	if len(batch.delivery.Payload) == 0 {
-		r.splitting = held{}
+	part, more := r.parts.Next()
+	if !more {
+		r.splitting, r.parts = nil, codec.Batch{}
 	}
-	return part, held{batch.envelope, &part}
+	return part, held{batch, &part}
 }
 
 // take returns the oldest message of the buffer, or nil.

@@ -217,8 +217,8 @@ func (p *producer) gather(batch *pending) []source {
 
 func (p *producer) publish(rest []source) {
 	for now := time.Now(); len(rest) > 0 && p.life.Err() == nil; {
-		count, payloads := p.nextRun(rest)
-		if err := p.stage(rest[:count], payloads, now); err != nil {
+		count, parts := p.nextRun(rest)
+		if err := p.stage(rest[:count], parts, now); err != nil {
 			p.resolve(rest[:count], err)
 			if !errors.Is(err, sdk.ErrRefused) && !errors.Is(err, sdk.ErrFull) {
 				p.end(err)
@@ -232,30 +232,32 @@ func (p *producer) publish(rest []source) {
 	p.flush()
 }
 
-// nextRun counts the leading messages that travel as one, and with batching-enabled returns their payloads.
-func (p *producer) nextRun(sources []source) (count int, payloads [][]byte) {
+// nextRun counts the leading messages that travel as one, and with batching-enabled returns them.
+func (p *producer) nextRun(sources []source) (count int, parts []*sdk.Message) {
 	if !p.options.Batching {
 		return 1, nil
 	}
 	room := min(int64(p.options.BatchBytes), int64(p.client.MaxBytes), p.client.SizeLimit.Load())
+	idRoom := p.publisher.Conn.FrameSize() / 4
 	for i, each := range sources {
+		idRoom -= codec.IDSize(each.message())
 		room -= int64(codec.PartPrefix + len(each.message().Payload))
-		if i > 0 && (i >= p.options.BatchSize || room < 0 || !p.encoder.Alike(sources[0].message(), each.message())) {
+		if i > 0 && (i >= p.options.BatchSize || room < 0 || idRoom < 0 || !p.encoder.Alike(sources[0].message(), each.message())) {
 			break
 		}
-		payloads = append(payloads, each.message().Payload)
+		parts = append(parts, each.message())
 	}
-	return len(payloads), payloads
+	return len(parts), parts
 }
 
 // stage adds one AMQP message, made of these sources, to the next write.
-func (p *producer) stage(sources []source, payloads [][]byte, now time.Time) error {
+func (p *producer) stage(sources []source, parts []*sdk.Message, now time.Time) error {
 	var out codec.Outgoing
 	if len(p.staged) < cap(p.staged) {
 		out.Headers = p.staged[:len(p.staged)+1][len(p.staged)].Headers
 	}
 	first := sources[0].message()
-	delay, err := p.encoder.Encode(&out, first, payloads, now)
+	delay, err := p.encoder.Encode(&out, first, parts, now)
 	if err != nil {
 		return refused("%w", err)
 	}

@@ -12,6 +12,7 @@ import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.ParameterizedTypeReference;
 import org.springframework.messaging.Message;
 import org.springframework.messaging.MessageHeaders;
+import org.springframework.messaging.support.MessageBuilder;
 import org.springframework.util.StringUtils;
 import org.springframework.util.function.SingletonSupplier;
 
@@ -36,6 +37,8 @@ final class Functions {
                         message -> print(name, message));
                 case "echo" -> typed(name, new ParameterizedTypeReference<Function<Message<byte[]>, byte[]>>() {},
                         message -> print(name, message));
+                case "rename" -> typed(name, new ParameterizedTypeReference<Function<Message<Person>, Message<String>>>() {},
+                        message -> MessageBuilder.withPayload("renamed").copyHeaders(message.getHeaders()).build());
                 case "count" -> typed(name, new ParameterizedTypeReference<Consumer<byte[]>>() {},
                         payload -> bench.obtain().count(payload));
                 case "countbatch" -> typed(name, new ParameterizedTypeReference<Consumer<List<byte[]>>>() {},

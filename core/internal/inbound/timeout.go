@@ -1,0 +1,34 @@
+package inbound
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/work"
+)
+
+var errTimeout = fmt.Errorf("%w", context.DeadlineExceeded)
+
+// timed calls a handler within consumer.handler-timeout. It waits for one that
+// overruns, since the next of its partition must not run beside it.
+func (in *Input) timed(unit *work.Unit, handler func(context.Context) error) error {
+	limit := in.Binding.Consumer.HandlerTimeout
+	if limit == 0 {
+		return handler(unit)
+	}
+	ctx, cancel := context.WithTimeoutCause(unit, limit, errTimeout)
+	defer func() {
+		if !unit.Deferred() { // whoever holds the message may go on using the context
+			cancel()
+		}
+	}()
+	err := failure.UnlessSkip(handler(ctx))
+	if !errors.Is(context.Cause(ctx), errTimeout) {
+		return err
+	} else if err == nil {
+		err = errTimeout
+	}
+	return fmt.Errorf("the handler took longer than consumer.handler-timeout, which is %s: %w", limit, err)
+}
