@@ -105,7 +105,7 @@ var badRecords = map[string]string{
 	`{"payload":1,"payload":2}`:            "duplicate",
 	"{\"payload\":\"caf\xe9\"}":            "UTF-8",
 	`[1]`:                                  "not a JSON object",
-	`{"id":1}`:                             `unknown field "id"`,
+	`{"name":1}`:                           `unknown field "name"`,
 	`{"key":"k"}`:                          `no "payload"`,
 	`{"payload":1,"headers":[]}`:           `"headers" has the wrong type`,
 	`{"payloadBase64":"!"}`:                `"payloadBase64" has the wrong type`,

@@ -68,10 +68,10 @@ streamhost.rabbit.bindings.out.producer: {prefix: NAME., exchange-type: fanout}`
 }
 
 func TestJSONRoundTrip(t *testing.T) {
-	const records = `{"payload":{"id":12345678901234567890123, "a":1.50},"headers":{"n":9007199254740993},"key":"k","contentType":"application/json"}
-{"payload":null,"headers":{"b":true},"key":null,"keyBase64":"/w==","contentType":"application/json"}
-{"payload":"","headers":{"n":5},"headerTypes":{"n":"int64"},"key":null,"contentType":"text/plain"}
-{"payload":null,"payloadBase64":"AP8K","headers":{},"key":null,"contentType":"image/png"}
+	const records = `{"payload":{"id":12345678901234567890123, "a":1.50},"headers":{"n":9007199254740993},"key":"k","id":"a","contentType":"application/json"}
+{"payload":null,"headers":{"b":true},"key":null,"keyBase64":"/w==","id":"b","contentType":"application/json"}
+{"payload":"","headers":{"n":5},"headerTypes":{"n":"int64"},"key":null,"id":"c","contentType":"text/plain"}
+{"payload":null,"payloadBase64":"AP8K","headers":{},"key":null,"id":"d","contentType":"image/png"}
 `
 	onBothBrokers(t, "streamhost.default.producer.required-groups: a", func(s *system, _ string) {
 		s.send("NAME --json", records)

@@ -35,7 +35,7 @@ var Plugin = sdk.Plugin{
 			"amqp_messageId":          sdk.FieldID,
 		},
 		RoutingHeaders: codec.RoutingHeaders,
-		EventPrefix:    "cloudEvents_",
+		EventPrefix:    "cloudEvents:", // AMQP allows an underscore too, but Spring reads only this
 	},
 	Open: open,
 }
