@@ -34,6 +34,12 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 	r.write(r.topic, 2, "poison", "mine", "kept")
 	in := r.consumer()
 	got := in.expect("fine", "poison")
+	identified := got[1].Message
+	identified.SetID(got[1].BrokerID)
+	if got[0].BrokerID == "" || got[0].BrokerID == got[1].BrokerID {
+		t.Errorf("two records have the ids %q and %q", got[0].BrokerID, got[1].BrokerID)
+	}
+	id := identified.Headers.Text(sdk.HeaderID)
 	in.settle(sdk.Ack, got[0])
 	if r.exists(r.dlq()) {
 		t.Error("the dead-letter topic exists before it is needed")
@@ -41,7 +47,7 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 	in.settle(sdk.Park, got[1])
 	r.eventually("the parked record is committed", func() bool { return r.committed(2) == 2 })
 	r.wantHeaders(r.read(r.dlq(), 2)[0], map[string]string{
-		"mine": "kept", "x-original-topic": r.topic, "x-original-partition": "\x00\x00\x00\x02", "x-original-offset": "\x00\x00\x00\x00\x00\x00\x00\x01",
+		sdk.HeaderID: id, "mine": "kept", "x-original-topic": r.topic, "x-original-partition": "\x00\x00\x00\x02", "x-original-offset": "\x00\x00\x00\x00\x00\x00\x00\x01",
 		"x-original-timestamp":      string(binary.BigEndian.AppendUint64(nil, uint64(got[1].Time.UnixMilli()))),
 		"x-original-timestamp-type": "CreateTime", "x-exception-fqcn": "java.lang.RuntimeException",
 		"x-exception-message": "it broke", "x-exception-stacktrace": "it broke", "streamhost_parked_by": r.group,
@@ -52,7 +58,7 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 		r.settleParked(sdk.Return)
 		again := back.expect("poison")[0]
 		if again.Rounds != round || again.Partition != 2 || again.Offset != 1 || !again.Time.Equal(got[1].Time) ||
-			again.Headers != got[1].Headers || again.Source != "" {
+			again.Headers != identified.Headers || again.Source != "" {
 			t.Errorf("round %d came back as %+v", round, again)
 		}
 		back.settle(sdk.Park, again)
@@ -65,7 +71,24 @@ func TestParksAsSpringDoesAndReplays(t *testing.T) {
 		t.Errorf("the source has %d records after two replays", stored)
 	}
 	r.settleParked(sdk.Replay)
-	r.wantHeaders(r.read(r.topic, 2)[2], map[string]string{"mine": "kept"})
+	r.wantHeaders(r.read(r.topic, 2)[2], map[string]string{sdk.HeaderID: id, "mine": "kept"})
+}
+
+func TestATopicThatIsMadeAgainReusesNoID(t *testing.T) {
+	r := newRig(t)
+	ids := map[string]bool{}
+	for range 2 {
+		r.createTopic(r.topic, 1)
+		r.write(r.topic, 0, "same")
+		in := r.consumer()
+		ids[in.expect("same")[0].BrokerID] = true
+		r.ok(in.Close(r.ctx))
+		r.ok(r.admin.DeleteTopic(r.topic))
+		r.eventually("the topic is gone", func() bool { return !r.exists(r.topic) })
+	}
+	if len(ids) != 2 {
+		t.Errorf("both records have the id %v", ids)
+	}
 }
 
 func TestReplaysWhatSpringParkedInASharedTopic(t *testing.T) {
@@ -120,7 +143,7 @@ func TestParksAndReplaysEmbeddedHeaders(t *testing.T) {
 	}
 	want := headers(map[string]any{"n": 7})
 	spec.Parked, spec.Returned = false, true
-	if again := r.bindConsumer(spec).expect("body")[0]; again.Headers != want || again.Rounds != 1 {
+	if again := r.bindConsumer(spec).expect("body")[0]; again.Headers.WithoutID() != want || again.ID() == "" || again.Rounds != 1 {
 		t.Errorf("came back with %v in round %d", again.Headers, again.Rounds)
 	}
 }

@@ -22,7 +22,7 @@ var binderCases = []probe.Case{
 				checkOptions(p, options)
 			}
 			fields := []sdk.Field{sdk.FieldKey, sdk.FieldPartition, sdk.FieldRoute, sdk.FieldSource,
-				sdk.FieldGroup, sdk.FieldOffset, sdk.FieldTime, sdk.FieldRedelivered}
+				sdk.FieldGroup, sdk.FieldOffset, sdk.FieldTime, sdk.FieldRedelivered, sdk.FieldID}
 			for header, field := range spec.MetadataHeaders {
 				if !slices.Contains(fields, field) {
 					p.Failf("the metadata header %q names the unknown field %q", header, field)
