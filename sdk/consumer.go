@@ -57,6 +57,9 @@ type ConsumerSpec struct {
 	// of a group. It is read from its oldest message. Each looks as it did, with
 	// one more round, and parks where the subscription's messages do.
 	Returned bool
+	// Waiting reads what [ProducerSpec.Waiting] sends to, from its oldest message, once
+	// that exists. Without a Group all such consumers share it, and Options are an output's.
+	Waiting string
 	// NativeDecoding asks for payloads to be read as the binder's own deserializer settings say.
 	NativeDecoding bool
 	// Recall asks the host to give back a partition's deliveries, up to and

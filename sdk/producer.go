@@ -26,6 +26,12 @@ type ProducerSpec struct {
 	// creates nothing, sends each message to the address in its Route, and confirms
 	// one that the address does not take, so that no asker holds up another.
 	Replies bool
+	// ReturnTo sends to this group's return path instead of the destination. Each message
+	// has a [RetryHeader], and Options are those of the group's input. See [Capabilities.Waits].
+	ReturnTo string
+	// Waiting sends to the waiting destination of this name, such as "10s": the group's if
+	// ReturnTo is set, and else the destination's. It must keep each message until that is acked.
+	Waiting string
 	// PartitionsChanged, unless it is nil, tells the host that the destination
 	// has grown past what [PartitionCounter] reported. It does not block.
 	PartitionsChanged func(count int)

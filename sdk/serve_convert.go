@@ -15,7 +15,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
-			Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
+			Waits: can.Waits, Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
 			Unordered: can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
 			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions,
 		},
@@ -81,6 +81,8 @@ func decodeProducerSpec(bind *pb.BindProducer) ProducerSpec {
 		AllowUnroutable: bind.GetAllowUnroutable(),
 		HeaderMode:      HeaderMode(bind.GetHeaderMode()),
 		NativeEncoding:  bind.GetNativeEncoding(),
+		ReturnTo:        string(bind.GetReturnTo()),
+		Waiting:         string(bind.GetWaiting()),
 		Replies:         bind.GetReplies(),
 		Options:         decodeSettings(bind.GetSettings()),
 	}
@@ -103,6 +105,7 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 		HeaderMode:     HeaderMode(bind.GetHeaderMode()),
 		Parked:         bind.GetParked(),
 		Returned:       bind.GetReturned(),
+		Waiting:        string(bind.GetWaiting()),
 		NativeDecoding: bind.GetNativeDecoding(),
 		Options:        decodeSettings(bind.GetSettings()),
 	}

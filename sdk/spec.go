@@ -63,6 +63,10 @@ type Capabilities struct {
 	// and needs Parks. Without this or ReplaysToGroup, the host builds the return
 	// path from plain destinations.
 	Returns bool
+	// Waits: the binder implements [ProducerSpec.ReturnTo] for its own return path and,
+	// unless it declares Delay, [ProducerSpec.Waiting] and [ConsumerSpec.Waiting].
+	// Without this, the host uses plain destinations, and those fields are only hints.
+	Waits bool
 	// FairPartitions: while [ConsumerSpec.Window] is used up, a consumer delivers
 	// only from partitions that hold less than an even share of it. The host
 	// takes up to twice the window, so that a stuck partition starves no other.

@@ -19,7 +19,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
-			Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
+			Waits: can.GetWaits(), Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
 			Unordered: can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
 			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(),
 		},
@@ -87,6 +87,8 @@ func encodeProducerSpec(spec sdk.ProducerSpec) *pb.ProduceRequest {
 		AllowUnroutable: spec.AllowUnroutable,
 		HeaderMode:      pb.HeaderMode(spec.HeaderMode),
 		NativeEncoding:  spec.NativeEncoding,
+		ReturnTo:        []byte(spec.ReturnTo),
+		Waiting:         []byte(spec.Waiting),
 		Replies:         spec.Replies,
 		Settings:        encodeSettings(spec.Options),
 	}}}
@@ -110,6 +112,7 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		HeaderMode:     pb.HeaderMode(spec.HeaderMode),
 		Parked:         spec.Parked,
 		Returned:       spec.Returned,
+		Waiting:        []byte(spec.Waiting),
 		NativeDecoding: spec.NativeDecoding,
 		Settings:       encodeSettings(spec.Options),
 	}}}

@@ -597,7 +597,10 @@ type Capabilities struct {
 	NoPartitions bool `protobuf:"varint,24,opt,name=no_partitions,json=noPartitions,proto3" json:"no_partitions,omitempty"`
 	// The binder implements BindConsumer.roster, and keeps a consumer with
 	// BindConsumer.partition_count alone on its partition.
-	Rosters       bool `protobuf:"varint,30,opt,name=rosters,proto3" json:"rosters,omitempty"`
+	Rosters bool `protobuf:"varint,30,opt,name=rosters,proto3" json:"rosters,omitempty"`
+	// The binder implements BindProducer.return_to for its own return path and,
+	// unless it declares delay, the waiting fields. Otherwise the host uses plain destinations.
+	Waits         bool `protobuf:"varint,17,opt,name=waits,proto3" json:"waits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -761,6 +764,13 @@ func (x *Capabilities) GetNoPartitions() bool {
 func (x *Capabilities) GetRosters() bool {
 	if x != nil {
 		return x.Rosters
+	}
+	return false
+}
+
+func (x *Capabilities) GetWaits() bool {
+	if x != nil {
+		return x.Waits
 	}
 	return false
 }
@@ -2521,7 +2531,13 @@ type BindProducer struct {
 	NativeEncoding bool `protobuf:"varint,9,opt,name=native_encoding,json=nativeEncoding,proto3" json:"native_encoding,omitempty"`
 	// The messages are replies. Under Replies.direct, create nothing, send each to
 	// the address in its route, and confirm one that the address does not take.
-	Replies       bool `protobuf:"varint,30,opt,name=replies,proto3" json:"replies,omitempty"`
+	Replies bool `protobuf:"varint,30,opt,name=replies,proto3" json:"replies,omitempty"`
+	// Sends to this group's return path instead of the destination. Each message has
+	// the header streamhost_retry, and the settings are those of the group's input.
+	ReturnTo []byte `protobuf:"bytes,20,opt,name=return_to,json=returnTo,proto3" json:"return_to,omitempty"`
+	// Sends to the waiting destination of this name: the group's if return_to is set,
+	// and else the destination's. The binder creates it, and keeps each message until it is acked.
+	Waiting       []byte `protobuf:"bytes,21,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2624,6 +2640,20 @@ func (x *BindProducer) GetReplies() bool {
 		return x.Replies
 	}
 	return false
+}
+
+func (x *BindProducer) GetReturnTo() []byte {
+	if x != nil {
+		return x.ReturnTo
+	}
+	return nil
+}
+
+func (x *BindProducer) GetWaiting() []byte {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
 }
 
 // Batch is one or more messages to store. The host sends further batches without
@@ -3199,7 +3229,10 @@ type BindConsumer struct {
 	Roster bool `protobuf:"varint,31,opt,name=roster,proto3" json:"roster,omitempty"`
 	// An anonymous consumer of replies. Under Replies.direct the destination is
 	// a new address, which lasts as long as the consumer.
-	Replies       bool `protobuf:"varint,32,opt,name=replies,proto3" json:"replies,omitempty"`
+	Replies bool `protobuf:"varint,32,opt,name=replies,proto3" json:"replies,omitempty"`
+	// Reads the waiting destination of this name from its oldest message, and creates nothing.
+	// Without a group it is the destination's, all such consumers share it, and the settings are an output's.
+	Waiting       []byte `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3358,6 +3391,13 @@ func (x *BindConsumer) GetReplies() bool {
 		return x.Replies
 	}
 	return false
+}
+
+func (x *BindConsumer) GetWaiting() []byte {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
 }
 
 // Credit adds to two counters, which start at zero. A message may be delivered
@@ -4242,7 +4282,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe7\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x04\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -4267,7 +4307,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x13release_loses_place\x18\x16 \x01(\bR\x11releaseLosesPlace\x12)\n" +
 	"\x10drops_unroutable\x18\x17 \x01(\bR\x0fdropsUnroutable\x12#\n" +
 	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x18\n" +
-	"\arosters\x18\x1e \x01(\bR\arosters\"\xf5\x01\n" +
+	"\arosters\x18\x1e \x01(\bR\arosters\x12\x14\n" +
+	"\x05waits\x18\x11 \x01(\bR\x05waits\"\xf5\x01\n" +
 	"\x06Limits\x12#\n" +
 	"\rmessage_bytes\x18\x01 \x01(\x03R\fmessageBytes\x12\x1b\n" +
 	"\tkey_bytes\x18\x02 \x01(\x03R\bkeyBytes\x12!\n" +
@@ -4381,7 +4422,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x11PartitionsChanged\x12'\n" +
 	"\x0fpartition_count\x18\x01 \x01(\x03R\x0epartitionCount\"!\n" +
 	"\aStalled\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\fR\x06reason\"\xaa\x03\n" +
+	"\x06reason\x18\x01 \x01(\fR\x06reason\"\xe1\x03\n" +
 	"\fBindProducer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12 \n" +
@@ -4393,7 +4434,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"headerMode\x129\n" +
 	"\bsettings\x18\b \x03(\v2\x1d.streamhost.binder.v1.SettingR\bsettings\x12'\n" +
 	"\x0fnative_encoding\x18\t \x01(\bR\x0enativeEncoding\x12\x18\n" +
-	"\areplies\x18\x1e \x01(\bR\areplies\"R\n" +
+	"\areplies\x18\x1e \x01(\bR\areplies\x12\x1b\n" +
+	"\treturn_to\x18\x14 \x01(\fR\breturnTo\x12\x18\n" +
+	"\awaiting\x18\x15 \x01(\fR\awaiting\"R\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\bmessages\x18\x02 \x03(\v2\x1d.streamhost.binder.v1.MessageR\bmessages\"c\n" +
@@ -4424,7 +4467,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x12<\n" +
 	"\bsurveyed\x18\x1e \x01(\v2\x1e.streamhost.binder.v1.SurveyedH\x00R\bsurveyed\x129\n" +
 	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
-	"\x05frame\"\x91\x05\n" +
+	"\x05frame\"\xab\x05\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -4445,7 +4488,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\breturned\x18\x0f \x01(\bR\breturned\x12'\n" +
 	"\x0fpartition_count\x18\x1e \x01(\x03R\x0epartitionCount\x12\x16\n" +
 	"\x06roster\x18\x1f \x01(\bR\x06roster\x12\x18\n" +
-	"\areplies\x18  \x01(\bR\areplies\":\n" +
+	"\areplies\x18  \x01(\bR\areplies\x12\x18\n" +
+	"\awaiting\x18\x14 \x01(\fR\awaiting\":\n" +
 	"\x06Credit\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"L\n" +
