@@ -1,8 +1,11 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -18,21 +21,21 @@ type Inbox[T any] struct {
 
 	mu      sync.Mutex
 	waiting []fetched[T]
-	held    Ledger[receipt[T]]
+	held    Ledger[fetched[T]]
 	used    Limit
+	puts    uint64
 	broken  error
 	taken   []Delivery // what Receive last returned
 }
 
 type fetched[T any] struct {
 	delivery Delivery
-	receipt[T]
+	handle   T
+	size     int
+	place    uint64 // in the order of Put
 }
 
-type receipt[T any] struct {
-	handle T
-	size   int
-}
+func byPlace[T any](a, b fetched[T]) int { return cmp.Compare(a.place, b.place) }
 
 // NewInbox returns an inbox for a consumer with the given [ConsumerSpec.Window].
 func NewInbox[T any](window Limit) *Inbox[T] {
@@ -60,7 +63,8 @@ func (b *Inbox[T]) Put(delivery Delivery, handle T) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	size := delivery.Size()
-	b.waiting = append(b.waiting, fetched[T]{delivery, receipt[T]{handle, size}})
+	b.puts++
+	b.waiting = append(b.waiting, fetched[T]{delivery, handle, size, b.puts})
 	b.used.Messages++
 	b.used.Bytes += size
 	b.arrived.Raise()
@@ -116,7 +120,7 @@ func (b *Inbox[T]) take(limit Limit) ([]Delivery, error) {
 	deliveries := b.taken[:0]
 	for bytes := 0; len(deliveries) < min(len(b.waiting), limit.Messages) && bytes < limit.Bytes; {
 		next := b.waiting[len(deliveries)]
-		next.delivery.Token = b.held.Add(next.receipt)
+		next.delivery.Token = b.held.Add(next)
 		deliveries = append(deliveries, next.delivery)
 		bytes += next.size
 	}
@@ -145,25 +149,83 @@ func (b *Inbox[T]) SettleEach(settlements []Settlement, settle func(T, Settlemen
 			freed.Bytes += held.size
 		}
 	}
+	b.free(freed)
+	return failures
+}
+
+// SettleBatch implements [Consumer.Settle] with at most one call of ack, whose
+// error breaks the consumer. A released message stays leased to this consumer,
+// and is received again in its old place, so the broker needs no way to release.
+// Calls must not overlap.
+func (b *Inbox[T]) SettleBatch(settlements []Settlement, ack func([]T) error) (failures []Failure, err error) {
+	acked := make([]T, 0, len(settlements))
+	var (
+		released []fetched[T]
+		freed    Limit
+	)
+	b.mu.Lock()
+	for _, s := range settlements {
+		switch held, live := b.held.Take(s.Token); {
+		case !live:
+			failures = append(failures, Failure{Token: s.Token, Err: ErrStale})
+		case s.Action == Ack:
+			acked = append(acked, held.handle)
+			freed.Messages++
+			freed.Bytes += held.size
+		default:
+			held.delivery.Redelivered = true
+			released = append(released, held)
+		}
+	}
+	if released != nil {
+		b.waiting = append(released, b.waiting...)
+		slices.SortFunc(b.waiting, byPlace)
+		b.arrived.Raise()
+	}
+	b.mu.Unlock()
+	if len(acked) > 0 {
+		b.free(freed) // first, so that the next fetch overlaps the ack
+		err = ack(acked)
+		b.Fail(err)
+	}
+	return failures, err
+}
+
+func (b *Inbox[T]) free(freed Limit) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used.Messages -= freed.Messages
 	b.used.Bytes -= freed.Bytes
 	b.freed.Raise()
-	return failures
+}
+
+// Renew calls renew with the [Inbox.Unsettled] messages, if need be none, four
+// times in each lease, so that one late call loses nothing. It returns when the
+// context ends, or when an error of renew has broken the consumer.
+func (b *Inbox[T]) Renew(ctx context.Context, lease time.Duration, renew func(context.Context, []T) error) {
+	ticker := time.NewTicker(lease / 4)
+	defer ticker.Stop()
+	for wake.Signal(nil).Wait(ctx, ticker.C) {
+		if err := renew(ctx, b.Unsettled()); err != nil {
+			b.Fail(err)
+			return
+		}
+	}
 }
 
 // Unsettled returns the handles of all unsettled messages, received or not, in
 // the order of Put: those whose leases to renew, and to give back on Close.
 func (b *Inbox[T]) Unsettled() []T {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	handles := make([]T, 0, b.used.Messages)
+	all := slices.Clone(b.waiting)
 	for _, held := range b.held.All() {
-		handles = append(handles, held.handle)
+		all = append(all, held)
 	}
-	for i := range b.waiting {
-		handles = append(handles, b.waiting[i].handle)
+	b.mu.Unlock()
+	slices.SortFunc(all, byPlace)
+	handles := make([]T, len(all))
+	for i := range all {
+		handles[i] = all[i].handle
 	}
 	return handles
 }

@@ -6,9 +6,13 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	binders "github.com/streamhost/streamhost/binders.d"
 )
 
 // isolate hides this machine's own manifests, and returns the folders that stand in.
+var builtIn, _ = binders.Manifests.ReadDir(".")
+
 func isolate(t *testing.T) (user, system string) {
 	home, system := t.TempDir(), t.TempDir()
 	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "AppData"} {
@@ -83,7 +87,7 @@ func TestSearchOrder(t *testing.T) {
 		check(t, err)
 		rabbit, _ := r.Lookup("rabbit")
 		rabbitmq, _ := r.Lookup("rabbitmq")
-		if rabbit.Origin != want || rabbitmq.Origin != "built-in rabbit.yaml" || len(r.Entries()) != len(paths)-i+3 {
+		if rabbit.Origin != want || rabbitmq.Origin != "built-in rabbit.yaml" || len(r.Entries()) != len(paths)-i+len(builtIn) {
 			t.Fatalf("got %s and %s among %d entries, want %s", rabbit.Origin, rabbitmq.Origin, len(r.Entries()), want)
 		}
 		if i < len(paths) {
@@ -111,7 +115,7 @@ func TestManifestAsPeopleSaveIt(t *testing.T) {
 		Args: []string{"0123", "yes", "1.10"}, SHA256: strings.Repeat("ab", 32), Origin: path,
 	}
 	check(t, err)
-	if !reflect.DeepEqual(got, want) || len(r.Entries()) != 4 {
+	if !reflect.DeepEqual(got, want) || len(r.Entries()) != 1+len(builtIn) {
 		t.Errorf("got %+v among %d entries", got, len(r.Entries()))
 	}
 }

@@ -1,0 +1,120 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+)
+
+// These bound one call of a serial producer's store, and what waits for it.
+const (
+	maxStoreMessages = 4096
+	maxStoreBytes    = 4 << 20
+	maxQueuedBatches = 4096
+)
+
+var errProducerClosed = errors.New("the producer was closed before the broker confirmed the message")
+
+// Store is a broker's side of [NewSerialProducer].
+type Store struct {
+	// Check returns the refusal of a message that the broker cannot take, or nil.
+	Check func(*Message) error
+	// Write stores messages in order, and returns how many the broker has
+	// confirmed, from the first. If that is not all, its error breaks the
+	// producer. It must return when its context ends.
+	Write func(context.Context, []*Message) (int, error)
+	// Close is called once, after the last Write.
+	Close func() error
+}
+
+// NewSerialProducer returns a producer for a broker that could reject one
+// request and accept the next, which would break the order. It has one Write
+// under way, and gives the next all the batches that have gathered meanwhile.
+func NewSerialProducer(store Store) Producer {
+	p := &serialProducer{store: store, queue: make(chan *Batch, maxQueuedBatches), done: make(chan struct{})}
+	p.ctx, p.fail = context.WithCancelCause(context.Background())
+	go p.run()
+	return p
+}
+
+type serialProducer struct {
+	store Store
+	queue chan *Batch
+	done  chan struct{}
+	// ctx ends when the producer breaks, with the reason as its cause.
+	ctx  context.Context
+	fail context.CancelCauseFunc
+
+	// The next Write. Only run touches these.
+	messages []*Message
+	origins  []origin
+	bytes    int
+}
+
+type origin struct {
+	batch *Batch
+	index int
+}
+
+func (p *serialProducer) Send(ctx context.Context, batch *Batch) error {
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	select {
+	case p.queue <- batch:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *serialProducer) run() {
+	defer close(p.done)
+	for batch := range p.queue {
+		for i := range batch.Messages {
+			p.add(batch, i)
+		}
+		if len(p.queue) == 0 {
+			p.write()
+		}
+	}
+}
+
+func (p *serialProducer) add(batch *Batch, index int) {
+	m := &batch.Messages[index]
+	if refusal := p.store.Check(m); refusal != nil {
+		batch.Resolve(index, refusal)
+		return
+	}
+	p.messages, p.origins, p.bytes = append(p.messages, m), append(p.origins, origin{batch, index}), p.bytes+m.Size()
+	if len(p.messages) == maxStoreMessages || p.bytes >= maxStoreBytes {
+		p.write()
+	}
+}
+
+func (p *serialProducer) write() {
+	var confirmed int
+	if len(p.messages) > 0 && p.ctx.Err() == nil {
+		var err error
+		confirmed, err = p.store.Write(p.ctx, p.messages)
+		if confirmed < len(p.messages) {
+			p.fail(err)
+		}
+	}
+	for _, o := range p.origins[:confirmed] {
+		o.batch.Resolve(o.index, nil)
+	}
+	for _, o := range p.origins[confirmed:] {
+		o.batch.Resolve(o.index, context.Cause(p.ctx))
+	}
+	clear(p.messages)
+	clear(p.origins)
+	p.messages, p.origins, p.bytes = p.messages[:0], p.origins[:0], 0
+}
+
+func (p *serialProducer) Close(ctx context.Context) error {
+	defer p.fail(errProducerClosed)
+	defer context.AfterFunc(ctx, func() { p.fail(errProducerClosed) })()
+	close(p.queue)
+	<-p.done
+	return p.store.Close()
+}
