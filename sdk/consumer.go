@@ -1,6 +1,9 @@
 package sdk
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // AnonymousGroup is the group name under which anonymous consumers park.
 const AnonymousGroup = "anonymous"
@@ -60,6 +63,9 @@ type ConsumerSpec struct {
 	// Waiting reads what [ProducerSpec.Waiting] sends to, from its oldest message, once
 	// that exists. Without a Group all such consumers share it, and Options are an output's.
 	Waiting string
+	// Since, unless it is zero, starts an anonymous consumer at the first messages
+	// from that time on. It needs [Capabilities.Seeks].
+	Since time.Time
 	// NativeDecoding asks for payloads to be read as the binder's own deserializer settings say.
 	NativeDecoding bool
 	// Recall asks the host to give back a partition's deliveries, up to and

@@ -12,7 +12,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 	encoded := &pb.DescribeResponse{
 		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes, RoutingHeaders: spec.RoutingHeaders, EventPrefix: spec.EventPrefix,
 		Capabilities: &pb.Capabilities{
-			Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
+			Seeks: can.Seeks, Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
 			Waits: can.Waits, Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
@@ -103,6 +103,7 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 		Concurrency:    int(bind.GetConcurrency()),
 		Window:         Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
 		HeaderMode:     HeaderMode(bind.GetHeaderMode()),
+		Since:          wire.DecodeTime(bind.GetSince()),
 		Parked:         bind.GetParked(),
 		Returned:       bind.GetReturned(),
 		Waiting:        string(bind.GetWaiting()),

@@ -76,6 +76,8 @@ type Capabilities struct {
 	// CountsFetched: every consumer of a subscription is a [Backlogger] that counts
 	// what it has fetched too. Without this, the host takes a count for a lower bound.
 	CountsFetched bool
+	// Seeks: the broker keeps a log. The binder is a [Seeker], and honours [ConsumerSpec.Since].
+	Seeks bool
 
 	// The rest waive a rule that the broker cannot keep. The suite then does not
 	// ask for it, and the host refuses settings that rely on it.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -88,6 +89,7 @@ func preview(text string) string {
 
 func (a *app) dlqReplayCommand() *cobra.Command {
 	var yes, toSource bool
+	var rate float64
 	cmd := a.dlqCommand(&cobra.Command{
 		Use:   "replay NAME",
 		Short: "Return parked messages to the group that failed them",
@@ -98,6 +100,9 @@ to read the group, the replay is refused; --to-source reaches such a group.`,
   streamhost dlq replay orders-in --reason timeout --count 100
   streamhost dlq replay orders --group legacy --to-source --yes`,
 	}, func(ctx context.Context, p *parked) error {
+		if rate > 0 {
+			p.gap = time.Duration(float64(time.Second) / rate)
+		}
 		if toSource {
 			a.console.say("--to-source writes to %q itself, so other groups may handle the messages again", p.Destination)
 			return a.changeParked(ctx, p, core.ReplayToSource, "replay", "replayed", !yes)
@@ -109,6 +114,13 @@ to read the group, the replay is refused; --to-source reaches such a group.`,
 		}
 		return err
 	})
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if valid := rate >= 0.001; cmd.Flags().Changed("rate") && !valid {
+			return usagef("--rate must be a number of messages a second, from 0.001")
+		}
+		return nil
+	}
+	cmd.Flags().Float64Var(&rate, "rate", 0, "replay at most `N` messages a second")
 	cmd.Flags().BoolVar(&toSource, "to-source", false, "write to the destination that all groups read, after asking")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd

@@ -102,7 +102,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 130 interrupted, 141 output closed.
 	_ = root.MarkPersistentFlagFilename("config", "yml", "yaml", "properties")
 	_ = root.RegisterFlagCompletionFunc("binder", a.completeBinders)
 	root.AddCommand(
-		a.runCommand(), a.sendCommand(), a.tailCommand(), a.conformanceCommand(), a.topologyCommand(),
+		a.runCommand(), a.sendCommand(), a.tailCommand(), a.lagCommand(), a.seekCommand(), a.conformanceCommand(), a.topologyCommand(),
 		group("config", "Show or check the configuration", a.configShowCommand(), a.configCheckCommand()),
 		group("binders", "List, register and scaffold binders", a.bindersListCommand(), a.bindersAddCommand(), a.bindersNewCommand()),
 		group("dlq", "List, replay or purge parked messages", a.dlqListCommand(), a.dlqReplayCommand(), a.dlqPurgeCommand()),

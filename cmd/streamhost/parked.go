@@ -9,10 +9,11 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/streamhost/streamhost/core"
-	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // parkedFilter selects the messages that meet all of its conditions.
@@ -36,16 +37,21 @@ func (f *parkedFilter) matches(m *core.ParkedMessage) bool {
 	return strings.Contains(m.Reason, f.reason) && bytes.Contains(m.Payload, []byte(f.payload))
 }
 
+// catchUp bounds the burst by which a replay at a set rate makes up for a pause.
+const catchUp = 100 * time.Millisecond
+
 // parked is a selection of one group's parked messages.
 type parked struct {
 	*target
 	host   *core.Host
 	filter parkedFilter
+	// gap is the least time between two messages that are changed.
+	gap time.Duration
 }
 
 func (a *app) openParked(ctx context.Context, name, group string, filter parkedFilter) (*parked, error) {
 	// The input that reads a destination knows where its dead letters go.
-	t, err := a.findTarget(ctx, name, func(b config.Binding) bool { return b.Group != "" && b.Group == cmp.Or(group, b.Group) })
+	t, err := a.findTarget(ctx, name, readBy(group))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +66,7 @@ func (a *app) openParked(ctx context.Context, name, group string, filter parkedF
 	t.asInput(group)
 	t.warnIfPrivate()
 	host, err := t.newHost()
-	return &parked{t, host, filter}, err
+	return &parked{target: t, host: host, filter: filter}, err
 }
 
 func (p *parked) describe(count int) string {
@@ -69,9 +75,10 @@ func (p *parked) describe(count int) string {
 
 // visit gives each selected message the verdict, and counts them. show may be nil.
 func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*core.ParkedMessage) error) (selected int, err error) {
-	var seen atomic.Int64
+	var seen, chosen atomic.Int64
+	next := time.Now()
 	if show == nil || !isTerminal(os.Stdout) {
-		defer p.app.console.progress(func() string { return fmt.Sprintf("%d read", seen.Load()) })()
+		defer p.app.console.progress(func() string { return fmt.Sprintf("%d read, %d selected", seen.Load(), chosen.Load()) })()
 	}
 	err = p.host.VisitParked(ctx, p.Name, func(m core.ParkedMessage) (core.Verdict, error) {
 		seen.Add(1)
@@ -83,7 +90,16 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 		case !p.filter.matches(&m):
 			return core.Keep, nil
 		}
-		selected++
+		if verdict != core.Keep && p.gap > 0 {
+			if !wake.Sleep(ctx, time.Until(next)) {
+				return core.Keep, ctx.Err()
+			}
+			next = next.Add(p.gap)
+			if late := time.Since(next); late > catchUp {
+				next = next.Add(late - catchUp)
+			}
+		}
+		selected = int(chosen.Add(1))
 		if show == nil {
 			return verdict, nil
 		}

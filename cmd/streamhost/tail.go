@@ -18,6 +18,7 @@ const smallCount = 1024
 
 type tailFlags struct {
 	group  string
+	since  string
 	count  int
 	idle   time.Duration
 	asJSON bool
@@ -37,6 +38,7 @@ and consumes its messages, acking only those that it has written.
 It says "subscribed" on standard error once no new message can be missed.`,
 		Example: `  streamhost tail orders
   streamhost tail orders --group audit --count 100 > batch.jsonl
+  streamhost tail orders --since -2h --idle 2s
   streamhost tail orders --json | jq .headers`,
 		Args:              oneArgument(nameArgument),
 		ValidArgsFunction: a.completeNames,
@@ -47,10 +49,20 @@ It says "subscribed" on standard error once no new message can be missed.`,
 			if flags.idle < 0 {
 				return usagef("--idle cannot be negative")
 			}
+			if cmd.Flags().Changed("since") {
+				at, err := parseWhere("--since", flags.since, time.Now())
+				if err != nil {
+					return err
+				} else if flags.group != "" {
+					return usagef("--since joins no group; to move a group, use streamhost seek")
+				}
+				flags.since = at.UTC().Format(time.RFC3339Nano)
+			}
 			return a.tail(cmd.Context(), args[0], flags)
 		},
 	}
 	cmd.Flags().StringVarP(&flags.group, "group", "g", "", "join the group `NAME`, and consume its messages")
+	cmd.Flags().StringVar(&flags.since, "since", "", "read a log from `WHERE`: "+whereForms)
 	cmd.Flags().IntVarP(&flags.count, "count", "n", 0, "exit after `N` messages")
 	cmd.Flags().DurationVar(&flags.idle, "idle", 0, "exit when no message has come for this `TIME`, as in 5s")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, `print each message as {"payload", "headers", "key", ...}`)
@@ -72,6 +84,7 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 	}
 	ownGroup := t.Group
 	t.asInput(flags.group)
+	t.set("consumer.since", flags.since)
 	if flags.count > 0 && flags.count <= smallCount {
 		t.set("consumer.window", flags.count) // what is fetched ahead is kept from the other members
 	}
@@ -83,6 +96,9 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 		return err
 	}
 	format := &lineFormat{asJSON: flags.asJSON, terminal: isTerminal(os.Stdout), console: a.console}
+	if format.terminal && flags == (tailFlags{asJSON: flags.asJSON}) { // it only watches, with no end
+		format.sample = &sampler{console: a.console}
+	}
 	var pipe gauge
 	if flags.group != "" { // a copy cannot be lost
 		pipe = pipeGauge(os.Stdout)
@@ -93,7 +109,7 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 		return err
 	}
 	t.warnIfPrivate()
-	a.console.say("subscribed to %q %s", t.Destination, subscription(flags.group, ownGroup))
+	a.console.say("subscribed to %q %s", t.Destination, subscription(flags, ownGroup))
 	if !format.terminal {
 		defer a.console.progress(func() string { return fmt.Sprintf("%d printed", p.printed.Load()) })()
 	}
@@ -123,8 +139,10 @@ func (a *app) tail(ctx context.Context, name string, flags tailFlags) error {
 	return errors.Join(err, closing)
 }
 
-func subscription(group, ownGroup string) string {
-	switch {
+func subscription(flags tailFlags, ownGroup string) string {
+	switch group := flags.group; {
+	case flags.since != "" && flags.since != latest.Format(time.RFC3339Nano):
+		return "for a copy of the messages since " + flags.since
 	case group != "":
 		return fmt.Sprintf("in the group %q, whose messages are consumed as they are printed", group)
 	case ownGroup != "":

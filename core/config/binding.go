@@ -79,6 +79,8 @@ type Consumer struct {
 	NativeDecoding         bool          `option:"use-native-decoding" default:"false" doc:"Whether the binder's deserializer settings say how payloads are read."`
 	WindowBytes            int
 	HeaderMode             sdk.HeaderMode
+	// Since is zero, or the time from which an input without a group reads a log.
+	Since time.Time
 	// InstanceCount is at least 1.
 	InstanceCount int
 	// InstanceIndexes has at least one index, and each is below InstanceCount.
@@ -164,6 +166,12 @@ func (c *Config) binding(name string, r *property.Report) (Binding, *pick.Picker
 	if p.Levels["producer.poller.fixed-delay"] > p.Levels["producer.poller.cron"] {
 		b.Producer.Poller.Cron = ""
 	}
+	if keys.Consumer.SinceText != "" {
+		var err error
+		b.Consumer.Since, err = time.Parse(time.RFC3339, keys.Consumer.SinceText)
+		p.Require(err == nil && b.Consumer.Since.Unix() >= 0, "consumer.since", "want a time from 1970 on, such as 2026-03-01T08:00:00Z")
+		p.Require(b.Group == "", "consumer.since", "a group goes on from its own position; move that with streamhost seek")
+	}
 	b.Producer.applyRootDefaults(p)
 	c.chooseInstances(&b.Consumer, keys.Consumer, p)
 	b.check(p)
@@ -223,6 +231,9 @@ func (b Binding) check(p *pick.Picker) {
 		"consumer.window", "consumer.window-bytes", "producer.partition-count", "producer.window", "producer.window-bytes")
 	p.AtLeast(0, "consumer.back-off-initial-interval", "consumer.back-off-max-interval", "consumer.batch-wait", "consumer.handler-timeout",
 		"producer.poller.fixed-delay", "producer.poller.initial-delay")
+	if c, wait := b.Consumer, p.Sources["consumer.back-off-initial-interval"]; wait != nil && c.BackOffInitialInterval > c.BackOffMaxInterval {
+		p.Report.Warn(wait, "each wait is cut to back-off-max-interval, which is %s; raise that too", c.BackOffMaxInterval)
+	}
 	p.Require(b.Producer.Poller.MaxMessagesPerPoll != 0, "producer.poller.max-messages-per-poll", "want a number other than 0")
 	p.Require(b.Producer.PartitionKeyExpression == "" || b.Producer.PartitionKeyExtractorName == "",
 		"producer.partition-key-extractor-name", "partition-key-expression is set too; remove one")

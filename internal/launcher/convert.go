@@ -16,7 +16,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(), RoutingHeaders: encoded.GetRoutingHeaders(),
 		EventPrefix: encoded.GetEventPrefix(),
 		Capabilities: sdk.Capabilities{
-			Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
+			Seeks: can.GetSeeks(), Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
 			Waits: can.GetWaits(), Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
@@ -110,6 +110,7 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		WindowMessages: int64(spec.Window.Messages),
 		WindowBytes:    int64(spec.Window.Bytes),
 		HeaderMode:     pb.HeaderMode(spec.HeaderMode),
+		Since:          wire.EncodeTime(spec.Since),
 		Parked:         spec.Parked,
 		Returned:       spec.Returned,
 		Waiting:        []byte(spec.Waiting),

@@ -19,9 +19,9 @@ var window = sdk.Limit{Messages: 3, Bytes: 1 << 20}
 func TestConformance(t *testing.T) {
 	s := testbroker.PrivateNATS(t, testbroker.Options{})
 	conformance.Test(t, conformance.Target{
-		Command:        conformance.Build(t, "./cmd/streamhost-nats"),
-		Options:        sdk.Options{"url": s.Addr(), "ack-wait": "4s"},
-		RestartBroker:  s.Restart,
+		Command:       conformance.Build(t, "./cmd/streamhost-nats"),
+		Options:       sdk.Options{"url": s.Addr(), "ack-wait": "4s"},
+		RestartBroker: s.Restart,
 	})
 }
 

@@ -69,6 +69,22 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 	return topology.Administer(ctx, b.client, func(a *topology.Admin) error { return a.Delete(destination, groups, partitions) })
 }
 
+func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) ([]sdk.Position, error) {
+	options, err := config.DecodeConsumer(spec.Options)
+	if err != nil {
+		return nil, err
+	}
+	var positions []sdk.Position
+	err = topology.Administer(ctx, b.client, func(a *topology.Admin) (err error) {
+		positions, err = a.Lag(options, &spec)
+		return err
+	})
+	if err != nil { // a call that was given up on may still write the positions
+		return nil, err
+	}
+	return positions, nil
+}
+
 func (b *binder) Close(ctx context.Context) error {
 	b.client.Close(ctx)
 	return nil

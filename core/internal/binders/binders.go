@@ -39,8 +39,10 @@ type Set struct {
 // Binder is one configured binder.
 type Binder struct {
 	sdk.Binder
-	Config config.Binder
-	Spec   sdk.Spec
+	// Unwrapped lacks what the host adds, and has the optional interfaces.
+	Unwrapped sdk.Binder
+	Config    config.Binder
+	Spec      sdk.Spec
 	// System is the longest of the binder's type names, which is the product's full name.
 	System string
 	// Supervisor is nil for a linked binder.
@@ -155,6 +157,7 @@ func (s *Set) open(ctx context.Context, b *Binder) error {
 	if err == nil {
 		s.Warn(warnings...)
 		b.Binder, err = plugin.Open(ctx, settings)
+		b.Unwrapped = b.Binder
 	}
 	if err != nil {
 		if b.Supervisor != nil {

@@ -172,6 +172,7 @@ func (h *Host) bind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	h.announce()
 	// Nothing is handled or supplied before every subscription exists, so that
 	// no input of this host misses what another part of it sends.
 	close(h.started)

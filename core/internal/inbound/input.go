@@ -96,6 +96,9 @@ func (in *Input) Prepare(ctx context.Context) error {
 	if err := errors.Join(err, options.DecodeRoles(&roles), keyErr); err != nil {
 		return in.Wrap(err)
 	}
+	if !c.Since.IsZero() && !binder.Spec.Capabilities.Seeks {
+		return in.Wrap(fmt.Errorf("the %s binder keeps no log, so nothing can be read since a time", binder.Spec.Name))
+	}
 	if in.Dispatcher.alone && c.HandlerTimeout > 0 {
 		in.env.Binders.Warn(fmt.Sprintf("input %q is a stream, whose operators consumer.handler-timeout does not limit", in.Binding.Name))
 	}
@@ -126,7 +129,7 @@ func (in *Input) Prepare(ctx context.Context) error {
 				Binding: in.Binding.Name, Destination: destination, Group: in.Binding.Group,
 				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: c.InstanceCount,
 				Concurrency: in.concurrency, Window: sdk.Limit{Messages: window, Bytes: c.WindowBytes},
-				HeaderMode: c.HeaderMode, NativeDecoding: c.NativeDecoding, Options: options.Values,
+				HeaderMode: c.HeaderMode, NativeDecoding: c.NativeDecoding, Since: c.Since, Options: options.Values,
 			})
 			if !c.Partitioned {
 				break

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/message"
@@ -16,10 +17,17 @@ import (
 // parkedPage is how many parked messages are visited between settlements.
 var parkedPage = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 
+// verdictWait is how long verdicts gather, so that those of a slow visit take effect at its pace.
+const verdictWait = 100 * time.Millisecond
+
+// DestinationSpecs returns one spec for each destination.
+func (in *Input) DestinationSpecs() []sdk.ConsumerSpec {
+	return slices.CompactFunc(slices.Clone(in.specs), func(a, b sdk.ConsumerSpec) bool { return a.Destination == b.Destination })
+}
+
 // VisitParked settles each parked message as judge says, until that wants no more.
 func (in *Input) VisitParked(ctx context.Context, judge func(message.Message) (action sdk.Action, more bool)) (err error) {
-	// The partitions of a destination share their parked messages.
-	specs := slices.CompactFunc(slices.Clone(in.specs), func(a, b sdk.ConsumerSpec) bool { return a.Destination == b.Destination })
+	specs := in.DestinationSpecs() // the partitions of a destination share their parked messages
 	for i, more := 0, true; i < len(specs) && err == nil && more; i++ {
 		err = in.visitParked(ctx, specs[i], func(m message.Message) (action sdk.Action, _ bool) {
 			action, more = judge(m)
@@ -39,20 +47,23 @@ func (in *Input) visitParked(ctx context.Context, spec sdk.ConsumerSpec, judge f
 	closing, cancel := binders.Lingering(ctx)
 	defer cancel()
 	defer func() { err = errors.Join(err, consumer.Close(closing)) }()
+	var page []sdk.Delivery
 	for more := true; more; {
-		page, err := consumer.Receive(ctx, parkedPage)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+		if len(page) == 0 {
+			if page, err = consumer.Receive(ctx, parkedPage); errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
 		}
 		var settlements []sdk.Settlement
-		for i := 0; i < len(page) && more; i++ {
-			message.Complete(&page[i], spec.Destination, in.Binding.ContentType)
+		for started := time.Now(); len(page) > 0 && more && time.Since(started) < verdictWait; page = page[1:] {
+			d := &page[0]
+			message.Complete(d, spec.Destination, in.Binding.ContentType)
 			var action sdk.Action
-			action, more = judge(message.Message{Raw: &page[i], Identity: message.Identify(&page[i]), Codec: in.env.Codec, Origin: &in.origin})
+			action, more = judge(message.Message{Raw: d, Identity: message.Identify(d), Codec: in.env.Codec, Origin: &in.origin})
 			if more {
-				settlements = append(settlements, sdk.Settlement{Token: page[i].Token, Action: action})
+				settlements = append(settlements, sdk.Settlement{Token: d.Token, Action: action})
 			}
 		}
 		if len(settlements) == 0 {

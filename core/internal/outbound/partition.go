@@ -105,3 +105,11 @@ func (p *partitioner) choose(m *message.Message) (choice, error) {
 	}
 	return choice{uint32(selected), uint32(count)}, err
 }
+
+// Partitions counts those that keys are spread over, and is zero unless the output is partitioned.
+func (o *Output) Partitions() int {
+	if p := o.addressing.partitioner; p != nil {
+		return int(p.count.Load())
+	}
+	return 0
+}

@@ -600,7 +600,9 @@ type Capabilities struct {
 	Rosters bool `protobuf:"varint,30,opt,name=rosters,proto3" json:"rosters,omitempty"`
 	// The binder implements BindProducer.return_to for its own return path and,
 	// unless it declares delay, the waiting fields. Otherwise the host uses plain destinations.
-	Waits         bool `protobuf:"varint,17,opt,name=waits,proto3" json:"waits,omitempty"`
+	Waits bool `protobuf:"varint,17,opt,name=waits,proto3" json:"waits,omitempty"`
+	// The broker keeps a log: Seek, LagRequest.at and BindConsumer.since are honoured.
+	Seeks         bool `protobuf:"varint,40,opt,name=seeks,proto3" json:"seeks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -771,6 +773,13 @@ func (x *Capabilities) GetRosters() bool {
 func (x *Capabilities) GetWaits() bool {
 	if x != nil {
 		return x.Waits
+	}
+	return false
+}
+
+func (x *Capabilities) GetSeeks() bool {
+	if x != nil {
+		return x.Seeks
 	}
 	return false
 }
@@ -3232,7 +3241,10 @@ type BindConsumer struct {
 	Replies bool `protobuf:"varint,32,opt,name=replies,proto3" json:"replies,omitempty"`
 	// Reads the waiting destination of this name from its oldest message, and creates nothing.
 	// Without a group it is the destination's, all such consumers share it, and the settings are an output's.
-	Waiting       []byte `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Waiting []byte `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// An anonymous consumer starts at the first messages from this time on. It needs
+	// Capabilities.seeks.
+	Since         *Timestamp `protobuf:"bytes,40,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3396,6 +3408,13 @@ func (x *BindConsumer) GetReplies() bool {
 func (x *BindConsumer) GetWaiting() []byte {
 	if x != nil {
 		return x.Waiting
+	}
+	return nil
+}
+
+func (x *BindConsumer) GetSince() *Timestamp {
+	if x != nil {
+		return x.Since
 	}
 	return nil
 }
@@ -4254,6 +4273,303 @@ func (*EndOfParked) Descriptor() ([]byte, []int) {
 	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
 }
 
+type LagRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the destination and group, with their settings.
+	Consumer *BindConsumer `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// If set, answer for a group that stood at each partition's first message from
+	// this time on, or at the end where there is none. It needs Capabilities.seeks.
+	At            *Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LagRequest) Reset() {
+	*x = LagRequest{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LagRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LagRequest) ProtoMessage() {}
+
+func (x *LagRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LagRequest.ProtoReflect.Descriptor instead.
+func (*LagRequest) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *LagRequest) GetConsumer() *BindConsumer {
+	if x != nil {
+		return x.Consumer
+	}
+	return nil
+}
+
+func (x *LagRequest) GetAt() *Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+type LagResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ERROR_CODE_INVALID if the group has no subscription.
+	Error *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	// One for each partition, in the same order each time.
+	Positions     []*Position `protobuf:"bytes,2,rep,name=positions,proto3" json:"positions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LagResponse) Reset() {
+	*x = LagResponse{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LagResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LagResponse) ProtoMessage() {}
+
+func (x *LagResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LagResponse.ProtoReflect.Descriptor instead.
+func (*LagResponse) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *LagResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *LagResponse) GetPositions() []*Position {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
+// Position is where a group stands in one partition.
+type Position struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Destination []byte                 `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// -1 in a subscription that has no partitions.
+	Partition int64 `protobuf:"zigzag64,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Of the next message to handle; -1 in a queue.
+	Offset int64 `protobuf:"zigzag64,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The messages from there on. It may leave out those that members hold.
+	Backlog int64 `protobuf:"varint,4,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// How many read the partition, and the name of the one, if the broker has it.
+	Consumers     int64  `protobuf:"varint,5,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	Owner         []byte `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Position) Reset() {
+	*x = Position{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Position) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Position) ProtoMessage() {}
+
+func (x *Position) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Position.ProtoReflect.Descriptor instead.
+func (*Position) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *Position) GetDestination() []byte {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
+func (x *Position) GetPartition() int64 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Position) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Position) GetBacklog() int64 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
+func (x *Position) GetConsumers() int64 {
+	if x != nil {
+		return x.Consumers
+	}
+	return 0
+}
+
+func (x *Position) GetOwner() []byte {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// SeekRequest moves a group, which then handles every message from there on.
+// Fail, and change nothing, while the group has members.
+type SeekRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Consumer *BindConsumer          `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// As Lag gave them for a time.
+	Positions     []*Position `protobuf:"bytes,2,rep,name=positions,proto3" json:"positions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeekRequest) Reset() {
+	*x = SeekRequest{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeekRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeekRequest) ProtoMessage() {}
+
+func (x *SeekRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeekRequest.ProtoReflect.Descriptor instead.
+func (*SeekRequest) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *SeekRequest) GetConsumer() *BindConsumer {
+	if x != nil {
+		return x.Consumer
+	}
+	return nil
+}
+
+func (x *SeekRequest) GetPositions() []*Position {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
+type SeekResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeekResponse) Reset() {
+	*x = SeekResponse{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeekResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeekResponse) ProtoMessage() {}
+
+func (x *SeekResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeekResponse.ProtoReflect.Descriptor instead.
+func (*SeekResponse) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *SeekResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 var File_streamhost_binder_v1_binder_proto protoreflect.FileDescriptor
 
 const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
@@ -4282,7 +4598,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x05\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -4308,7 +4624,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10drops_unroutable\x18\x17 \x01(\bR\x0fdropsUnroutable\x12#\n" +
 	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x18\n" +
 	"\arosters\x18\x1e \x01(\bR\arosters\x12\x14\n" +
-	"\x05waits\x18\x11 \x01(\bR\x05waits\"\xf5\x01\n" +
+	"\x05waits\x18\x11 \x01(\bR\x05waits\x12\x14\n" +
+	"\x05seeks\x18( \x01(\bR\x05seeks\"\xf5\x01\n" +
 	"\x06Limits\x12#\n" +
 	"\rmessage_bytes\x18\x01 \x01(\x03R\fmessageBytes\x12\x1b\n" +
 	"\tkey_bytes\x18\x02 \x01(\x03R\bkeyBytes\x12!\n" +
@@ -4467,7 +4784,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x12<\n" +
 	"\bsurveyed\x18\x1e \x01(\v2\x1e.streamhost.binder.v1.SurveyedH\x00R\bsurveyed\x129\n" +
 	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
-	"\x05frame\"\xab\x05\n" +
+	"\x05frame\"\xe2\x05\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -4489,7 +4806,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fpartition_count\x18\x1e \x01(\x03R\x0epartitionCount\x12\x16\n" +
 	"\x06roster\x18\x1f \x01(\bR\x06roster\x12\x18\n" +
 	"\areplies\x18  \x01(\bR\areplies\x12\x18\n" +
-	"\awaiting\x18\x14 \x01(\fR\awaiting\":\n" +
+	"\awaiting\x18\x14 \x01(\fR\awaiting\x125\n" +
+	"\x05since\x18( \x01(\v2\x1f.streamhost.binder.v1.TimestampR\x05since\":\n" +
 	"\x06Credit\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"L\n" +
@@ -4548,7 +4866,26 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06Recall\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x03R\tpartition\x12#\n" +
 	"\rthrough_token\x18\x02 \x01(\x04R\fthroughToken\"\r\n" +
-	"\vEndOfParked*\x85\x02\n" +
+	"\vEndOfParked\"}\n" +
+	"\n" +
+	"LagRequest\x12>\n" +
+	"\bconsumer\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerR\bconsumer\x12/\n" +
+	"\x02at\x18\x02 \x01(\v2\x1f.streamhost.binder.v1.TimestampR\x02at\"~\n" +
+	"\vLagResponse\x121\n" +
+	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\x12<\n" +
+	"\tpositions\x18\x02 \x03(\v2\x1e.streamhost.binder.v1.PositionR\tpositions\"\xb0\x01\n" +
+	"\bPosition\x12 \n" +
+	"\vdestination\x18\x01 \x01(\fR\vdestination\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x12R\tpartition\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x12R\x06offset\x12\x18\n" +
+	"\abacklog\x18\x04 \x01(\x03R\abacklog\x12\x1c\n" +
+	"\tconsumers\x18\x05 \x01(\x03R\tconsumers\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\fR\x05owner\"\x8b\x01\n" +
+	"\vSeekRequest\x12>\n" +
+	"\bconsumer\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerR\bconsumer\x12<\n" +
+	"\tpositions\x18\x02 \x03(\v2\x1e.streamhost.binder.v1.PositionR\tpositions\"A\n" +
+	"\fSeekResponse\x121\n" +
+	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error*\x85\x02\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_REFUSED\x10\x01\x12\x19\n" +
@@ -4572,7 +4909,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0eACTION_RELEASE\x10\x02\x12\x0f\n" +
 	"\vACTION_PARK\x10\x03\x12\x11\n" +
 	"\rACTION_REPLAY\x10\x04\x12\x11\n" +
-	"\rACTION_RETURN\x10\x052\xc4\x05\n" +
+	"\rACTION_RETURN\x10\x052\xdf\x06\n" +
 	"\rBinderService\x12[\n" +
 	"\bLifeline\x12%.streamhost.binder.v1.LifelineRequest\x1a&.streamhost.binder.v1.LifelineResponse0\x01\x12Y\n" +
 	"\bDescribe\x12%.streamhost.binder.v1.DescribeRequest\x1a&.streamhost.binder.v1.DescribeResponse\x12M\n" +
@@ -4580,7 +4917,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\aProduce\x12$.streamhost.binder.v1.ProduceRequest\x1a%.streamhost.binder.v1.ProduceResponse(\x010\x01\x12Z\n" +
 	"\aConsume\x12$.streamhost.binder.v1.ConsumeRequest\x1a%.streamhost.binder.v1.ConsumeResponse(\x010\x01\x12M\n" +
 	"\x04Ping\x12!.streamhost.binder.v1.PingRequest\x1a\".streamhost.binder.v1.PingResponse\x12S\n" +
-	"\x06Delete\x12#.streamhost.binder.v1.DeleteRequest\x1a$.streamhost.binder.v1.DeleteResponse\x12P\n" +
+	"\x06Delete\x12#.streamhost.binder.v1.DeleteRequest\x1a$.streamhost.binder.v1.DeleteResponse\x12J\n" +
+	"\x03Lag\x12 .streamhost.binder.v1.LagRequest\x1a!.streamhost.binder.v1.LagResponse\x12M\n" +
+	"\x04Seek\x12!.streamhost.binder.v1.SeekRequest\x1a\".streamhost.binder.v1.SeekResponse\x12P\n" +
 	"\x05Close\x12\".streamhost.binder.v1.CloseRequest\x1a#.streamhost.binder.v1.CloseResponseB9Z7github.com/streamhost/streamhost/internal/wire/binderv1b\x06proto3"
 
 var (
@@ -4596,7 +4935,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -4652,7 +4991,12 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*PartitionState)(nil),    // 51: streamhost.binder.v1.PartitionState
 	(*Recall)(nil),            // 52: streamhost.binder.v1.Recall
 	(*EndOfParked)(nil),       // 53: streamhost.binder.v1.EndOfParked
-	nil,                       // 54: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*LagRequest)(nil),        // 54: streamhost.binder.v1.LagRequest
+	(*LagResponse)(nil),       // 55: streamhost.binder.v1.LagResponse
+	(*Position)(nil),          // 56: streamhost.binder.v1.Position
+	(*SeekRequest)(nil),       // 57: streamhost.binder.v1.SeekRequest
+	(*SeekResponse)(nil),      // 58: streamhost.binder.v1.SeekResponse
+	nil,                       // 59: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
@@ -4660,7 +5004,7 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	11, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
 	11, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
 	11, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	54, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	59, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
 	10, // 7: streamhost.binder.v1.DescribeResponse.replies:type_name -> streamhost.binder.v1.Replies
 	12, // 8: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
@@ -4707,38 +5051,50 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	32, // 49: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
 	1,  // 50: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
 	12, // 51: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	42, // 52: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	21, // 53: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	24, // 54: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	44, // 55: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 56: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	46, // 57: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 58: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	3,  // 59: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 60: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	3,  // 61: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
-	51, // 62: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
-	4,  // 63: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 64: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	13, // 65: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	28, // 66: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	37, // 67: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	15, // 68: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	17, // 69: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	19, // 70: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 71: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 72: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	14, // 73: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	29, // 74: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	38, // 75: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	16, // 76: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	18, // 77: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	20, // 78: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	71, // [71:79] is the sub-list for method output_type
-	63, // [63:71] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	24, // 52: streamhost.binder.v1.BindConsumer.since:type_name -> streamhost.binder.v1.Timestamp
+	42, // 53: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	21, // 54: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	24, // 55: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	44, // 56: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 57: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	46, // 58: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 59: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	3,  // 60: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 61: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	3,  // 62: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
+	51, // 63: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
+	39, // 64: streamhost.binder.v1.LagRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	24, // 65: streamhost.binder.v1.LagRequest.at:type_name -> streamhost.binder.v1.Timestamp
+	3,  // 66: streamhost.binder.v1.LagResponse.error:type_name -> streamhost.binder.v1.Error
+	56, // 67: streamhost.binder.v1.LagResponse.positions:type_name -> streamhost.binder.v1.Position
+	39, // 68: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	56, // 69: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
+	3,  // 70: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
+	4,  // 71: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 72: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	13, // 73: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	28, // 74: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	37, // 75: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	15, // 76: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	17, // 77: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	54, // 78: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
+	57, // 79: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
+	19, // 80: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 81: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 82: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	14, // 83: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	29, // 84: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	38, // 85: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	16, // 86: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	18, // 87: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	55, // 88: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
+	58, // 89: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
+	20, // 90: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	81, // [81:91] is the sub-list for method output_type
+	71, // [71:81] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -4798,7 +5154,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   52,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -35,6 +35,8 @@ const (
 	BinderService_Consume_FullMethodName  = "/streamhost.binder.v1.BinderService/Consume"
 	BinderService_Ping_FullMethodName     = "/streamhost.binder.v1.BinderService/Ping"
 	BinderService_Delete_FullMethodName   = "/streamhost.binder.v1.BinderService/Delete"
+	BinderService_Lag_FullMethodName      = "/streamhost.binder.v1.BinderService/Lag"
+	BinderService_Seek_FullMethodName     = "/streamhost.binder.v1.BinderService/Seek"
 	BinderService_Close_FullMethodName    = "/streamhost.binder.v1.BinderService/Close"
 )
 
@@ -43,7 +45,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The host calls Lifeline, Describe and Open, in that order; then Produce,
-// Consume, Ping and Delete, any number of them at once; and last Close.
+// Consume and the optional calls, any number of them at once; and last Close.
 //
 // Report failures in the Error fields. A gRPC status is for what is not
 // implemented and for faults in the protocol itself.
@@ -65,6 +67,10 @@ type BinderServiceClient interface {
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error)
 	// Delete removes topology, so that the conformance suite can clean up. Optional.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
+	// Lag says where a group stands. It joins nothing and creates nothing. Optional.
+	Lag(ctx context.Context, in *LagRequest, opts ...grpc.CallOption) (*LagResponse, error)
+	// Seek moves a group that has no members. It needs Capabilities.seeks.
+	Seek(ctx context.Context, in *SeekRequest, opts ...grpc.CallOption) (*SeekResponse, error)
 	// Close ends any binding that is left and disconnects, by the call's deadline.
 	// It can come without Open. The host then ends the lifeline.
 	Close(ctx context.Context, in *CloseRequest, opts ...grpc.CallOption) (*CloseResponse, error)
@@ -163,6 +169,26 @@ func (c *binderServiceClient) Delete(ctx context.Context, in *DeleteRequest, opt
 	return out, nil
 }
 
+func (c *binderServiceClient) Lag(ctx context.Context, in *LagRequest, opts ...grpc.CallOption) (*LagResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LagResponse)
+	err := c.cc.Invoke(ctx, BinderService_Lag_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *binderServiceClient) Seek(ctx context.Context, in *SeekRequest, opts ...grpc.CallOption) (*SeekResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SeekResponse)
+	err := c.cc.Invoke(ctx, BinderService_Seek_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *binderServiceClient) Close(ctx context.Context, in *CloseRequest, opts ...grpc.CallOption) (*CloseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CloseResponse)
@@ -178,7 +204,7 @@ func (c *binderServiceClient) Close(ctx context.Context, in *CloseRequest, opts 
 // for forward compatibility.
 //
 // The host calls Lifeline, Describe and Open, in that order; then Produce,
-// Consume, Ping and Delete, any number of them at once; and last Close.
+// Consume and the optional calls, any number of them at once; and last Close.
 //
 // Report failures in the Error fields. A gRPC status is for what is not
 // implemented and for faults in the protocol itself.
@@ -200,6 +226,10 @@ type BinderServiceServer interface {
 	Ping(context.Context, *PingRequest) (*PingResponse, error)
 	// Delete removes topology, so that the conformance suite can clean up. Optional.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
+	// Lag says where a group stands. It joins nothing and creates nothing. Optional.
+	Lag(context.Context, *LagRequest) (*LagResponse, error)
+	// Seek moves a group that has no members. It needs Capabilities.seeks.
+	Seek(context.Context, *SeekRequest) (*SeekResponse, error)
 	// Close ends any binding that is left and disconnects, by the call's deadline.
 	// It can come without Open. The host then ends the lifeline.
 	Close(context.Context, *CloseRequest) (*CloseResponse, error)
@@ -233,6 +263,12 @@ func (UnimplementedBinderServiceServer) Ping(context.Context, *PingRequest) (*Pi
 }
 func (UnimplementedBinderServiceServer) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Delete not implemented")
+}
+func (UnimplementedBinderServiceServer) Lag(context.Context, *LagRequest) (*LagResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Lag not implemented")
+}
+func (UnimplementedBinderServiceServer) Seek(context.Context, *SeekRequest) (*SeekResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Seek not implemented")
 }
 func (UnimplementedBinderServiceServer) Close(context.Context, *CloseRequest) (*CloseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Close not implemented")
@@ -355,6 +391,42 @@ func _BinderService_Delete_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BinderService_Lag_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LagRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BinderServiceServer).Lag(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BinderService_Lag_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BinderServiceServer).Lag(ctx, req.(*LagRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BinderService_Seek_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SeekRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BinderServiceServer).Seek(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BinderService_Seek_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BinderServiceServer).Seek(ctx, req.(*SeekRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BinderService_Close_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CloseRequest)
 	if err := dec(in); err != nil {
@@ -395,6 +467,14 @@ var BinderService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Delete",
 			Handler:    _BinderService_Delete_Handler,
+		},
+		{
+			MethodName: "Lag",
+			Handler:    _BinderService_Lag_Handler,
+		},
+		{
+			MethodName: "Seek",
+			Handler:    _BinderService_Seek_Handler,
 		},
 		{
 			MethodName: "Close",

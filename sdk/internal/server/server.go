@@ -32,5 +32,7 @@ type Binder interface {
 	Consume(ctx context.Context, bind *pb.BindConsumer, stream ConsumeStream, done func()) error
 	Ping(context.Context) error
 	Delete(context.Context, *pb.DeleteRequest) error
+	Lag(context.Context, *pb.LagRequest) ([]*pb.Position, error)
+	Seek(context.Context, *pb.SeekRequest) error
 	Close(context.Context) error
 }

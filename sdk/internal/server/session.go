@@ -186,6 +186,25 @@ func (s *session) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.De
 	return &pb.DeleteResponse{Error: wire.EncodeError(c.binder.Delete(c.ctx, request))}, nil
 }
 
+func (s *session) Lag(ctx context.Context, request *pb.LagRequest) (*pb.LagResponse, error) {
+	c, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.done()
+	positions, err := c.binder.Lag(c.ctx, request)
+	return &pb.LagResponse{Positions: positions, Error: wire.EncodeError(err)}, nil
+}
+
+func (s *session) Seek(ctx context.Context, request *pb.SeekRequest) (*pb.SeekResponse, error) {
+	c, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.done()
+	return &pb.SeekResponse{Error: wire.EncodeError(c.binder.Seek(c.ctx, request))}, nil
+}
+
 func (s *session) Produce(stream ProduceStream) error {
 	first, err := stream.Recv()
 	if err != nil || first.GetBind() == nil {

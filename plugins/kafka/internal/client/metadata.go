@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -169,6 +170,25 @@ func (c *Cluster) ListOffsets(ctx context.Context, partitions []TopicPartition, 
 		return err
 	})
 	return found, err
+}
+
+// OffsetsFrom returns each partition's first offset from a time on, or its end if it has none.
+func (c *Cluster) OffsetsFrom(ctx context.Context, partitions []TopicPartition, from time.Time, isolation sarama.IsolationLevel) (map[TopicPartition]int64, error) {
+	if from.UnixMilli() <= 0 { // a search would miss records that have no time
+		return c.ListOffsets(ctx, partitions, sarama.OffsetOldest, isolation, true)
+	}
+	// The ends come first, so that they pass nothing which the search has not seen.
+	offsets, err := c.ListOffsets(ctx, partitions, sarama.OffsetNewest, isolation, true)
+	if err != nil {
+		return nil, err
+	}
+	found, err := c.ListOffsets(ctx, partitions, from.UnixMilli(), isolation, true)
+	for at, offset := range found {
+		if offset >= 0 {
+			offsets[at] = offset
+		}
+	}
+	return offsets, err
 }
 
 // OffsetsAt asks each leader once, for a time in milliseconds or as [Cluster.ListOffsets] does. It returns what it has learnt, even with an error.

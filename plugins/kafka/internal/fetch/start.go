@@ -54,6 +54,14 @@ type Config struct {
 	Mark     func(topic, memberID string) string // is added to each commit's metadata
 }
 
+// Isolation says which records of transactions are read.
+func (c *Config) Isolation() sarama.IsolationLevel {
+	if c.Props.Isolation == "read_committed" {
+		return sarama.ReadCommitted
+	}
+	return sarama.ReadUncommitted
+}
+
 // Start returns once every record written from now on is sure to reach the group.
 func Start(ctx context.Context, config Config) (*Consumer, error) {
 	c, err := newConsumer(config)
@@ -109,8 +117,9 @@ func newConsumer(config Config) (c *Consumer, err error) {
 	spec := &c.Spec
 	spec.MemberID = cmp.Or(spec.MemberID, rand.Text())
 	spec.Window = sdk.Limit{Messages: max(1, spec.Window.Messages), Bytes: cmp.Or(spec.Window.Bytes, 16<<20)}
-	if c.Props.Isolation == "read_committed" {
-		c.isolation = sarama.ReadCommitted
+	c.isolation = c.Isolation()
+	if !spec.Since.IsZero() {
+		c.Start = "latest" // as of that time
 	}
 	if c.ResetOffsets {
 		c.resetMark = " reset:" + client.Digest(spec.MemberID)
@@ -162,7 +171,12 @@ func (c *Consumer) noteEnds(ctx context.Context, partitions []client.TopicPartit
 		}
 	}
 	partitions = slices.DeleteFunc(partitions, func(at client.TopicPartition) bool { return known[at.Topic] || c.Topics == nil && len(known) > 0 })
-	if c.ends, err = c.Cluster.ListOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation, false); err != nil {
+	if c.Spec.Since.IsZero() {
+		c.ends, err = c.Cluster.ListOffsets(ctx, partitions, sarama.OffsetNewest, c.isolation, false)
+	} else {
+		c.ends, err = c.Cluster.OffsetsFrom(ctx, partitions, c.Spec.Since, c.isolation)
+	}
+	if err != nil {
 		return err
 	}
 	for _, at := range partitions {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/fetch"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -40,6 +41,18 @@ func (in *Input) Subscribe(ctx context.Context) (sdk.Consumer, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// View returns the input's group and topics, without joining the one or creating the other.
+func (in *Input) View(ctx context.Context) (group.View, error) {
+	topics, err := in.Cluster.Layout(ctx, in.Topics)
+	if in.Pattern != nil {
+		topics = in.match(topics)
+	}
+	if err == nil && len(topics) < max(len(in.Topics), 1) {
+		err = client.Invalid("there is no topic %q", in.Spec.Destination)
+	}
+	return group.View{Cluster: in.Cluster, Group: in.Group, Topics: topics, Isolation: in.Isolation()}, err
 }
 
 // read starts a consumer of the topics that find describes.

@@ -1,0 +1,34 @@
+package topology
+
+import (
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Lag describes a group's queue, or else those of its partitions. AMQP counts only the messages that no consumer holds.
+func (a *Admin) Lag(o *config.Consumer, spec *sdk.ConsumerSpec) (positions []sdk.Position, _ error) {
+	s, partition := Subscribed(o, spec), sdk.NoPartition
+	if spec.Partitioned {
+		partition = 0
+	}
+	for known := max(spec.InstanceCount, spec.PartitionCount); ; partition++ {
+		state, err := a.Inspect(WithPartition(s.Base, partition))
+		switch {
+		case err == nil:
+			positions = append(positions, sdk.Position{
+				Destination: spec.Destination, Partition: partition, Offset: sdk.NoOffset, Backlog: int64(state.Messages), Consumers: state.Consumers,
+			})
+			if partition == sdk.NoPartition {
+				return positions, nil
+			}
+		case !client.IsMissing(err):
+			return nil, err
+		case partition < known: // a partition has no queue until its instance has run
+		case positions == nil:
+			return nil, config.Invalid("the group %q has no queue %q; check its name", spec.Group, s.Base)
+		default:
+			return positions, nil
+		}
+	}
+}
