@@ -66,6 +66,10 @@ type ConsumerSpec struct {
 	// Since, unless it is zero, starts an anonymous consumer at the first messages
 	// from that time on. It needs [Capabilities.Seeks].
 	Since time.Time
+	// Transactional asks for a [Transactor] that delivers only committed messages;
+	// only binders that declare [Capabilities.Transactions] see it. The bind fails
+	// with [ErrInvalid] if the broker or the settings cannot fence a lost member.
+	Transactional bool
 	// NativeDecoding asks for payloads to be read as the binder's own deserializer settings say.
 	NativeDecoding bool
 	// Recall asks the host to give back a partition's deliveries, up to and

@@ -115,6 +115,10 @@ const (
 	RoleDelay Role = "delay"
 )
 
+// RoleTransactions is for a binder option. Any value but empty or false makes
+// every input of the binder [ConsumerSpec.Transactional].
+const RoleTransactions Role = "transactions"
+
 // Roles for consumer options.
 const (
 	// RoleWindow (int) sets the count in [ConsumerSpec.Window], which the host

@@ -39,6 +39,10 @@ type servedConsumer struct {
 	parked   bool
 	out      *wire.SendQueue
 	credited wake.Signal
+	// staged has the next transaction's batches by output, and belongs to the stream's reader.
+	staged map[uint64][][]Message
+	// settlements is the last request's, whose memory the next uses.
+	settlements []Settlement
 
 	mu     sync.Mutex
 	credit Limit
@@ -55,12 +59,23 @@ func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 	// Settlements that have arrived are worth applying even if the host has died.
 	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSettling()
-	settles := make(chan *pb.Settle, 64)
-	workers.Go(func() { c.settle(settling, settles) })
+	settles := make(chan func(context.Context) *pb.Settled, 64)
+	workers.Go(func() {
+		for request := range settles {
+			c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Settled{Settled: request(settling)}})
+		}
+	})
+
+	enqueue := func(request func(context.Context) *pb.Settled) {
+		select {
+		case settles <- request:
+		case <-ctx.Done():
+		}
+	}
 
 	var unbind *pb.Unbind
 	for unbind == nil {
-		request, err := stream.Recv()
+		request, err := c.read(stream)
 		if err != nil {
 			break
 		}
@@ -69,10 +84,10 @@ func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 			c.addCredit(int(frame.Credit.GetMessages()), int(frame.Credit.GetBytes()))
 			c.credited.Raise()
 		case *pb.ConsumeRequest_Settle:
-			select {
-			case settles <- frame.Settle:
-			case <-ctx.Done():
-			}
+			enqueue(func(ctx context.Context) *pb.Settled { return c.settle(ctx, frame.Settle) })
+		case *pb.ConsumeRequest_Transact:
+			transaction := c.takeStaged(frame.Transact)
+			enqueue(func(ctx context.Context) *pb.Settled { return c.transact(ctx, frame.Transact.GetId(), transaction) })
 		case *pb.ConsumeRequest_CountBacklog:
 			workers.Go(func() { c.countBacklog(receiving, frame.CountBacklog.GetId()) })
 		case *pb.ConsumeRequest_Survey:
@@ -141,17 +156,17 @@ func (c *servedConsumer) endDeliveries(ctx context.Context, err error) {
 	}
 }
 
-func (c *servedConsumer) settle(ctx context.Context, requests <-chan *pb.Settle) {
-	var settlements []Settlement
-	for request := range requests {
-		settlements = appendSettlements(settlements[:0], request)
-		failures, err := c.consumer.Settle(ctx, settlements)
-		settled := &pb.Settled{Id: request.GetId(), Error: wire.EncodeError(err)}
-		for _, failure := range failures {
-			settled.Failures = append(settled.Failures, &pb.SettleFailure{Token: uint64(failure.Token), Error: wire.EncodeError(failure.Err)})
-		}
-		c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Settled{Settled: settled}})
+func (c *servedConsumer) settle(ctx context.Context, request *pb.Settle) *pb.Settled {
+	c.settlements = appendSettlements(c.settlements[:0], request.GetSettlements())
+	failures, err := c.consumer.Settle(ctx, c.settlements)
+	return &pb.Settled{Id: request.GetId(), Failures: encodeFailures(failures), Error: wire.EncodeError(err)}
+}
+
+func encodeFailures(failures []Failure) (encoded []*pb.SettleFailure) {
+	for _, failure := range failures {
+		encoded = append(encoded, &pb.SettleFailure{Token: uint64(failure.Token), Error: wire.EncodeError(failure.Err)})
 	}
+	return encoded
 }
 
 func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {

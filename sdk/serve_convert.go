@@ -16,7 +16,8 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,
 			Parks: can.Parks, ReplaysToGroup: can.ReplaysToGroup, Returns: can.Returns, FairPartitions: can.FairPartitions,
 			Waits: can.Waits, Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
-			Unordered: can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
+			Transactions: can.Transactions,
+			Unordered:    can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
 			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions,
 		},
 		Limits:          encodeLimits(spec.Limits),
@@ -107,6 +108,7 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 		Parked:         bind.GetParked(),
 		Returned:       bind.GetReturned(),
 		Waiting:        string(bind.GetWaiting()),
+		Transactional:  bind.GetTransactional(),
 		NativeDecoding: bind.GetNativeDecoding(),
 		Options:        decodeSettings(bind.GetSettings()),
 	}
@@ -134,8 +136,8 @@ func encodeDeliveries(deliveries []Delivery) (frame *wire.Frame, count int) {
 	})
 }
 
-func appendSettlements(settlements []Settlement, request *pb.Settle) []Settlement {
-	for _, run := range request.GetSettlements() {
+func appendSettlements(settlements []Settlement, runs []*pb.Settlement) []Settlement {
+	for _, run := range runs {
 		action, reason := Action(run.GetAction()), string(run.GetReason())
 		for _, token := range run.GetTokens() {
 			settlements = append(settlements, Settlement{Token: Token(token), Action: action, Reason: reason})

@@ -100,6 +100,8 @@ type Capabilities struct {
 	// with [ConsumerSpec.PartitionCount] alone on its partition. The host then
 	// spreads a group's partitions over its members.
 	Rosters bool
+	// Transactions: a consumer that is bound with [ConsumerSpec.Transactional] is a [Transactor].
+	Transactions bool
 }
 
 // Field names a part of a [Delivery].

@@ -14,6 +14,8 @@ import (
 type request struct {
 	settlements []*pb.Settlement
 	survey      *pb.Survey
+	// transaction is set if the settlements are part of one.
+	transaction *pb.Transact
 	// answered is nil for the consumer's own releases, for which nobody waits.
 	answered chan *pb.ConsumeResponse
 }
@@ -100,6 +102,11 @@ func (c *consumer) send(r *request) {
 	if r.survey != nil {
 		r.survey.Id = c.lastID
 		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Survey{Survey: r.survey}})
+		return
+	}
+	if r.transaction != nil {
+		r.transaction.Id, r.transaction.Settlements = c.lastID, r.settlements
+		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Transact{Transact: r.transaction}})
 		return
 	}
 	if r.settlements == nil {

@@ -20,7 +20,8 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),
 			Parks: can.GetParks(), ReplaysToGroup: can.GetReplaysToGroup(), Returns: can.GetReturns(), FairPartitions: can.GetFairPartitions(),
 			Waits: can.GetWaits(), Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
-			Unordered: can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
+			Transactions: can.GetTransactions(),
+			Unordered:    can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
 			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(),
 		},
 		Limits:          decodeLimits(encoded.GetLimits()),
@@ -114,6 +115,7 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		Parked:         spec.Parked,
 		Returned:       spec.Returned,
 		Waiting:        []byte(spec.Waiting),
+		Transactional:  spec.Transactional,
 		NativeDecoding: spec.NativeDecoding,
 		Settings:       encodeSettings(spec.Options),
 	}}}

@@ -127,13 +127,18 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 		}
 		seen[s.Token] = true
 	}
-	acks, unsent := c.mover.move(ctx, sdk.ProducerSpec{
+	acks, unsent := c.mover.move(ctx, c.deadLetters(), moves)
+	return append(plain, acks...), append(failures, unsent...)
+}
+
+// deadLetters says where the parked copies go.
+func (c *consumer) deadLetters() sdk.ProducerSpec {
+	return sdk.ProducerSpec{
 		Binding:        c.spec.Binding,
 		Destination:    Destination(c.spec.Destination, c.spec.Group),
 		PartitionCount: 1,
 		RequiredGroups: []string{groupName(c.spec.Group)},
-	}, moves)
-	return append(plain, acks...), append(failures, unsent...)
+	}
 }
 
 // parkedHeaders are those of a delivery's parked copy.

@@ -18,19 +18,22 @@ type Batch []byte
 type Deliveries []byte
 
 // Batch returns the batch in a ProduceRequest, if it holds one.
-func (f Frame) Batch() (Batch, bool) { return f.hot() }
+func (f Frame) Batch() (Batch, bool) { return f.field(tagHotFrame) }
+
+// Stage returns the batch in a ConsumeRequest, if it holds one.
+func (f Frame) Stage() (Batch, bool) { return f.field(tagStage) }
 
 // Deliveries returns the deliveries in a ConsumeResponse, if it holds them.
-func (f Frame) Deliveries() (Deliveries, bool) { return f.hot() }
+func (f Frame) Deliveries() (Deliveries, bool) { return f.field(tagHotFrame) }
 
-func (f Frame) hot() (body []byte, found bool) {
+func (f Frame) field(want uint64) (body []byte, found bool) {
 	for at := 0; at < len(f); {
 		tag, length, end := readField(f, at)
 		at = end
 		switch {
 		case tag == malformed:
 			return nil, false
-		case tag != tagHotFrame:
+		case tag != want:
 		case found: // Protobuf merges the parts of a message.
 			body = slices.Concat(body, valueOf(f, length, end))
 		default:

@@ -24,6 +24,12 @@ func EncodeBatch(id uint64, messages int, load func(i int, into *Message)) (fram
 	return frame.finish(data), count
 }
 
+// AsStage turns a frame from [EncodeBatch] into the ConsumeRequest that stages its batch.
+func (f *Frame) AsStage() *Frame {
+	(*f)[0] = tagStage
+	return f
+}
+
 // EncodeDeliveries returns a ConsumeResponse, in the manner of [EncodeBatch].
 func EncodeDeliveries(deliveries int, load func(i int, into *Delivery)) (frame *Frame, count int) {
 	var delivery Delivery

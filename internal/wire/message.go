@@ -41,7 +41,8 @@ const (
 	varint    = 0
 	delimited = 2
 
-	tagHotFrame = 2<<3 | delimited // ProduceRequest.batch and ConsumeResponse.deliveries
+	tagStage    = 14<<3 | delimited // ConsumeRequest.stage
+	tagHotFrame = 2<<3 | delimited  // ProduceRequest.batch and ConsumeResponse.deliveries
 
 	tagBatchID      = 1<<3 | varint
 	tagBatchMessage = 2<<3 | delimited

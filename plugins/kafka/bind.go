@@ -21,34 +21,46 @@ import (
 // BindProducer implements [sdk.Binder]. Required groups need nothing, since a
 // topic keeps its records for the groups that come later.
 func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	var options producerOptions
-	if err := spec.Options.Decode(&options); err != nil {
-		return nil, err
-	}
-	c, props, err := b.connect("producer", options.Configuration)
+	c, props, config, err := b.prepareOutput(ctx, spec)
 	if err != nil {
 		return nil, err
+	}
+	return produce.NewProducer(ctx, c, props, config)
+}
+
+// prepareOutput makes an output's topic, and says how its records are written.
+func (b *binder) prepareOutput(ctx context.Context, spec sdk.ProducerSpec) (c *client.Cluster, props client.Properties, config produce.Config, err error) {
+	var options producerOptions
+	if err := spec.Options.Decode(&options); err != nil {
+		return nil, props, config, err
+	}
+	c, props, err = b.connect("producer", options.Configuration)
+	if err == nil {
+		err = b.checkOutputCluster(c)
+	}
+	if err != nil {
+		return nil, props, config, err
 	}
 	props.Compression = cmp.Or(options.Compression, props.Compression)
 	keys, err := record.FindFormat("key.serializer", props.KeySerializer)
 	if err != nil {
-		return nil, err
+		return nil, props, config, err
 	}
 	values, err := b.valueFormat("value.serializer", props.ValueSerializer, "use-native-encoding", spec.NativeEncoding)
 	if err != nil {
-		return nil, err
+		return nil, props, config, err
 	}
 	partitions, err := b.topics.Provision(ctx, c, client.TopicPlan{
 		TopicOptions: options.Topic, Name: spec.Destination,
 		Partitions: max(1, spec.PartitionCount, b.options.MinPartitionCount), Required: spec.PartitionCount,
 	})
 	if err != nil {
-		return nil, err
+		return nil, props, config, err
 	}
-	return produce.NewProducer(ctx, c, props, produce.Config{
+	return c, props, produce.Config{
 		Spec: spec, Logger: b.config.Logger, Encoder: record.NewEncoder(spec, keys, values, options.HeaderPatterns, b.options.Headers),
 		Partitions: partitions, UseTopicHeader: options.UseTopicHeader, CloseTimeout: options.CloseTimeout,
-	})
+	}, nil
 }
 
 // BindConsumer implements [sdk.Binder].
@@ -70,6 +82,11 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	}
 	if in.CopyCluster, in.CopyProps, err = b.connectCopies(in, options); err != nil {
 		return nil, err
+	}
+	if spec.Transactional && !spec.Parked {
+		if in.Transactions, err = b.transactionsOf(in, options); err != nil {
+			return nil, err
+		}
 	}
 	switch {
 	case spec.Parked:

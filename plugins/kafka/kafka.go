@@ -27,7 +27,7 @@ var Plugin = sdk.Plugin{
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
 			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true,
-			FairPartitions: true, Watches: true, CountsFetched: true, Seeks: true,
+			FairPartitions: true, Watches: true, CountsFetched: true, Seeks: true, Transactions: true,
 		},
 		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),

@@ -8,24 +8,23 @@ import (
 )
 
 type binderOptions struct {
-	Brokers            []string          `option:"brokers" doc:"Brokers to ask first, as host or host:port. Without it, spring.kafka.bootstrap-servers, and then localhost."`
-	DefaultBrokerPort  int               `option:"default-broker-port" default:"9092" doc:"The port of brokers that name none."`
-	Configuration      map[string]string `option:"configuration,secret" doc:"Client properties for all bindings."`
-	ConsumerProperties map[string]string `option:"consumer-properties,secret" doc:"Client properties for all inputs."`
-	ProducerProperties map[string]string `option:"producer-properties,secret" doc:"Client properties for all outputs."`
-	Headers            []string          `option:"headers" doc:"The headers to embed beside the standard ones, in header mode embeddedHeaders. Without it, all are embedded."`
-	RequiredAcks       string            `option:"required-acks" default:"all" doc:"The replicas that must store a record: all (or -1), or 1."`
-	AutoCreateTopics   bool              `option:"auto-create-topics" default:"true" doc:"Create topics that are missing, dead-letter topics included."`
-	AutoAddPartitions  bool              `option:"auto-add-partitions" default:"false" doc:"Add partitions to a topic that has too few."`
-	AutoAlterTopics    bool              `option:"auto-alter-topics" default:"false" doc:"Apply topic.properties to topics that exist."`
-	MinPartitionCount  int               `option:"min-partition-count" default:"1" doc:"The least partitions of a topic that is created or grown."`
-	ReplicationFactor  int16             `option:"replication-factor" default:"-1" doc:"The replicas of a new topic; -1 leaves it to the broker."`
-	HealthTimeout      time.Duration     `option:"health-timeout" default:"60" unit:"1s" doc:"How long a health check waits for the cluster."`
-	DownWithoutLeader  bool              `option:"consider-down-when-any-partition-has-no-leader" default:"true" doc:"Fail the health check while a partition of a bound topic has no leader that answers."`
-	JAAS               jaasOptions       `option:"jaas"`
+	Brokers            []string           `option:"brokers" doc:"Brokers to ask first, as host or host:port. Without it, spring.kafka.bootstrap-servers, and then localhost."`
+	DefaultBrokerPort  int                `option:"default-broker-port" default:"9092" doc:"The port of brokers that name none."`
+	Configuration      map[string]string  `option:"configuration,secret" doc:"Client properties for all bindings."`
+	ConsumerProperties map[string]string  `option:"consumer-properties,secret" doc:"Client properties for all inputs."`
+	ProducerProperties map[string]string  `option:"producer-properties,secret" doc:"Client properties for all outputs."`
+	Headers            []string           `option:"headers" doc:"The headers to embed beside the standard ones, in header mode embeddedHeaders. Without it, all are embedded."`
+	RequiredAcks       string             `option:"required-acks" default:"all" doc:"The replicas that must store a record: all (or -1), or 1."`
+	AutoCreateTopics   bool               `option:"auto-create-topics" default:"true" doc:"Create topics that are missing, dead-letter topics included."`
+	AutoAddPartitions  bool               `option:"auto-add-partitions" default:"false" doc:"Add partitions to a topic that has too few."`
+	AutoAlterTopics    bool               `option:"auto-alter-topics" default:"false" doc:"Apply topic.properties to topics that exist."`
+	MinPartitionCount  int                `option:"min-partition-count" default:"1" doc:"The least partitions of a topic that is created or grown."`
+	ReplicationFactor  int16              `option:"replication-factor" default:"-1" doc:"The replicas of a new topic; -1 leaves it to the broker."`
+	HealthTimeout      time.Duration      `option:"health-timeout" default:"60" unit:"1s" doc:"How long a health check waits for the cluster."`
+	DownWithoutLeader  bool               `option:"consider-down-when-any-partition-has-no-leader" default:"true" doc:"Fail the health check while a partition of a bound topic has no leader that answers."`
+	JAAS               jaasOptions        `option:"jaas"`
+	Transaction        transactionOptions `option:"transaction"`
 
-	_ sdk.Refused `option:"transaction.transaction-id-prefix" doc:"Kafka transactions are not available. Remove it: an input is committed only after its outputs are confirmed, so make handlers tolerate a repeat."`
-	_ sdk.Ignored `option:"transaction.producer" doc:"There are no transactions; use producer-properties."`
 	_ sdk.Refused `option:"header-mapper-bean-name" doc:"A Java header mapper cannot run here. Remove it, and use producer.header-patterns to choose headers."`
 	_ sdk.Ignored `option:"health-indicator-consumer-group" doc:"The health check needs no group."`
 	_ sdk.Ignored `option:"authorization-exception-retry-interval" doc:"The host decides when to bind again."`
@@ -65,7 +64,7 @@ type bindingOptions struct {
 	Configuration map[string]string   `option:"configuration,secret" doc:"Client properties for this binding."`
 	Topic         client.TopicOptions `option:"topic"`
 
-	_ sdk.Refused `option:"transaction-manager" doc:"Kafka transactions are not available. Remove it, and make handlers tolerate a repeat."`
+	_ sdk.Refused `option:"transaction-manager" doc:"A Java transaction manager cannot run here. Set the binder's transaction.transaction-id-prefix, or use the outbox for a database."`
 	_ sdk.Refused `option:"admin" doc:"Write topic.properties, topic.replication-factor or topic.replicas-assignments instead."`
 }
 
@@ -88,7 +87,7 @@ type producerOptions struct {
 
 	_ sdk.Ignored `option:"send-timeout-expression" doc:"The context of each send bounds it."`
 	_ sdk.Ignored `option:"record-metadata-channel" doc:"Each send returns its own outcome."`
-	_ sdk.Ignored `option:"allow-non-transactional" doc:"There are no transactions."`
+	_ sdk.Ignored `option:"allow-non-transactional" doc:"Send is never part of a transaction, and is always allowed."`
 }
 
 type consumerOptions struct {
@@ -113,7 +112,7 @@ type consumerOptions struct {
 	_ sdk.Ignored `option:"trusted-packages" doc:"Headers are read as plain values, never as classes."`
 	_ sdk.Ignored `option:"converter-bean-name" doc:"The host converts payloads."`
 	_ sdk.Ignored `option:"common-error-handler-bean-name" doc:"The host retries and parks; see consumer.on-failure."`
-	_ sdk.Ignored `option:"tx-commit-recovered" doc:"There are no transactions."`
+	_ sdk.Ignored `option:"tx-commit-recovered" doc:"A parked record always commits with its copy."`
 	_ sdk.Ignored `option:"reactive-auto-commit" doc:"It configures the reactive binder."`
 	_ sdk.Refused `option:"reactive-at-most-once" default:"false" doc:"Delivery is at least once. Remove it."`
 }

@@ -54,6 +54,9 @@ func (b *binder) mergeProperties(side string, binding map[string]string) sdk.Opt
 		maps.Copy(merged, b.options.ConsumerProperties)
 	} else {
 		maps.Copy(merged, b.options.ProducerProperties)
+		if b.options.Transaction.Prefix != "" {
+			maps.Copy(merged, b.options.Transaction.Configuration)
+		}
 	}
 	maps.Copy(merged, binding)
 	return merged

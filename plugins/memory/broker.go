@@ -40,6 +40,10 @@ func (b *broker) destination(name string) *destination {
 }
 
 func (b *broker) BindProducer(_ context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	return b.newProducer(spec), nil
+}
+
+func (b *broker) newProducer(spec sdk.ProducerSpec) *producer {
 	d := b.destination(spec.Destination)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -52,7 +56,7 @@ func (b *broker) BindProducer(_ context.Context, spec sdk.ProducerSpec) (sdk.Pro
 			d.queue(group, partition)
 		}
 	}
-	return &producer{broker: b, destination: d, spec: spec}, nil
+	return &producer{broker: b, destination: d, spec: spec}
 }
 
 func (b *broker) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
@@ -65,7 +69,7 @@ func (b *broker) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (sdk.Con
 	defer d.mu.Unlock()
 	q := d.queue(spec.Group, partition)
 	q.members++
-	return &consumer{queue: q, served: make(chan []sdk.Delivery, 1)}, nil
+	return &consumer{broker: b, queue: q, served: make(chan []sdk.Delivery, 1)}, nil
 }
 
 func (b *broker) Ping(context.Context) error { return nil }

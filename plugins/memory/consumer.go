@@ -12,6 +12,7 @@ import (
 var errRemoved = errors.New("the subscription was deleted")
 
 type consumer struct {
+	broker    *broker
 	queue     *queue
 	unsettled sdk.Ledger[item]
 	// limit is that of the Receive in progress, which served answers.

@@ -18,15 +18,16 @@ var Plugin = sdk.Plugin{
 	Spec: sdk.Spec{
 		Name:          "memory",
 		Version:       sdk.Version(),
-		Capabilities:  sdk.Capabilities{Delay: true, Expiry: true, Watches: true, CountsFetched: true},
+		Capabilities:  sdk.Capabilities{Delay: true, Expiry: true, Watches: true, CountsFetched: true, Transactions: true},
 		BinderOptions: sdk.OptionsOf[options](),
 	},
 	Open: open,
 }
 
 type options struct {
-	MaxMessages int      `option:"max-messages" default:"65536" doc:"The most messages that one queue holds before senders wait."`
-	MaxBytes    sdk.Size `option:"max-bytes" default:"128MB" doc:"The most bytes that one queue holds before senders wait."`
+	MaxMessages  int      `option:"max-messages" default:"65536" doc:"The most messages that one queue holds before senders wait."`
+	MaxBytes     sdk.Size `option:"max-bytes" default:"128MB" doc:"The most bytes that one queue holds before senders wait."`
+	Transactions bool     `option:"transactions" default:"false" role:"transactions" doc:"Commit each input's results and acks together."`
 }
 
 func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {

@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -36,10 +37,7 @@ func (p *producer) store(messages []sdk.Message) []error {
 	defer d.mu.Unlock()
 	outcomes := make([]error, 0, len(messages))
 	for i := range messages {
-		message, partition := &messages[i], sdk.NoPartition
-		if p.spec.Partitioned {
-			partition = message.Partition
-		}
+		message, partition := &messages[i], p.partitionOf(&messages[i])
 		if !p.hasRoom(partition) {
 			break
 		}
@@ -66,19 +64,31 @@ func (p *producer) hasRoom(partition int) bool {
 	return true
 }
 
-func (p *producer) route(message *sdk.Message, partition int) error {
+func (p *producer) partitionOf(message *sdk.Message) int {
+	if p.spec.Partitioned {
+		return message.Partition
+	}
+	return sdk.NoPartition
+}
+
+func (p *producer) refusal(message *sdk.Message, partition int) error {
 	if limit := p.broker.maxMessage; limit > 0 && len(message.Payload) > limit {
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", sdk.ErrTooLarge, len(message.Payload), limit)
 	}
-	routed := p.spec.AllowUnroutable
+	if !p.spec.AllowUnroutable && !slices.ContainsFunc(p.destination.queues, func(q *queue) bool { return q.subscribes(partition) }) {
+		return sdk.ErrUnroutable
+	}
+	return nil
+}
+
+func (p *producer) route(message *sdk.Message, partition int) error {
+	if err := p.refusal(message, partition); err != nil {
+		return err
+	}
 	for _, q := range p.destination.queues {
 		if q.subscribes(partition) {
 			q.add(message)
-			routed = true
 		}
-	}
-	if !routed {
-		return sdk.ErrUnroutable
 	}
 	return nil
 }

@@ -45,6 +45,8 @@ type Binder struct {
 	Spec      sdk.Spec
 	// System is the longest of the binder's type names, which is the product's full name.
 	System string
+	// Transactional is set if its inputs commit their results and acks together.
+	Transactional bool
 	// Supervisor is nil for a linked binder.
 	Supervisor *launcher.Supervisor
 
@@ -156,6 +158,7 @@ func (s *Set) open(ctx context.Context, b *Binder) error {
 	}
 	if err == nil {
 		s.Warn(warnings...)
+		b.Transactional = asksForTransactions(b.Spec, settings.Options)
 		b.Binder, err = plugin.Open(ctx, settings)
 		b.Unwrapped = b.Binder
 	}

@@ -1,8 +1,10 @@
 package binders
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/sdk"
@@ -65,4 +67,11 @@ func (o Options) NameOf(role sdk.Role) string {
 		}
 	}
 	return ""
+}
+
+func asksForTransactions(spec sdk.Spec, set sdk.Options) bool {
+	return spec.Capabilities.Transactions && slices.ContainsFunc(spec.BinderOptions, func(option sdk.Option) bool {
+		value := cmp.Or(set[option.Name], option.Default)
+		return option.Role == sdk.RoleTransactions && value != "" && value != "false"
+	})
 }

@@ -45,3 +45,17 @@ func distinct[T any](items []T, text func(T) string) []T {
 		return repeated
 	})
 }
+
+// checkTransactions refuses a transactional input whose results could not commit with it.
+func (h *Host) checkTransactions(in Input) error {
+	if in.Binder() == nil || !in.Binder().Transactional {
+		return nil
+	}
+	var errs []error
+	for _, out := range h.Outputs.Bindings() {
+		if slices.Contains(in.Planned.Feeds, out.Binding.Name) {
+			errs = append(errs, in.Wrap(out.Joins(in.Binder())))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -156,7 +156,7 @@ func (h *Host) prepare(ctx context.Context) error {
 		mistakes = append(mistakes, out.Prepare(ctx))
 	}
 	for _, in := range inputs {
-		mistakes = append(mistakes, in.Prepare(ctx))
+		mistakes = append(mistakes, in.Prepare(ctx), h.checkTransactions(in))
 	}
 	return joinDistinct(mistakes)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/transaction"
 	"github.com/streamhost/streamhost/core/internal/work"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
@@ -21,6 +22,9 @@ type delivery struct {
 	orderingKey uint64
 	next        *delivery
 	size        int
+
+	// transacted is nil unless the input is transactional.
+	transacted *transaction.Input
 
 	attempts int
 	failure  *failed
@@ -41,7 +45,9 @@ func (d *delivery) view() message.Message {
 // with the failure as with one of its own.
 func (d *delivery) Finish(err error) {
 	if err == nil {
-		d.session.run.input.Observer.Acked.Add(1)
+		if d.transacted == nil {
+			d.session.run.input.Observer.Acked.Add(1)
+		}
 		d.settle(sdk.Settlement{Action: sdk.Ack})
 		return
 	}
@@ -120,12 +126,21 @@ func (d *delivery) settle(s sdk.Settlement) {
 	d.session.run.finished()
 }
 
-// submit lets go of the message's bytes, since its neighbours or the application may keep the delivery.
 func (d *delivery) submit(s sdk.Settlement) {
-	m := &d.message
-	m.Payload, m.Key, m.Headers, s.Token = nil, nil, sdk.Headers{}, m.Token
-	d.identity.Event = nil
+	if d.transacted != nil {
+		d.transacted.Settle(s.Action, s.Reason)
+		return
+	}
+	s.Token = d.message.Token
+	d.forget()
 	d.session.submit(s, d.size)
+}
+
+// forget lets go of the message's bytes, since its neighbours or the application may keep the delivery.
+func (d *delivery) forget() {
+	m := &d.message
+	m.Payload, m.Key, m.Headers = nil, nil, sdk.Headers{}
+	d.identity.Event = nil
 }
 
 // detach lets a delivery that may be held for long stop keeping its neighbours' memory alive.

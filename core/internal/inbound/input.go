@@ -42,9 +42,8 @@ type Input struct {
 	Dispatcher   Dispatcher
 	ErrorHandler func(ctx context.Context, m message.Message, cause error) error
 
-	env       *Env
-	committer work.Committer
-	inFlight  atomic.Int64
+	env      *Env
+	inFlight atomic.Int64
 
 	// These are set by Prepare, binder last.
 	specs          []sdk.ConsumerSpec
@@ -65,7 +64,7 @@ type Input struct {
 
 // New returns an input that is stopped.
 func New(env *Env, binding config.Binding) *Input {
-	return &Input{Binding: binding, Observer: env.Telemetry.Observer(binding.Name), env: env, committer: work.AckAfterConfirm{}}
+	return &Input{Binding: binding, Observer: env.Telemetry.Observer(binding.Name), env: env}
 }
 
 // Binder is nil until the input is prepared.
@@ -114,6 +113,9 @@ func (in *Input) Prepare(ctx context.Context) error {
 	}
 	in.concurrency, in.rebindInterval = max(c.Concurrency, roles.MaxConcurrency), roles.RebindInterval
 	window := cmp.Or(c.Window, roles.Window, defaultWindow)
+	if binder.Transactional {
+		window = cmp.Or(c.Window, roles.Window, transactionWindow)
+	}
 	switch {
 	case in.Dispatcher.Batches:
 		in.batchSize, in.batchWait = cmp.Or(c.BatchSize, roles.BatchSize, defaultBatchSize), cmp.Or(c.BatchWait, roles.BatchWait)
@@ -130,6 +132,7 @@ func (in *Input) Prepare(ctx context.Context) error {
 				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: c.InstanceCount,
 				Concurrency: in.concurrency, Window: sdk.Limit{Messages: window, Bytes: c.WindowBytes},
 				HeaderMode: c.HeaderMode, NativeDecoding: c.NativeDecoding, Since: c.Since, Options: options.Values,
+				Transactional: binder.Transactional,
 			})
 			if !c.Partitioned {
 				break

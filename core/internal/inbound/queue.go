@@ -205,13 +205,16 @@ func (q *queue) linger(limit int, duration time.Duration) (mayTake bool) {
 
 func (q *queue) fill(w *worker, limit int) {
 	for len(w.deliveries) < limit && q.ready.Len() > 0 {
+		if front := q.ready.Front(); front.hasWork() && !w.canBatch(front.head) {
+			return
+		}
 		l := q.ready.PopFront()
 		l.listed = false
 		if l.hasWork() && !l.unordered {
 			l.busy = true
 			w.lanes = append(w.lanes, l)
 		}
-		for len(w.deliveries) < limit && l.hasWork() {
+		for len(w.deliveries) < limit && l.hasWork() && w.canBatch(l.head) {
 			w.deliveries = append(w.deliveries, q.pop(l))
 		}
 		q.review(l)

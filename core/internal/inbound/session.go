@@ -15,6 +15,8 @@ import (
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/transaction"
+	"github.com/streamhost/streamhost/core/internal/work"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -24,6 +26,9 @@ type session struct {
 	run          *run
 	subscription *subscription
 	consumer     sdk.Consumer
+	committer    work.Committer
+	// transactions is the committer of a transactional input, and otherwise nil.
+	transactions *transaction.Committer
 	// calls ends when the consumer can be used no longer, and abort says why.
 	calls context.Context
 	abort context.CancelCauseFunc
@@ -56,6 +61,7 @@ func newSession(r *run, sub *subscription) *session {
 	if !r.input.env.Mode.AckAtOnce {
 		s.enough = sdk.Limit{Messages: min(window.Messages/4, ackRun), Bytes: window.Bytes / 4}
 	}
+	s.chooseCommitter()
 	s.work = wake.NewSignal()
 	s.gather = time.AfterFunc(ackWait, s.work.Raise)
 	return s
@@ -82,7 +88,7 @@ func (s *session) serve() error {
 	if watcher, ok := s.consumer.(sdk.Watcher); ok {
 		read(watcher.Watch)
 	}
-	err := s.settle(s.calls)
+	err := s.commit()
 	if s.calls.Err() != nil {
 		err = context.Cause(s.calls)
 	}
@@ -164,6 +170,7 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 	}
 	in.Observer.Received.Add(int64(len(received)))
 	s.hold(len(received), bytes)
+	s.enlist(first)
 	return first
 }
 

@@ -139,6 +139,10 @@ func (w *window[I]) add(item I) (full bool) {
 	if w.giveBack(item) {
 		return false
 	}
+	if len(w.items) > 0 && !commitTogether(w.unitOf(w.items[0]), w.unitOf(item)) {
+		w.early = slices.Insert(w.early, 0, item)
+		return true
+	}
 	if len(w.items) == 0 && w.wait > 0 {
 		w.timeout = time.After(w.wait)
 	}

@@ -78,7 +78,7 @@ func (w *worker) call(d *delivery, handler message.Handler) (*work.Unit, error) 
 		unit = new(work.Unit)
 	}
 	ctx, span := in.Observer.StartAttempt(w.run.handlers, &d.message, d.identity.ID, d.attempts)
-	unit.Begin(ctx, d, in.committer)
+	unit.Begin(ctx, d, d.session.committer)
 	err := failure.UnlessSkip(guarded(unit, d, handler))
 	span.End(err)
 	return unit, err
@@ -105,6 +105,9 @@ func (w *worker) end(d *delivery, unit *work.Unit, result error) bool {
 
 // fail records a failed attempt and what follows. It logs a failure that is not dealt with at once.
 func (d *delivery) fail(err error) {
+	if d.transacted != nil {
+		d.transacted.Fail()
+	}
 	in := d.session.run.input
 	f := &failed{err: err, Decision: failure.Decide(err, d.attempts, in.policy)}
 	if d.failure != nil && d.failure.unrecovered != nil {
@@ -154,7 +157,7 @@ func (w *worker) due(d *delivery) bool {
 		return true
 	case f.Action == failure.Release:
 		observer.Requeued.Add(1)
-		d.settle(sdk.Settlement{Action: sdk.Release})
+		d.requeue()
 	case f.Action == failure.Recover:
 		w.recover(d)
 	case f.Action == failure.Drop:
@@ -198,7 +201,7 @@ func (w *worker) backOff(d *delivery) {
 func (w *worker) recover(d *delivery) {
 	in, cause, unit := w.run.input, d.failure.err, new(work.Unit)
 	d.failure.unrecovered = cause
-	unit.Begin(d.traced(), d, in.committer)
+	unit.Begin(d.traced(), d, d.session.committer)
 	err := guarded(unit, d, func(ctx context.Context, m message.Message) error { return in.ErrorHandler(ctx, m, cause) })
 	if !w.end(d, unit, failure.UnlessSkip(err)) {
 		w.due(d)

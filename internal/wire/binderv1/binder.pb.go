@@ -602,7 +602,9 @@ type Capabilities struct {
 	// unless it declares delay, the waiting fields. Otherwise the host uses plain destinations.
 	Waits bool `protobuf:"varint,17,opt,name=waits,proto3" json:"waits,omitempty"`
 	// The broker keeps a log: Seek, LagRequest.at and BindConsumer.since are honoured.
-	Seeks         bool `protobuf:"varint,40,opt,name=seeks,proto3" json:"seeks,omitempty"`
+	Seeks bool `protobuf:"varint,40,opt,name=seeks,proto3" json:"seeks,omitempty"`
+	// The binder implements BindConsumer.transactional.
+	Transactions  bool `protobuf:"varint,50,opt,name=transactions,proto3" json:"transactions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +782,13 @@ func (x *Capabilities) GetWaits() bool {
 func (x *Capabilities) GetSeeks() bool {
 	if x != nil {
 		return x.Seeks
+	}
+	return false
+}
+
+func (x *Capabilities) GetTransactions() bool {
+	if x != nil {
+		return x.Transactions
 	}
 	return false
 }
@@ -999,7 +1008,8 @@ type Option struct {
 	Secret bool `protobuf:"varint,8,opt,name=secret,proto3" json:"secret,omitempty"`
 	// A job that the host does with the value. For producers, an expression that
 	// fills a field of each Message: route, key or delay. For consumers: window,
-	// batch-size, batch-wait, max-concurrency, rebind-interval or requeue.
+	// batch-size, batch-wait, max-concurrency, rebind-interval or requeue. For the
+	// binder: transactions, which any value but empty or false turns on.
 	Role          string `protobuf:"bytes,9,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2837,6 +2847,8 @@ type ConsumeRequest struct {
 	//	*ConsumeRequest_Unbind
 	//	*ConsumeRequest_Settle
 	//	*ConsumeRequest_CountBacklog
+	//	*ConsumeRequest_Stage
+	//	*ConsumeRequest_Transact
 	//	*ConsumeRequest_Survey
 	Frame         isConsumeRequest_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
@@ -2925,6 +2937,24 @@ func (x *ConsumeRequest) GetCountBacklog() *CountBacklog {
 	return nil
 }
 
+func (x *ConsumeRequest) GetStage() *Batch {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeRequest_Stage); ok {
+			return x.Stage
+		}
+	}
+	return nil
+}
+
+func (x *ConsumeRequest) GetTransact() *Transact {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeRequest_Transact); ok {
+			return x.Transact
+		}
+	}
+	return nil
+}
+
 func (x *ConsumeRequest) GetSurvey() *Survey {
 	if x != nil {
 		if x, ok := x.Frame.(*ConsumeRequest_Survey); ok {
@@ -2958,6 +2988,15 @@ type ConsumeRequest_CountBacklog struct {
 	CountBacklog *CountBacklog `protobuf:"bytes,5,opt,name=count_backlog,json=countBacklog,proto3,oneof"`
 }
 
+type ConsumeRequest_Stage struct {
+	// Messages for the next transact. The id is their output's place in Transact.outputs.
+	Stage *Batch `protobuf:"bytes,14,opt,name=stage,proto3,oneof"`
+}
+
+type ConsumeRequest_Transact struct {
+	Transact *Transact `protobuf:"bytes,15,opt,name=transact,proto3,oneof"`
+}
+
 type ConsumeRequest_Survey struct {
 	Survey *Survey `protobuf:"bytes,30,opt,name=survey,proto3,oneof"`
 }
@@ -2971,6 +3010,10 @@ func (*ConsumeRequest_Unbind) isConsumeRequest_Frame() {}
 func (*ConsumeRequest_Settle) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_CountBacklog) isConsumeRequest_Frame() {}
+
+func (*ConsumeRequest_Stage) isConsumeRequest_Frame() {}
+
+func (*ConsumeRequest_Transact) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_Survey) isConsumeRequest_Frame() {}
 
@@ -3244,7 +3287,11 @@ type BindConsumer struct {
 	Waiting []byte `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// An anonymous consumer starts at the first messages from this time on. It needs
 	// Capabilities.seeks.
-	Since         *Timestamp `protobuf:"bytes,40,opt,name=since,proto3" json:"since,omitempty"`
+	Since *Timestamp `protobuf:"bytes,40,opt,name=since,proto3" json:"since,omitempty"`
+	// The host ends deliveries with Transact, and with Settle only to release them.
+	// Deliver only what is committed. Fail with ERROR_CODE_INVALID if the broker or
+	// the settings cannot fence a lost member. It needs Capabilities.transactions.
+	Transactional bool `protobuf:"varint,50,opt,name=transactional,proto3" json:"transactional,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3417,6 +3464,13 @@ func (x *BindConsumer) GetSince() *Timestamp {
 		return x.Since
 	}
 	return nil
+}
+
+func (x *BindConsumer) GetTransactional() bool {
+	if x != nil {
+		return x.Transactional
+	}
+	return false
 }
 
 // Credit adds to two counters, which start at zero. A message may be delivered
@@ -3774,9 +3828,11 @@ type Settled struct {
 	// Every token that is not listed has been settled.
 	Failures []*SettleFailure `protobuf:"bytes,2,rep,name=failures,proto3" json:"failures,omitempty"`
 	// If set, the consumer is broken.
-	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Error *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Only for Transact.
+	MessageFailures []*MessageFailure `protobuf:"bytes,4,rep,name=message_failures,json=messageFailures,proto3" json:"message_failures,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Settled) Reset() {
@@ -3830,6 +3886,145 @@ func (x *Settled) GetError() *Error {
 	return nil
 }
 
+func (x *Settled) GetMessageFailures() []*MessageFailure {
+	if x != nil {
+		return x.MessageFailures
+	}
+	return nil
+}
+
+// Transact stores the messages that were staged since the last one, and applies
+// the settlements: all of it, or nothing. It takes its turn among the Settle
+// requests, and is answered with Settled. Any failure there means that nothing
+// took effect. An error means that the outcome is unknown.
+//
+// With each delivery of a partition, the host settles or has settled all earlier
+// ones. Commit only while the deliveries are still this member's.
+type Transact struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Each is prepared as for a Produce stream, and keeps the order of its messages.
+	Outputs []*BindProducer `protobuf:"bytes,2,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// ACTION_ACK or, with Capabilities.parks, ACTION_PARK, whose copy is part of the transaction.
+	Settlements   []*Settlement `protobuf:"bytes,3,rep,name=settlements,proto3" json:"settlements,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transact) Reset() {
+	*x = Transact{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transact) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transact) ProtoMessage() {}
+
+func (x *Transact) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transact.ProtoReflect.Descriptor instead.
+func (*Transact) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *Transact) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Transact) GetOutputs() []*BindProducer {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *Transact) GetSettlements() []*Settlement {
+	if x != nil {
+		return x.Settlements
+	}
+	return nil
+}
+
+// MessageFailure is a message that has kept its transaction from committing.
+type MessageFailure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Places, from 0: in Transact.outputs, and among that output's messages.
+	Output uint32 `protobuf:"varint,1,opt,name=output,proto3" json:"output,omitempty"`
+	Index  uint32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// A refusal, or ERROR_CODE_FULL.
+	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MessageFailure) Reset() {
+	*x = MessageFailure{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MessageFailure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MessageFailure) ProtoMessage() {}
+
+func (x *MessageFailure) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MessageFailure.ProtoReflect.Descriptor instead.
+func (*MessageFailure) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *MessageFailure) GetOutput() uint32 {
+	if x != nil {
+		return x.Output
+	}
+	return 0
+}
+
+func (x *MessageFailure) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *MessageFailure) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 type SettleFailure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token uint64                 `protobuf:"varint,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -3842,7 +4037,7 @@ type SettleFailure struct {
 
 func (x *SettleFailure) Reset() {
 	*x = SettleFailure{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3854,7 +4049,7 @@ func (x *SettleFailure) String() string {
 func (*SettleFailure) ProtoMessage() {}
 
 func (x *SettleFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[43]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3867,7 +4062,7 @@ func (x *SettleFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleFailure.ProtoReflect.Descriptor instead.
 func (*SettleFailure) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{43}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SettleFailure) GetToken() uint64 {
@@ -3896,7 +4091,7 @@ type CountBacklog struct {
 
 func (x *CountBacklog) Reset() {
 	*x = CountBacklog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3908,7 +4103,7 @@ func (x *CountBacklog) String() string {
 func (*CountBacklog) ProtoMessage() {}
 
 func (x *CountBacklog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[44]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3921,7 +4116,7 @@ func (x *CountBacklog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountBacklog.ProtoReflect.Descriptor instead.
 func (*CountBacklog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{44}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CountBacklog) GetId() uint64 {
@@ -3943,7 +4138,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3955,7 +4150,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[45]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3968,7 +4163,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{45}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Backlog) GetId() uint64 {
@@ -4005,7 +4200,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4017,7 +4212,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[46]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4030,7 +4225,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{46}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Survey) GetId() uint64 {
@@ -4064,7 +4259,7 @@ type Surveyed struct {
 
 func (x *Surveyed) Reset() {
 	*x = Surveyed{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4076,7 +4271,7 @@ func (x *Surveyed) String() string {
 func (*Surveyed) ProtoMessage() {}
 
 func (x *Surveyed) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[47]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4089,7 +4284,7 @@ func (x *Surveyed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Surveyed.ProtoReflect.Descriptor instead.
 func (*Surveyed) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{47}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Surveyed) GetId() uint64 {
@@ -4139,7 +4334,7 @@ type PartitionState struct {
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4151,7 +4346,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4164,7 +4359,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{48}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PartitionState) GetMessages() int64 {
@@ -4195,7 +4390,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4207,7 +4402,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4220,7 +4415,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{49}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Recall) GetPartition() int64 {
@@ -4245,7 +4440,7 @@ type EndOfParked struct {
 
 func (x *EndOfParked) Reset() {
 	*x = EndOfParked{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4257,7 +4452,7 @@ func (x *EndOfParked) String() string {
 func (*EndOfParked) ProtoMessage() {}
 
 func (x *EndOfParked) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4270,7 +4465,7 @@ func (x *EndOfParked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndOfParked.ProtoReflect.Descriptor instead.
 func (*EndOfParked) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{52}
 }
 
 type LagRequest struct {
@@ -4286,7 +4481,7 @@ type LagRequest struct {
 
 func (x *LagRequest) Reset() {
 	*x = LagRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4298,7 +4493,7 @@ func (x *LagRequest) String() string {
 func (*LagRequest) ProtoMessage() {}
 
 func (x *LagRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4311,7 +4506,7 @@ func (x *LagRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagRequest.ProtoReflect.Descriptor instead.
 func (*LagRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{51}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LagRequest) GetConsumer() *BindConsumer {
@@ -4340,7 +4535,7 @@ type LagResponse struct {
 
 func (x *LagResponse) Reset() {
 	*x = LagResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +4547,7 @@ func (x *LagResponse) String() string {
 func (*LagResponse) ProtoMessage() {}
 
 func (x *LagResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +4560,7 @@ func (x *LagResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagResponse.ProtoReflect.Descriptor instead.
 func (*LagResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{52}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LagResponse) GetError() *Error {
@@ -4401,7 +4596,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4413,7 +4608,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4426,7 +4621,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{53}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Position) GetDestination() []byte {
@@ -4484,7 +4679,7 @@ type SeekRequest struct {
 
 func (x *SeekRequest) Reset() {
 	*x = SeekRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4496,7 +4691,7 @@ func (x *SeekRequest) String() string {
 func (*SeekRequest) ProtoMessage() {}
 
 func (x *SeekRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4509,7 +4704,7 @@ func (x *SeekRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekRequest.ProtoReflect.Descriptor instead.
 func (*SeekRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{54}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SeekRequest) GetConsumer() *BindConsumer {
@@ -4535,7 +4730,7 @@ type SeekResponse struct {
 
 func (x *SeekResponse) Reset() {
 	*x = SeekResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4547,7 +4742,7 @@ func (x *SeekResponse) String() string {
 func (*SeekResponse) ProtoMessage() {}
 
 func (x *SeekResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4560,7 +4755,7 @@ func (x *SeekResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekResponse.ProtoReflect.Descriptor instead.
 func (*SeekResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{55}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SeekResponse) GetError() *Error {
@@ -4598,7 +4793,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x05\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -4625,7 +4820,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x18\n" +
 	"\arosters\x18\x1e \x01(\bR\arosters\x12\x14\n" +
 	"\x05waits\x18\x11 \x01(\bR\x05waits\x12\x14\n" +
-	"\x05seeks\x18( \x01(\bR\x05seeks\"\xf5\x01\n" +
+	"\x05seeks\x18( \x01(\bR\x05seeks\x12\"\n" +
+	"\ftransactions\x182 \x01(\bR\ftransactions\"\xf5\x01\n" +
 	"\x06Limits\x12#\n" +
 	"\rmessage_bytes\x18\x01 \x01(\x03R\fmessageBytes\x12\x1b\n" +
 	"\tkey_bytes\x18\x02 \x01(\x03R\bkeyBytes\x12!\n" +
@@ -4762,13 +4958,15 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\bfailures\x18\x02 \x03(\v2!.streamhost.binder.v1.SendFailureR\bfailures\"V\n" +
 	"\vSendFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x121\n" +
-	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xfe\x02\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xf1\x03\n" +
 	"\x0eConsumeRequest\x128\n" +
 	"\x04bind\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerH\x00R\x04bind\x126\n" +
 	"\x06credit\x18\x02 \x01(\v2\x1c.streamhost.binder.v1.CreditH\x00R\x06credit\x126\n" +
 	"\x06unbind\x18\x03 \x01(\v2\x1c.streamhost.binder.v1.UnbindH\x00R\x06unbind\x126\n" +
 	"\x06settle\x18\x04 \x01(\v2\x1c.streamhost.binder.v1.SettleH\x00R\x06settle\x12I\n" +
-	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklog\x126\n" +
+	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklog\x123\n" +
+	"\x05stage\x18\x0e \x01(\v2\x1b.streamhost.binder.v1.BatchH\x00R\x05stage\x12<\n" +
+	"\btransact\x18\x0f \x01(\v2\x1e.streamhost.binder.v1.TransactH\x00R\btransact\x126\n" +
 	"\x06survey\x18\x1e \x01(\v2\x1c.streamhost.binder.v1.SurveyH\x00R\x06surveyB\a\n" +
 	"\x05frame\"\xf5\x04\n" +
 	"\x0fConsumeResponse\x123\n" +
@@ -4784,7 +4982,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x12<\n" +
 	"\bsurveyed\x18\x1e \x01(\v2\x1e.streamhost.binder.v1.SurveyedH\x00R\bsurveyed\x129\n" +
 	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
-	"\x05frame\"\xe2\x05\n" +
+	"\x05frame\"\x88\x06\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -4807,7 +5005,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06roster\x18\x1f \x01(\bR\x06roster\x12\x18\n" +
 	"\areplies\x18  \x01(\bR\areplies\x12\x18\n" +
 	"\awaiting\x18\x14 \x01(\fR\awaiting\x125\n" +
-	"\x05since\x18( \x01(\v2\x1f.streamhost.binder.v1.TimestampR\x05since\":\n" +
+	"\x05since\x18( \x01(\v2\x1f.streamhost.binder.v1.TimestampR\x05since\x12$\n" +
+	"\rtransactional\x182 \x01(\bR\rtransactional\":\n" +
 	"\x06Credit\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"L\n" +
@@ -4835,10 +5034,19 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"Settlement\x124\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x1c.streamhost.binder.v1.ActionR\x06action\x12\x16\n" +
 	"\x06tokens\x18\x02 \x03(\x04R\x06tokens\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\fR\x06reason\"\x8d\x01\n" +
+	"\x06reason\x18\x03 \x01(\fR\x06reason\"\xde\x01\n" +
 	"\aSettled\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12?\n" +
 	"\bfailures\x18\x02 \x03(\v2#.streamhost.binder.v1.SettleFailureR\bfailures\x121\n" +
+	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\x12O\n" +
+	"\x10message_failures\x18\x04 \x03(\v2$.streamhost.binder.v1.MessageFailureR\x0fmessageFailures\"\x9c\x01\n" +
+	"\bTransact\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12<\n" +
+	"\aoutputs\x18\x02 \x03(\v2\".streamhost.binder.v1.BindProducerR\aoutputs\x12B\n" +
+	"\vsettlements\x18\x03 \x03(\v2 .streamhost.binder.v1.SettlementR\vsettlements\"q\n" +
+	"\x0eMessageFailure\x12\x16\n" +
+	"\x06output\x18\x01 \x01(\rR\x06output\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\x121\n" +
 	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"X\n" +
 	"\rSettleFailure\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x121\n" +
@@ -4935,7 +5143,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -4983,20 +5191,22 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*Settle)(nil),            // 43: streamhost.binder.v1.Settle
 	(*Settlement)(nil),        // 44: streamhost.binder.v1.Settlement
 	(*Settled)(nil),           // 45: streamhost.binder.v1.Settled
-	(*SettleFailure)(nil),     // 46: streamhost.binder.v1.SettleFailure
-	(*CountBacklog)(nil),      // 47: streamhost.binder.v1.CountBacklog
-	(*Backlog)(nil),           // 48: streamhost.binder.v1.Backlog
-	(*Survey)(nil),            // 49: streamhost.binder.v1.Survey
-	(*Surveyed)(nil),          // 50: streamhost.binder.v1.Surveyed
-	(*PartitionState)(nil),    // 51: streamhost.binder.v1.PartitionState
-	(*Recall)(nil),            // 52: streamhost.binder.v1.Recall
-	(*EndOfParked)(nil),       // 53: streamhost.binder.v1.EndOfParked
-	(*LagRequest)(nil),        // 54: streamhost.binder.v1.LagRequest
-	(*LagResponse)(nil),       // 55: streamhost.binder.v1.LagResponse
-	(*Position)(nil),          // 56: streamhost.binder.v1.Position
-	(*SeekRequest)(nil),       // 57: streamhost.binder.v1.SeekRequest
-	(*SeekResponse)(nil),      // 58: streamhost.binder.v1.SeekResponse
-	nil,                       // 59: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*Transact)(nil),          // 46: streamhost.binder.v1.Transact
+	(*MessageFailure)(nil),    // 47: streamhost.binder.v1.MessageFailure
+	(*SettleFailure)(nil),     // 48: streamhost.binder.v1.SettleFailure
+	(*CountBacklog)(nil),      // 49: streamhost.binder.v1.CountBacklog
+	(*Backlog)(nil),           // 50: streamhost.binder.v1.Backlog
+	(*Survey)(nil),            // 51: streamhost.binder.v1.Survey
+	(*Surveyed)(nil),          // 52: streamhost.binder.v1.Surveyed
+	(*PartitionState)(nil),    // 53: streamhost.binder.v1.PartitionState
+	(*Recall)(nil),            // 54: streamhost.binder.v1.Recall
+	(*EndOfParked)(nil),       // 55: streamhost.binder.v1.EndOfParked
+	(*LagRequest)(nil),        // 56: streamhost.binder.v1.LagRequest
+	(*LagResponse)(nil),       // 57: streamhost.binder.v1.LagResponse
+	(*Position)(nil),          // 58: streamhost.binder.v1.Position
+	(*SeekRequest)(nil),       // 59: streamhost.binder.v1.SeekRequest
+	(*SeekResponse)(nil),      // 60: streamhost.binder.v1.SeekResponse
+	nil,                       // 61: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
@@ -5004,7 +5214,7 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	11, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
 	11, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
 	11, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	59, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	61, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
 	10, // 7: streamhost.binder.v1.DescribeResponse.replies:type_name -> streamhost.binder.v1.Replies
 	12, // 8: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
@@ -5037,64 +5247,70 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	40, // 35: streamhost.binder.v1.ConsumeRequest.credit:type_name -> streamhost.binder.v1.Credit
 	26, // 36: streamhost.binder.v1.ConsumeRequest.unbind:type_name -> streamhost.binder.v1.Unbind
 	43, // 37: streamhost.binder.v1.ConsumeRequest.settle:type_name -> streamhost.binder.v1.Settle
-	47, // 38: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
-	49, // 39: streamhost.binder.v1.ConsumeRequest.survey:type_name -> streamhost.binder.v1.Survey
-	25, // 40: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
-	41, // 41: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
-	27, // 42: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 43: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
-	45, // 44: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
-	48, // 45: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
-	52, // 46: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
-	53, // 47: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
-	50, // 48: streamhost.binder.v1.ConsumeResponse.surveyed:type_name -> streamhost.binder.v1.Surveyed
-	32, // 49: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 50: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	12, // 51: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	24, // 52: streamhost.binder.v1.BindConsumer.since:type_name -> streamhost.binder.v1.Timestamp
-	42, // 53: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	21, // 54: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	24, // 55: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	44, // 56: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 57: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	46, // 58: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 59: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	3,  // 60: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 61: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	3,  // 62: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
-	51, // 63: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
-	39, // 64: streamhost.binder.v1.LagRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
-	24, // 65: streamhost.binder.v1.LagRequest.at:type_name -> streamhost.binder.v1.Timestamp
-	3,  // 66: streamhost.binder.v1.LagResponse.error:type_name -> streamhost.binder.v1.Error
-	56, // 67: streamhost.binder.v1.LagResponse.positions:type_name -> streamhost.binder.v1.Position
-	39, // 68: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
-	56, // 69: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
-	3,  // 70: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
-	4,  // 71: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 72: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	13, // 73: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	28, // 74: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	37, // 75: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	15, // 76: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	17, // 77: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	54, // 78: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
-	57, // 79: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
-	19, // 80: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 81: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 82: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	14, // 83: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	29, // 84: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	38, // 85: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	16, // 86: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	18, // 87: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	55, // 88: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
-	58, // 89: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
-	20, // 90: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	81, // [81:91] is the sub-list for method output_type
-	71, // [71:81] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	49, // 38: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
+	34, // 39: streamhost.binder.v1.ConsumeRequest.stage:type_name -> streamhost.binder.v1.Batch
+	46, // 40: streamhost.binder.v1.ConsumeRequest.transact:type_name -> streamhost.binder.v1.Transact
+	51, // 41: streamhost.binder.v1.ConsumeRequest.survey:type_name -> streamhost.binder.v1.Survey
+	25, // 42: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
+	41, // 43: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
+	27, // 44: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 45: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
+	45, // 46: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
+	50, // 47: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
+	54, // 48: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
+	55, // 49: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
+	52, // 50: streamhost.binder.v1.ConsumeResponse.surveyed:type_name -> streamhost.binder.v1.Surveyed
+	32, // 51: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	1,  // 52: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	12, // 53: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
+	24, // 54: streamhost.binder.v1.BindConsumer.since:type_name -> streamhost.binder.v1.Timestamp
+	42, // 55: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	21, // 56: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	24, // 57: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	44, // 58: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 59: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	48, // 60: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 61: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	47, // 62: streamhost.binder.v1.Settled.message_failures:type_name -> streamhost.binder.v1.MessageFailure
+	33, // 63: streamhost.binder.v1.Transact.outputs:type_name -> streamhost.binder.v1.BindProducer
+	44, // 64: streamhost.binder.v1.Transact.settlements:type_name -> streamhost.binder.v1.Settlement
+	3,  // 65: streamhost.binder.v1.MessageFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 66: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 67: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	3,  // 68: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
+	53, // 69: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
+	39, // 70: streamhost.binder.v1.LagRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	24, // 71: streamhost.binder.v1.LagRequest.at:type_name -> streamhost.binder.v1.Timestamp
+	3,  // 72: streamhost.binder.v1.LagResponse.error:type_name -> streamhost.binder.v1.Error
+	58, // 73: streamhost.binder.v1.LagResponse.positions:type_name -> streamhost.binder.v1.Position
+	39, // 74: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	58, // 75: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
+	3,  // 76: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
+	4,  // 77: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 78: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	13, // 79: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	28, // 80: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	37, // 81: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	15, // 82: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	17, // 83: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	56, // 84: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
+	59, // 85: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
+	19, // 86: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 87: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 88: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	14, // 89: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	29, // 90: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	38, // 91: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	16, // 92: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	18, // 93: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	57, // 94: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
+	60, // 95: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
+	20, // 96: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	87, // [87:97] is the sub-list for method output_type
+	77, // [77:87] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -5134,6 +5350,8 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ConsumeRequest_Unbind)(nil),
 		(*ConsumeRequest_Settle)(nil),
 		(*ConsumeRequest_CountBacklog)(nil),
+		(*ConsumeRequest_Stage)(nil),
+		(*ConsumeRequest_Transact)(nil),
 		(*ConsumeRequest_Survey)(nil),
 	}
 	file_streamhost_binder_v1_binder_proto_msgTypes[35].OneofWrappers = []any{
@@ -5154,7 +5372,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   57,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

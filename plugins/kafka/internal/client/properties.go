@@ -21,15 +21,16 @@ type Properties struct {
 	Connection
 	MetadataAge time.Duration `option:"metadata.max.age.ms" default:"15000" doc:"How often to look for new partitions and topics."`
 
-	Acks              string        `option:"acks" default:"all" choices:"all,-1,1" doc:"The replicas that must store a record. 0 is refused, since nothing could be confirmed."`
-	Idempotence       bool          `option:"enable.idempotence" default:"true" doc:"Let the broker discard a batch that is sent twice. It applies with acks all."`
-	Compression       string        `option:"compression.type" default:"none" choices:"none,gzip,snappy,lz4,zstd" doc:"How record batches are compressed."`
-	MaxRequestSize    sdk.Size      `option:"max.request.size" doc:"The most bytes in a produce request, before compression; a record that cannot fit is refused. Without it, requests stay within 8 MiB unless one record is larger."`
-	BufferMemory      sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
-	DeliveryTimeout   time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a partition is tried on a reachable cluster before the host binds again, and sends again what is still wanted."`
-	KeySerializer     string        `option:"key.serializer" doc:"One of Kafka's standard serializers, for keys."`
-	ValueSerializer   string        `option:"value.serializer" doc:"One of Kafka's standard serializers, for outputs with use-native-encoding."`
-	ValueDeserializer string        `option:"value.deserializer" doc:"One of Kafka's standard deserializers, for inputs with use-native-decoding."`
+	Acks               string        `option:"acks" default:"all" choices:"all,-1,1" doc:"The replicas that must store a record. 0 is refused, since nothing could be confirmed."`
+	Idempotence        bool          `option:"enable.idempotence" default:"true" doc:"Let the broker discard a batch that is sent twice. It applies with acks all."`
+	Compression        string        `option:"compression.type" default:"none" choices:"none,gzip,snappy,lz4,zstd" doc:"How record batches are compressed."`
+	MaxRequestSize     sdk.Size      `option:"max.request.size" doc:"The most bytes in a produce request, before compression; a record that cannot fit is refused. Without it, requests stay within 8 MiB unless one record is larger."`
+	BufferMemory       sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
+	DeliveryTimeout    time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a partition is tried on a reachable cluster before the host binds again, and sends again what is still wanted."`
+	TransactionTimeout time.Duration `option:"transaction.timeout.ms" default:"10000" doc:"How long a transaction may stay open, and so how long one of a lost member holds up readers."`
+	KeySerializer      string        `option:"key.serializer" doc:"One of Kafka's standard serializers, for keys."`
+	ValueSerializer    string        `option:"value.serializer" doc:"One of Kafka's standard serializers, for outputs with use-native-encoding."`
+	ValueDeserializer  string        `option:"value.deserializer" doc:"One of Kafka's standard deserializers, for inputs with use-native-decoding."`
 
 	OffsetReset      string        `option:"auto.offset.reset" choices:"earliest,latest,none" doc:"Where a new group starts; none makes that an error."`
 	Isolation        string        `option:"isolation.level" default:"read_committed" choices:"read_committed,read_uncommitted" doc:"Whether records of open and aborted transactions are delivered."`
@@ -43,7 +44,7 @@ type Properties struct {
 	FetchMaxBytes    sdk.Size      `option:"fetch.max.bytes" default:"4MB" doc:"The most that one fetch asks for, within the binding's window."`
 	PartitionBytes   sdk.Size      `option:"max.partition.fetch.bytes" default:"1MB" doc:"The most that one fetch asks of a partition."`
 
-	_ sdk.Refused `option:"transactional.id" doc:"Kafka transactions are not available. Remove it, and make handlers tolerate a repeat."`
+	_ sdk.Refused `option:"transactional.id" doc:"Set the binder's transaction.transaction-id-prefix instead."`
 	_ sdk.Refused `option:"partitioner.class" doc:"A Java partitioner cannot run here. Use producer.partition-key-expression and partition-selector-expression."`
 	_ sdk.Refused `option:"partitioner.ignore.keys" default:"false" doc:"A key always decides the partition. Use producer.partition-key-expression to choose otherwise."`
 	_ sdk.Refused `option:"interceptor.classes" doc:"Java interceptors cannot run here. Remove it, and do their work in the application."`
@@ -62,7 +63,8 @@ func (p *Properties) Validate() error {
 	for name, value := range map[string]int64{
 		"socket.connection.setup.timeout.ms": int64(p.DialTimeout), "request.timeout.ms": int64(p.RequestTimeout),
 		"metadata.max.age.ms": int64(p.MetadataAge), "heartbeat.interval.ms": int64(p.Heartbeat),
-		"buffer.memory": int64(p.BufferMemory), "bootstrap.servers": int64(len(p.Servers)),
+		"transaction.timeout.ms": int64(p.TransactionTimeout),
+		"buffer.memory":          int64(p.BufferMemory), "bootstrap.servers": int64(len(p.Servers)),
 	} {
 		if value <= 0 {
 			return Invalid("%s must not be zero, negative or empty", name)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/IBM/sarama"
-
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
 	"github.com/streamhost/streamhost/sdk"
@@ -30,6 +28,9 @@ func (c *Consumer) commitInBackground() {
 	pause, early := commitPause, c.overdue
 	if c.AckMode == "TIME" {
 		pause, early = timedCommitPause, nil
+	}
+	if c.Store != nil {
+		pause = markerPause
 	}
 	for c.dirty.Wait(c.ctx, nil) {
 		c.commitOrFail()
@@ -61,11 +62,29 @@ func (c *Consumer) commit() error {
 	_ = c.checkTopics(c.commitCtx, c.Cluster.KnownCoordinator(c.Group), func(claim *claim) bool { return claim.uncommitted })
 	for {
 		err := c.commitOnce()
-		if !client.IsAny(err, sarama.ErrOffsetMetadataTooLarge, sarama.ErrInvalidCommitOffsetSize) || c.noteBytes == 0 || c.Spec.Parked {
+		if !c.shortenNotes(err) {
 			return err
 		}
-		c.noteBytes /= 2
 	}
+}
+
+// shortenNotes reports whether a commit that has failed is worth another try with shorter notes.
+func (c *Consumer) shortenNotes(err error) bool {
+	if !group.NoteTooLarge(err) || c.noteBytes == 0 || c.Spec.Parked {
+		return false
+	}
+	c.noteBytes /= 2
+	return true
+}
+
+// commitOf needs both locks.
+func (c *Consumer) commitOf(claim *claim, tracker *offsets.Tracker) group.Commit {
+	note, _ := tracker.Note(c.noteBytes)
+	if c.noteBytes > 0 {
+		note += c.Mark(claim.Topic, c.as.ID)
+	}
+	// The epoch is the last that was fetched, so that it vouches for the note too.
+	return group.Commit{Offset: tracker.Position(), Note: note + c.resetMark, Epoch: claim.epoch}
 }
 
 func (c *Consumer) commitOnce() (err error) {
@@ -73,12 +92,7 @@ func (c *Consumer) commitOnce() (err error) {
 	as, commits, claims := c.as, map[client.TopicPartition]group.Commit{}, []*claim(nil)
 	for at, claim := range c.claims {
 		if claim.uncommitted {
-			// The epoch is the last that was fetched, so that it vouches for the note too.
-			note, _ := claim.tracker.Note(c.noteBytes)
-			if c.noteBytes > 0 {
-				note += c.Mark(at.Topic, as.ID)
-			}
-			commits[at], claims = group.Commit{Offset: claim.tracker.Position(), Note: note + c.resetMark, Epoch: claim.epoch}, append(claims, claim)
+			commits[at], claims = c.commitOf(claim, claim.tracker), append(claims, claim)
 			claim.uncommitted = false
 		}
 	}
@@ -87,7 +101,11 @@ func (c *Consumer) commitOnce() (err error) {
 	c.mu.Unlock()
 	if len(commits) > 0 {
 		c.stalls.begin(stalledByCommit, "a commit waits for the group's coordinator")
-		err = group.StoreCommits(c.commitCtx, c.Cluster, as, commits, c.Spec.Parked)
+		if c.Store != nil {
+			err = c.Store(c.commitCtx, as, commits)
+		} else {
+			err = group.StoreCommits(c.commitCtx, c.Cluster, as, commits, c.Spec.Parked)
+		}
 		c.stalls.end(stalledByCommit)
 	}
 	c.mu.Lock()

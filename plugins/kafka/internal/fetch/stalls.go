@@ -16,6 +16,7 @@ const (
 	stalledByHost
 	stalledByPartition
 	stalledByCommit
+	stalledByTransaction
 	stalledByQuota
 	stallCauses
 )

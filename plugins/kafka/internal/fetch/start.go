@@ -44,6 +44,9 @@ type Config struct {
 	// Deletions outlives the consumer, and holds the members that have seen a topic deleted until they are bound again.
 	Deletions *sync.Map
 
+	// Store, if set, takes the place of plain commits, none of which may overtake a transaction.
+	Store Store
+
 	// Find describes the topics to read.
 	Find func(context.Context) (client.Layout, error)
 	// Remarked, if set, is raised when Mark may give another result.

@@ -103,6 +103,11 @@ func StoreCommits(ctx context.Context, c *client.Cluster, by Membership, commits
 	return err
 }
 
+// NoteTooLarge reports whether a commit was refused for the size of its metadata.
+func NoteTooLarge(err error) bool {
+	return client.IsAny(err, sarama.ErrOffsetMetadataTooLarge, sarama.ErrInvalidCommitOffsetSize)
+}
+
 // lacksAny reports whether one of the partitions is known not to exist.
 func lacksAny(ctx context.Context, c *client.Cluster, commits map[client.TopicPartition]Commit) bool {
 	partitions := slices.Collect(maps.Keys(commits))

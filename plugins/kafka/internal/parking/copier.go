@@ -97,6 +97,8 @@ type copier struct {
 	*fetch.Consumer
 	in     *Input
 	writer *produce.Writer // only Settle and Close use it
+	// transactor is nil unless the input is transactional.
+	transactor *transactor
 }
 
 func (c *copier) needsCopy(s sdk.Settlement) bool {
@@ -128,9 +130,7 @@ func (c *copier) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sd
 	c.copyAll(ctx, jobs)
 	tooLarge := slices.DeleteFunc(slices.Clone(jobs), func(job *copying) bool { return c.Spec.Parked || !errors.Is(job.err, sdk.ErrTooLarge) })
 	for _, job := range tooLarge {
-		job.bare = true
-		c.Logger.Warn("parking a record without its reason, which does not fit the dead-letter topic's "+client.MaxMessageBytes,
-			"topic", job.rec.Source().Topic, "partition", job.rec.Source().Partition, "offset", job.rec.Offset())
+		c.strip(job)
 	}
 	c.copyAll(ctx, tooLarge)
 
@@ -146,9 +146,19 @@ func (c *copier) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sd
 	return append(failures, stale...), err
 }
 
+// strip has a record parked without the dead-letter headers.
+func (c *copier) strip(job *copying) {
+	job.bare = true
+	c.Logger.Warn("parking a record without its reason, which does not fit the dead-letter topic's "+client.MaxMessageBytes,
+		"topic", job.rec.Source().Topic, "partition", job.rec.Source().Partition, "offset", job.rec.Offset())
+}
+
 // Close implements [sdk.Consumer].
 func (c *copier) Close(ctx context.Context) error {
 	err := c.Consumer.Close(ctx)
+	if c.transactor != nil {
+		c.transactor.Close(ctx)
+	}
 	if c.writer != nil {
 		_ = c.writer.Close(ctx) // what it has not confirmed is still unsettled
 	}
@@ -167,16 +177,24 @@ func (c *copier) copyAll(ctx context.Context, jobs []*copying) {
 }
 
 func (c *copier) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.Batch) (err error) {
+	if c.writer == nil || c.writer.Broken() != nil {
+		if c.writer, err = produce.NewWriter(ctx, c.in.CopyCluster, c.in.CopyProps, produce.WriterOptions{Logger: c.Logger}); err != nil {
+			return err
+		}
+	}
+	records, err := c.routeCopies(ctx, c.writer, jobs, batch)
+	if err != nil {
+		return err
+	}
+	return c.writer.Write(ctx, records)
+}
+
+// routeCopies returns the copies for a writer, and resolves those that cannot be made.
+func (c *copier) routeCopies(ctx context.Context, w *produce.Writer, jobs []*copying, batch *sdk.Batch) (records []produce.Record, _ error) {
 	prepare := c.in.parkedCopy
 	if c.Spec.Parked {
 		prepare = c.in.replayedCopy
 	}
-	if c.writer == nil || c.writer.Broken() != nil {
-		if c.writer, err = produce.NewWriter(ctx, c.in.CopyCluster, c.in.CopyProps, produce.WriterOptions{Logger: c.Logger, Squeeze: true}); err != nil {
-			return err
-		}
-	}
-	var records []produce.Record
 	for i, job := range jobs {
 		rec, to, err := prepare(job)
 		if err == nil {
@@ -186,18 +204,18 @@ func (c *copier) writeCopies(ctx context.Context, jobs []*copying, batch *sdk.Ba
 			batch.Resolve(i, err)
 			continue
 		}
-		buffers, err := c.writer.Buffers(ctx, to.Topic)
+		buffers, err := w.Buffers(ctx, to.Topic)
 		if err == nil && len(buffers) == 0 && !c.Spec.Parked {
 			err = c.in.ProvisionDeadLetters(ctx, c.in.originOf(job.rec).Topic)
 			if err == nil {
-				buffers, err = c.writer.Buffers(ctx, to.Topic)
+				buffers, err = w.Buffers(ctx, to.Topic)
 			}
 		}
 		if err != nil || len(buffers) == 0 {
-			return cmp.Or(err, client.Deleted(to.Topic))
+			return nil, cmp.Or(err, client.Deleted(to.Topic))
 		}
 		buf := buffers[int(uint32(to.Partition)%uint32(len(buffers)))]
 		records = append(records, produce.NewRecord(rec, buf, batch, i))
 	}
-	return c.writer.Write(ctx, records)
+	return records, nil
 }

@@ -28,6 +28,9 @@ type Input struct {
 	CopyCluster *client.Cluster
 	CopyProps   client.Properties
 
+	// Transactions is nil unless the input is transactional.
+	Transactions *Transactions
+
 	Provisioner client.Provisioner
 	Finder      *ReturnFinder
 	Warn        func(string)
@@ -59,11 +62,21 @@ func (in *Input) View(ctx context.Context) (group.View, error) {
 func (in *Input) read(ctx context.Context, find func(context.Context) (client.Layout, error)) (*copier, error) {
 	config := in.Config
 	config.Find, config.Keep, config.Complete, config.Mark = find, in.parkedHere, in.traceOrigin, in.readerMark
-	c, err := fetch.Start(ctx, config)
-	if err != nil {
+	c := &copier{in: in}
+	var err error
+	if in.Transactions != nil {
+		if c.transactor, err = in.openTransactor(ctx); err != nil {
+			return nil, err
+		}
+		config.Store = c.transactor.Store
+	}
+	if c.Consumer, err = fetch.Start(ctx, config); err != nil {
+		if c.transactor != nil {
+			c.transactor.Close(ctx)
+		}
 		return nil, err
 	}
-	return &copier{Consumer: c, in: in}, nil
+	return c, nil
 }
 
 // findSources describes the topics that the destination stands for.

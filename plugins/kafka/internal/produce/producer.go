@@ -28,22 +28,31 @@ type Config struct {
 	CloseTimeout   time.Duration
 }
 
-// producer turns messages into records, and chooses their partitions.
+// producer is a router with a writer of its own.
 type producer struct {
-	Config
+	*Router
 	writer  *Writer
 	unwatch func()
+}
 
+// Router turns an output's messages into records, and chooses their partitions. It serves one goroutine.
+type Router struct {
+	Config
 	murmur2 sarama.Partitioner
 	keyed   sarama.ProducerMessage // what murmur2 reads
 	key     sarama.ByteEncoder
 	turn    int // the partition of the last message without a key
 }
 
+// NewRouter returns a router for a topic that exists.
+func NewRouter(config Config) *Router {
+	return &Router{Config: config, murmur2: sarama.NewMurmur2Partitioner(config.Spec.Destination), turn: rand.IntN(config.Partitions)}
+}
+
 // NewProducer starts a producer for a topic that exists.
 func NewProducer(ctx context.Context, c *client.Cluster, props client.Properties, config Config) (_ sdk.Producer, err error) {
 	topic := config.Spec.Destination
-	p := &producer{Config: config, murmur2: sarama.NewMurmur2Partitioner(topic), turn: rand.IntN(config.Partitions)}
+	p := &producer{Router: NewRouter(config)}
 	if p.writer, err = NewWriter(ctx, c, props, WriterOptions{Logger: config.Logger, grown: p.grown, stalled: config.Spec.Stalled}); err != nil {
 		return nil, err
 	}
@@ -66,12 +75,21 @@ func (p *producer) PartitionCount() int { return p.Partitions }
 
 // Send implements [sdk.Producer].
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
-	home, err := p.writer.Buffers(ctx, p.Spec.Destination)
+	records, err := p.Route(ctx, p.writer, batch)
 	if err != nil {
 		return err
 	}
+	return p.writer.Write(ctx, records)
+}
+
+// Route returns a batch's records for a writer, and resolves the messages that it refuses.
+func (p *Router) Route(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Record, error) {
+	home, err := w.Buffers(ctx, p.Spec.Destination)
+	if err != nil {
+		return nil, err
+	}
 	if len(home) == 0 {
-		return client.Deleted(p.Spec.Destination)
+		return nil, client.Deleted(p.Spec.Destination)
 	}
 	// Messages without a key go in equal runs, which share out the work in few batches.
 	run, unkeyed := (len(batch.Messages)+len(home)-1)/len(home), 0
@@ -79,17 +97,17 @@ func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	refreshed := map[string][]*Buffer{}
 	for i := range batch.Messages {
 		out := Record{batch: batch, index: i}
-		route, err := p.prepare(&batch.Messages[i], &out)
+		route, err := p.prepare(w, &batch.Messages[i], &out)
 		buffers := home
 		if err == nil && (route.Topic != p.Spec.Destination || route.Placed && route.Partition >= len(home)) {
-			buffers, err = p.lookUp(ctx, route, refreshed)
+			buffers, err = lookUp(ctx, w, route, refreshed)
 		}
 		switch {
 		case errors.Is(err, sdk.ErrRefused):
 			batch.Resolve(i, err)
 			continue
 		case err != nil:
-			return err
+			return nil, err
 		case route.Placed:
 			out.to = buffers[route.Partition]
 		case out.content.Key != nil:
@@ -103,17 +121,17 @@ func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 		}
 		records = append(records, out)
 	}
-	return p.writer.Write(ctx, records)
+	return records, nil
 }
 
 // lookUp returns the partitions of a route's topic. Before it refuses a route it
 // asks the cluster, once in a batch, since the topic may be new or have grown.
-func (p *producer) lookUp(ctx context.Context, route record.Routing, refreshed map[string][]*Buffer) (buffers []*Buffer, err error) {
+func lookUp(ctx context.Context, w *Writer, route record.Routing, refreshed map[string][]*Buffer) (buffers []*Buffer, err error) {
 	buffers, asked := refreshed[route.Topic]
 	if !asked && client.CheckTopicName(route.Topic) == nil {
-		buffers, err = p.writer.Buffers(ctx, route.Topic)
+		buffers, err = w.Buffers(ctx, route.Topic)
 		if len(buffers) > 0 && route.Placed && route.Partition >= len(buffers) {
-			buffers, err = p.writer.freshBuffers(ctx, route.Topic)
+			buffers, err = w.freshBuffers(ctx, route.Topic)
 			asked = true
 		}
 		if asked || len(buffers) == 0 {
@@ -132,7 +150,7 @@ func (p *producer) lookUp(ctx context.Context, route record.Routing, refreshed m
 }
 
 // prepare fills in a message's record and says where it goes, or refuses it.
-func (p *producer) prepare(message *sdk.Message, out *Record) (route record.Routing, err error) {
+func (p *Router) prepare(w *Writer, message *sdk.Message, out *Record) (route record.Routing, err error) {
 	if route, err = p.Encoder.Encode(message, &out.content); err != nil {
 		return route, err
 	}
@@ -146,14 +164,14 @@ func (p *producer) prepare(message *sdk.Message, out *Record) (route record.Rout
 		return route, refused("topic %q has no partition %d", route.Topic, route.Partition)
 	}
 	out.time, out.size = route.Time, record.Size(&out.content)
-	size := requestFraming + len(p.writer.props.ClientID) + batchFraming + len(route.Topic) + out.size
-	if limit := min(cmp.Or(int(p.writer.props.MaxRequestSize), record.MaxSize), record.MaxSize); size > limit {
+	size := requestFraming + len(w.props.ClientID) + batchFraming + len(route.Topic) + out.size
+	if limit := min(cmp.Or(int(w.props.MaxRequestSize), record.MaxSize), record.MaxSize); size > limit {
 		return route, fmt.Errorf("%w: the record needs a request of %d bytes, and max.request.size allows %d", sdk.ErrTooLarge, size, limit)
 	}
 	return route, nil
 }
 
-func (p *producer) partitionOf(key []byte, partitions int) int {
+func (p *Router) partitionOf(key []byte, partitions int) int {
 	p.key, p.keyed.Key = key, &p.key
 	partition, _ := p.murmur2.Partition(&p.keyed, int32(partitions)) // bytes always encode
 	return int(partition)

@@ -100,7 +100,7 @@ func (w *Writer) recordBatch(buf *Buffer, now time.Time) *sarama.RecordBatch {
 	first := cmp.Or(buf.sealed[0].time, now)
 	batch := &sarama.RecordBatch{
 		Version: 2, Codec: w.codec, CompressionLevel: sarama.CompressionLevelDefault, FirstTimestamp: first, MaxTimestamp: first,
-		ProducerID: w.id, ProducerEpoch: buf.epoch, FirstSequence: buf.sequence, PartitionLeaderEpoch: -1,
+		ProducerID: w.id, ProducerEpoch: buf.epoch, FirstSequence: buf.sequence, PartitionLeaderEpoch: -1, IsTransactional: w.Transaction != nil,
 		Records: make([]*sarama.Record, len(buf.sealed)), LastOffsetDelta: int32(len(buf.sealed) - 1),
 	}
 	if w.id < 0 {
@@ -126,6 +126,9 @@ func (w *Writer) send(address string, buffers []*Buffer) {
 	request := &sarama.ProduceRequest{Version: 8, RequiredAcks: sarama.WaitForAll, Timeout: client.Millis(w.props.RequestTimeout)}
 	if w.props.Acks == "1" {
 		request.RequiredAcks = sarama.WaitForLocal
+	}
+	if w.Transaction != nil {
+		request.TransactionalID = &w.Transaction.ID
 	}
 	now := time.Now().Truncate(time.Millisecond)
 	for _, buf := range buffers {
@@ -178,7 +181,7 @@ func (w *Writer) conclude(buf *Buffer, block *sarama.ProduceResponseBlock) error
 			w.Logger.Warn("the partition expects another sequence number, so the broker may have lost records that it had confirmed; going on",
 				"topic", buf.Topic, "partition", buf.Partition)
 		}
-		return buf.renumber()
+		return w.renumber(buf)
 	case client.IsAny(code, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge,
 		sarama.ErrInvalidRecord, sarama.ErrInvalidTimestamp, sarama.ErrTopicAuthorizationFailed, sarama.ErrInvalidTopic):
 		return w.refuse(buf, block)
@@ -188,7 +191,10 @@ func (w *Writer) conclude(buf *Buffer, block *sarama.ProduceResponseBlock) error
 }
 
 // renumber starts a new epoch, in which the broker takes nothing for a duplicate of what went before.
-func (b *Buffer) renumber() error {
+func (w *Writer) renumber(b *Buffer) error {
+	if w.Transaction != nil { // only its coordinator can
+		return fmt.Errorf("topic %q needs a new epoch of the transactional producer", b.Topic)
+	}
 	if b.epoch == math.MaxInt16 {
 		return errors.New("the producer id has run out of epochs")
 	}
@@ -206,7 +212,7 @@ func (w *Writer) refuse(buf *Buffer, block *sarama.ProduceResponseBlock) error {
 		return fmt.Errorf("topic %q may have stored a batch that it now refuses: %w", buf.Topic, block.Err)
 	}
 	if buf.repeated {
-		if err := buf.renumber(); err != nil {
+		if err := w.renumber(buf); err != nil {
 			return err
 		}
 	}
@@ -217,7 +223,7 @@ func (w *Writer) refuse(buf *Buffer, block *sarama.ProduceResponseBlock) error {
 		w.resolve(buf, refused("this client may not write to topic %q; check the broker's ACLs: %w", buf.Topic, block.Err))
 	case tooLarge && count > 1:
 		buf.limit, buf.sealed = size/2, nil
-	case tooLarge && w.Squeeze && !buf.squeezed:
+	case tooLarge && buf.sealed[0].squeeze && !buf.squeezed:
 		buf.squeezed = true
 	case tooLarge:
 		w.resolve(buf, fmt.Errorf("%w: topic %q does not take a record of %d bytes; raise its %s", sdk.ErrTooLarge, buf.Topic, size, client.MaxMessageBytes))

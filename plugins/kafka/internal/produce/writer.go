@@ -25,14 +25,15 @@ type Record struct {
 	time    time.Time // zero for the time of sending
 	to      *Buffer
 	movable bool // any partition of the topic will do
+	squeeze bool // compress it if it is too large, before refusing it
 	batch   *sdk.Batch
 	index   int
 	size    int
 }
 
-// NewRecord returns a record for a partition, whose outcome is that of one of a batch's messages.
+// NewRecord returns a copy for a partition, whose outcome is that of one of a batch's messages.
 func NewRecord(content sarama.Record, to *Buffer, batch *sdk.Batch, index int) Record {
-	return Record{content: content, to: to, batch: batch, index: index, size: record.Size(&content)}
+	return Record{content: content, to: to, squeeze: true, batch: batch, index: index, size: record.Size(&content)}
 }
 
 // Buffer is one partition's send buffer.
@@ -71,10 +72,11 @@ func (b *Buffer) hold(trouble error) {
 
 // WriterOptions may be left out, but for the logger. The functions must not block.
 type WriterOptions struct {
-	Logger  *slog.Logger
-	Squeeze bool // compress a record that is too large, before refusing it
-	grown   func(topic string, partitions int)
-	stalled func(reason string)
+	Logger *slog.Logger
+	// Transaction, if set, is whose records these are.
+	Transaction *Transactional
+	grown       func(topic string, partitions int)
+	stalled     func(reason string)
 }
 
 // Writer stores records. Each broker has one request in flight, and the next
@@ -115,7 +117,9 @@ func NewWriter(ctx context.Context, c *client.Cluster, props client.Properties, 
 	if err := w.codec.UnmarshalText([]byte(props.Compression)); err != nil {
 		return nil, client.Invalid("compression.type: %w", err)
 	}
-	if props.Idempotence && props.Acks != "1" {
+	if t := options.Transaction; t != nil {
+		w.id, w.epoch = t.ProducerID, t.Epoch
+	} else if props.Idempotence && props.Acks != "1" {
 		if err := c.Retry(ctx, func() error { return w.initProducerID(ctx) }); err != nil {
 			return nil, err
 		}
@@ -291,16 +295,20 @@ func (w *Writer) schedule(buf *Buffer) {
 	}
 }
 
-// enqueue adds a record to its partition, or to a healthy one if it is movable.
-func (w *Writer) enqueue(out *Record) {
+// place moves a record to a healthy partition, if it is movable.
+func (w *Writer) place(out *Record) {
 	if out.movable && !out.to.healthy() {
 		buffers := w.topics[out.to.Topic]
-		for i, first := 0, rand.IntN(len(buffers)); i < len(buffers) && !out.to.healthy(); i++ {
+		for i, first := 0, rand.IntN(max(1, len(buffers))); i < len(buffers) && !out.to.healthy(); i++ {
 			if buf := buffers[(first+i)%len(buffers)]; buf.healthy() {
 				out.to = buf
 			}
 		}
 	}
+}
+
+func (w *Writer) enqueue(out *Record) {
+	w.place(out)
 	out.to.queue = append(out.to.queue, out)
 	if len(out.to.queue) == 1 {
 		w.schedule(out.to)
