@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -86,6 +87,9 @@ var separators = strings.NewReplacer("-", "", "_", "")
 
 // Choice returns a choice as it was declared.
 func Choice(text string, choices []string) string {
+	if slices.Contains(choices, text) { // without its separator, -1 would be 1
+		return text
+	}
 	for _, choice := range choices {
 		if strings.EqualFold(separators.Replace(text), separators.Replace(choice)) {
 			return choice
