@@ -19,6 +19,13 @@ type healthDetails struct {
 	Error    string   `json:"error,omitempty"`
 	Stall    string   `json:"stall,omitempty"`
 	Problems []string `json:"problems,omitempty"`
+	*outboxDetails
+}
+
+type outboxDetails struct {
+	Backlog       int64   `json:"backlog"`
+	SetAside      int64   `json:"setAside"`
+	OldestSeconds float64 `json:"oldestSeconds"`
 }
 
 func (h *handler) readiness(w http.ResponseWriter, r *http.Request) { h.report(w, r, h.problems()) }
@@ -43,6 +50,14 @@ func (h *handler) report(w http.ResponseWriter, r *http.Request, problems []stri
 			if whole.Components[b.Name].Status != down { // an input and an output can share a name
 				whole.Components[b.Name] = part
 			}
+		}
+		for _, box := range h.host.Outboxes() {
+			s := box.Status()
+			part := health{Status: up, Details: healthDetails{Error: describe(s.Err), Stall: s.Stall, outboxDetails: &outboxDetails{s.Backlog, s.SetAside, s.Oldest.Seconds()}}}
+			if s.Err != nil {
+				part.Status = down
+			}
+			whole.Components["outbox:"+s.Table] = part
 		}
 	}
 	reply(w, status, whole)

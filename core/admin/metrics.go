@@ -18,6 +18,10 @@ func binderMetric(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc("streamhost_"+name, help, []string{"binder", "type"}, nil)
 }
 
+func outboxMetric(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("streamhost_outbox_"+name, help, []string{"outbox"}, nil)
+}
+
 var (
 	receivedMetric = bindingMetric("received_messages_total", "Messages received.")
 	ackedMetric    = bindingMetric("acked_messages_total", "Messages acked.")
@@ -35,6 +39,10 @@ var (
 	stalledMetric  = bindingMetric("binding_stalled", "1 while some of the binding's work makes no progress.")
 	restartsMetric = binderMetric("plugin_restarts_total", "Restarts of a binder's plugin.")
 	pluginUpMetric = binderMetric("plugin_up", "1 if the binder is linked or its plugin is running.")
+
+	outboxBacklogMetric  = outboxMetric("backlog_messages", "Rows in an outbox.")
+	outboxSetAsideMetric = outboxMetric("set_aside_messages", "Rows in an outbox that cannot be sent.")
+	outboxOldestMetric   = outboxMetric("oldest_age_seconds", "The age of an outbox's oldest row.")
 )
 
 // metrics uses a registry of its own, so that hosts and applications cannot clash.
@@ -77,6 +85,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.flag(failingMetric, b.Err != nil)
 		s.flag(stalledMetric, b.Stall != "")
 		s.histogram(latencyMetric, b.Latency)
+	}
+	for _, box := range c.host.Outboxes() {
+		status := box.Status()
+		s := newSeries(out, status.Table)
+		s.gauge(outboxBacklogMetric, status.Backlog)
+		s.gauge(outboxSetAsideMetric, status.SetAside)
+		s.gauge(outboxOldestMetric, int64(status.Oldest.Seconds()))
 	}
 	for _, b := range c.host.Binders() {
 		s := newSeries(out, b.Name, b.Type)

@@ -125,7 +125,7 @@ func (h *Host) Start(ctx context.Context) error {
 	}
 	h.inbound.Values, h.inbound.Mode, h.Binders.StandIn = context.WithoutCancel(ctx), mode, mode.Binder
 	if mode.AwaitSends != nil {
-		*mode.AwaitSends = h.Outputs.AwaitSends
+		*mode.AwaitSends = h.awaitSends
 	}
 	err := h.prepare(ctx)
 	if err == nil {
@@ -158,6 +158,9 @@ func (h *Host) prepare(ctx context.Context) error {
 	for _, in := range inputs {
 		mistakes = append(mistakes, in.Prepare(ctx), h.checkTransactions(in))
 	}
+	for _, relay := range h.Relays() {
+		mistakes = append(mistakes, relay.Prepare(ctx))
+	}
 	return joinDistinct(mistakes)
 }
 
@@ -181,6 +184,9 @@ func (h *Host) bind(ctx context.Context) error {
 	}
 	for _, s := range h.suppliers {
 		s.Start(h.inbound.Values, h.quit)
+	}
+	for _, relay := range h.Relays() {
+		relay.Start(h.quit, h.grace)
 	}
 	if h.Binders.StandIn == nil { // a test's fake clock may skip days
 		go h.watchProgress()
@@ -215,6 +221,9 @@ func (h *Host) stop() error {
 	defer h.endGrace()
 	defer time.AfterFunc(h.Config.ShutdownGrace, h.endGrace).Stop()
 	var sources []closer
+	for _, relay := range h.Relays() {
+		sources = append(sources, relay)
+	}
 	for _, s := range h.suppliers {
 		sources = append(sources, s)
 	}
@@ -263,6 +272,10 @@ func (h *Host) collect(ctx context.Context, to telemetry.Collection) {
 		if out.Binder() != nil {
 			to.Output(out.Observer, out.InFlight())
 		}
+	}
+	for _, relay := range h.Relays() {
+		s := relay.Status()
+		to.Outbox(s.Table, s.Backlog, s.SetAside, s.Oldest)
 	}
 	for _, b := range h.Binders.All() {
 		to.Restarts(b.Config.Name, b.State().Restarts)

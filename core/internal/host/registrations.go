@@ -16,6 +16,7 @@ type registrations struct {
 	functions     []function.Function
 	callbacks     []plan.Callback
 	errorHandlers map[string]ErrorHandler
+	relays        []Relay
 	errs          []error
 }
 

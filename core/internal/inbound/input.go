@@ -235,3 +235,11 @@ func (in *Input) SetPaused(paused bool) {
 		r.changed.Raise()
 	}
 }
+
+// MessageOf returns the message, as it came, whose handler of single messages has the given context.
+func MessageOf(ctx context.Context) (m message.Message) {
+	for input := range work.From(ctx).Inputs() {
+		m = input.(*delivery).view()
+	}
+	return m
+}

@@ -17,6 +17,8 @@ type partitioner struct {
 	key func(*message.Message) (any, error)
 	// selector is nil when the key's hashCode decides.
 	selector func(key any, count int) (any, error)
+	// usesCount is set if the selector is given the count.
+	usesCount bool
 	// count is what keys are spread over, and known the most that the binder has reported.
 	count, known atomic.Int64
 }
@@ -43,6 +45,7 @@ func (o *Output) newPartitioner() (*partitioner, error) {
 		p.selector = func(key any, _ int) (any, error) { return selectorExpression.EvalKey(key) }
 	case choose != nil:
 		p.selector = func(key any, count int) (any, error) { return choose(key, count), nil }
+		p.usesCount = true
 	case err != nil && !o.set.Checking:
 		errs = append(errs, err)
 	case c.PartitionHash == config.HashMurmur2:

@@ -37,6 +37,9 @@ const (
 	async
 	// result sends have no deadline: an input or a supplier waits for them.
 	result
+	// stored messages are only built, and storedUnbound ones before their output is bound.
+	stored
+	storedUnbound
 )
 
 // entry is one send, from the time that it is built.
@@ -131,6 +134,9 @@ func (e *entry) await(ctx context.Context) error {
 
 // Emit gives a message to the unit of work in the context, whose inputs wait for its confirm.
 func (o *Output) Emit(ctx context.Context, payload Payload, options []Option) error {
+	if emit := o.set.emitter(ctx); emit != nil {
+		return emit(ctx, o, payload, options)
+	}
 	unit := work.From(ctx)
 	if unit == nil {
 		return fmt.Errorf("%w: Emit needs the context of a handler; elsewhere, use Send", sdk.ErrRefused)
@@ -196,6 +202,9 @@ func (e *entry) awaitReady(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return o.unconfirmed(err)
 	} else if o.ready.Load() {
+		return nil
+	} else if e.mode == stored && o.buildsUnbound() {
+		e.mode = storedUnbound
 		return nil
 	}
 	ctx, cancel := e.limit(ctx)

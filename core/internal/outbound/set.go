@@ -41,6 +41,8 @@ type Env struct {
 	Selectors     map[string]func(key any, count int) int
 	// Checking is set when there is no application, and so no such function.
 	Checking bool
+	// Storing is set when the host has an outbox.
+	Storing bool
 }
 
 // Set is a host's outputs: those of bindings, and a cache of dynamic destinations.

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"errors"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -17,6 +18,7 @@ type Meters struct {
 
 	consumed, sent, failed, retried, requeued, parked, dropped, restarts metric.Int64ObservableCounter
 	inFlight, backlog, stalled                                           metric.Int64ObservableGauge
+	outboxBacklog, outboxSetAside, outboxOldest                          metric.Int64ObservableGauge
 }
 
 // NewMeters makes the instruments.
@@ -58,6 +60,10 @@ func NewMeters(meter metric.Meter) (*Meters, error) {
 		inFlight: gauge("streamhost.inflight.messages", "{message}", "Messages that are unsettled or unconfirmed."),
 		backlog:  gauge("streamhost.backlog.messages", "{message}", "Messages that are not handled yet."),
 		stalled:  gauge("streamhost.binding.stalled", "1", "1 while some of a binding's work makes no progress."),
+
+		outboxBacklog:  gauge("streamhost.outbox.backlog.messages", "{message}", "Rows in an outbox."),
+		outboxSetAside: gauge("streamhost.outbox.set_aside.messages", "{message}", "Rows in an outbox that cannot be sent."),
+		outboxOldest:   gauge("streamhost.outbox.oldest.age", "s", "The age of an outbox's oldest row."),
 	}
 	m.observed = observed
 	return m, errors.Join(errs...)
@@ -102,6 +108,14 @@ func (c Collection) Output(o *Observer, inFlight int64) {
 func (c Collection) binding(o *Observer, inFlight int64) {
 	c.to.ObserveInt64(c.meters.inFlight, inFlight, o.attributes)
 	c.to.ObserveInt64(c.meters.stalled, int64(min(len(o.Stall()), 1)), o.attributes)
+}
+
+// Outbox reports the state of one.
+func (c Collection) Outbox(table string, backlog, setAside int64, oldest time.Duration) {
+	named := metric.WithAttributes(attribute.String("streamhost.outbox", table))
+	c.to.ObserveInt64(c.meters.outboxBacklog, backlog, named)
+	c.to.ObserveInt64(c.meters.outboxSetAside, setAside, named)
+	c.to.ObserveInt64(c.meters.outboxOldest, int64(oldest.Seconds()), named)
 }
 
 // Restarts reports those of a binder's plugin.
