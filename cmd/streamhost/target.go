@@ -91,12 +91,14 @@ func (t *target) asInput(group string) {
 	case group == "":
 		instances = 1
 		t.set("consumer.partitioned", false)
+		t.set("consumer.partition-count", 0)
 		t.set("consumer.instance-count", instances)
 		t.set("consumer.instance-index-list[0]", 0)
 	case !t.Consumer.Partitioned && slices.Contains(p.RequiredGroups, group) && cmp.Or(p.PartitionKeyExpression, p.PartitionKeyExtractorName) != "":
 		// The output keeps a subscription for each of this group's partitions.
 		instances = p.PartitionCount
 		t.set("consumer.partitioned", true)
+		t.set("consumer.partition-count", 0)
 		t.set("consumer.instance-count", instances)
 		for i := range p.PartitionCount {
 			t.set(fmt.Sprintf("consumer.instance-index-list[%d]", i), i)
@@ -125,7 +127,7 @@ func (t *target) raisesConcurrency() bool {
 func (t *target) partitionsWanted() (most int) {
 	for _, b := range append(t.neighbours(), t.Binding) {
 		if b.Binder == t.Binder {
-			most = max(most, b.Producer.PartitionCount, b.Consumer.InstanceCount*b.Consumer.Concurrency)
+			most = max(most, b.Producer.PartitionCount, b.Consumer.PartitionCount, b.Consumer.InstanceCount*b.Consumer.Concurrency)
 		}
 	}
 	return most

@@ -64,6 +64,7 @@ type Consumer struct {
 	AutoStartup            bool          `option:"auto-startup" default:"true" doc:"Whether the input starts with the host."`
 	Concurrency            int           `option:"concurrency" default:"1" doc:"How many handlers run side by side."`
 	Partitioned            bool          `option:"partitioned" default:"false" doc:"Whether the destination is partitioned. It needs a group."`
+	PartitionCount         int           `option:"partition-count" doc:"How many partitions a partitioned input has. The group's instances then share them evenly, and need no index. Unset or 0, each reads the partition of its index."`
 	MaxAttempts            int           `option:"max-attempts" default:"3" doc:"How often a message is tried, counting the first time."`
 	BackOffInitialInterval time.Duration `option:"back-off-initial-interval" default:"1s" doc:"The wait before the second attempt."`
 	BackOffMaxInterval     time.Duration `option:"back-off-max-interval" default:"10s" doc:"The longest wait between attempts."`
@@ -85,6 +86,8 @@ type Consumer struct {
 	InstanceCount int
 	// InstanceIndexes has at least one index, and each is below InstanceCount.
 	InstanceIndexes []int
+	// IndexUnset says that the index is 0 only because nothing has set one.
+	IndexUnset bool
 }
 
 // Producer holds the settings of a binding that is used as an output.
@@ -286,8 +289,12 @@ func (in instances) with(p *pick.Picker, prefix string, count, index int, list [
 
 func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *pick.Picker) {
 	in := c.instances.with(p, "consumer.", keys.Count, keys.Index, keys.IndexList)
+	consumer.checkPartitionCount(keys, len(c.defaults), p)
+	consumer.IndexUnset = in.source == nil
 	highest := slices.Max(in.indexes)
 	switch {
+	case consumer.PartitionCount > 0:
+		in.count, in.indexes = 1, []int{0}
 	case in.count <= 1 && !consumer.Partitioned:
 		// Platforms number every instance, whether or not it shares partitions.
 		in.count, in.indexes = 1, []int{0}
@@ -297,4 +304,27 @@ func (c *Config) chooseInstances(consumer *Consumer, keys consumerKeys, p *pick.
 		p.Report.Fail(in.source, "index %d needs an instance-count above it, but that is %d; indexes start at 0", highest, in.count)
 	}
 	consumer.InstanceCount, consumer.InstanceIndexes = in.count, slices.Clone(in.indexes)
+}
+
+// maxSharedPartitions bounds consumer.partition-count, since one instance may have to read them all.
+const maxSharedPartitions = 4096
+
+// checkPartitionCount clears a count that is only a default for other inputs than this one.
+func (c *Consumer) checkPartitionCount(keys consumerKeys, defaultLevels int, p *pick.Picker) {
+	const name = "consumer.partition-count"
+	p.Require(c.PartitionCount >= 0 && c.PartitionCount <= maxSharedPartitions, name, "want a number from 0 to %d", maxSharedPartitions)
+	if c.PartitionCount == 0 {
+		return
+	}
+	level, indexLevel := p.Levels[name], 0
+	if len(keys.IndexList) > 0 {
+		indexLevel = p.Levels["consumer.instance-index-list"]
+	} else if keys.Index >= 0 {
+		indexLevel = p.Levels["consumer.instance-index"]
+	}
+	p.Require(c.Partitioned || level <= defaultLevels, name, "needs consumer.partitioned: true; set that too, or remove this")
+	p.Require(indexLevel != level, name, "the input's instance-index or instance-index-list is set too; remove one")
+	if !c.Partitioned || indexLevel > level {
+		c.PartitionCount = 0
+	}
 }

@@ -16,7 +16,7 @@ func TestBuiltInDefaults(t *testing.T) {
 	equal(t, binding(t, c, "any.name"), config.Binding{
 		Name: "any.name", Destination: "any.name", ContentType: "application/json",
 		Consumer: config.Consumer{
-			AutoStartup: true, Concurrency: 1, InstanceCount: 1, InstanceIndexes: []int{0}, MaxAttempts: 3,
+			AutoStartup: true, Concurrency: 1, InstanceCount: 1, InstanceIndexes: []int{0}, IndexUnset: true, MaxAttempts: 3,
 			BackOffInitialInterval: time.Second, BackOffMaxInterval: 10 * time.Second, BackOffMultiplier: 2,
 			OnFailure: config.OnFailurePark, Ordering: config.OrderingPartition, WindowBytes: 32 << 20,
 		},

@@ -135,8 +135,8 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
 	spec.Destination = b.prefix + spec.Destination
 	inner, err := b.broker.BindConsumer(ctx, spec)
-	if err != nil {
-		return nil, err
+	if err != nil || spec.Roster {
+		return inner, err
 	}
 	partition := sdk.NoPartition
 	if spec.Partitioned {

@@ -140,7 +140,10 @@ func (b *binder) provisionInput(ctx context.Context, in *parking.Input, options 
 	if options.EnableDLQ != nil && !*options.EnableDLQ {
 		b.warn("enable-dlq=false does not discard failed messages: they are parked unless consumer.on-failure says otherwise")
 	}
-	need := max(1, in.Spec.InstanceCount) * max(1, in.Spec.Concurrency)
+	if in.Spec.PartitionCount > 0 && !options.AutoRebalance {
+		return client.Invalid("consumer.partition-count needs the group to assign partitions; remove it, or auto-rebalance-enabled=false")
+	}
+	need := cmp.Or(in.Spec.PartitionCount, max(1, in.Spec.InstanceCount)*max(1, in.Spec.Concurrency))
 	for _, topic := range in.Topics {
 		plan := client.TopicPlan{TopicOptions: options.Topic, Name: topic, Partitions: max(need, b.options.MinPartitionCount)}
 		if !options.AutoRebalance {

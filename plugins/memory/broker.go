@@ -26,6 +26,8 @@ type destination struct {
 
 	mu     sync.Mutex
 	queues []*queue
+	// joined has each group's members, by rank.
+	joined map[string][]*roster
 	// room is raised when a queue shrinks.
 	room wake.Broadcast
 }
@@ -34,7 +36,7 @@ func (b *broker) destination(name string) *destination {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.destinations[name] == nil {
-		b.destinations[name] = &destination{name: name}
+		b.destinations[name] = &destination{name: name, joined: map[string][]*roster{}}
 	}
 	return b.destinations[name]
 }
@@ -67,9 +69,12 @@ func (b *broker) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (sdk.Con
 	d := b.destination(spec.Destination)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	q := d.queue(spec.Group, partition)
-	q.members++
-	return &consumer{broker: b, queue: q, served: make(chan []sdk.Delivery, 1)}, nil
+	if spec.Roster {
+		return newRoster(d, spec), nil
+	}
+	c := &consumer{broker: b, queue: d.queue(spec.Group, partition), alone: spec.PartitionCount > 0, served: make(chan []sdk.Delivery, 1)}
+	c.queue.members = append(c.queue.members, c)
+	return c, nil
 }
 
 func (b *broker) Ping(context.Context) error { return nil }

@@ -15,6 +15,8 @@ type consumer struct {
 	broker    *broker
 	queue     *queue
 	unsettled sdk.Ledger[item]
+	// alone is set if no other member may read beside it.
+	alone bool
 	// limit is that of the Receive in progress, which served answers.
 	limit  sdk.Limit
 	served chan []sdk.Delivery
@@ -33,7 +35,7 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 	}
 	clear(c.taken)
 	c.limit = limit
-	q.waiting = append(q.waiting, c)
+	q.enlist(c)
 	q.dispatch()
 	d.mu.Unlock()
 
@@ -57,12 +59,12 @@ func (c *consumer) stopWaiting() bool {
 	q := c.queue
 	q.destination.mu.Lock()
 	defer q.destination.mu.Unlock()
-	at := slices.Index(q.waiting, c)
-	if at >= 0 {
-		q.waiting = slices.Delete(q.waiting, at, at+1)
-	}
-	return at >= 0
+	waits := slices.Contains(q.waiting, c) || slices.Contains(q.standing, c)
+	q.waiting, q.standing = slices.DeleteFunc(q.waiting, c.is), slices.DeleteFunc(q.standing, c.is)
+	return waits
 }
+
+func (c *consumer) is(other *consumer) bool { return c == other }
 
 // maxTaken keeps an answer small enough for the processor's cache.
 const maxTaken = 512
@@ -132,7 +134,7 @@ func (c *consumer) Close(context.Context) error {
 		c.unsettled.Take(token)
 		q.release(unsettled)
 	}
-	q.members--
+	q.leave(c)
 	if q.group == "" {
 		d.remove(func(other *queue) bool { return other == q })
 	}

@@ -18,7 +18,7 @@ var Plugin = sdk.Plugin{
 	Spec: sdk.Spec{
 		Name:          "memory",
 		Version:       sdk.Version(),
-		Capabilities:  sdk.Capabilities{Delay: true, Expiry: true, Watches: true, CountsFetched: true, Transactions: true},
+		Capabilities:  sdk.Capabilities{Delay: true, Expiry: true, Watches: true, CountsFetched: true, Transactions: true, Rosters: true},
 		BinderOptions: sdk.OptionsOf[options](),
 	},
 	Open: open,

@@ -55,7 +55,7 @@ func (p *producer) hasRoom(partition int) bool {
 		if !q.subscribes(partition) || q.makeRoom(capacity) {
 			continue
 		}
-		if q.members == 0 && !p.warned {
+		if len(q.members) == 0 && !p.warned {
 			p.warned = true
 			p.broker.log.Warn("sends wait for a full queue that has no consumer", "destination", d.name, "group", q.group)
 		}

@@ -39,10 +39,10 @@ type queue struct {
 	position uint64
 
 	// held counts every message until it is acked or expires.
-	held    sdk.Limit
-	members int
-	waiting []*consumer
-	removed bool
+	held sdk.Limit
+	// members are in the order of their binds. Of those in Receive, waiting have their turn, and standing do not.
+	members, waiting, standing []*consumer
+	removed                    bool
 	// discarded is raised when removed is set.
 	discarded wake.Broadcast
 }
@@ -139,6 +139,23 @@ func (q *queue) forget(gone item) {
 	q.destination.room.Raise()
 }
 
+// enlist lets a member wait for messages, or for its turn.
+func (q *queue) enlist(c *consumer) {
+	if c.hasTurn() {
+		q.waiting = append(q.waiting, c)
+	} else {
+		q.standing = append(q.standing, c)
+	}
+}
+
+func (q *queue) leave(c *consumer) {
+	standing := q.standing
+	q.members, q.standing = slices.DeleteFunc(q.members, c.is), nil
+	for _, other := range standing {
+		q.enlist(other)
+	}
+}
+
 // dispatch shares what is ready among the waiting members, longest waiting first.
 func (q *queue) dispatch() {
 	for q.ready() > 0 && len(q.waiting) > 0 {
@@ -157,8 +174,8 @@ func (q *queue) discard() {
 	q.released, q.delayed = nil, nil
 	q.fresh.Clear()
 	q.schedule()
-	for _, member := range q.waiting {
+	for _, member := range slices.Concat(q.waiting, q.standing) {
 		member.served <- nil
 	}
-	q.waiting = nil
+	q.waiting, q.standing = nil, nil
 }

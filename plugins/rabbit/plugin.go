@@ -10,6 +10,7 @@ import (
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/consume"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/produce"
+	"github.com/streamhost/streamhost/plugins/rabbit/internal/roster"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -21,7 +22,7 @@ var Plugin = sdk.Plugin{
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
 			Durable: true, Shared: true, Delay: true, Expiry: true, Parks: true, ReplaysToGroup: true,
-			Watches: true, CountsFetched: true,
+			Watches: true, CountsFetched: true, Rosters: true,
 		},
 		BinderOptions:   config.DeclareBinder(),
 		ProducerOptions: sdk.OptionsOf[config.Producer](),
@@ -58,6 +59,9 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if spec.Roster {
+		return roster.Bind(ctx, b.client, spec, b.consumers.Reads)
+	}
 	return b.consumers.Bind(ctx, spec)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/share"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/core/internal/work"
 	"github.com/streamhost/streamhost/internal/spel"
@@ -92,7 +93,8 @@ func (in *Input) Prepare(ctx context.Context) error {
 	options, err := binder.ConsumerOptions(in.Binding)
 	in.env.Binders.Warn(options.Warnings...)
 	in.orderingKey, keyErr = message.Compile("consumer.ordering-key-expression", c.OrderingKeyExpression, "core.Key when sending")
-	if err := errors.Join(err, options.DecodeRoles(&roles), keyErr); err != nil {
+	indexes, instances, shareErr := share.Indexes(c, binder.Spec)
+	if err := errors.Join(err, options.DecodeRoles(&roles), shareErr, keyErr); err != nil {
 		return in.Wrap(err)
 	}
 	if !c.Since.IsZero() && !binder.Spec.Capabilities.Seeks {
@@ -126,10 +128,10 @@ func (in *Input) Prepare(ctx context.Context) error {
 	}
 	window = max(window, in.concurrency*max(in.batchSize, 1))
 	for _, destination := range in.Binding.Destinations() {
-		for _, index := range c.InstanceIndexes {
+		for _, index := range indexes {
 			in.specs = append(in.specs, sdk.ConsumerSpec{
 				Binding: in.Binding.Name, Destination: destination, Group: in.Binding.Group,
-				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: c.InstanceCount,
+				Partitioned: c.Partitioned, InstanceIndex: index, InstanceCount: instances, PartitionCount: c.PartitionCount,
 				Concurrency: in.concurrency, Window: sdk.Limit{Messages: window, Bytes: c.WindowBytes},
 				HeaderMode: c.HeaderMode, NativeDecoding: c.NativeDecoding, Since: c.Since, Options: options.Values,
 				Transactional: binder.Transactional,

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/share"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -20,6 +21,8 @@ type run struct {
 	subscriptions []*subscription
 	// returns read the group's return path. Their failures are only logged.
 	returns []*subscription
+	// shares say, by destination, which partitions are this member's.
+	shares map[string]*share.Share
 	// changed is raised when deliveries are revoked, a session ends, or the input is paused or resumed.
 	changed wake.Broadcast
 
@@ -54,13 +57,14 @@ type subscription struct {
 	current           atomic.Pointer[session]
 	problem, settling binders.Problem
 	closeErr          error
+	share             *share.Share
 }
 
 var errNotBound = errors.New("not bound yet")
 
 func newRun(in *Input, paused bool) *run {
 	r := &run{
-		input: in, queue: newQueue(in.concurrency, paused), idle: wake.NewSignal(),
+		input: in, queue: newQueue(in.concurrency, paused), idle: wake.NewSignal(), shares: map[string]*share.Share{},
 		bound: make(chan struct{}), stopped: make(chan struct{}), drained: make(chan struct{}),
 	}
 	r.endSessions = sync.OnceFunc(func() { close(r.drained) })
@@ -79,7 +83,7 @@ func newRun(in *Input, paused bool) *run {
 }
 
 func (r *run) newSubscription(spec sdk.ConsumerSpec) *subscription {
-	in, sub := r.input, &subscription{spec: spec}
+	in, sub := r.input, &subscription{spec: spec, share: r.shareOf(spec)}
 	log := in.Observer.Log.With("destination", spec.Destination)
 	if spec.Returned {
 		log = log.With("path", "return")
@@ -104,13 +108,22 @@ func (r *run) start(ctx context.Context) error {
 	binding, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.intake, cancel)()
-	r.bindErr = binders.BindAll(binding, r.subscriptions, func(sub *subscription, ctx context.Context) error {
+	bindFirst := func(sub *subscription, ctx context.Context) error {
+		if sub.turn().Err() != nil {
+			sub.problem.Set(nil)
+			r.sessions.Go(func() { r.keepBound(sub, nil, false) })
+			return nil
+		}
 		s, bound, err := sub.reconnector.First(ctx, r.input.env.Config.BindingRetryInterval)
 		if err == nil {
 			r.sessions.Go(func() { r.keepBound(sub, s, bound) })
 		}
 		return err
-	})
+	}
+	r.bindErr = r.startShares(binding)
+	if r.bindErr == nil {
+		r.bindErr = binders.BindAll(binding, r.subscriptions, bindFirst)
+	}
 	if r.bindErr != nil {
 		close(r.bound)
 		r.beginStop(ctx) // nothing has been handled
@@ -137,13 +150,15 @@ func (r *run) awaitBind(ctx context.Context) error {
 func (r *run) keepBound(sub *subscription, s *session, bound bool) {
 	for ; ; bound = false {
 		if !bound {
-			s, bound = sub.reconnector.Again(r.intake)
+			s, bound = sub.bindInTurn(r.intake)
 		}
 		if !bound {
 			return
 		}
 		sub.current.Store(s)
+		stop := context.AfterFunc(sub.turn(), s.handOver)
 		err := s.serve()
+		stop()
 		sub.current.Store(nil)
 		sub.settling.Set(nil)
 		sub.spec.Stalled("")
@@ -151,7 +166,9 @@ func (r *run) keepBound(sub *subscription, s *session, bound bool) {
 			sub.closeErr = err
 			return
 		}
-		sub.reconnector.Lost(err)
+		if err != nil || !s.leaving.Load() {
+			sub.reconnector.Lost(err)
+		}
 	}
 }
 

@@ -36,6 +36,8 @@ type session struct {
 	limit sdk.Limit
 
 	ended atomic.Bool
+	// leaving is set once its partition is to go to another member.
+	leaving atomic.Bool
 	// withdrawn is set once no more results of its deliveries may be sent.
 	withdrawn atomic.Bool
 	// revocations is by partition. The map is never changed.

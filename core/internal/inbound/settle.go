@@ -69,7 +69,7 @@ func (s *session) settle(ctx context.Context) error {
 		batch, failed []sdk.Settlement
 		retry         <-chan time.Time
 	)
-	for drained := false; !drained; {
+	for drained := false; !drained && !s.handedOver(); {
 		again := false
 		select {
 		case <-s.work:
@@ -89,7 +89,7 @@ func (s *session) settle(ctx context.Context) error {
 		s.hold(-freed.Messages, -freed.Bytes)
 		s.room.Raise()
 
-		stuck, err := s.apply(ctx, batch, parks > 0)
+		stuck, err := s.apply(ctx, s.withoutReleases(batch), parks > 0)
 		// What is stuck goes on counting against the window, with an even share of the bytes.
 		share := s.subscription.spec.Window.Bytes / s.subscription.spec.Window.Messages
 		s.hold(len(stuck), len(stuck)*share)

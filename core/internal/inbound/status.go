@@ -57,7 +57,9 @@ func (in *Input) Backlog(ctx context.Context) (total int64, _ error) {
 
 func (sub *subscription) backlog(ctx context.Context) (int64, error) {
 	s := sub.current.Load()
-	if s == nil {
+	if s == nil && sub.turn().Err() != nil {
+		return 0, nil // another member counts that partition
+	} else if s == nil {
 		return 0, errNotBound
 	}
 	backlogger, ok := s.consumer.(sdk.Backlogger)

@@ -94,6 +94,11 @@ func (b *Binder) Bind(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer,
 	}, func(late sdk.Consumer) { _ = late.Close(context.Background()) })
 }
 
+// Reads reports whether a destination's consumer reads its queue, or leaves that to another of the binding.
+func (b *Binder) Reads(binding string, s *topology.Subscription) bool {
+	return b.share(binding, s)[0] == s.Destination
+}
+
 // share returns the destinations that a binding has bound to a subscription's queue.
 func (b *Binder) share(binding string, s *topology.Subscription) []string {
 	if !s.GroupOnly || s.Anonymous {
@@ -109,20 +114,16 @@ func (b *Binder) share(binding string, s *topology.Subscription) []string {
 }
 
 // idle stands in for a destination whose queue is read by the consumer of another.
-type idle struct{ parked bool }
+type idle struct {
+	sdk.NoDeliveries
+	parked bool
+}
 
 func (i idle) Receive(ctx context.Context, _ sdk.Limit) ([]sdk.Delivery, error) {
 	if i.parked {
 		return nil, io.EOF
 	}
 	return nil, i.Watch(ctx)
-}
-
-func (idle) Settle(_ context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, _ error) {
-	for _, s := range settlements {
-		failures = append(failures, sdk.Failure{Token: s.Token, Err: sdk.ErrStale})
-	}
-	return failures, nil
 }
 
 func (idle) Watch(ctx context.Context) error {

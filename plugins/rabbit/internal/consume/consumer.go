@@ -31,6 +31,8 @@ type consumer struct {
 	key    bindingQueue
 	window int
 	quorum bool
+	// follows is set if the partition follows the instances.
+	follows bool
 
 	// wanted is raised by Receive, and waiting is set while that has nothing to return.
 	wanted  wake.Signal
@@ -67,7 +69,7 @@ type consumer struct {
 
 func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, error) {
 	c := &consumer{
-		reader: r, binder: b, key: bindingQueue{spec.Binding, r.Queue}, stalled: spec.Stalled,
+		reader: r, binder: b, key: bindingQueue{spec.Binding, r.Queue}, stalled: spec.Stalled, follows: spec.PartitionCount > 0,
 		window: min(max(cmp.Or(spec.Window.Messages, r.options.Prefetch), 1), math.MaxUint16),
 		tag:    fmt.Sprintf("%s#%d", r.options.TagPrefix, b.tags.Add(1)-1),
 		wanted: wake.NewSignal(), steady: make(chan struct{}), lingering: make(chan []*envelope),

@@ -102,12 +102,19 @@ func (c *consumer) subscribeInTurn() (<-chan amqp.Delivery, error) {
 
 func (c *consumer) awaitTurn(ctx context.Context) {
 	defer c.stall("")
+	began := time.Now()
 	waiting := func() {
-		c.stall(fmt.Sprintf("waiting for the other consumer of queue %q to go, to keep the order", c.Queue))
+		if !c.follows || time.Since(began) > handoverTime { // A short wait is part of any handover.
+			c.stall(fmt.Sprintf("waiting for the other consumer of queue %q to go, to keep the order", c.Queue))
+		}
 	}
 	// The lock keeps apart members that would find the queue unused at the same moment.
 	_ = c.tryLock(ctx, c.Queue, waiting) // It fails only with the context.
 	go c.keepLock()
+	if c.follows {
+		go c.giveWayToForeign(c.yield(ctx))
+		return
+	}
 	// A quorum queue counts a lost node's consumers until that is back, so any other consumer gets only a short time.
 	if c.quorum {
 		var cancel context.CancelFunc
