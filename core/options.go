@@ -75,11 +75,15 @@ func WithMiddleware(middleware ...Middleware) Option {
 
 // withMiddleware wraps a handler in the host's middleware.
 func (h *Host) withMiddleware(inner message.Handler) message.Handler {
+	return h.withMiddlewareFor(inbound.OriginOf, inner)
+}
+
+func (h *Host) withMiddlewareFor(originOf func(context.Context) *message.Origin, inner message.Handler) message.Handler {
 	if len(h.middleware) == 0 {
 		return inner
 	}
 	handler := Handler(func(ctx context.Context, m Message[[]byte]) error {
-		origin := inbound.OriginOf(ctx)
+		origin := originOf(ctx)
 		if origin == nil {
 			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
 		}

@@ -78,6 +78,7 @@ type Consumer struct {
 	OrderingKeyExpression  string        `option:"ordering-key-expression" doc:"The key for ordering: key. Unset, it is the message's own."`
 	Window                 int           `option:"window" doc:"The most messages that are received and not yet settled. Unset, the binder's setting applies."`
 	NativeDecoding         bool          `option:"use-native-decoding" default:"false" doc:"Whether the binder's deserializer settings say how payloads are read."`
+	ReplyDestinations      []string      `option:"reply-destinations" doc:"Where core.Answer may send replies. Unset, it is the destination's name and .replies."`
 	WindowBytes            int
 	HeaderMode             sdk.HeaderMode
 	// Since is zero, or the time from which an input without a group reads a log.
@@ -88,6 +89,8 @@ type Consumer struct {
 	InstanceIndexes []int
 	// IndexUnset says that the index is 0 only because nothing has set one.
 	IndexUnset bool
+	// MaxAttemptsSet says that MaxAttempts is the user's, and no default.
+	MaxAttemptsSet bool
 }
 
 // Producer holds the settings of a binding that is used as an output.
@@ -106,6 +109,7 @@ type Producer struct {
 	Poller                      Poller   `option:"poller"`
 	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" doc:"Whether keys are spread over partitions that the destination gains while the output runs. Unset, it is false under spring.cloud.stream, and true under streamhost."`
 	NativeEncoding              bool     `option:"use-native-encoding" default:"false" doc:"Whether the binder's serializer settings say how payloads are written."`
+	ReplyDestination            string   `option:"reply-destination" doc:"Where core.Ask has its replies sent. Unset, it is the destination's name and .replies."`
 	WindowBytes                 int
 	HeaderMode                  sdk.HeaderMode
 	// AmbiguousHash is set if the output is partitioned under Spring's root, with neither
@@ -176,6 +180,7 @@ func (c *Config) binding(name string, r *property.Report) (Binding, *pick.Picker
 		p.Require(b.Group == "", "consumer.since", "a group goes on from its own position; move that with streamhost seek")
 	}
 	b.Producer.applyRootDefaults(p)
+	b.Consumer.MaxAttemptsSet = p.Sources["consumer.max-attempts"] != nil
 	c.chooseInstances(&b.Consumer, keys.Consumer, p)
 	b.check(p)
 	return b, p

@@ -34,7 +34,10 @@ var Plugin = sdk.Plugin{
 		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
 		RoutingHeaders:  record.RoutingHeaders,
 		EventPrefix:     record.EventPrefix,
-		Prefixes:        []string{springPrefix},
+		Replies: sdk.Replies{
+			AddressHeader: "kafka_replyTopic", CorrelationHeader: "kafka_correlationId", EchoedHeaders: []string{record.ReplyPartitionHeader}, Binary: true,
+		},
+		Prefixes: []string{springPrefix},
 		MetadataHeaders: map[string]sdk.Field{
 			"kafka_receivedTopic":       sdk.FieldSource,
 			"kafka_receivedPartitionId": sdk.FieldPartition,

@@ -35,6 +35,11 @@ var Plugin = sdk.Plugin{
 			"amqp_timestamp":          sdk.FieldTime,
 			"amqp_messageId":          sdk.FieldID,
 		},
+		Replies: sdk.Replies{
+			AddressHeader: "amqp_replyTo", CorrelationHeader: "amqp_correlationId", Direct: true,
+			// Direct reply-to, and the temporary queues that the broker and Spring name.
+			TemporaryPrefixes: []string{"amq.rabbitmq.reply-to.", "amq.gen-", "spring.gen-"},
+		},
 		RoutingHeaders: codec.RoutingHeaders,
 		EventPrefix:    "cloudEvents:", // AMQP allows an underscore too, but Spring reads only this
 	},

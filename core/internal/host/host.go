@@ -17,6 +17,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/core/internal/request"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/internal/testmode"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -45,6 +46,7 @@ type Host struct {
 	// lifecycle lets one Start or Shutdown run at a time, and guards what follows.
 	lifecycle sync.Mutex
 	suppliers []*function.Supplier
+	answerers []*request.Answerer
 	metrics   metric.Registration
 	stopErr   error
 
@@ -57,6 +59,7 @@ type Host struct {
 	phase      phase
 	registered registrations
 	inputs     []Input
+	askers     map[*outbound.Output]*request.Asker
 }
 
 // Input is a planned input, and what runs it.
@@ -76,6 +79,7 @@ const (
 // New returns a host that has not started.
 func New(cfg *config.Config) *Host {
 	h := &Host{Config: cfg, Codec: message.NewCodec(cfg.MaxMessageSize), started: make(chan struct{})}
+	h.askers = map[*outbound.Output]*request.Asker{}
 	h.quit, h.startQuit = context.WithCancel(context.Background())
 	h.grace, h.endGrace = context.WithCancel(context.Background())
 	h.Telemetry.Log = slog.Default()
@@ -152,6 +156,9 @@ func (h *Host) prepare(ctx context.Context) error {
 	h.Binders.RetryFailures(false)
 	defer h.Binders.RetryFailures(true)
 	var mistakes []error
+	for _, a := range h.answerers {
+		mistakes = append(mistakes, a.Prepare(ctx, h.Outputs))
+	}
 	for _, out := range h.Outputs.Bindings() {
 		mistakes = append(mistakes, out.Prepare(ctx))
 	}
@@ -166,6 +173,9 @@ func (h *Host) prepare(ctx context.Context) error {
 
 func (h *Host) bind(ctx context.Context) error {
 	err := binders.BindAll(ctx, h.Outputs.Bindings(), (*outbound.Output).AutoStart)
+	if err == nil {
+		err = binders.BindAll(ctx, h.allAskers(), (*request.Asker).Start)
+	}
 	if err == nil {
 		err = binders.BindAll(ctx, h.inputs, Input.AutoStart)
 	}
@@ -232,7 +242,7 @@ func (h *Host) stop() error {
 		sources = append(sources, in)
 	}
 	h.Outputs.BeginShutdown()
-	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.Outputs.Close(h.grace), h.Binders.Close(h.grace)}
+	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.Outputs.Close(h.grace), h.closeAskers(), h.Binders.Close(h.grace)}
 	if h.metrics != nil {
 		errs = append(errs, h.metrics.Unregister())
 	}

@@ -27,6 +27,10 @@ type addressing struct {
 }
 
 func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a addressing, err error) {
+	a.routingHeaders = append([]string{partitionHeader}, binder.RoutingHeaders...)
+	if o.RepliesFor != "" {
+		return a, nil // a reply goes where its request says
+	}
 	var roles struct {
 		Route string `option:"route"`
 		Key   string `option:"key"`
@@ -38,7 +42,6 @@ func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a 
 	a.key, errs[2] = message.Compile(options.NameOf(sdk.RoleKey), roles.Key, "core.Key when sending")
 	a.delay, errs[3] = message.Compile(options.NameOf(sdk.RoleDelay), roles.Delay, "core.Delay when sending")
 	a.partitioner, errs[4] = o.newPartitioner()
-	a.routingHeaders = append([]string{partitionHeader}, binder.RoutingHeaders...)
 	return a, errors.Join(errs[:]...)
 }
 

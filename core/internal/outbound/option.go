@@ -31,6 +31,7 @@ const (
 	optionDelay
 	optionTTL
 	optionTo
+	optionWithout
 	optionID
 	optionEvent
 )
@@ -49,6 +50,9 @@ func Header(name string, value any) Option {
 func CopyHeaders(headers sdk.Headers) Option {
 	return Option{kind: optionCopyHeaders, headers: headers}
 }
+
+// Without drops the named headers from those that have been copied.
+func Without(names []string) Option { return Option{kind: optionWithout, value: names} }
 
 // Key sets the key.
 func Key(key string) Option { return Option{kind: optionKey, text: key} }
@@ -124,6 +128,8 @@ func Apply(m *sdk.Message, options []Option) (own sdk.Headers, err error) {
 			}
 		case optionCopyHeaders:
 			m.Headers = m.Headers.With(option.headers.WithoutID())
+		case optionWithout:
+			m.Headers = m.Headers.Without(func(name string) bool { return slices.Contains(option.value.([]string), name) })
 		case optionKey:
 			m.Key = []byte(option.text)
 		case optionContentType:

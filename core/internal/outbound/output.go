@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,9 @@ func (o *Output) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	options, err := binder.ProducerOptions(o.Binding)
+	configured := o.Binding
+	configured.Name = cmp.Or(o.RepliesFor, configured.Name)
+	options, err := binder.ProducerOptions(configured)
 	o.set.Binders.Warn(options.Warnings...)
 	if err == nil {
 		o.addressing, err = o.compileAddressing(options, binder.Spec)
@@ -76,7 +79,7 @@ func (o *Output) Prepare(ctx context.Context) error {
 	o.spec = sdk.ProducerSpec{
 		Binding: o.Binding.Name, Destination: o.Binding.Destination, Partitioned: o.addressing.partitioner != nil,
 		PartitionCount: p.PartitionCount, RequiredGroups: p.RequiredGroups, AllowUnroutable: p.AllowUnroutable,
-		NativeEncoding: p.NativeEncoding, Options: options.Values, PartitionsChanged: o.partitionsChanged,
+		Replies: o.RepliesFor != "", NativeEncoding: p.NativeEncoding, Options: options.Values, PartitionsChanged: o.partitionsChanged,
 	}
 	if binder.Spec.Capabilities.HeaderModes {
 		o.spec.HeaderMode = p.HeaderMode

@@ -52,12 +52,14 @@ type Output struct {
 	Binding config.Binding
 	// Aliases are the names under which an application may refer to it.
 	Aliases []string
+	// RepliesFor names the input whose replies it carries, if it does.
+	RepliesFor string
 }
 
 // ResolveOutput finds the output for a name in code.
 func ResolveOutput(cfg *config.Config, name string, suffixed Naming) (Output, error) {
 	binding, err := Resolve(cfg, name, OutputSuffix, suffixed)
-	return Output{binding, []string{binding.Name, stem(binding.Name), name, name + OutputSuffix}}, err
+	return Output{Binding: binding, Aliases: []string{binding.Name, stem(binding.Name), name, name + OutputSuffix}}, err
 }
 
 // Lookup returns what is registered under the first of the names that has anything.

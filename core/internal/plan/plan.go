@@ -186,7 +186,7 @@ func (p *planner) add(functions []int, inputName, outputName string, listed bool
 	case out != nil && out.Binding.Name == in.Binding.Name:
 		return fmt.Errorf("input %q: it is also the output of its own handler, so each message would come round for ever; bind the output to another name", in.Binding.Name)
 	case shared && first.Exclusive, len(in.Chains) > 0 && p.functions[in.Chains[0].Functions[0]].Exclusive:
-		return fmt.Errorf("input %q: a batch handler, stream or poller cannot share it with another handler", in.Binding.Name)
+		return fmt.Errorf("input %q: a batch handler, stream or poller, or core.Answer, cannot share it with another handler", in.Binding.Name)
 	}
 	in.Chains = append(in.Chains, chain)
 	in.feed(out, first.PipesTo...)

@@ -4,6 +4,7 @@ package record
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"regexp"
@@ -36,6 +37,9 @@ const (
 
 // RoundsHeader counts how often a record has been parked and has come back.
 const RoundsHeader = "streamhost_rounds"
+
+// ReplyPartitionHeader has, in four bytes, the partition on which an asker wants its reply.
+const ReplyPartitionHeader = "kafka_replyPartition"
 
 // RoutingHeaders are those by which a sender chooses a record's place or time.
 var RoutingHeaders = []string{keyHeader, partitionHeader, topicHeader, timeHeader, chosenHeader}
@@ -75,6 +79,7 @@ type headerPattern struct {
 type Encoder struct {
 	mode        sdk.HeaderMode
 	partitioned bool
+	replies     bool
 	patterns    []headerPattern
 	embedOnly   []string
 
@@ -94,7 +99,7 @@ type Encoder struct {
 
 // NewEncoder takes the patterns of the headers to send, and the names of those to embed if not all.
 func NewEncoder(spec sdk.ProducerSpec, keys, values Format, patterns, embedOnly []string) *Encoder {
-	e := &Encoder{mode: spec.HeaderMode, partitioned: spec.Partitioned, keys: keys, values: values}
+	e := &Encoder{mode: spec.HeaderMode, partitioned: spec.Partitioned, replies: spec.Replies, keys: keys, values: values}
 	if spec.NativeEncoding && e.mode == sdk.EmbeddedHeaders {
 		e.mode = sdk.NativeHeaders // a deserializer must get the value alone
 	}
@@ -185,6 +190,12 @@ func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routi
 			if !ok {
 				return route, key, fmt.Errorf("%w: the header %s must be a whole number", sdk.ErrRefused, name)
 			}
+		case name == ReplyPartitionHeader && e.replies:
+			partition, _ := value.([]byte)
+			if len(partition) != 4 {
+				return route, key, fmt.Errorf("%w: the header %s must have four bytes", sdk.ErrRefused, name)
+			}
+			route.Partition, route.Placed = int(int32(binary.BigEndian.Uint32(partition))), true
 		case name == timeHeader && value != nil:
 			if route.Time, err = recordTime(message.Headers, value); err != nil {
 				return route, key, err

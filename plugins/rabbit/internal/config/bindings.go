@@ -53,7 +53,7 @@ type Common struct {
 	Transacted     bool     `option:"transacted" default:"false" doc:"Commit each run of sends or acks in an AMQP transaction."`
 	HeaderPatterns []string `option:"header-patterns" default:"*" alias:"request-header-patterns" doc:"The headers that pass, in any case. * matches anything, and a pattern after ! excludes."`
 
-	_ sdk.Ignored `option:"reply-header-patterns" doc:"Bindings have no replies."`
+	_ sdk.Ignored `option:"reply-header-patterns" doc:"core.Answer sends all of a reply's headers."`
 	_ sdk.Ignored `option:"stream-message-converter-bean-name" alias:"stream-stream-message-converter-bean-name" doc:"The stream protocol is not used."`
 	_ sdk.Refused `option:"super-stream" default:"false" doc:"The stream protocol is not used. Partition the destination instead."`
 }

@@ -47,6 +47,9 @@ func NewBinder(c *client.Client) *Binder {
 
 // Bind declares the group's queue and returns its consumer, or a browser of its parked messages.
 func (b *Binder) Bind(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if spec.Replies {
+		spec.Options = nil // They describe the queues of groups.
+	}
 	options, err := config.DecodeConsumer(spec.Options)
 	if err != nil {
 		return nil, err

@@ -40,6 +40,7 @@ type producer struct {
 	client   *client.Client
 	options  *config.Producer
 	required []topology.Subscription
+	replies  bool
 	queue    chan *pending
 	// room is what max-unconfirmed leaves.
 	room   *semaphore.Weighted
@@ -81,16 +82,22 @@ func (s source) message() *sdk.Message { return &s.batch.Messages[s.index] }
 
 // Bind declares the exchange and the required groups, and returns their producer.
 func Bind(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if spec.Replies {
+		// Replies go through the default exchange, in a form that any asker reads.
+		spec.Destination, spec.Options, spec.AllowUnroutable = amqp.DefaultExchange, nil, true
+	}
 	options, err := config.DecodeProducer(spec.Options)
 	if err != nil {
 		return nil, err
 	}
-	err = topology.Administer(ctx, c, func(a *topology.Admin) error { return a.DeclareProducer(options, &spec, c.Log) })
+	if !spec.Replies {
+		err = topology.Administer(ctx, c, func(a *topology.Admin) error { return a.DeclareProducer(options, &spec, c.Log) })
+	}
 	if err != nil {
 		return nil, err
 	}
 	p := &producer{
-		client: c, options: options, required: topology.Required(options, &spec), provenSize: safeSize,
+		client: c, options: options, required: topology.Required(options, &spec), provenSize: safeSize, replies: spec.Replies,
 		queue: make(chan *pending, 256), unresolved: map[*pending]struct{}{},
 		room:   semaphore.NewWeighted(int64(options.MaxUnconfirmed)),
 		ladder: topology.NewLadder(options.Prefix+spec.Destination, spec.AllowUnroutable),
@@ -134,6 +141,9 @@ func (p *producer) Send(ctx context.Context, messages *sdk.Batch) error {
 }
 
 func (p *producer) resolve(sources []source, outcome error) {
+	if p.replies && errors.Is(outcome, sdk.ErrFull) {
+		outcome = nil // One asker's queue is full or going, and must not hold up the replies to others.
+	}
 	for _, each := range sources {
 		each.batch.Resolve(each.index, outcome)
 		left := each.batch.left.Add(-1)
@@ -260,6 +270,9 @@ func (p *producer) stage(sources []source, parts []*sdk.Message, now time.Time) 
 	delay, err := p.encoder.Encode(&out, first, parts, now)
 	if err != nil {
 		return refused("%w", err)
+	}
+	if delay > 0 && p.replies {
+		return refused("a reply cannot be delayed")
 	}
 	if delay > 0 {
 		out.Exchange, err = p.ladder.Route(p.life, p.client, out.Headers, delay, out.Key, first.Route != "")

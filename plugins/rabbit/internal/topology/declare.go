@@ -83,7 +83,7 @@ func (a *Admin) declareAlternate(o *config.Alternate) error {
 
 // DeclareConsumer makes what a consumer needs.
 func (a *Admin) DeclareConsumer(o *config.Consumer, s *Subscription) error {
-	if o.DeclareExchange {
+	if o.DeclareExchange && !s.Replies {
 		if err := a.joinExchange(exchangeFor(&o.Common, s.Destination)); err != nil {
 			return err
 		}

@@ -37,6 +37,8 @@ type Subscription struct {
 	Partition int
 	Anonymous bool
 	Durable   bool
+	// Replies is set for an asker's queue, which has no exchange.
+	Replies bool
 }
 
 // WithPartition adds a partition's suffix to a name or key.
@@ -56,6 +58,10 @@ func Subscribed(o *config.Consumer, spec *sdk.ConsumerSpec) Subscription {
 	s := Subscription{
 		Common: &o.Common, Destination: spec.Destination, Partition: sdk.NoPartition,
 		Base: stem + cmp.Or(spec.Group, sdk.AnonymousGroup), Anonymous: spec.Group == "",
+	}
+	if spec.Replies {
+		s.Queue, s.Replies = spec.Destination, true
+		return s
 	}
 	if s.Anonymous {
 		var id [16]byte
@@ -95,6 +101,8 @@ func Required(o *config.Producer, spec *sdk.ProducerSpec) []Subscription {
 func (s *Subscription) bindings() (keys []string, arguments amqp.Table, err error) {
 	partitioned := s.Partition != sdk.NoPartition
 	switch {
+	case s.Replies:
+		return nil, nil, nil
 	case s.ExchangeType == amqp.ExchangeFanout && partitioned:
 		return nil, nil, config.Invalid("a fanout exchange cannot be partitioned; change exchange-type")
 	case s.ExchangeType == amqp.ExchangeFanout:

@@ -6,6 +6,7 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Map;
+import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.cloud.stream.binding.BindingsLifecycleController;
 import org.springframework.cloud.stream.function.StreamBridge;
 import org.springframework.core.NestedExceptionUtils;
@@ -27,11 +28,13 @@ class Commands {
     private final StreamBridge bridge;
     private final BindingsLifecycleController bindings;
     private final Bench bench;
+    private final ObjectProvider<Requests> requests;
 
-    Commands(StreamBridge bridge, BindingsLifecycleController bindings, Bench bench) {
+    Commands(StreamBridge bridge, BindingsLifecycleController bindings, Bench bench, ObjectProvider<Requests> requests) {
         this.bridge = bridge;
         this.bindings = bindings;
         this.bench = bench;
+        this.requests = requests;
     }
 
     /** Returns when stdin ends. */
@@ -56,6 +59,11 @@ class Commands {
             case "behave" -> {
                 var behave = Lines.JSON.treeToValue(command, Behave.class);
                 Functions.BEHAVIORS.put(behave.function(), behave.behavior());
+            }
+            case "ask" -> {
+                String reply = requests.getObject().ask(command.required("style").asString(), command.required("question").asString());
+                Assert.notNull(reply, "no reply came");
+                Lines.print("message", Map.of("function", "ask", "behavior", "ack", "payload", Typed.of(reply)));
             }
             case "bench" -> {
                 return bench.run(Lines.JSON.readerForUpdating(new Bench.Plan()).readValue(command));
