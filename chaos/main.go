@@ -126,7 +126,7 @@ func (o options) choose(list, mode string) (chosen []setup, _ error) {
 		switch {
 		case !found:
 			return nil, fmt.Errorf("there is no set-up %q: use %s", name, setupNames())
-		case mode == "faults" && len(o.kinds()) == 0:
+		case mode == "faults" && len(o.kinds()) == 0 && (!s.scales || len(o.only) > 0):
 			continue
 		case s.binder == memory && mode != "bindings":
 			return nil, errors.New("processes cannot share the memory binder, so it suits only the mode bindings")

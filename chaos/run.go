@@ -15,6 +15,9 @@ import (
 )
 
 func (r *rig) chaos(ctx context.Context) error {
+	if r.setup.scales {
+		return r.scale(ctx)
+	}
 	return r.inject(ctx, r.plan(rand.New(rand.NewPCG(r.seed, 0))))
 }
 

@@ -32,6 +32,8 @@ type setup struct {
 	consumerTimeout time.Duration
 	// unclean gives the first topic two replicas, either of which may lead without the other.
 	unclean bool
+	// scales has instances come and go, in place of faults.
+	scales bool
 	// faults has how many of each kind a default run injects. Longer runs keep the proportions.
 	faults map[string]int
 }
@@ -59,6 +61,8 @@ var setups = []setup{
 	}},
 	{name: "kafka-cluster", binder: kafka, nodes: 3, rate: 500, faults: map[string]int{"kill-leader": 2}},
 	{name: "kafka-unclean", binder: kafka, nodes: 3, rate: 500, unclean: true, faults: map[string]int{check.UncleanElection: 1}},
+	{name: "scale", binder: rabbit, nodes: 1, rate: 1000, scales: true},
+	{name: "scale-quorum", binder: rabbit, nodes: 1, rate: 1000, scales: true, quorum: true},
 	{name: memory, binder: memory},
 }
 

@@ -59,12 +59,14 @@ func (s *system) test(t *testing.T, v variants) {
 	s.buildPlugin(t)
 	t.Run("messages", func(t *testing.T) {
 		java := s.startJava(t, slices.Concat(
-			[]string{"person", "personEvent", "renameEvent"}, functions(v.formats, ""), functions(v.failures, ""), functions(v.failures, "Parked")))
+			[]string{"person", "personEvent", "renameEvent"}, functions(v.formats, ""), functions(v.failures, ""), functions(v.failures, "Parked")),
+			"-Drequests="+s.binder)
 		for _, format := range v.formats {
 			t.Run(format, func(t *testing.T) { s.testFormat(t, java, format) })
 		}
 		t.Run("JSON", func(t *testing.T) { s.testJSON(t, java) })
 		t.Run("events", func(t *testing.T) { s.testEvents(t, java) })
+		t.Run("requests", func(t *testing.T) { s.testRequests(t, java) })
 		t.Run("keys", func(t *testing.T) { s.testKeys(t, java) })
 		for _, failure := range v.failures {
 			t.Run(failure, func(t *testing.T) { s.testDeadLetters(t, java, failure) })

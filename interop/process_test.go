@@ -67,6 +67,8 @@ type command struct {
 	Binding  string    `json:"binding,omitempty"`
 	Function string    `json:"function,omitempty"`
 	Behavior string    `json:"behavior,omitempty"`
+	Style    string    `json:"style,omitempty"`
+	Question string    `json:"question,omitempty"`
 	Messages []message `json:"messages,omitempty"`
 }
 

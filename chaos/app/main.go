@@ -33,6 +33,7 @@ var (
 	incarnation = flag.Int("incarnation", 0, "a number that no other sender of the run has")
 	rate        = flag.Int("rate", 1000, "a sender's messages a second")
 	count       = flag.Int("count", 0, "a sender's most messages, or the number of bindings")
+	keys        = flag.Int("keys", 0, "a sender's number of partition keys, if not the usual")
 	size        = flag.Int("size", 100, "bytes in a message")
 	delay       = flag.Duration("delay", 0, "a sender's delay for each message")
 	slow        = flag.Duration("slow", 0, "how long each call of a handler takes")

@@ -32,7 +32,12 @@ func (a *app) record(event journal.Event, m message) {
 
 // register sets up the role, and returns what it does once the host runs.
 func (a *app) register() func(context.Context) {
-	partition := func(m message) any { return idOf(m).Key() }
+	partition := func(m message) any {
+		if *keys > 0 {
+			return idOf(m).Sequence() % *keys
+		}
+		return idOf(m).Key()
+	}
 	switch *role {
 	case "sender":
 		out := core.Output[[]byte](a.host, "source")

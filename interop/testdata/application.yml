@@ -49,6 +49,12 @@ spring.cloud.stream:
     printDlqJava-out-0: {destination: "${RUN}-DlqJava"}
 ---
 spring.config.activate.on-profile: go
+streamhost.bindings.toJava: {destination: "${RUN}-to-java", content-type: text/plain}
+streamhost.bindings.toGo:
+  destination: ${RUN}-to-go
+  group: ${RUN}-to-go
+  content-type: text/plain
+  consumer.reply-destinations: ${RUN}-java-replies
 streamhost.bindings.structured-out-0: {destination: "${RUN}-events", producer.cloud-events: structured}
 ---
 # Spring up to 5.0 hashed with hashCode. This makes a later one do the same.
