@@ -7,7 +7,7 @@ func (h *Host) announce() {
 	for _, in := range h.inputs {
 		b, partitions := in.Binding, "all"
 		switch c := b.Consumer; {
-		case b.Group != "" && in.Binder().Spec.Capabilities.Rebalances:
+		case b.Group != "" && in.Binder().Spec.Capabilities.Rebalances, c.PartitionCount > 0:
 			partitions = "shared by the group"
 		case c.Partitioned:
 			partitions = fmt.Sprint(c.InstanceIndexes, " of ", c.InstanceCount)

@@ -82,3 +82,21 @@ func (s *session) handedOver() bool {
 	defer s.mu.Unlock()
 	return s.held.Messages == 0
 }
+
+// finished is for a transactional session. It closes once the run has drained or the partition is handed over.
+func (s *session) finished() <-chan struct{} {
+	finished := make(chan struct{})
+	go func() {
+		for drained := false; !drained && !s.handedOver(); {
+			select {
+			case <-s.work:
+			case <-s.run.drained:
+				drained = true
+			case <-s.calls.Done():
+				return
+			}
+		}
+		close(finished)
+	}()
+	return finished
+}

@@ -112,11 +112,11 @@ func (s *session) serve() error {
 	return err
 }
 
-// receive asks for nothing while the input is paused. A broker may count each
+// receive asks for nothing while the input is paused or the session leaves. A broker may count each
 // delivery against its message, also one that no handler sees.
 func (s *session) receive(ctx context.Context) error {
 	r := s.run
-	for r.changed.Until(ctx, func() bool { return !r.queue.isPaused() }) {
+	for r.changed.Until(ctx, func() bool { return !r.queue.isPaused() && !s.leaving.Load() }) {
 		s.mu.Lock()
 		room := sdk.Limit{Messages: s.limit.Messages - s.held.Messages, Bytes: s.limit.Bytes - s.held.Bytes}
 		s.mu.Unlock()

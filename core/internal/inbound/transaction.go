@@ -29,6 +29,7 @@ func (s *session) chooseCommitter() {
 		Freed: func(freed sdk.Limit) {
 			s.hold(-freed.Messages, -freed.Bytes)
 			s.room.Raise()
+			s.work.Raise()
 		},
 		Stuck: func(err error) {
 			if err != nil && sub.settling.Get() == nil {
@@ -49,7 +50,7 @@ func (s *session) commit() error {
 	if !ok {
 		return errors.New("the consumer has no transactions")
 	}
-	return s.transactions.Run(s.calls, consumer, s.run.drained)
+	return s.transactions.Run(s.calls, consumer, s.finished())
 }
 
 // enlist tells the committer of a list of new deliveries.
