@@ -2,7 +2,7 @@
 // groups, headers and dead-letter topics with Spring Cloud Stream's Kafka binder.
 //
 // This package holds the options, and makes bindings from the internal packages.
-// They use sarama's requests, codecs, SASL and assignors, but not its producer
+// They use sarama's requests, codecs and assignors, but not its producer
 // and consumer: those go on sending after a lost record, buffer by partition
 // without a total limit, and cannot leave a group as a static member.
 package kafka
@@ -18,6 +18,7 @@ import (
 	"github.com/streamhost/streamhost/plugins/kafka/internal/parking"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // Plugin is the Kafka binder.
@@ -29,7 +30,7 @@ var Plugin = sdk.Plugin{
 			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true,
 			FairPartitions: true, Watches: true, CountsFetched: true, Seeks: true, Transactions: true,
 		},
-		BinderOptions:   append(sdk.OptionsOf[binderOptions](), springOptions()...),
+		BinderOptions:   slices.Concat(sdk.OptionsOf[binderOptions](), springOptions(), keystore.BundleOptions()),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
 		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
 		RoutingHeaders:  record.RoutingHeaders,
@@ -37,7 +38,7 @@ var Plugin = sdk.Plugin{
 		Replies: sdk.Replies{
 			AddressHeader: "kafka_replyTopic", CorrelationHeader: "kafka_correlationId", EchoedHeaders: []string{record.ReplyPartitionHeader}, Binary: true,
 		},
-		Prefixes: []string{springPrefix},
+		Prefixes: []string{springPrefix, keystore.BundlePrefix},
 		MetadataHeaders: map[string]sdk.Field{
 			"kafka_receivedTopic":       sdk.FieldSource,
 			"kafka_receivedPartitionId": sdk.FieldPartition,
@@ -99,14 +100,11 @@ func (b *binder) connect(side string, binding map[string]string) (*client.Cluste
 	if len(login) == 0 && b.options.Spring.JAASEnabled {
 		login = b.options.Spring.JAAS.Options
 	}
-	if err := props.Resolve(login, b.warn); err != nil {
-		return nil, props, err
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.clusters[props.Connection]
 	if c == nil {
-		if c, err = client.NewCluster(props.Connection); err != nil {
+		if c, err = client.NewCluster(props.Connection, login, b.config); err != nil {
 			return nil, props, err
 		}
 		b.clusters[props.Connection] = c

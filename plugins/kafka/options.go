@@ -53,7 +53,7 @@ type binderOptions struct {
 }
 
 type jaasOptions struct {
-	Options map[string]string `option:"options,secret" doc:"The username and password for SASL, when sasl.jaas.config is not set."`
+	Options map[string]string `option:"options,secret" doc:"The options of the login module, such as username and password, when sasl.jaas.config is not set."`
 
 	_ sdk.Ignored `option:"login-module" doc:"sasl.mechanism decides how to log in."`
 	_ sdk.Ignored `option:"control-flag" doc:"A login is always required."`

@@ -147,19 +147,23 @@ func deadAddress(t *testing.T) string {
 func TestSettingsThatCannotBeHonoured(t *testing.T) {
 	useSSL, useSASL := property("security.protocol", "SSL"), property("security.protocol", "SASL_SSL")
 	for mention, options := range map[string][]string{
-		"transactional.id":   {"spring.kafka.producer.transaction-id-prefix=tx-"},
-		"required-acks":      {"required-acks=0"},
-		"acks: want":         {"producer-properties[acks]=0"},
-		"partitioner.class":  {property("partitioner.class", "com.example.Mine")},
-		"ssl.cipher.suites":  {useSSL, property("ssl.cipher.suites", "TLS_X")},
-		"GSSAPI":             {useSASL, jaas("u", "p")},
-		"OAUTHBEARER":        {useSASL, property("sasl.mechanism", "OAUTHBEARER")},
-		"needs a login":      {useSASL, property("sasl.mechanism", "PLAIN")},
-		"not turned on":      {jaas("u", "p")},
-		"as JKS":             {useSSL, property("ssl.truststore.location", tempFile(t, []byte{0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2}))},
-		"class path":         {useSSL, property("ssl.keystore.location", "classpath:client.p12")},
-		"PKCS #12":           {useSSL, property("ssl.keystore.location", tempFile(t, []byte("junk")))},
-		"session.timeout.ms": {property("session.timeout.ms", "soon")},
+		"transactional.id":             {"spring.kafka.producer.transaction-id-prefix=tx-"},
+		"required-acks":                {"required-acks=0"},
+		"acks: want":                   {"producer-properties[acks]=0"},
+		"partitioner.class":            {property("partitioner.class", "com.example.Mine")},
+		"ssl.cipher.suites":            {useSSL, property("ssl.cipher.suites", "TLS_X")},
+		"GSSAPI":                       {useSASL, jaas("u", "p")},
+		"token.endpoint.url":           {useSASL, property("sasl.mechanism", "OAUTHBEARER")},
+		"plugins/kafka/mskiam":         {useSASL, property("sasl.mechanism", "AWS_MSK_IAM")},
+		"handler.class":                {useSASL, property("sasl.mechanism", "OAUTHBEARER"), property("sasl.login.callback.handler.class", "com.example.Login")},
+		"extension_a":                  {useSASL, property("sasl.mechanism", "OAUTHBEARER"), property("sasl.jaas.config", "M required extension_a='b\x01auth=c';")},
+		"spring.ssl.bundle.pem.absent": {useSSL, "spring.kafka.ssl.bundle=absent"},
+		"needs a login":                {useSASL, property("sasl.mechanism", "PLAIN")},
+		"not turned on":                {jaas("u", "p")},
+		"as JKS":                       {useSSL, property("ssl.truststore.location", tempFile(t, []byte{0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2}))},
+		"class path":                   {useSSL, property("ssl.keystore.location", "classpath:client.p12")},
+		"PKCS #12":                     {useSSL, property("ssl.keystore.location", tempFile(t, []byte("junk")))},
+		"session.timeout.ms":           {property("session.timeout.ms", "soon")},
 	} {
 		t.Run(mention, func(t *testing.T) {
 			testkit.WantError(t, bindError(t, append(options, "brokers="+deadAddress(t))...), sdk.ErrInvalid, mention)

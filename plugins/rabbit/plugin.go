@@ -13,6 +13,7 @@ import (
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/roster"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // Plugin is the RabbitMQ binder, to serve as a program or link into an application.
@@ -27,7 +28,7 @@ var Plugin = sdk.Plugin{
 		BinderOptions:   config.DeclareBinder(),
 		ProducerOptions: sdk.OptionsOf[config.Producer](),
 		ConsumerOptions: sdk.OptionsOf[config.Consumer](),
-		Prefixes:        []string{config.SpringPrefix, "spring.cloud.stream.override-cloud-connectors"},
+		Prefixes:        []string{config.SpringPrefix, keystore.BundlePrefix, "spring.cloud.stream.override-cloud-connectors"},
 		MetadataHeaders: map[string]sdk.Field{
 			"amqp_receivedRoutingKey": sdk.FieldRoute,
 			"amqp_receivedExchange":   sdk.FieldSource,

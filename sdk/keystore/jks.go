@@ -3,7 +3,7 @@ package keystore
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha1" //nolint:gosec // the format's own checksum
+	"crypto/sha1"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -20,7 +20,7 @@ func loadJKS(store []byte, password string) (jks.KeyStore, error) {
 	// Java skips the checksum if it is given no password. The library cannot, so it gets the one that it expects.
 	if password == "" && len(store) > sha1.Size {
 		body := store[:len(store)-sha1.Size]
-		sum := sha1.Sum(slices.Concat([]byte("Mighty Aphrodite"), body)) //nolint:gosec // as above
+		sum := sha1.Sum(slices.Concat([]byte("Mighty Aphrodite"), body))
 		store = slices.Concat(body, sum[:])
 	}
 	entries := jks.New(jks.WithOrderedAliases())

@@ -29,7 +29,7 @@ func Read(location string) ([]byte, error) {
 	switch {
 	case isEncoded:
 		return base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
-	case strings.Contains(location, "-----"):
+	case strings.Contains(location, "-----BEGIN "):
 		return []byte(location), nil
 	case strings.HasPrefix(location, "classpath:"):
 		return nil, errors.New("there is no class path; give the file's path")

@@ -3,8 +3,8 @@ package keystore
 import (
 	"bytes"
 	"crypto/cipher"
-	"crypto/des"  //nolint:gosec // to read keys, never to write them
-	"crypto/sha1" //nolint:gosec // as above
+	"crypto/des"
+	"crypto/sha1"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/asn1"
@@ -68,7 +68,7 @@ func decryptKey(der []byte, password string) (plain []byte, err error) {
 	var key any
 	if _, unlike := asn1.Unmarshal(der, &old); unlike == nil && old.Scheme.ID.Equal(oidSHA1TripleDES) {
 		with := old.Scheme.Parameters
-		block, _ := des.NewTripleDESCipher(deriveKey(1, 24, password, with.Salt, with.Iterations)) //nolint:gosec // as above
+		block, _ := des.NewTripleDESCipher(deriveKey(1, 24, password, with.Salt, with.Iterations))
 		cipher.NewCBCDecrypter(block, deriveKey(2, des.BlockSize, password, with.Salt, with.Iterations)).CryptBlocks(old.Data, old.Data)
 		if key, err = x509.ParsePKCS8PrivateKey(old.Data); err != nil {
 			return nil, errors.New("incorrect password")
@@ -89,7 +89,7 @@ func deriveKey(purpose byte, size int, password string, salt []byte, iterations 
 	for len(derived) < size {
 		digest := slices.Concat(fill([]byte{purpose}), input)
 		for range iterations {
-			sum := sha1.Sum(digest) //nolint:gosec // as above
+			sum := sha1.Sum(digest)
 			digest = sum[:]
 		}
 		derived = append(derived, digest...)

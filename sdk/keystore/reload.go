@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"strings"
 	"sync"
@@ -80,7 +81,7 @@ func (r *Reloader) reload() error {
 	if r.config != nil && bytes.Equal(trust, r.trust) && bytes.Equal(key, r.key) {
 		return nil // decrypting a store is slow by design
 	}
-	config := &tls.Config{MinVersion: max(s.MinVersion, tls.VersionTLS12), MaxVersion: s.MaxVersion} //nolint:gosec // at least 1.2
+	config := &tls.Config{MinVersion: max(s.MinVersion, tls.VersionTLS12), MaxVersion: s.MaxVersion}
 	if trust != nil {
 		if config.RootCAs, err = Authorities(trust, s.Trust.Password); err != nil {
 			return s.Trust.explain(err)
@@ -102,6 +103,9 @@ func (s Store) read() (content []byte, err error) {
 			continue
 		}
 		part, err := Read(location)
+		if missing, ok := errors.AsType[*fs.PathError](err); ok && location == s.PrivateKey { // which may be a key without its BEGIN line
+			return nil, fmt.Errorf("the key is neither PEM text nor a file that can be read: %w", missing.Err)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -3,6 +3,7 @@ package main
 
 import (
 	"github.com/streamhost/streamhost/plugins/kafka"
+	_ "github.com/streamhost/streamhost/plugins/kafka/mskiam"
 	"github.com/streamhost/streamhost/sdk"
 )
 

@@ -54,6 +54,9 @@ func (c *Cluster) tryEach(ctx context.Context, attempt func(address string) erro
 	if refusal != nil {
 		return "", refusal
 	}
+	if errors.Is(err, errNoCredentials) {
+		return "", fmt.Errorf("%w: %s", errUnreachable, err.Error())
+	}
 	return "", fmt.Errorf("%w at %s (%s); start it, or check kafka.binder.brokers and its security.protocol", errUnreachable, c.Servers, err.Error())
 }
 
@@ -142,6 +145,10 @@ func (c *Cluster) learn(from string, response *sarama.MetadataResponse) {
 		first = rand.IntN(len(members))
 	}
 	seeds := slices.DeleteFunc(slices.Clone(c.seeds), func(seed string) bool { return slices.Contains(members, seed) })
+	clear(c.addresses)
+	for _, broker := range response.Brokers {
+		c.addresses[broker.ID()] = broker.Addr()
+	}
 	c.id, c.members, c.known = clusterID(response), members, slices.Concat(members[first:], members[:first], seeds)
 }
 
@@ -149,6 +156,13 @@ func (c *Cluster) isMember(address string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Contains(c.members, address)
+}
+
+// Address returns that of the broker with an id, or "" if it is not in the cluster.
+func (c *Cluster) Address(id int32) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.addresses[id]
 }
 
 func errLeft(address string) error {

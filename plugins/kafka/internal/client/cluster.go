@@ -15,6 +15,9 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/streamhost/streamhost/plugins/kafka/internal/login"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
@@ -27,11 +30,15 @@ type Cluster struct {
 	Connection
 	config *sarama.Config
 	seeds  []string
+	// certificates is nil without TLS, and login without SASL.
+	certificates *keystore.Reloader
+	login        *login.Login
 
 	mu           sync.Mutex
 	closed       bool
 	pools        map[poolKey]*pool
 	members      []string               // the brokers' addresses
+	addresses    map[int32]string       // the same, by id
 	known        []string               // where to ask for metadata, best first
 	id           string                 // the cluster's own
 	audited      time.Time              // when a second broker was last asked who is in the cluster
@@ -39,22 +46,22 @@ type Cluster struct {
 	watched      map[*[]string]struct{} // the topics of each binding
 }
 
-// NewCluster connects to nothing until a request needs it.
-func NewCluster(settings Connection) (*Cluster, error) {
+// NewCluster connects to nothing until a request needs it. The JAAS options count if the settings have no login module.
+func NewCluster(settings Connection, jaas map[string]string, binder sdk.Config) (*Cluster, error) {
 	config := sarama.NewConfig()
 	config.Version = sarama.MaxVersion // each request names its own version
 	config.ClientID = settings.ClientID
 	config.MetricRegistry = noMetrics{config.MetricRegistry}
 	config.Net.ReadTimeout, config.Net.WriteTimeout = 24*time.Hour, 24*time.Hour // contexts bound the requests
-	settings.configureSASL(config)
 	if err := config.Validate(); err != nil {
 		return nil, Invalid("%w", err)
 	}
 	seeds := strings.Split(settings.Servers, ",")
-	return &Cluster{
-		Connection: settings, config: config, seeds: seeds, known: seeds,
+	c := &Cluster{
+		Connection: settings, config: config, seeds: seeds, known: seeds, addresses: map[int32]string{},
 		pools: map[poolKey]*pool{}, coordinators: map[string]string{}, watched: map[*[]string]struct{}{},
-	}, nil
+	}
+	return c, c.secure(jaas, binder)
 }
 
 // Close ends the connections.
@@ -102,7 +109,7 @@ func (c *Cluster) withConn(ctx context.Context, to Target, traffic Traffic, requ
 	if throttle > 0 {
 		wake.Sleep(bounded, throttle)
 	}
-	cn := c.takeIdle(p)
+	cn := c.renewed(bounded, c.takeIdle(p))
 	send := func(*sarama.Broker) (err error) {
 		throttle, err = request(cn)
 		return err
@@ -146,22 +153,28 @@ func (c *Cluster) Retry(ctx context.Context, attempt func() error) error {
 }
 
 // Exchange is [Ask] for a request that the caller has encoded. It returns what follows the answer's
-// throttle time. It renews no login: the broker then hangs up, and the request goes on a new connection.
+// throttle time.
 func (c *Cluster) Exchange(ctx context.Context, to Target, kind Traffic, key, version uint16, body []byte) (answer []byte, err error) {
-	order := binary.BigEndian
-	request := order.AppendUint16(order.AppendUint16(make([]byte, 4, 256), key), version)
-	request = order.AppendUint32(request, 0) // the correlation id, since a connection has one request in flight
-	request = append(append(order.AppendUint16(request, uint16(len(c.ClientID))), c.ClientID...), body...)
-	order.PutUint32(request, uint32(len(request)-4))
+	request := c.frame(key, version, body)
 	err = c.withConn(ctx, to, kind, func(cn *conn) (time.Duration, error) {
 		whole, err := transmit(cn.stream, request)
 		if err != nil {
 			return 0, err
 		}
 		answer = whole[8:]
-		return time.Duration(order.Uint32(whole[4:])) * time.Millisecond, nil
+		return time.Duration(binary.BigEndian.Uint32(whole[4:])) * time.Millisecond, nil
 	})
 	return answer, err
+}
+
+// frame puts the size and the header before a request's body.
+func (c *Cluster) frame(key, version uint16, body []byte) []byte {
+	order := binary.BigEndian
+	request := order.AppendUint16(order.AppendUint16(make([]byte, 4, 256), key), version)
+	request = order.AppendUint32(request, 0) // the correlation id, since a connection has one request in flight
+	request = append(append(order.AppendUint16(request, uint16(len(c.ClientID))), c.ClientID...), body...)
+	order.PutUint32(request, uint32(len(request)-4))
+	return request
 }
 
 // Millis gives a duration as the protocol does.

@@ -20,6 +20,8 @@ type conn struct {
 	socket net.Conn
 	stream net.Conn // the socket, or TLS over it
 	used   time.Time
+	// renewAt is when to log in again. It is zero if the session does not end.
+	renewAt time.Time
 }
 
 func (cn *conn) close() {
@@ -48,12 +50,12 @@ func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.stream, nil }
 
 // dial connects and logs in.
 func (c *Cluster) dial(ctx context.Context, address string) (*conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
-	defer cancel()
-	tlsConfig, err := c.tlsConfig() // anew, so that renewed certificates take effect
+	conversation, err := c.credentials(ctx, address)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
+	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -61,9 +63,8 @@ func (c *Cluster) dial(ctx context.Context, address string) (*conn, error) {
 	cn := &conn{Broker: sarama.NewBroker(address), socket: socket}
 	return cn, cn.do(ctx, func(broker *sarama.Broker) error {
 		stream := socket
-		if tlsConfig != nil {
-			tlsConfig.ServerName, _, _ = net.SplitHostPort(address)
-			secured := tls.Client(socket, tlsConfig)
+		if c.certificates != nil {
+			secured := tls.Client(socket, c.tlsConfig(address))
 			if err := secured.HandshakeContext(ctx); err != nil {
 				return err
 			}
@@ -75,8 +76,10 @@ func (c *Cluster) dial(ctx context.Context, address string) (*conn, error) {
 		if err := broker.Open(&config); err != nil {
 			return err
 		}
-		_, err := broker.Connected()
-		return err
+		if _, err := broker.Connected(); err != nil || conversation == nil {
+			return err
+		}
+		return c.logIn(cn, conversation)
 	})
 }
 

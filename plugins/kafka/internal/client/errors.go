@@ -70,18 +70,20 @@ func (c *Cluster) explain(address string, err error) error {
 	switch {
 	case errors.Is(err, sdk.ErrInvalid):
 		return err
+	case errors.Is(err, errNoCredentials):
+		return fmt.Errorf("%w from %s: %w", ErrNoAnswer, address, err)
 	case IsAny(err, sarama.ErrSASLAuthenticationFailed):
-		return Invalid("Kafka at %s refused the login; check the username and password in sasl.jaas.config", address)
+		return Invalid("Kafka at %s refused the login (%w); check %s", address, err, c.login.Refused(hostOf(address)))
 	case IsAny(err, sarama.ErrUnsupportedSASLMechanism):
-		return Invalid("Kafka at %s does not offer %s; change sasl.mechanism", address, c.Mechanism)
+		return Invalid("Kafka at %s does not offer %s; change sasl.mechanism", address, c.login.Mechanism)
 	case notTLS || IsAny(err, sarama.ErrIllegalSASLState):
 		return Invalid("Kafka at %s does not speak %s; change security.protocol", address, c.Protocol)
 	case untrusted:
-		return Invalid("the certificate of Kafka at %s is not trusted (%w); check ssl.truststore.location and the host name in brokers", address, err)
+		return Invalid("the certificate of Kafka at %s is not trusted (%w); check %s and the host name in brokers", address, err, c.storeSetting("truststore"))
 	case network != nil && network.Op == "remote error":
-		return Invalid("Kafka at %s refused the TLS connection (%w); check the client's certificate in ssl.keystore.location", address, err)
+		return Invalid("Kafka at %s refused the TLS connection (%w); check the client's certificate in %s", address, err, c.storeSetting("keystore"))
 	case network != nil && network.Op == "local error": // as when an old broker breaks off the handshake without an alert
-		return fmt.Errorf("%w from %s: %w; it may have refused the client's certificate in ssl.keystore.location", ErrNoAnswer, address, err)
+		return fmt.Errorf("%w from %s: %w; it may have refused the client's certificate in %s", ErrNoAnswer, address, err, c.storeSetting("keystore"))
 	case IsAny(err, sarama.ErrUnsupportedVersion):
 		return Invalid("Kafka at %s lacks a request that this binder needs; use Kafka 2.4 or later", address)
 	case unreadable:

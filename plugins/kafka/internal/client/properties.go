@@ -39,6 +39,7 @@ type Properties struct {
 	Heartbeat        time.Duration `option:"heartbeat.interval.ms" default:"500" doc:"How often a member reports, and so how soon it learns of a rebalance."`
 	RebalanceTimeout time.Duration `option:"max.poll.interval.ms" default:"300000" doc:"How long a rebalance waits for this member. Running handlers get nine tenths of it."`
 	Assignors        []string      `option:"partition.assignment.strategy" default:"RangeAssignor,CooperativeStickyAssignor,RoundRobinAssignor,StickyAssignor" doc:"The assignors to offer, best first."`
+	Rack             string        `option:"client.rack" doc:"Where this client runs. A broker with a replica.selector.class then has it read from a replica in the same rack."`
 	FetchMinBytes    sdk.Size      `option:"fetch.min.bytes" default:"1" doc:"The bytes that a fetch waits for."`
 	FetchWait        time.Duration `option:"fetch.max.wait.ms" default:"500" doc:"How long a fetch waits for them."`
 	FetchMaxBytes    sdk.Size      `option:"fetch.max.bytes" default:"4MB" doc:"The most that one fetch asks for, within the binding's window."`

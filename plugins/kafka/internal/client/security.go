@@ -3,52 +3,36 @@ package client
 import (
 	"cmp"
 	"crypto/tls"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/IBM/sarama"
-	"github.com/xdg-go/scram"
-
+	"github.com/streamhost/streamhost/plugins/kafka/internal/login"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // security holds the client properties for TLS and SASL.
 type security struct {
-	Protocol  string `option:"security.protocol" choices:"PLAINTEXT,SSL,SASL_PLAINTEXT,SASL_SSL" doc:"What the broker's listener speaks. It must be set if a store or a login is; otherwise it is PLAINTEXT."`
-	Mechanism string `option:"sasl.mechanism" choices:"PLAIN,SCRAM-SHA-256,SCRAM-SHA-512" doc:"How to log in."`
-	JAAS      string `option:"sasl.jaas.config,secret" doc:"A login module with a username and a password."`
+	Protocol string `option:"security.protocol" choices:"PLAINTEXT,SSL,SASL_PLAINTEXT,SASL_SSL" doc:"What the broker's listener speaks. It must be set if a store or a login is; otherwise it is PLAINTEXT."`
+	login.Properties
 
-	TrustStore    string `option:"ssl.truststore.location" doc:"A PEM or PKCS #12 file of authorities, instead of the system's."`
+	Bundle        string `option:"ssl.bundle" doc:"The name of a bundle under spring.ssl.bundle, which replaces the stores below."`
+	TrustStore    string `option:"ssl.truststore.location" doc:"A PEM, PKCS #12 or JKS file of authorities, instead of the system's."`
 	TrustPassword string `option:"ssl.truststore.password,secret" doc:"Its password."`
 	TrustPEM      string `option:"ssl.truststore.certificates" doc:"The authorities, as PEM text."`
-	TrustType     string `option:"ssl.truststore.type" choices:"PEM,PKCS12,JKS" doc:"The file's content decides. Java's JKS type also covers PKCS #12 files; a true JKS file is refused."`
-	KeyStore      string `option:"ssl.keystore.location" doc:"A PEM or PKCS #12 file with the client's certificate and key."`
+	TrustType     string `option:"ssl.truststore.type" choices:"PEM,PKCS12,JKS" doc:"The file's content decides."`
+	KeyStore      string `option:"ssl.keystore.location" doc:"A PEM, PKCS #12 or JKS file with the client's certificate and key."`
 	StorePassword string `option:"ssl.keystore.password,secret" doc:"Its password."`
-	KeyPassword   string `option:"ssl.key.password,secret" doc:"Its password, if ssl.keystore.password is not set."`
-	KeyPEM        string `option:"ssl.keystore.key,secret" doc:"The client's key, as unencrypted PEM text."`
+	KeyPassword   string `option:"ssl.key.password,secret" doc:"The password of the key, if that is another."`
+	KeyPEM        string `option:"ssl.keystore.key,secret" doc:"The client's key, as PEM text."`
 	ChainPEM      string `option:"ssl.keystore.certificate.chain" doc:"The client's certificates, as PEM text."`
 	KeyType       string `option:"ssl.keystore.type" choices:"PEM,PKCS12,JKS" doc:"As ssl.truststore.type."`
 	Identify      string `option:"ssl.endpoint.identification.algorithm" default:"https" doc:"If empty, the broker's certificate may be for another host name. It must still be trusted."`
 	Versions      string `option:"ssl.enabled.protocols" default:"TLSv1.2,TLSv1.3" doc:"The versions of TLS to allow, from 1.2 up."`
 	Newest        string `option:"ssl.protocol" default:"TLSv1.3" choices:"TLS,TLSv1.2,TLSv1.3" doc:"The newest version of TLS to use."`
 
-	_ sdk.Refused `option:"ssl.bundle" doc:"Name the files in ssl.trust-store-location and ssl.key-store-location instead."`
-
 	_ sdk.Ignored `option:"ssl.keymanager.algorithm" alias:"ssl.trustmanager.algorithm,ssl.secure.random.implementation" doc:"It picks a Java implementation."`
-	_ sdk.Ignored `option:"sasl.kerberos.service.name" doc:"Kerberos is not used."`
-
-	username, password string
 }
-
-func (s *security) usesTLS() bool  { return strings.HasSuffix(s.Protocol, "SSL") }
-func (s *security) usesSASL() bool { return strings.HasPrefix(s.Protocol, "SASL") }
-
-var (
-	jaasOption = regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;"']+))`)
-	jaasEscape = regexp.MustCompile(`\\(.)`)
-)
 
 // DropUnusedSecurity removes the TLS and SASL properties that are blank, or that
 // security.protocol leaves unused, so that a shared file can hold any value there.
@@ -69,104 +53,71 @@ func DropUnusedSecurity(merged sdk.Options, warn func(string)) {
 }
 
 // credentialProperties show that someone means to use TLS or SASL.
-var credentialProperties = []string{"sasl.jaas.config", "ssl.truststore.location", "ssl.truststore.certificates", "ssl.keystore.location", "ssl.keystore.key"}
+var credentialProperties = []string{
+	"sasl.jaas.config", "sasl.oauthbearer.client.credentials.client.secret", "ssl.bundle",
+	"ssl.truststore.location", "ssl.truststore.certificates", "ssl.keystore.location", "ssl.keystore.key",
+}
 
-// Resolve checks that the settings agree, and finds the credentials.
-func (s *security) Resolve(login map[string]string, warn func(string)) error {
-	if s.JAAS != "" {
-		login = map[string]string{}
-		for _, match := range jaasOption.FindAllStringSubmatch(s.JAAS, -1) {
-			login[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3], "$1") + match[4]
-		}
-	}
-	s.username, s.password = login["username"], login["password"]
-	_, named := login["username"]
-	hasLogin := s.username+s.password != "" || s.JAAS != "" && !named
-	hasStore := s.TrustStore+s.TrustPEM+s.KeyStore+s.KeyPEM != ""
-	if hasStore && !s.usesTLS() || hasLogin && !s.usesSASL() {
-		if s.Protocol == "" {
+// secure prepares TLS and the login, where the protocol has them.
+func (c *Cluster) secure(jaas map[string]string, binder sdk.Config) (err error) {
+	usesTLS, usesSASL := strings.HasSuffix(c.Protocol, "SSL"), strings.HasPrefix(c.Protocol, "SASL")
+	hasStore := c.Bundle+c.TrustStore+c.TrustPEM+c.KeyStore+c.KeyPEM != ""
+	if hasStore && !usesTLS || c.Given(jaas) && !usesSASL {
+		if c.Protocol == "" {
 			return Invalid("TLS or SASL is configured but not turned on; set security.protocol to SSL, SASL_SSL or SASL_PLAINTEXT")
 		}
-		warn("some TLS or SASL settings have no effect, because security.protocol is " + s.Protocol)
+		binder.Logger.Warn("some TLS or SASL settings have no effect, because security.protocol is " + c.Protocol)
 	}
-	switch {
-	case !s.usesSASL():
+	if usesSASL {
+		if c.login, err = login.New(c.Properties, jaas, binder.Logger); err != nil {
+			return err
+		}
+	}
+	if !usesTLS {
 		return nil
-	case s.Mechanism == "":
-		return Invalid("set sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512; Java's default, GSSAPI, is not supported")
-	case s.username == "" || s.password == "":
-		return Invalid(`sasl.jaas.config needs a login such as: PlainLoginModule required username="..." password="...";`)
-	case strings.EqualFold(login["tokenauth"], "true"):
-		return Invalid("sasl.jaas.config: delegation tokens are not supported; use a SCRAM user")
 	}
-	return nil
-}
-
-func (s *security) configureSASL(config *sarama.Config) {
-	sasl := &config.Net.SASL
-	sasl.Enable, sasl.Mechanism = s.usesSASL(), sarama.SASLMechanism(s.Mechanism)
-	sasl.User, sasl.Password = s.username, s.password
-	hash := scram.SHA256
-	if s.Mechanism == sarama.SASLTypeSCRAMSHA512 {
-		hash = scram.SHA512
-	}
-	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: hash} }
-}
-
-type scramClient struct {
-	hash scram.HashGeneratorFcn
-	*scram.ClientConversation
-}
-
-// Begin leaves the password as it is written, since Kafka does not apply SASLprep.
-func (c *scramClient) Begin(username, password, authzID string) error {
-	client, err := c.hash.NewClientUnprepped(username, password, authzID)
+	stores, err := c.stores(binder.Options)
 	if err == nil {
-		c.ClientConversation = client.NewConversation()
+		c.certificates, err = stores.Open(binder.Logger)
 	}
 	return err
 }
 
-// tlsConfig reads the stores. It returns nil if the protocol has no TLS.
-func (s *security) tlsConfig() (*tls.Config, error) {
-	if !s.usesTLS() {
-		return nil, nil
+func (s *security) stores(binder sdk.Options) (stores keystore.Stores, err error) {
+	stores.Trust = keystore.Store{
+		Setting:  "ssl.truststore.location or .certificates, with ssl.truststore.password",
+		Location: cmp.Or(s.TrustStore, s.TrustPEM), Password: s.TrustPassword,
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, MaxVersion: tls.VersionTLS13}
-	if !strings.Contains(s.Versions, "TLSv1.2") {
-		config.MinVersion = tls.VersionTLS13
+	stores.Key = keystore.Store{
+		Setting:  "ssl.keystore.location or .key, with ssl.keystore.password or ssl.key.password",
+		Location: s.KeyStore, Password: s.StorePassword, KeyPassword: s.KeyPassword,
 	}
-	if !strings.Contains(s.Versions, "TLSv1.3") || s.Newest == "TLSv1.2" {
-		config.MaxVersion = tls.VersionTLS12
+	if s.KeyStore == "" {
+		stores.Key.Location, stores.Key.PrivateKey = s.ChainPEM, s.KeyPEM
 	}
-	if config.MinVersion > config.MaxVersion {
-		return nil, Invalid("ssl.enabled.protocols and ssl.protocol must allow TLSv1.2 or TLSv1.3")
+	if s.Bundle != "" {
+		stores, err = keystore.Bundle(binder, s.Bundle)
 	}
-	store, err := readStore(s.TrustStore, s.TrustPEM)
-	if len(store) > 0 {
-		config.RootCAs, err = keystore.Authorities(store, s.TrustPassword)
+	if err == nil && !stores.Allow(s.Versions, s.Newest) {
+		err = Invalid("ssl.enabled.protocols and ssl.protocol must allow TLSv1.2 or TLSv1.3")
 	}
-	if err != nil {
-		return nil, Invalid("ssl.truststore.location or .certificates, with ssl.truststore.password: %w", err)
-	}
-	store, err = readStore(s.KeyStore, s.ChainPEM+"\n"+s.KeyPEM)
-	if len(store) > 0 {
-		config.Certificates = make([]tls.Certificate, 1)
-		config.Certificates[0], err = keystore.Identity(store, cmp.Or(s.StorePassword, s.KeyPassword))
-	}
-	if err != nil {
-		return nil, Invalid("ssl.keystore.location or .key, with ssl.keystore.password: %w", err)
-	}
-	if strings.TrimSpace(s.Identify) == "" {
-		keystore.SkipHostName(config)
-	}
-	return config, nil
+	return stores, err
 }
 
-// readStore returns the file at location, or else the text.
-func readStore(location, text string) ([]byte, error) {
-	if location != "" {
-		return keystore.Read(location)
+// storeSetting names where the "truststore" or the "keystore" is set.
+func (s *security) storeSetting(store string) string {
+	if s.Bundle != "" {
+		return "the " + store + " of " + s.Bundle + " in spring.ssl.bundle"
 	}
-	return []byte(strings.TrimSpace(text)), nil
+	return "ssl." + store + ".location"
+}
+
+// tlsConfig is for one connection, so that renewed certificates take effect.
+func (c *Cluster) tlsConfig(address string) *tls.Config {
+	config := c.certificates.Config()
+	config.ServerName = hostOf(address)
+	if strings.TrimSpace(c.Identify) == "" {
+		keystore.SkipHostName(config)
+	}
+	return config
 }

@@ -21,7 +21,8 @@ type claim struct {
 	client.TopicPartition
 	topicID sarama.Uuid
 	seen    time.Time // when the topic was last known to be that one
-	leader  string    // empty while it cannot be fetched
+	leader  string    // where it is fetched, which may be a follower; empty while it cannot be
+	sent    time.Time // when the leader sent it to a follower, or zero
 	problem error     // why it could not, until a fetch works
 	failing time.Time // since when
 

@@ -47,22 +47,23 @@ type Consumer struct {
 	arrived, settled, dirty, overdue, unlocated wake.Signal
 	stalls                                      stalls
 
-	mu        sync.Mutex
-	as        group.Membership
-	claims    map[client.TopicPartition]*claim
-	located   bool // each of the first claims has been tried
-	startCut  bool // a claim was revoked before its start was stored
-	fetchers  map[string]*fetcher
-	throttled int // fetchers that wait for a quota
-	buffered  int // bytes in all claims
-	unsettled sdk.Limit
-	holding   bool               // a claim waits for settlements before it delivers more
-	truncated map[sdk.Token]bool // deliveries whose offsets now belong to other records
-	acks      int                // since the last commit began
-	finished  int                // all acks so far
-	stored    int                // those of them that a commit has stored
-	ledger    sdk.Ledger[Record]
-	taken     []sdk.Delivery // what Receive last returned, whose memory the next uses
+	mu         sync.Mutex
+	as         group.Membership
+	claims     map[client.TopicPartition]*claim
+	located    bool      // each of the first claims has been tried
+	startCut   bool      // a claim was revoked before its start was stored
+	rackFailed time.Time // when a follower last failed
+	fetchers   map[string]*fetcher
+	throttled  int // fetchers that wait for a quota
+	buffered   int // bytes in all claims
+	unsettled  sdk.Limit
+	holding    bool               // a claim waits for settlements before it delivers more
+	truncated  map[sdk.Token]bool // deliveries whose offsets now belong to other records
+	acks       int                // since the last commit began
+	finished   int                // all acks so far
+	stored     int                // those of them that a commit has stored
+	ledger     sdk.Ledger[Record]
+	taken      []sdk.Delivery // what Receive last returned, whose memory the next uses
 }
 
 // Receive implements [sdk.Consumer].

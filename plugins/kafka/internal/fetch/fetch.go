@@ -180,7 +180,8 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.Topic
 func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from position, block block) (part chunk, more bool) {
 	part = chunk{claim: claim, from: from.offset, next: from.offset, epoch: client.NoEpoch}
 	problem := client.Check(block.code, "topic", claim.Topic)
-	if block.code == sarama.ErrOffsetOutOfRange {
+	// A follower may only be behind, so it is the leader that says where the log is.
+	if block.code == sarama.ErrOffsetOutOfRange && !c.onFollower(claim) {
 		problem = c.restartOldest(ctx, f, claim, from)
 	} else if problem == nil {
 		c.mu.Lock()
@@ -200,6 +201,7 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 	}
 	if problem == nil {
 		claim.problem = nil
+		c.chooseReplica(claim, block.replica)
 	} else if ctx.Err() == nil {
 		c.failClaim(claim, problem)
 	}

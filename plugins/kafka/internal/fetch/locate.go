@@ -112,6 +112,7 @@ func (c *Consumer) setAside(claim *claim, problem error) {
 	} else if time.Since(claim.failing) > c.Props.RequestTimeout {
 		claim.leaderEpoch = client.NoEpoch // no leader has caught up with it, so it was another log's
 	}
+	c.leaveFollower(claim)
 	claim.leader, claim.problem = "", problem
 	c.unlocated.Raise()
 }

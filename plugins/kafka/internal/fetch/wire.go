@@ -32,6 +32,7 @@ type position struct {
 type block struct {
 	code    sarama.KError
 	aborted []sarama.AbortedTransaction // listed only for read_committed
+	replica int32                       // the broker to ask instead, if not negative
 	batches []byte                      // as stored; the last may be cut short
 }
 
@@ -43,7 +44,7 @@ func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, positions map[cl
 		return []any{from.leaderEpoch, from.offset, int64(-1), clampBytes(int(c.Props.PartitionBytes))}
 	})
 	r, err := c.exchange(ctx, client.Target{Address: f.address, Hold: wait}, key, version, replica, client.Millis(wait), least, most,
-		int8(c.isolation), noSession, sessionless, partitions, int32(0), "") // no forgotten topics, and no rack
+		int8(c.isolation), noSession, sessionless, partitions, int32(0), c.rack()) // no forgotten topics
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, positions map[cl
 		for count := r.int32(); count > 0 && !r.short; count-- {
 			b.aborted = append(b.aborted, sarama.AbortedTransaction{ProducerID: r.int64(), FirstOffset: r.int64()})
 		}
-		r.int32() // the preferred replica
+		b.replica = r.int32()
 		b.batches = r.nullable(int64(r.int32()))
 		blocks[at] = b
 	})

@@ -36,7 +36,7 @@ func TestAJoinIsRepeatedWithTheRequiredMemberID(t *testing.T) {
 	}
 	var props client.Properties
 	check(sdk.Options{"bootstrap.servers": testbroker.Kafka(t)}.Decode(&props))
-	cluster, err := client.NewCluster(props.Connection)
+	cluster, err := client.NewCluster(props.Connection, nil, sdk.Config{})
 	check(err)
 	defer cluster.Close()
 	ctx, name := t.Context(), "t"+rand.Text()

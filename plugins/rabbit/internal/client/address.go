@@ -2,7 +2,6 @@ package client
 
 import (
 	"cmp"
-	"crypto/tls"
 	"encoding/json"
 	"maps"
 	"net"
@@ -13,6 +12,9 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/credential"
+	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // broker is where and how to connect.
@@ -21,7 +23,11 @@ type broker struct {
 	// logins are tried in turn. An address has two if it may be URL-encoded.
 	logins []login
 	vhost  string
-	tls    *tls.Config
+	// tokens replace the logins, unless nil.
+	tokens *credential.Cache[string]
+	// certificates is nil without TLS.
+	certificates *keystore.Reloader
+	stores       keystore.Stores
 	// addressFrom and loginFrom name the settings that errors send users to.
 	addressFrom, loginFrom string
 }
@@ -45,7 +51,7 @@ type address struct {
 	secure             bool
 }
 
-func newBroker(name string, o *config.Binder) (*broker, error) {
+func newBroker(settings sdk.Config, o *config.Binder) (*broker, error) {
 	b := &broker{
 		vhost:       cmp.Or(o.VirtualHost, "/"),
 		addressFrom: "spring.rabbitmq.addresses", loginFrom: "spring.rabbitmq.username and spring.rabbitmq.password",
@@ -53,7 +59,7 @@ func newBroker(name string, o *config.Binder) (*broker, error) {
 	var entries []address
 	var err error
 	if !o.OverrideCloud {
-		if entries, err = boundService(os.Getenv("VCAP_SERVICES"), name); err != nil {
+		if entries, err = boundService(os.Getenv("VCAP_SERVICES"), settings.Name); err != nil {
 			return nil, err
 		}
 	}
@@ -92,9 +98,15 @@ func newBroker(name string, o *config.Binder) (*broker, error) {
 	port := "5672"
 	if o.SSL.Wanted() || slices.ContainsFunc(entries, func(a address) bool { return a.secure }) {
 		port = "5671"
-		if b.tls, err = o.SSL.Config(); err != nil {
+		if b.stores, err = o.SSL.Stores(settings.Options); err != nil {
 			return nil, err
 		}
+		if b.certificates, err = b.stores.Open(settings.Logger); err != nil {
+			return nil, err
+		}
+	}
+	if b.tokens, err = o.OAuth.Tokens(settings); err != nil {
+		return nil, err
 	}
 	for _, entry := range entries {
 		b.addresses = append(b.addresses, net.JoinHostPort(entry.host, cmp.Or(entry.port, port)))

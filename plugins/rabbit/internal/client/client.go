@@ -47,7 +47,7 @@ func New(settings sdk.Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{Options: options, Log: settings.Logger, MaxBytes: cmp.Or(max(settings.MaxMessageBytes, 0), 64<<20)}
-	if c.broker, err = newBroker(settings.Name, &options); err != nil {
+	if c.broker, err = newBroker(settings, &options); err != nil {
 		return nil, err
 	}
 	c.SizeLimit.Store(math.MaxInt64)

@@ -31,7 +31,7 @@ func TestAddresses(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got []any
-		if b, err := newBroker("rabbit", &options); err == nil {
+		if b, err := newBroker(sdk.Config{Name: "rabbit"}, &options); err == nil {
 			got = []any{b.addresses, b.logins[0].username, b.logins[0].password, b.vhost}
 		}
 		if !reflect.DeepEqual(got, want) {

@@ -26,6 +26,9 @@ func (c *Client) dial(ctx context.Context, purpose string, first int) (*Conn, er
 		if err == nil {
 			return conn, nil
 		}
+		if errors.Is(err, errNoToken) {
+			return nil, err
+		}
 		if errors.Is(err, sdk.ErrInvalid) {
 			rejection = err
 			rejections++
@@ -48,6 +51,9 @@ var (
 
 // logIn starts with the login that the broker last accepted.
 func (c *Client) logIn(ctx context.Context, purpose, address string) (conn *Conn, err error) {
+	if c.broker.tokens != nil {
+		return c.logInWithToken(ctx, purpose, address)
+	}
 	logins, first := c.broker.logins, int(c.accepted.Load())
 	for i := range logins {
 		n := (first + i) % len(logins)
@@ -76,8 +82,7 @@ func (c *Client) dialAddress(ctx context.Context, purpose, address string, as lo
 		return nil, err
 	}
 	stream := tcp
-	if c.broker.tls != nil {
-		settings := c.broker.tls.Clone()
+	if settings := c.tlsConfig(); settings != nil {
 		settings.ServerName, _, _ = net.SplitHostPort(address)
 		stream = tls.Client(tcp, settings)
 	}
@@ -113,6 +118,16 @@ func (c *Client) dialAddress(ctx context.Context, purpose, address string, as lo
 	return c.newConn(conn, socket, address, as.username), nil
 }
 
+// tlsConfig is for one connection, so that renewed certificates take effect. It is nil without TLS.
+func (c *Client) tlsConfig() *tls.Config {
+	if c.broker.certificates == nil {
+		return nil
+	}
+	settings := c.broker.certificates.Config()
+	c.Options.SSL.Relax(settings)
+	return settings
+}
+
 // candidLogin asks the broker to say so when it refuses a login. Otherwise it
 // hangs up, just as one that is shutting down does. The client replaces any
 // capabilities that it is given, and calls Response just before it sends them.
@@ -132,6 +147,9 @@ func (c candidLogin) Response() string {
 func (b *broker) explain(address, username string, err error, readErr *error) error {
 	code, reason := ReplyOf(err)
 	switch {
+	case code == amqp.AccessRefused && b.tokens != nil:
+		return config.Invalid("RabbitMQ at %s %w with a token; check that it trusts the tokens of rabbit.binder.oauth2.token-uri, "+
+			"and the audience and scope that oauth2.parameters and oauth2.scope ask for", address, errLogin)
 	case code == amqp.AccessRefused:
 		return config.Invalid("RabbitMQ at %s %w of user %q; correct %s", address, errLogin, username, b.loginFrom)
 	case code == amqp.NotAllowed && !strings.Contains(reason, "limit"):
@@ -146,11 +164,11 @@ func (b *broker) explain(address, username string, err error, readErr *error) er
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return config.Invalid("the certificate of RabbitMQ at %s is not trusted (%w); put its authority in "+
-			"spring.rabbitmq.ssl.trust-store, and connect by a name that it lists", address, err)
+			"%s, and connect by a name that it lists", address, err, b.stores.Trust.Setting)
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
 		return config.Invalid("RabbitMQ at %s refused the TLS handshake (%w); "+
-			"check the client certificate in spring.rabbitmq.ssl.key-store", address, err)
+			"check the client certificate in %s", address, err, b.stores.Key.Setting)
 	}
 	if _, ok := errors.AsType[*amqp.Error](err); ok {
 		err = errors.New("no AMQP answer")

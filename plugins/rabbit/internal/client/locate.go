@@ -42,12 +42,18 @@ func (c *Client) nodeOf(ctx context.Context, base, queue string) (string, error)
 	if login := request.URL.User; login != nil {
 		password, _ := login.Password()
 		request.SetBasicAuth(login.Username(), password)
+	} else if c.broker.tokens != nil {
+		token, err := c.broker.tokens.Get(ctx)
+		if err != nil {
+			return "", err
+		}
+		request.Header.Set("Authorization", "Bearer "+token)
 	} else {
 		own := c.broker.logins[c.accepted.Load()]
 		request.SetBasicAuth(own.username, own.password)
 	}
 	// A bare transport follows no redirect, so the password goes nowhere else.
-	transport := &http.Transport{TLSClientConfig: c.broker.tls.Clone(), DisableKeepAlives: true}
+	transport := &http.Transport{TLSClientConfig: c.tlsConfig(), DisableKeepAlives: true}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return "", err

@@ -4,10 +4,12 @@ package config
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
 )
 
 // SpringPrefix starts Spring Boot's keys for the connection.
@@ -31,18 +33,28 @@ type connectionOptions struct {
 // SSL holds the options of TLS.
 type SSL struct {
 	Enabled            *bool  `option:"enabled" doc:"Use TLS. An amqps address or a store turns it on too."`
+	Bundle             string `option:"bundle" doc:"The name of a bundle under spring.ssl.bundle, which replaces the stores below."`
 	Algorithm          string `option:"algorithm" default:"TLSv1.2" choices:"TLS,TLSv1.2,TLSv1.3" doc:"The oldest protocol to accept."`
-	TrustStore         string `option:"trust-store" doc:"A PEM or PKCS12 file of authorities to trust instead of the system's."`
-	TrustStorePassword string `option:"trust-store-password,secret" doc:"The password of a PKCS12 trust store."`
-	KeyStore           string `option:"key-store" doc:"A PEM or PKCS12 file with the client's certificate and key."`
-	KeyStorePassword   string `option:"key-store-password,secret" doc:"The password of a PKCS12 key store."`
+	TrustStore         string `option:"trust-store" doc:"A PEM, PKCS12 or JKS file of authorities to trust instead of the system's."`
+	TrustStorePassword string `option:"trust-store-password,secret" doc:"The password of the trust store."`
+	KeyStore           string `option:"key-store" doc:"A PEM, PKCS12 or JKS file with the client's certificate and key."`
+	KeyStorePassword   string `option:"key-store-password,secret" doc:"The password of the key store and its key."`
 	Validate           bool   `option:"validate-server-certificate" default:"true" doc:"Check the broker's certificate."`
 	VerifyHostname     bool   `option:"verify-hostname" default:"true" doc:"Check that the certificate names the host."`
 }
 
+// OAuth holds the options for a login with OAuth 2's client credentials.
+type OAuth struct {
+	TokenURI     string            `option:"token-uri" doc:"The token server, or the file: URL of a token. Its tokens replace username and password."`
+	ClientID     string            `option:"client-id" doc:"The client's name at the token server."`
+	ClientSecret string            `option:"client-secret,secret" doc:"Its secret."`
+	Scope        []string          `option:"scope" doc:"The scopes to ask for."`
+	Parameters   map[string]string `option:"parameters,secret" doc:"Further fields of the request, such as audience."`
+	Bundle       string            `option:"ssl.bundle" doc:"The bundle for TLS to the token server."`
+}
+
 // springOptions are the rest of what Spring Boot reads under spring.rabbitmq.
 type springOptions struct {
-	_ sdk.Refused `option:"ssl.bundle" doc:"Name the files in ssl.trust-store and ssl.key-store."`
 	_ sdk.Ignored `option:"ssl.key-store-type" alias:"ssl.trust-store-type" doc:"A store's content shows its type."`
 	_ sdk.Ignored `option:"ssl.key-store-algorithm" alias:"ssl.trust-store-algorithm" doc:"It picks a Java provider."`
 	_ sdk.Ignored `option:"publisher-confirm-type" alias:"publisher-confirms" doc:"Every send is confirmed."`
@@ -61,6 +73,7 @@ type Binder struct {
 	connectionOptions // first, for DeclareBinder
 
 	AuthMechanism    string   `option:"auth-mechanism" default:"plain" choices:"plain,external" doc:"Log in with the password, or with the client certificate."`
+	OAuth            OAuth    `option:"oauth2"`
 	NamePrefix       string   `option:"connection-name-prefix" default:"streamhost" doc:"Starts the names that the broker shows for connections."`
 	CompressionLevel int      `option:"compression-level" default:"1" doc:"The gzip level of outputs that compress, from 0 to 9."`
 	Nodes            []string `option:"nodes" doc:"The node name at each of addresses. A consumer then connects to the node that holds its queue."`
@@ -77,7 +90,7 @@ func DeclareBinder() []sdk.Option {
 	for i := range sdk.OptionsOf[connectionOptions]() {
 		options[i].Aliases = []string{SpringPrefix + "." + options[i].Name}
 	}
-	return append(options, sdk.OptionsOf[spring]()...)
+	return slices.Concat(options, sdk.OptionsOf[spring](), keystore.BundleOptions())
 }
 
 // DecodeBinder reads and checks a binder's options.
@@ -93,6 +106,8 @@ func DecodeBinder(set sdk.Options) (options Binder, err error) {
 	switch {
 	case options.CompressionLevel < -1 || options.CompressionLevel > 9:
 		err = Invalid("compression-level must be from 0 to 9")
+	case options.AuthMechanism == "external" && options.OAuth.TokenURI != "":
+		err = Invalid("auth-mechanism external logs in with a certificate; remove it or oauth2.token-uri")
 	case options.ChannelMax < 0 || options.ChannelMax > 65535:
 		err = Invalid("spring.rabbitmq.requested-channel-max must be from 0 to 65535")
 	}
