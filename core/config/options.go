@@ -3,6 +3,8 @@ package config
 import (
 	"flag"
 
+	"github.com/knadh/koanf/v2"
+
 	"github.com/streamhost/streamhost/core/config/internal/layers"
 )
 
@@ -26,6 +28,15 @@ func NoSearch() Option {
 // YAML adds configuration text, which any file overrides. It implies [NoSearch].
 func YAML(text string) Option {
 	return func(s *sources) { s.Texts, s.NoSearch = append(s.Texts, text), true }
+}
+
+// Provider adds a koanf provider, such as Vault's, which overrides the files and earlier providers.
+// The parser is nil if the provider needs none. Load reads it once. Its values count as secrets,
+// and messages give the name as their origin.
+func Provider(name string, provider koanf.Provider, parser koanf.Parser) Option {
+	return func(s *sources) {
+		s.Sources = append(s.Sources, layers.Source{Name: name, Provider: provider, Parser: parser})
+	}
 }
 
 // Profiles activates profiles, in place of spring.profiles.active. Later ones win.

@@ -1,9 +1,11 @@
 package testbroker
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -23,6 +25,7 @@ type Certificates struct {
 	server string // key and certificate in one file, for localhost and 127.0.0.1
 	// keyStore and trustStore are the server's and the CA's in PKCS #12, which every Kafka reads.
 	keyStore, trustStore string
+	authority            *identity
 }
 
 const storePassword = "throw-away-store"
@@ -39,19 +42,14 @@ func NewCertificates(dir string) (Certificates, error) {
 	if err != nil {
 		return Certificates{}, err
 	}
-	server, serverErr := issue(ca, &x509.Certificate{
+	server, err := issue(ca, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "localhost"},
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.ParseIP(loopback)},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
-	client, clientErr := issue(ca, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: rabbitUser},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
-	if err := errors.Join(serverErr, clientErr); err != nil {
+	if err != nil {
 		return Certificates{}, err
 	}
 	keyStore, keyErr := pkcs12.Modern.Encode(server.key, server.cert, nil, storePassword)
@@ -60,6 +58,7 @@ func NewCertificates(dir string) (Certificates, error) {
 		return Certificates{}, err
 	}
 	c := Certificates{
+		authority:  ca,
 		CA:         filepath.Join(dir, "ca.pem"),
 		ClientCert: filepath.Join(dir, "client.pem"),
 		ClientKey:  filepath.Join(dir, "client-key.pem"),
@@ -69,13 +68,28 @@ func NewCertificates(dir string) (Certificates, error) {
 	}
 	return c, errors.Join(
 		writeLines(c.CA, ca.certPEM),
-		writeLines(c.ClientCert, client.certPEM),
-		writeLines(c.ClientKey, client.keyPEM),
+		c.RenewClient(year),
 		writeLines(c.server, server.keyPEM, server.certPEM),
 		os.WriteFile(c.keyStore, keyStore, 0o600),
 		os.WriteFile(c.trustStore, trustStore, 0o600),
 	)
 }
+
+// RenewClient replaces the client's certificate, and then its key, with ones that have a given life.
+func (c Certificates) RenewClient(life time.Duration) error {
+	client, err := issue(c.authority, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: rabbitUser},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		NotAfter:    time.Now().Add(life),
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(writeLines(c.ClientCert, client.certPEM), writeLines(c.ClientKey, client.keyPEM))
+}
+
+const year = 365 * 24 * time.Hour
 
 type identity struct {
 	cert            *x509.Certificate
@@ -93,7 +107,7 @@ func issue(signer *identity, cert *x509.Certificate) (*identity, error) {
 	if signer == nil {
 		signer = id
 	}
-	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), cmp.Or(cert.NotAfter, time.Now().Add(year))
 	certDER, err := x509.CreateCertificate(rand.Reader, cert, signer.cert, key.Public(), signer.key)
 	if err != nil {
 		return nil, err
@@ -108,4 +122,10 @@ func issue(signer *identity, cert *x509.Certificate) (*identity, error) {
 	id.certPEM = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))
 	id.keyPEM = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 	return id, nil
+}
+
+// ServerConfig is for a server of a test's own, on loopback.
+func (c Certificates) ServerConfig() (*tls.Config, error) {
+	identity, err := tls.LoadX509KeyPair(c.server, c.server)
+	return &tls.Config{Certificates: []tls.Certificate{identity}}, err
 }

@@ -27,6 +27,10 @@ type Options struct {
 	Admin bool
 	// Config holds further lines for each node's rabbitmq.conf or server.properties.
 	Config []string
+	// Racks puts each Kafka node in a rack of its own name, and lets clients there read from it.
+	Racks bool
+	// JavaFlags are further flags for Kafka's JVM, and Plugins further plugins of RabbitMQ.
+	JavaFlags, Plugins []string
 	// Version is the release to install and start. It overrides [EnvRabbitVersion] and [EnvKafkaVersion].
 	Version string
 	// RabbitServer is the rabbitmq-server program, such as [DebianRabbitServer].
@@ -36,6 +40,11 @@ type Options struct {
 	dir      string        // a temporary folder if empty
 	certs    *Certificates // made afresh if nil
 	detached bool          // the processes outlive this one
+}
+
+// SecureWith returns options for a secure broker with certificates that exist already.
+func SecureWith(certificates Certificates) Options {
+	return Options{Secure: true, certs: &certificates}
 }
 
 // Cluster is a running broker of one or more nodes, all of whose listeners are on loopback.
@@ -202,6 +211,9 @@ func (c *Cluster) reservePorts(n int) ([]string, error) {
 
 // PID returns the id of the node's latest process.
 func (n *Node) PID() int { return n.proc.cmd.Process.Pid }
+
+// Log returns what the node's latest process has printed.
+func (n *Node) Log() string { return string(n.proc.output()) }
 
 // Configure adds lines to the node's configuration, for its next start. On Kafka they override earlier ones.
 func (n *Node) Configure(lines ...string) error {

@@ -154,6 +154,9 @@ func (c *Cluster) addKafkaNode(java []string, unadvertised string, opts Options)
 		advertised += ",SSL://" + ssl + ",SASL_SSL://" + saslSSL + ",SASL_PLAINTEXT://" + saslPlain
 		config = append(config, kafkaSecurityConfig(c.Certificates)...)
 	}
+	if opts.Racks {
+		config = append(config, "broker.rack="+n.Name, "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector")
+	}
 	config = append(config,
 		"node.id="+n.Name,
 		"broker.id="+n.Name,
@@ -165,7 +168,7 @@ func (c *Cluster) addKafkaNode(java []string, unadvertised string, opts Options)
 	configFile := filepath.Join(dir, "server.properties")
 	n.config = configFile
 	n.proc = &process{
-		args: slices.Concat(java, []string{
+		args: slices.Concat(java, opts.JavaFlags, []string{
 			"-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true",
 			"-Dorg.slf4j.simpleLogger.showDateTime=true",
 			"-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",

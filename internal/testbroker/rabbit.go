@@ -97,7 +97,7 @@ func (c *Cluster) addRabbitNode(server string, env []string, opts Options) (*Nod
 	}
 
 	listeners := map[string]string{EnvRabbit: n.Addr}
-	var plugins []string
+	plugins := slices.Clone(opts.Plugins)
 	config := []string{
 		"listeners.tcp.1 = " + plain,
 		"vm_memory_high_watermark.absolute = " + rabbitMemoryLimit,

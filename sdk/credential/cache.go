@@ -18,7 +18,7 @@ const (
 	leastPause, mostPause = 100 * time.Millisecond, 30 * time.Second
 )
 
-// Cache holds a token or a ticket, and renews it after two thirds of its life. While
+// Cache holds a token or a ticket, and renews it after half of its life. While
 // renewals fail or hang, the one that it has serves until it expires. It is safe for concurrent use.
 type Cache[T any] struct {
 	// Fetch gets a new credential. One call runs at a time.
@@ -85,7 +85,7 @@ func (c *Cache[T]) renew() (any, error) {
 	defer c.mu.Unlock()
 	switch left := time.Until(c.expiry); {
 	case err == nil:
-		c.value, c.expiry, c.due = value, expiry, time.Now().Add(time.Until(expiry)/3*2)
+		c.value, c.expiry, c.due = value, expiry, time.Now().Add(time.Until(expiry)/2)
 	case left > 0:
 		c.due = time.Now().Add(min(left/4, mostPause))
 		c.Log.Warn("cannot renew the login; the present one serves until it expires", "in", left.Round(time.Second), "error", err)

@@ -33,6 +33,7 @@ const (
 type loader struct {
 	Inputs
 	overrides []property.Document
+	provided  []property.Document
 	budget    budget
 	parsed    map[string][]property.Document
 	// profiles is nil during the first pass.
@@ -66,7 +67,7 @@ type Loaded struct {
 // Read reads all the sources.
 func Read(s Inputs) (*Loaded, error) {
 	l := &loader{Inputs: s, parsed: map[string][]property.Document{}, includes: map[string][]string{}}
-	for _, step := range []func() error{l.readOverrides, l.walk, l.chooseProfiles, l.walk} {
+	for _, step := range []func() error{l.readOverrides, l.readSources, l.walk, l.chooseProfiles, l.walk} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -147,6 +148,9 @@ func (l *loader) walk() error {
 		if err := l.addImports(outside.Under(key), false); err != nil {
 			return err
 		}
+	}
+	if err := l.addAll(l.provided, false); err != nil {
+		return err
 	}
 	return l.report.Err()
 }

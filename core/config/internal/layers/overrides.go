@@ -13,6 +13,7 @@ import (
 type Inputs struct {
 	Files, Texts, GivenProfiles, Environ []string
 	Pairs                                []Override
+	Sources                              []Source
 	NoSearch                             bool
 }
 

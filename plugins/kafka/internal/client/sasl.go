@@ -64,7 +64,7 @@ func (c *Cluster) logIn(cn *conn, converse login.Conversation) error {
 		}
 		cn.renewAt = time.Time{}
 		if life := time.Duration(min(order.Uint64(answer[len(answer)-8:]), 1<<40)) * time.Millisecond; life > 0 {
-			cn.renewAt = began.Add(life / 5 * 4) // by when there is a new token
+			cn.renewAt = began.Add(life / 5 * 3) // by when there is a new token
 		}
 		return answer[reasonEnd+4 : len(answer)-8], nil
 	})

@@ -27,7 +27,7 @@ type Properties struct {
 	OAuthScope    string `option:"sasl.oauthbearer.scope" doc:"Replaces scope there."`
 	ServiceName   string `option:"sasl.kerberos.service.name" doc:"The first part of the brokers' principals. Without it, serviceName in sasl.jaas.config."`
 
-	_ sdk.Ignored `option:"sasl.login.refresh.window.factor" alias:"sasl.login.refresh.window.jitter,sasl.login.refresh.min.period.seconds,sasl.login.refresh.buffer.seconds,sasl.kerberos.ticket.renew.window.factor,sasl.kerberos.ticket.renew.jitter,sasl.kerberos.min.time.before.relogin,sasl.kerberos.kinit.cmd" doc:"A token or ticket is renewed after two thirds of its life."`
+	_ sdk.Ignored `option:"sasl.login.refresh.window.factor" alias:"sasl.login.refresh.window.jitter,sasl.login.refresh.min.period.seconds,sasl.login.refresh.buffer.seconds,sasl.kerberos.ticket.renew.window.factor,sasl.kerberos.ticket.renew.jitter,sasl.kerberos.min.time.before.relogin,sasl.kerberos.kinit.cmd" doc:"A token or ticket is renewed after half of its life."`
 	_ sdk.Ignored `option:"sasl.login.connect.timeout.ms" alias:"sasl.login.read.timeout.ms,sasl.login.retry.backoff.ms,sasl.login.retry.backoff.max.ms" doc:"A request for a token has 20 s, and is repeated when a connection needs it."`
 	_ sdk.Ignored `option:"sasl.oauthbearer.sub.claim.name" alias:"sasl.oauthbearer.scope.claim.name" doc:"Only the broker checks a token's claims."`
 	_ sdk.Ignored `option:"sasl.oauthbearer.header.urlencode" doc:"The client's id and secret are sent in the way that the server accepts."`
