@@ -47,7 +47,7 @@ func TestSeveralBoundServices(t *testing.T) {
 		t.Error("one of two services was picked without a reason")
 	}
 	t.Setenv("VCAP_SERVICES", services)
-	got, err := newBroker("b", &config.Binder{})
+	got, err := newBroker(sdk.Config{Name: "b"}, &config.Binder{})
 	if err != nil || !slices.Equal(got.addresses, []string{"two:5671", "three:5671"}) || !slices.Equal(got.logins, []login{{"u", "p@"}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
