@@ -1,2 +1,3 @@
 types: [memory]
 command: streamhost-memory
+delays: true

@@ -1,3 +1,4 @@
 types: [rabbit, rabbitmq]
 command: streamhost-rabbit
 env: [VCAP_SERVICES]
+delays: true

@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/host"
@@ -47,6 +48,11 @@ func Permanent(err error) error { return failure.Mark(err, failure.Permanent) }
 // it. It returns nil for nil.
 func Requeue(err error) error { return failure.Mark(err, failure.Requeue) }
 
+// RetryAfter marks an error after which the message waits at the broker, holding up no other, and
+// then comes back to its group. It takes the place of the next of consumer.retry-delays, or
+// without those of the next attempt. A wait below 0 or above 30 days is [Permanent]. It returns nil for nil.
+func RetryAfter(wait time.Duration, err error) error { return failure.After(wait, err) }
+
 // BatchErrors fails single messages of a batch, by their index. The others are acked.
 type BatchErrors map[int]error
 
@@ -61,7 +67,7 @@ func splitBatchErrors(err error) (single map[int]error, whole error) {
 	single = maps.Clone(listed)
 	for i := range single {
 		if failure.IsMarked(err) {
-			single[i] = failure.Mark(failure.UnlessSkip(single[i]), failure.KindOf(err))
+			single[i] = failure.MarkLike(failure.UnlessSkip(single[i]), err)
 		}
 	}
 	return single, nil

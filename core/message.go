@@ -52,6 +52,9 @@ type Metadata struct {
 	Time time.Time
 	// Attempt counts the handler's tries since the message was delivered, from 1.
 	Attempt int
+	// Retries counts how often the message has come back after a delay, and LastError says why it last left.
+	Retries   int
+	LastError string
 	// Rounds counts how often the message has been parked and has come back.
 	Rounds int
 	// Redelivered is true when the broker knows of an earlier delivery.
@@ -67,6 +70,9 @@ func (m *Metadata) describe(from message.Message) {
 	m.ID = from.ID
 	if from.Event != nil {
 		m.Event, m.unwrapped = (*Event)(&from.Event.Attributes), from.Event.Structured && d.ContentType == from.Event.DataType
+	}
+	if from.Retry != nil {
+		m.Retries, m.LastError = from.Retry.Count, from.Retry.Error
 	}
 	if from.Origin != nil {
 		m.Binding, m.Group = from.Origin.Binding, from.Origin.Group

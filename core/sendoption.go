@@ -76,7 +76,8 @@ func ContentType(contentType string) SendOption {
 // Route sets the broker's own address within the destination, such as a routing key.
 func Route(route string) SendOption { return outbound.Route(route) }
 
-// Delay holds the message back. A binder that cannot refuses it.
+// Delay holds the message back. On a binder that cannot, the host does, and needs
+// producer.max-delay. A delay below 0 or above that is refused.
 func Delay(delay time.Duration) SendOption { return outbound.Delay(delay) }
 
 // TTL lets the broker discard the message if it is not delivered in time. A

@@ -163,3 +163,9 @@ func (h *Host) Backlog(ctx context.Context, name string) (int64, error) {
 	}
 	return in.Backlog(ctx)
 }
+
+// Waiting counts an input's messages that wait for a delayed retry. The error is
+// [errors.ErrUnsupported] where the broker itself holds them back, or cannot count.
+func (h *Host) Waiting(ctx context.Context, name string) (int64, error) {
+	return h.inner.Waiting(ctx, name)
+}

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // A line of JSON may spend six bytes on each byte of its message, and has headers too.
@@ -22,6 +26,7 @@ const (
 
 func (a *app) sendCommand() *cobra.Command {
 	var asJSON bool
+	var delay string
 	cmd := &cobra.Command{
 		Use:   "send NAME",
 		Short: "Send each line of standard input",
@@ -35,14 +40,20 @@ the command, which says how far it came.`,
   streamhost tail orders --json | streamhost send orders-copy --json`,
 		Args:              oneArgument(nameArgument),
 		ValidArgsFunction: a.completeNames,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.send(cmd.Context(), args[0], asJSON) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.send(cmd.Context(), args[0], asJSON, delay) },
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, `read each line as {"payload", "headers", "key"}`)
+	cmd.Flags().StringVar(&delay, "delay", "", "hold each message back for this long, such as 5s or 2d")
 	return cmd
 }
 
-func (a *app) send(ctx context.Context, name string, asJSON bool) error {
-	t, err := a.findTarget(ctx, name, nil)
+func (a *app) send(ctx context.Context, name string, asJSON bool, delayFlag string) error {
+	delay, err := parseDelay(delayFlag)
+	if err != nil {
+		return err
+	}
+	// A destination's max-delay is that of the binding which has one.
+	t, err := a.findTarget(ctx, name, func(b config.Binding) bool { return delay > 0 && b.Group == "" && b.Producer.MaxDelay > 0 })
 	if err != nil {
 		return err
 	}
@@ -51,7 +62,7 @@ func (a *app) send(ctx context.Context, name string, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	s := &sending{output: core.Output[[]byte](host, t.Name), asJSON: asJSON, limit: t.cfg.MaxMessageSize}
+	s := &sending{output: core.Output[[]byte](host, t.Name), asJSON: asJSON, delay: delay, limit: t.cfg.MaxMessageSize}
 	if err := host.Start(ctx); err != nil {
 		return err
 	}
@@ -66,16 +77,34 @@ func (a *app) send(ctx context.Context, name string, asJSON bool) error {
 	if closing := host.Shutdown(context.WithoutCancel(ctx)); err == nil && closing != nil {
 		a.console.say("warning: %v", closing)
 	}
+	if delay > 0 && s.confirmed.Load() > 0 && !t.plugin.spec.Capabilities.Delay {
+		a.console.say("note: the %s binder cannot delay by itself, so these arrive only while a host runs that has an output to %q with producer.max-delay",
+			t.plugin.Type, t.Destination)
+	}
 	if err == nil && isTerminal(os.Stderr) {
 		a.console.say("%s confirmed", counted(s.confirmed.Load(), "message"))
 	}
 	return err
 }
 
+// parseDelay reads a duration as the configuration does, except that it needs a unit.
+func parseDelay(flag string) (time.Duration, error) {
+	if flag == "" || flag == "0" {
+		return 0, nil
+	}
+	text, _ := sdk.Option{Type: sdk.TypeDuration}.Normalize(flag)
+	delay, err := time.ParseDuration(text)
+	if err != nil || delay < 0 || strings.Trim(flag, "+0123456789") == "" {
+		return 0, usagef("--delay: want a duration from 0 with its unit, such as 5s or 2d, not %q", flag)
+	}
+	return delay, nil
+}
+
 // sending is one run of send.
 type sending struct {
 	output *core.Sender[[]byte]
 	asJSON bool
+	delay  time.Duration
 	limit  int
 
 	confirmed atomic.Int64
@@ -138,7 +167,7 @@ func (s *sending) sendLines(ctx context.Context, input io.Reader, sent chan<- se
 		if err != nil {
 			return lines.number, err
 		}
-		pending := s.output.SendAsync(sendCtx, payload, options...)
+		pending := s.output.SendAsync(sendCtx, payload, append([]core.SendOption{core.Delay(s.delay)}, options...)...)
 		sent <- sentLine{lines.number, pending}
 		if err := pending.Err(); err != nil {
 			return lines.number, err

@@ -65,7 +65,7 @@ type Consumer struct {
 	Concurrency            int           `option:"concurrency" default:"1" doc:"How many handlers run side by side."`
 	Partitioned            bool          `option:"partitioned" default:"false" doc:"Whether the destination is partitioned. It needs a group."`
 	PartitionCount         int           `option:"partition-count" doc:"How many partitions a partitioned input has. The group's instances then share them evenly, and need no index. Unset or 0, each reads the partition of its index."`
-	MaxAttempts            int           `option:"max-attempts" default:"3" doc:"How often a message is tried, counting the first time."`
+	MaxAttempts            int           `option:"max-attempts" default:"3" doc:"How often a message is tried, counting the first time. With retry-delays it counts within each round, and is 1 unless set."`
 	BackOffInitialInterval time.Duration `option:"back-off-initial-interval" default:"1s" doc:"The wait before the second attempt."`
 	BackOffMaxInterval     time.Duration `option:"back-off-max-interval" default:"10s" doc:"The longest wait between attempts."`
 	BackOffMultiplier      float64       `option:"back-off-multiplier" default:"2" doc:"How much longer each wait is than the last."`
@@ -80,6 +80,7 @@ type Consumer struct {
 	NativeDecoding         bool          `option:"use-native-decoding" default:"false" doc:"Whether the binder's deserializer settings say how payloads are read."`
 	ReplyDestinations      []string      `option:"reply-destinations" doc:"Where core.Answer may send replies. Unset, it is the destination's name and .replies."`
 	WindowBytes            int
+	RetryDelays            []time.Duration
 	HeaderMode             sdk.HeaderMode
 	// Since is zero, or the time from which an input without a group reads a log.
 	Since time.Time
@@ -110,8 +111,11 @@ type Producer struct {
 	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" doc:"Whether keys are spread over partitions that the destination gains while the output runs. Unset, it is false under spring.cloud.stream, and true under streamhost."`
 	NativeEncoding              bool     `option:"use-native-encoding" default:"false" doc:"Whether the binder's serializer settings say how payloads are written."`
 	ReplyDestination            string   `option:"reply-destination" doc:"Where core.Ask has its replies sent. Unset, it is the destination's name and .replies."`
-	WindowBytes                 int
-	HeaderMode                  sdk.HeaderMode
+
+	MaxDelay time.Duration `option:"max-delay" doc:"The longest delay that a message may have. A binder that cannot delay needs it, and then gets waiting destinations."`
+
+	WindowBytes int
+	HeaderMode  sdk.HeaderMode
 	// AmbiguousHash is set if the output is partitioned under Spring's root, with neither
 	// partition-hash nor a selector. An output with a key and no selector in Go must not start.
 	AmbiguousHash error
@@ -179,6 +183,7 @@ func (c *Config) binding(name string, r *property.Report) (Binding, *pick.Picker
 		p.Require(err == nil && b.Consumer.Since.Unix() >= 0, "consumer.since", "want a time from 1970 on, such as 2026-03-01T08:00:00Z")
 		p.Require(b.Group == "", "consumer.since", "a group goes on from its own position; move that with streamhost seek")
 	}
+	b.readDelays(p, keys.Consumer.Delays)
 	b.Producer.applyRootDefaults(p)
 	b.Consumer.MaxAttemptsSet = p.Sources["consumer.max-attempts"] != nil
 	c.chooseInstances(&b.Consumer, keys.Consumer, p)

@@ -210,7 +210,8 @@ func (c *Config) readBindings(r *property.Report) {
 		if strings.TrimSpace(name) == "" {
 			r.Fail(c.bindings.Named(name)[0].Entry, "a binding needs a name")
 		}
-		b, _ := c.binding(name, r)
+		b, p := c.binding(name, r)
+		b.checkRetryOrder(p)
 		if b.Producer.PartitionKeyExpression+b.Producer.PartitionKeyExtractorName != "" {
 			partitionKeys[b.Destination] = cmp.Or(b.Producer.PartitionKeyExpression, "payload.id")
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/streamhost/streamhost/internal/delay"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -21,6 +22,8 @@ type consumer struct {
 	spec  sdk.ConsumerSpec
 	can   sdk.Capabilities
 	mover mover
+	// holder is nil unless it reads a waiting destination.
+	holder *delay.Holder
 
 	mu   sync.Mutex
 	kept map[sdk.Token]*sdk.Delivery
@@ -67,6 +70,9 @@ func (c *consumer) forget(settlements []sdk.Settlement, failures []sdk.Failure) 
 }
 
 func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery, error) {
+	if c.holder != nil {
+		return c.holder.Receive(ctx, c.Consumer, limit)
+	}
 	deliveries, err := c.Consumer.Receive(ctx, limit)
 	for i := range deliveries {
 		switch d := &deliveries[i]; {
@@ -153,7 +159,13 @@ func (c *consumer) parkedHeaders(d *sdk.Delivery, reason string) sdk.Headers {
 	return d.Headers.With(added.Headers())
 }
 
-func (c *consumer) Backlog(ctx context.Context) (int64, error) { return backlog(ctx, c.Consumer) }
+func (c *consumer) Backlog(ctx context.Context) (int64, error) {
+	count, err := backlog(ctx, c.Consumer)
+	if c.holder != nil {
+		count += int64(c.holder.Len())
+	}
+	return count, err
+}
 
 func (c *consumer) Watch(ctx context.Context) error {
 	if watcher, ok := c.Consumer.(sdk.Watcher); ok {

@@ -51,6 +51,8 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	switch {
 	case spec.Roster, spec.Replies:
 		return b.Binder.BindConsumer(ctx, spec)
+	case spec.Waiting != "":
+		return b.bindWaiting(ctx, spec)
 	case spec.Parked:
 		return b.browse(ctx, spec)
 	case spec.Returned && spec.Group == "":
@@ -68,7 +70,11 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	if plainPath {
 		b.reading.Store(bound.Destination, true)
 	}
-	return &consumer{Consumer: inner, spec: spec, can: b.can, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Delivery{}}, nil
+	return b.newConsumer(inner, spec), nil
+}
+
+func (b *binder) newConsumer(inner sdk.Consumer, spec sdk.ConsumerSpec) *consumer {
+	return &consumer{Consumer: inner, spec: spec, can: b.can, mover: mover{binder: b.Binder}, kept: map[sdk.Token]*sdk.Delivery{}}
 }
 
 func (b *binder) Ping(ctx context.Context) error {
@@ -93,6 +99,11 @@ func (b *binder) Delete(ctx context.Context, destination string, groups []string
 		if group != "" && b.lacksReturns() {
 			path := returnPath(sdk.ConsumerSpec{Destination: destination, Group: group})
 			errs = append(errs, deleter.Delete(ctx, path.Destination, []string{path.Group}, partitions))
+		}
+	}
+	if !b.can.Delay && !b.can.Waits {
+		for name, reader := range waitingDestinations(destination, groups) {
+			errs = append(errs, deleter.Delete(ctx, name, []string{reader}, 1))
 		}
 	}
 	return errors.Join(errs...)

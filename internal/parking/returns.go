@@ -24,7 +24,7 @@ func returnedHeaders(parked *sdk.Delivery) sdk.Headers {
 	if parked.Source != "" {
 		added.AddText(destinationHeader, parked.Source)
 	}
-	return originalHeaders(parked).With(added.Headers())
+	return originalHeaders(parked).Without(func(name string) bool { return name == sdk.RetryHeader }).With(added.Headers())
 }
 
 // originalHeaders leaves out what a binder that parks may have added, by Spring's convention.

@@ -9,8 +9,8 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// Transact implements [sdk.Transactor]. Unless the binder parks, the copies are one more output.
-func (c *consumer) Transact(ctx context.Context, transaction sdk.Transaction) error {
+// transact is Transact for outputs that the binder knows. Unless it parks, the copies are one more.
+func (c *consumer) transact(ctx context.Context, transaction sdk.Transaction) error {
 	inner, ok := c.Consumer.(sdk.Transactor)
 	if !ok {
 		return fmt.Errorf("the binder declares transactions, but its consumer has none: %w", errors.ErrUnsupported)

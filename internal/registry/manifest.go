@@ -26,6 +26,8 @@ type Manifest struct {
 	// Env lists variables for the plugin: NAME passes on the host's, and
 	// NAME=value sets one.
 	Env []string `yaml:"env,omitempty"`
+	// Delays says that the binder declares Delay. It is for streamtest, which starts no program to ask.
+	Delays bool `yaml:"delays,omitempty"`
 	// SHA256 is the program's checksum in hex, or empty for no check.
 	SHA256 string `yaml:"sha256,omitempty"`
 	// Origin is the manifest's path, or begins with [BuiltIn].

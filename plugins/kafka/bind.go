@@ -30,6 +30,9 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 
 // prepareOutput makes an output's topic, and says how its records are written.
 func (b *binder) prepareOutput(ctx context.Context, spec sdk.ProducerSpec) (c *client.Cluster, props client.Properties, config produce.Config, err error) {
+	if spec.ReturnTo != "" || spec.Waiting != "" {
+		return b.prepareWaiting(ctx, spec)
+	}
 	var options producerOptions
 	if err := spec.Options.Decode(&options); err != nil {
 		return nil, props, config, err
@@ -65,10 +68,34 @@ func (b *binder) prepareOutput(ctx context.Context, spec sdk.ProducerSpec) (c *c
 
 // BindConsumer implements [sdk.Binder].
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if spec.Waiting != "" {
+		in, err := b.ownerOf(spec)
+		if err != nil {
+			return nil, err
+		}
+		return in.BindWaiting(ctx), nil
+	}
 	var options consumerOptions
 	if err := spec.Options.Decode(&options); err != nil {
 		return nil, err
 	}
+	in, err := b.newInput(spec, options)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case spec.Parked:
+		return in.BindParked(ctx)
+	case spec.Returned:
+		return in.BindReturns(ctx), nil
+	}
+	if err := b.provisionInput(ctx, in, options); err != nil {
+		return nil, err
+	}
+	return in.Subscribe(ctx)
+}
+
+func (b *binder) newInput(spec sdk.ConsumerSpec, options consumerOptions) (*parking.Input, error) {
 	config, err := b.fetchConfig(spec, options)
 	if err != nil {
 		return nil, err
@@ -84,20 +111,9 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		return nil, err
 	}
 	if spec.Transactional && !spec.Parked {
-		if in.Transactions, err = b.transactionsOf(in, options); err != nil {
-			return nil, err
-		}
+		in.Transactions, err = b.transactionsOf(in, options)
 	}
-	switch {
-	case spec.Parked:
-		return in.BindParked(ctx)
-	case spec.Returned:
-		return in.BindReturns(ctx), nil
-	}
-	if err := b.provisionInput(ctx, in, options); err != nil {
-		return nil, err
-	}
-	return in.Subscribe(ctx)
+	return in, err
 }
 
 func (b *binder) fetchConfig(spec sdk.ConsumerSpec, options consumerOptions) (config fetch.Config, err error) {
@@ -116,6 +132,9 @@ func (b *binder) fetchConfig(spec sdk.ConsumerSpec, options consumerOptions) (co
 		config.AckMode = "RECORD"
 	}
 	config.Start = cmp.Or(options.StartOffset, config.Props.OffsetReset)
+	if spec.Waiting != "" {
+		return config, nil // its records hold what the host has read
+	}
 	config.Decoder.Values, err = b.valueFormat("value.deserializer", config.Props.ValueDeserializer, "use-native-decoding", spec.NativeDecoding)
 	return config, err
 }

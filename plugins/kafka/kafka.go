@@ -28,7 +28,7 @@ var Plugin = sdk.Plugin{
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
 			Durable: true, Shared: true, Retains: true, Rebalances: true, HeaderModes: true, Parks: true, Returns: true,
-			FairPartitions: true, Watches: true, CountsFetched: true, Seeks: true, Transactions: true,
+			Waits: true, FairPartitions: true, Watches: true, CountsFetched: true, Seeks: true, Transactions: true,
 		},
 		BinderOptions:   slices.Concat(sdk.OptionsOf[binderOptions](), springOptions(), keystore.BundleOptions()),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),

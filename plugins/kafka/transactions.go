@@ -65,7 +65,7 @@ func (b *binder) transactionsOf(in *parking.Input, options consumerOptions) (*pa
 		return nil, client.Invalid("a transactional input reads only committed records; remove isolation.level")
 	case !in.Rebalance && in.Spec.Group != "":
 		return nil, client.Invalid("transactions need the group to fence a member that has lost its partitions; remove auto-rebalance-enabled")
-	case len(options.DLQ.Configuration) > 0 || options.DLQ.Compression != "":
+	case in.Spec.Waiting == "" && (len(options.DLQ.Configuration) > 0 || options.DLQ.Compression != ""):
 		b.warn("dlq-producer-properties has no effect on how a transaction writes parked copies; use transaction.producer")
 	}
 	output := func(ctx context.Context, spec sdk.ProducerSpec) (produce.Config, error) {

@@ -50,6 +50,9 @@ func (p *producer) store(messages []sdk.Message) []error {
 }
 
 func (p *producer) hasRoom(partition int) bool {
+	if p.spec.ReturnTo != "" {
+		return true // a retry replaces a message that is acked only after it, and so could wait for ever
+	}
 	d, capacity := p.destination, p.broker.capacity
 	for _, q := range d.queues {
 		if !q.subscribes(partition) || q.makeRoom(capacity) {

@@ -134,7 +134,9 @@ func TestRepliesGoOnlyToAskersQueues(t *testing.T) {
 func TestAnAskersQueueGoesWithIt(t *testing.T) {
 	f := shared(t)
 	host := f.host()
-	core.Answer(host, "in", func(_ context.Context, m core.Message[string]) (string, error) { return m.Headers.Text("amqp_replyTo"), nil })
+	core.Answer(host, "in", func(_ context.Context, m core.Message[string]) (string, error) {
+		return m.Headers.Text("amqp_replyTo"), nil
+	})
 	asker := core.Ask[string, string](host, "out")
 	check(t, host.Start(f.ctx))
 	queue := must(asker.Ask(f.ctx, "where?"))(t)

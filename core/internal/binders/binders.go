@@ -51,6 +51,8 @@ type Binder struct {
 	Supervisor *launcher.Supervisor
 
 	standIn bool
+	// lacksDelay is set on a stand-in for a binder that does not delay messages itself.
+	lacksDelay bool
 	// opened is closed once the other fields are set.
 	opened chan struct{}
 	err    error
@@ -63,6 +65,9 @@ func (b *Binder) State() launcher.State {
 	}
 	return b.Supervisor.State()
 }
+
+// Delays reports whether the configured binder delays messages itself.
+func (b *Binder) Delays() bool { return b.Spec.Capabilities.Delay && !b.lacksDelay }
 
 // NewSet returns a set that has opened nothing.
 func NewSet(cfg *config.Config) *Set {
@@ -140,6 +145,7 @@ func (s *Set) open(ctx context.Context, b *Binder) error {
 	plugin, linked := s.Linked[b.Config.Type]
 	switch {
 	case b.standIn:
+		b.lacksDelay = linked && !plugin.Spec.Capabilities.Delay || !linked && unknown == nil && !manifest.Delays
 		plugin = *s.StandIn
 	case linked:
 	case unknown != nil:

@@ -21,6 +21,8 @@ const (
 	Drop
 	// Recover offers it to the error handler, and parks it if that fails.
 	Recover
+	// Delay sends it to wait at the broker, and to come back on the group's return path.
+	Delay
 )
 
 // Policy is an input's settings for failures.
@@ -28,6 +30,9 @@ type Policy struct {
 	MaxAttempts          int
 	InitialWait, MaxWait time.Duration
 	Multiplier           float64
+	// Delays come between rounds of attempts. They need Returns, which is set if the group has a return path.
+	Delays  []time.Duration
+	Returns bool
 	// Last follows the last attempt: Park, Release or Drop.
 	Last Action
 	// Recovers is set if an error handler takes the place of Last.
@@ -38,6 +43,8 @@ type Policy struct {
 type Decision struct {
 	Action Action
 	Wait   time.Duration
+	// Delay is how long the message is away, after that action.
+	Delay time.Duration
 	// Final decisions hold during a shutdown or rebalance too. Any other failure
 	// at such a time may be their doing, so its message goes back to the group.
 	Final bool
@@ -46,9 +53,11 @@ type Decision struct {
 // MinRequeueWait keeps a message that is requeued without back-off from spinning.
 const MinRequeueWait = 50 * time.Millisecond
 
-// Decide says what follows an error in the given attempt, which counts from 1.
-func Decide(err error, attempt int, p Policy) Decision {
+// Decide says what follows an error in the given attempt, which counts from 1,
+// at a message that has had so many delayed retries.
+func Decide(err error, attempt, retries int, p Policy) Decision {
 	d := Decision{Action: p.Last}
+	again, triesAgain := p.again(err, attempt, retries)
 	switch kind := KindOf(err); {
 	case kind == Requeue:
 		return Decision{Action: Release, Wait: max(p.Wait(attempt), MinRequeueWait)}
@@ -57,8 +66,8 @@ func Decide(err error, attempt int, p Policy) Decision {
 		if d.Action == Release {
 			d.Action = Park
 		}
-	case attempt < p.MaxAttempts:
-		return Decision{Action: Retry, Wait: p.Wait(attempt)}
+	case triesAgain:
+		return again
 	case d.Action == Release:
 		d.Wait = max(p.Wait(attempt), MinRequeueWait)
 	}

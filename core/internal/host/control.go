@@ -72,7 +72,11 @@ func (h *Host) StartBinding(ctx context.Context, name string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(h.quit, cancel)()
-	return b.Start(ctx)
+	err = b.Start(ctx)
+	if in, isInput := b.(Input); isInput && err == nil {
+		return h.waiting.StartRetries(ctx, in.Input)
+	}
+	return err
 }
 
 func (h *Host) controllable(name string) (controllable, error) {

@@ -19,6 +19,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/core/internal/request"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
+	"github.com/streamhost/streamhost/core/internal/waiting"
 	"github.com/streamhost/streamhost/internal/testmode"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -41,6 +42,7 @@ type Host struct {
 	ErrorHandler ErrorHandler
 
 	inbound inbound.Env
+	waiting *waiting.Set
 	warned  sync.Map
 
 	// lifecycle lets one Start or Shutdown run at a time, and guards what follows.
@@ -89,6 +91,7 @@ func New(cfg *config.Config) *Host {
 	h.Outputs = outbound.NewSet(outbound.Env{
 		Config: cfg, Binders: h.Binders, Codec: h.Codec, Telemetry: &h.Telemetry, Started: h.started, Quit: h.quit.Done(),
 	})
+	h.waiting = waiting.NewSet(h.quit, &h.inbound, h.Outputs)
 	return h
 }
 
@@ -153,6 +156,7 @@ func (h *Host) prepare(ctx context.Context) error {
 	h.mu.Lock()
 	h.inputs = inputs
 	h.mu.Unlock()
+	h.addDelayingOutputs(inputs)
 	h.Binders.RetryFailures(false)
 	defer h.Binders.RetryFailures(true)
 	var mistakes []error
@@ -177,7 +181,7 @@ func (h *Host) bind(ctx context.Context) error {
 		err = binders.BindAll(ctx, h.allAskers(), (*request.Asker).Start)
 	}
 	if err == nil {
-		err = binders.BindAll(ctx, h.inputs, Input.AutoStart)
+		err = binders.BindAll(ctx, h.inputs, h.autoStart)
 	}
 	if err == nil && h.Telemetry.Meters != nil {
 		h.metrics, err = h.Telemetry.Meters.Register(h.collect)
@@ -212,6 +216,7 @@ func (h *Host) watchProgress() {
 		for _, out := range h.Outputs.All() {
 			out.CheckProgress()
 		}
+		h.checkWaiting()
 	}
 }
 
@@ -242,7 +247,7 @@ func (h *Host) stop() error {
 		sources = append(sources, in)
 	}
 	h.Outputs.BeginShutdown()
-	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.Outputs.Close(h.grace), h.closeAskers(), h.Binders.Close(h.grace)}
+	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.waiting.Close(h.grace), h.Outputs.Close(h.grace), h.closeAskers(), h.Binders.Close(h.grace)}
 	if h.metrics != nil {
 		errs = append(errs, h.metrics.Unregister())
 	}

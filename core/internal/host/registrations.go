@@ -79,6 +79,7 @@ func (h *Host) build() (inputs []Input, _ error) {
 	builder := function.Builder{Functions: h.registered.functions, Outputs: h.Outputs, Middleware: h.Middleware}
 	for _, each := range planned.Inputs {
 		in := Input{inbound.New(&h.inbound, each.Binding), each}
+		in.Postpone = h.waiting.Postponer(in.Input)
 		in.Dispatcher, err = builder.Dispatcher(each, in.Input)
 		errs, inputs = append(errs, in.Wrap(err), in.Wrap(h.setErrorHandler(in))), append(inputs, in)
 		if in.Binding.Consumer.BatchMode && !in.Dispatcher.Batches {

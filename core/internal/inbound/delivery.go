@@ -28,6 +28,8 @@ type delivery struct {
 
 	attempts int
 	failure  *failed
+	// retry is nil unless the message has come back after a delay.
+	retry *sdk.Retry
 	// untyped is set if the content type is only the binding's.
 	untyped bool
 	// pins needs the lock of the run's pinned.
@@ -38,7 +40,7 @@ type delivery struct {
 
 func (d *delivery) view() message.Message {
 	in := d.session.run.input
-	return message.Message{Raw: &d.message, Identity: d.identity, Codec: in.env.Codec, Origin: &in.origin, Attempt: d.attempts}
+	return message.Message{Raw: &d.message, Identity: d.identity, Codec: in.env.Codec, Origin: &in.origin, Retry: d.retry, Attempt: d.attempts}
 }
 
 // Finish sends a failed delivery through the queue again, where a worker deals
@@ -46,7 +48,7 @@ func (d *delivery) view() message.Message {
 func (d *delivery) Finish(err error) {
 	if err == nil {
 		if d.transacted == nil {
-			d.session.run.input.Observer.Acked.Add(1)
+			d.countAck()
 		}
 		d.settle(sdk.Settlement{Action: sdk.Ack})
 		return

@@ -42,6 +42,7 @@ type Input struct {
 	// These must be set before Prepare. ErrorHandler may be nil.
 	Dispatcher   Dispatcher
 	ErrorHandler func(ctx context.Context, m message.Message, cause error) error
+	Postpone     Postponer
 
 	env      *Env
 	inFlight atomic.Int64
@@ -108,6 +109,9 @@ func (in *Input) Prepare(ctx context.Context) error {
 		MaxAttempts: c.MaxAttempts, InitialWait: c.BackOffInitialInterval, MaxWait: c.BackOffMaxInterval,
 		Multiplier: c.BackOffMultiplier, Recovers: in.ErrorHandler != nil,
 	}
+	if err := in.allowDelays(binder); err != nil {
+		return in.Wrap(err)
+	}
 	if c.OnFailure == config.OnFailureDrop {
 		in.policy.Last = failure.Drop
 	} else if c.OnFailure == config.OnFailureRequeue || roles.Requeue {
@@ -159,6 +163,8 @@ func (in *Input) AutoStart(ctx context.Context) error {
 	switch c := in.Binding.Consumer; {
 	case c.Partitioned && in.Binding.Group == "":
 		return in.Wrap(errors.New("consumer.partitioned needs a group; set the binding's group"))
+	case len(c.RetryDelays) > 0 && in.Binding.Group == "":
+		return in.Wrap(errors.New("consumer.retry-delays needs a group for messages to come back to; set the binding's group"))
 	case !c.AutoStartup:
 		return nil
 	}

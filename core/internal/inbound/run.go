@@ -74,8 +74,12 @@ func newRun(in *Input, paused bool) *run {
 	for _, spec := range in.specs {
 		spec.MemberID = rand.Text()
 		r.subscriptions = append(r.subscriptions, r.newSubscription(spec))
-		if !in.Binder().Spec.Capabilities.ReplaysToGroup {
-			spec.Returned = true
+		spec.Returned = true
+		switch {
+		case in.Binder().Spec.Capabilities.ReplaysToGroup, spec.Waiting != "":
+		case len(in.policy.Delays) > 0: // the input does not work without it
+			r.subscriptions = append(r.subscriptions, r.newSubscription(spec))
+		default:
 			r.returns = append(r.returns, r.newSubscription(spec))
 		}
 	}

@@ -164,6 +164,7 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 		d.message, d.session, d.untyped = received[i], s, received[i].ContentType == ""
 		message.Complete(&d.message, s.subscription.spec.Destination, in.Binding.ContentType)
 		d.identity = message.Identify(&d.message)
+		d.takeRetry()
 		if err := in.inspect(d); err != nil {
 			d.fail(failure.Mark(err, failure.Permanent))
 		}

@@ -81,7 +81,7 @@ func (d *delivery) Settled(action sdk.Action) {
 	case action == sdk.Park:
 		observer.Parked.Add(1)
 	case action == sdk.Ack && (d.failure == nil || d.failure.Action != failure.Drop):
-		observer.Acked.Add(1)
+		d.countAck()
 	}
 }
 

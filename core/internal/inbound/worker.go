@@ -48,6 +48,8 @@ type failed struct {
 	due time.Time
 	// unrecovered is the error that the error handler was given, once it has had its turn.
 	unrecovered error
+	// postponed is the handler's error, once a copy has been made for a retry.
+	postponed error
 }
 
 // handle makes attempts until one succeeds or the delivery is given up. It
@@ -109,7 +111,7 @@ func (d *delivery) fail(err error) {
 		d.transacted.Fail()
 	}
 	in := d.session.run.input
-	f := &failed{err: err, Decision: failure.Decide(err, d.attempts, in.policy)}
+	f := d.decide(err)
 	if d.failure != nil && d.failure.unrecovered != nil {
 		f.unrecovered, f.Decision = d.failure.unrecovered, failure.Decision{Action: failure.Park, Final: f.Final}
 	}
@@ -123,6 +125,8 @@ func (d *delivery) fail(err error) {
 		d.log(slog.LevelWarn, "handler failed, and the message goes back to its group", err)
 	case f.Action == failure.Retry:
 		d.log(slog.LevelWarn, "handler failed, and will try again", err)
+	case f.Action == failure.Delay:
+		d.log(slog.LevelWarn, "handler failed, and the message comes back after "+f.Delay.String(), err)
 	case f.Action == failure.Recover:
 		d.log(slog.LevelWarn, "handler failed, and the error handler gets the message", err)
 	}
@@ -158,6 +162,8 @@ func (w *worker) due(d *delivery) bool {
 	case f.Action == failure.Release:
 		observer.Requeued.Add(1)
 		d.requeue()
+	case f.Action == failure.Delay:
+		w.postpone(d)
 	case f.Action == failure.Recover:
 		w.recover(d)
 	case f.Action == failure.Drop:
@@ -200,7 +206,7 @@ func (w *worker) backOff(d *delivery) {
 // recover offers a message that has failed for good to the error handler.
 func (w *worker) recover(d *delivery) {
 	in, cause, unit := w.run.input, d.failure.err, new(work.Unit)
-	d.failure.unrecovered = cause
+	d.failure.unrecovered, d.failure.postponed = cause, nil
 	unit.Begin(d.traced(), d, d.session.committer)
 	err := guarded(unit, d, func(ctx context.Context, m message.Message) error { return in.ErrorHandler(ctx, m, cause) })
 	if !w.end(d, unit, failure.UnlessSkip(err)) {

@@ -20,6 +20,8 @@ type Message struct {
 	Codec *Codec
 	// Origin is nil unless an input has received the message.
 	Origin *Origin
+	// Retry is nil unless the message has come back after a delay.
+	Retry *sdk.Retry
 	// Attempt counts from 1.
 	Attempt int
 }

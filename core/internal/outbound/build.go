@@ -27,7 +27,7 @@ type addressing struct {
 }
 
 func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a addressing, err error) {
-	a.routingHeaders = append([]string{partitionHeader}, binder.RoutingHeaders...)
+	a.routingHeaders = append([]string{partitionHeader, sdk.RetryHeader}, binder.RoutingHeaders...)
 	if o.RepliesFor != "" {
 		return a, nil // a reply goes where its request says
 	}
@@ -63,7 +63,7 @@ func (e *entry) build(ctx context.Context, payload Payload, options []Option) er
 		m.SetID(id) // last, where a reader can cut it off without a copy
 	}
 	e.routed = m.Route != ""
-	if err := o.set.Codec.CheckLimits(m); err != nil {
+	if err := o.checkLimits(m); err != nil {
 		return o.refused(err)
 	}
 	return nil

@@ -90,7 +90,7 @@ func (l *sendLoop) awaitBind(ctx context.Context) error {
 func (l *sendLoop) bind(ctx context.Context) (sdk.Producer, error) {
 	spec := l.spec
 	spec.Stalled = func(reason string) { l.Observer.Stalled(l, reason) }
-	producer, err := l.Binder().BindProducer(ctx, spec)
+	producer, err := l.bindProducer(ctx, spec)
 	if err != nil {
 		spec.Stalled("")
 		return nil, err

@@ -139,7 +139,7 @@ func Apply(m *sdk.Message, options []Option) (own sdk.Headers, err error) {
 		case optionRoute:
 			m.Route = option.text
 		case optionDelay:
-			m.Delay = max(option.duration, 0)
+			m.Delay = option.duration
 		case optionTTL:
 			m.TTL = max(option.duration, 0)
 		}

@@ -35,6 +35,9 @@ type Env struct {
 	// Started is closed when messages may flow, and Quit when the shutdown begins.
 	Started, Quit <-chan struct{}
 
+	// LadderBound is told of each output whose delayed messages the host must move.
+	LadderBound func(*binders.Binder, sdk.ProducerSpec)
+
 	// These are the application's functions, by the names that they are registered under.
 	Callbacks     map[string]func(m *sdk.Delivery, outcome error)
 	PartitionKeys map[string]func(message.Message) (any, error)

@@ -33,7 +33,7 @@ func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition,
 	if !in.Spec.Returned && opened.Text(sdk.ReplayHeader) != in.parksAs() {
 		opened.Drop(record.RoundsHeader) // they were another group's
 	}
-	opened.Drop(sdk.ReplayHeader)
+	opened.Drop(sdk.ReplayHeader, sdk.RetryHeader)
 	if !job.bare {
 		in.keepID(rec, &opened)
 		if !in.Spec.Returned { // a returned record has these already
@@ -78,7 +78,7 @@ func (in *Input) replayedCopy(job *copying) (sarama.Record, client.TopicPartitio
 	}
 	to := in.readDeadLetter(job.rec).TopicPartition
 	rounds, _ := strconv.Atoi(opened.Text(record.RoundsHeader))
-	opened.Drop(sdk.ReplayHeader, record.RoundsHeader, originalTopicHeader, originalPartitionHeader,
+	opened.Drop(sdk.ReplayHeader, sdk.RetryHeader, record.RoundsHeader, originalTopicHeader, originalPartitionHeader,
 		exceptionClassHeader, exceptionMessageHeader, exceptionTraceHeader, parkedByHeader)
 	if job.Action == sdk.Return {
 		opened.Add(originalTopicHeader, to.Topic)

@@ -66,12 +66,16 @@ func (in *Input) isDeadLetterTopic(topic string) bool {
 		strings.HasPrefix(topic, "error.") && strings.HasSuffix(topic, "."+client.Sanitize(in.parksAs()))
 }
 
+func keepForever() map[string]string {
+	return map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+}
+
 // planCopies plans a topic that has room for a source's records, and keeps them
 // until someone acts, whatever the broker's defaults.
 func (in *Input) planCopies(ctx context.Context, source, name string) (client.TopicPlan, error) {
 	plan := client.TopicPlan{
 		TopicOptions: in.DeadLetterOptions, Name: name, Fixed: true,
-		Defaults: map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"},
+		Defaults: keepForever(),
 	}
 	partitions, err := in.Cluster.AwaitPartitions(ctx, source, 0)
 	if err != nil {
@@ -181,8 +185,11 @@ func (in *Input) traceOrigin(rec fetch.Record, into *sdk.Delivery) {
 // parkedHere tells this group's records from others in a shared dead-letter topic.
 func (in *Input) parkedHere(rec fetch.Record) bool {
 	letter := in.readDeadLetter(rec)
-	return letter.group == in.parksAs() &&
-		(letter.Topic == "" || slices.Contains(in.Topics, letter.Topic) || in.Pattern != nil && in.Pattern.MatchString(letter.Topic))
+	return letter.group == in.parksAs() && (letter.Topic == "" || in.reads(letter.Topic))
+}
+
+func (in *Input) reads(topic string) bool {
+	return slices.Contains(in.Topics, topic) || in.Pattern != nil && in.Pattern.MatchString(topic)
 }
 
 // RelatedNames lists a destination and its groups, with the topics and groups that parking adds to them.
@@ -192,6 +199,11 @@ func RelatedNames(destination string, readers []string) (topics, groups []string
 		if topic := deadLetterTopic(destination, reader); !slices.Contains(topics, topic) {
 			topics = append(topics, topic, returnTopic(destination, reader))
 			groups = append(groups, parkedGroup(destination, reader), returnGroup(reader))
+		}
+	}
+	for _, reader := range append(slices.Clone(readers), "") {
+		for _, name := range waitingNames {
+			topics, groups = append(topics, waitingTopic(destination, reader, name)), append(groups, waitingGroup(destination, reader, name))
 		}
 	}
 	return topics, groups

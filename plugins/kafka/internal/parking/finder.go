@@ -56,6 +56,15 @@ func (f *ReturnFinder) await(ctx context.Context, in *Input) bool {
 	return ctx.Err() == nil
 }
 
+// lookNow is for when a topic has just been made.
+func (f *ReturnFinder) lookNow() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.waiting) > 0 {
+		f.joined.Raise()
+	}
+}
+
 func (f *ReturnFinder) run(ctx context.Context, joined wake.Signal) {
 	const gather = 200 * time.Millisecond // inputs that start together share a request
 	for joined.Wait(ctx, time.After(lookInterval-gather)) {
@@ -87,7 +96,7 @@ func (f *ReturnFinder) look(ctx context.Context, on *client.Cluster, inputs []*I
 			sources = slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(topic string) bool { return !in.Pattern.MatchString(topic) })
 		}
 		for _, source := range sources {
-			topic := returnTopic(source, in.Spec.Group)
+			topic := in.awaitedTopic(source)
 			if time.Since(f.deniedAt(on, topic)) > deniedInterval {
 				readers[topic] = append(readers[topic], in)
 			}

@@ -110,7 +110,7 @@ func (in *Input) match(all client.Layout) client.Layout {
 	maps.DeleteFunc(matched, func(topic string, _ []string) bool { return !in.Pattern.MatchString(topic) })
 	found := client.Layout{}
 	for topic, leaders := range matched {
-		if in.isDeadLetterTopic(topic) || in.isReturnTopic(topic, all) || isDerived(topic, matched) {
+		if in.isDeadLetterTopic(topic) || in.isReturnTopic(topic, all) || isWaitingTopic(topic, all) || isDerived(topic, matched) {
 			in.Warn(fmt.Sprintf("the pattern %s skips the topic %s, which holds failed or waiting messages; "+
 				"to read it, name it as a destination", in.Spec.Destination, topic))
 		} else {

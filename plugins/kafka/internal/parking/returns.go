@@ -62,7 +62,7 @@ func (in *Input) findReturnTopics(ctx context.Context) (client.Layout, error) {
 	}
 	names := []string{}
 	for source := range sources {
-		names = append(names, returnTopic(source, in.Spec.Group))
+		names = append(names, in.awaitedTopic(source))
 	}
 	codes, err := in.Cluster.TopicCodes(ctx, names)
 	if err != nil {
@@ -71,7 +71,7 @@ func (in *Input) findReturnTopics(ctx context.Context) (client.Layout, error) {
 	return in.Cluster.Layout(ctx, slices.DeleteFunc(names, func(name string) bool { return codes[name] == sarama.ErrTopicAuthorizationFailed }))
 }
 
-// returnReader is the consumer of a return path. It joins no group and holds no
+// returnReader is the consumer of a return path or a waiting topic. It joins no group and holds no
 // connection until one of its topics exists.
 type returnReader struct {
 	stop    context.CancelFunc
@@ -85,10 +85,22 @@ type returnReader struct {
 
 // BindReturns binds the group's return topics, to read all of what they hold.
 func (in *Input) BindReturns(ctx context.Context) sdk.Consumer {
-	in.Start, in.ResetOffsets, in.Props.MetadataAge = "earliest", false, min(in.Props.MetadataAge, 2*lookInterval)
 	if in.Group != "" {
 		in.Group = returnGroup(in.Group)
 	}
+	return in.readOnceMade(ctx)
+}
+
+// awaitedTopic is what such a consumer reads for one of the input's topics.
+func (in *Input) awaitedTopic(source string) string {
+	if in.Spec.Waiting != "" {
+		return source
+	}
+	return returnTopic(source, in.Spec.Group)
+}
+
+func (in *Input) readOnceMade(ctx context.Context) sdk.Consumer {
+	in.Start, in.ResetOffsets, in.Props.MetadataAge = "earliest", false, min(in.Props.MetadataAge, 2*lookInterval)
 	r := &returnReader{started: make(chan struct{}), trimmed: map[client.TopicPartition]int64{}}
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	r.running.Go(func() {
@@ -188,7 +200,7 @@ func (r *returnReader) trim(ctx context.Context) {
 		err := c.Cluster.DeleteRecords(ctx, leaders.Leader(at), at, handled)
 		denied := errors.Is(err, sarama.ErrTopicAuthorizationFailed)
 		if denied {
-			c.in.Warn(fmt.Sprintf("replayed records stay in topic %q after they are handled; grant this client Delete on it", at.Topic))
+			c.in.Warn(fmt.Sprintf("records stay in topic %q after they are handled; grant this client Delete on it", at.Topic))
 		}
 		if err == nil || denied {
 			r.trimmed[at] = handled

@@ -26,6 +26,8 @@ type Config struct {
 	Partitions     int // when it was bound
 	UseTopicHeader bool
 	CloseTimeout   time.Duration
+	// Redirect, if set, completes each record and says where it goes. The destination is then no topic.
+	Redirect func(context.Context, *sdk.Message, *sarama.Record) (client.TopicPartition, error)
 }
 
 // producer is a router with a writer of its own.
@@ -56,6 +58,10 @@ func NewProducer(ctx context.Context, c *client.Cluster, props client.Properties
 	if p.writer, err = NewWriter(ctx, c, props, WriterOptions{Logger: config.Logger, grown: p.grown, stalled: config.Spec.Stalled}); err != nil {
 		return nil, err
 	}
+	if config.Redirect != nil {
+		p.unwatch = func() {}
+		return p, nil
+	}
 	if _, err := p.writer.Buffers(ctx, topic); err != nil {
 		_ = p.writer.Close(ctx)
 		return nil, err
@@ -84,6 +90,9 @@ func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 
 // Route returns a batch's records for a writer, and resolves the messages that it refuses.
 func (p *Router) Route(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Record, error) {
+	if p.Redirect != nil {
+		return p.redirect(ctx, w, batch)
+	}
 	home, err := w.Buffers(ctx, p.Spec.Destination)
 	if err != nil {
 		return nil, err
@@ -120,6 +129,33 @@ func (p *Router) Route(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Reco
 			out.to, out.movable = buffers[p.turn%len(buffers)], true
 		}
 		records = append(records, out)
+	}
+	return records, nil
+}
+
+func (p *Router) redirect(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Record, error) {
+	records := make([]Record, 0, len(batch.Messages))
+	for i := range batch.Messages {
+		var content sarama.Record
+		var to client.TopicPartition
+		_, err := p.Encoder.Encode(&batch.Messages[i], &content)
+		if err == nil {
+			to, err = p.Redirect(ctx, &batch.Messages[i], &content)
+		}
+		if errors.Is(err, sdk.ErrRefused) {
+			batch.Resolve(i, err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		buffers, err := w.Buffers(ctx, to.Topic)
+		if err == nil && int(to.Partition) >= len(buffers) {
+			buffers, err = w.freshBuffers(ctx, to.Topic)
+		}
+		if err != nil || int(to.Partition) >= len(buffers) {
+			return nil, cmp.Or(err, client.Deleted(to.Topic))
+		}
+		records = append(records, NewRecord(content, buffers[to.Partition], batch, i))
 	}
 	return records, nil
 }

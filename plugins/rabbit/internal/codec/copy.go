@@ -46,6 +46,7 @@ func (e *Incoming) Copy(part *sdk.Delivery) Outgoing {
 func (e *Incoming) DeadLetter(part *sdk.Delivery, queue, reason string, o *config.Consumer, frameSize int) Outgoing {
 	out := e.Copy(part)
 	out.DeliveryMode = deliveryMode(o.RepublishMode)
+	delete(out.Headers, sdk.RetryHeader)
 	// RabbitMQ 3 would take these for a cycle when dlq-ttl sends the copy back, and drop it.
 	if slices.ContainsFunc(e.deaths(), func(d death) bool { return d.queue == queue && d.reason != "rejected" }) {
 		out.dropHeaders(isDeathHeader)
@@ -74,7 +75,7 @@ func (e *Incoming) Replay(part *sdk.Delivery, queue string, frameSize int) Outgo
 	out := e.Copy(part)
 	out.Key = queue
 	out.dropHeaders(func(name string) bool {
-		return isDeathHeader(name) || name == headerReason || name == headerStackTrace || name == headerQueue
+		return isDeathHeader(name) || name == headerReason || name == headerStackTrace || name == headerQueue || name == sdk.RetryHeader
 	})
 	if out.PropertiesSize() < frameSize-4*client.MaxShort {
 		out.Headers[headerFromExchange], out.Headers[headerFromKey] = e.Origin()

@@ -130,6 +130,10 @@ func (d *Decoder) decodeHeaders(e *Incoming, encoding string) (sdk.Headers, erro
 		// Two headers are renamed, so that a message sent on is not delayed or counted again.
 		switch {
 		case isFraming(name), name == sdk.HeaderID, onlyDelayed && isDeathHeader(name):
+		case name == sdk.RetryHeader:
+			if e.Exchange == amqp.DefaultExchange { // the return path, which no filter may close
+				failure = cmp.Or(failure, d.builder.Add(name, fromField(field)))
+			}
 		case name == headerDelay:
 			add("amqp_receivedDelay", field)
 		case name == headerRetryCount && wasParked:

@@ -41,6 +41,8 @@ type Encoder struct {
 	partitioned bool
 	mandatory   bool
 	gzip        *gzip.Writer
+	// group is nil unless the messages are its retries.
+	group *topology.Subscription
 }
 
 // NewEncoder returns an encoder that compresses, if it does, at this level.
@@ -117,6 +119,9 @@ func (e *Encoder) Encode(out *Outgoing, m *sdk.Message, parts []*sdk.Message, no
 	}
 	if err := client.CheckShort(out.Key, out.ContentType, out.ContentEncoding); err != nil {
 		return 0, err
+	}
+	if e.group != nil {
+		return e.encodeRetry(out, m, now)
 	}
 	return e.encodeDelay(out, m, now)
 }

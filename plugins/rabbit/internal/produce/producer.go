@@ -82,6 +82,9 @@ func (s source) message() *sdk.Message { return &s.batch.Messages[s.index] }
 
 // Bind declares the exchange and the required groups, and returns their producer.
 func Bind(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if spec.ReturnTo != "" {
+		return bindReturns(ctx, c, spec)
+	}
 	if spec.Replies {
 		// Replies go through the default exchange, in a form that any asker reads.
 		spec.Destination, spec.Options, spec.AllowUnroutable = amqp.DefaultExchange, nil, true
@@ -96,6 +99,24 @@ func Bind(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Pro
 	if err != nil {
 		return nil, err
 	}
+	return start(ctx, c, options, spec, nil)
+}
+
+// bindReturns returns the producer of a group's retries, which declares its delay queues on first need.
+func bindReturns(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	input, err := config.DecodeConsumer(spec.Options)
+	if err != nil {
+		return nil, err
+	}
+	options, err := config.DecodeProducer(nil)
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, c, options, spec, new(topology.Subscribed(input, &sdk.ConsumerSpec{Destination: spec.Destination, Group: spec.ReturnTo})))
+}
+
+// start takes the group whose retries the messages are, or nil.
+func start(ctx context.Context, c *client.Client, options *config.Producer, spec sdk.ProducerSpec, group *topology.Subscription) (_ sdk.Producer, err error) {
 	p := &producer{
 		client: c, options: options, required: topology.Required(options, &spec), provenSize: safeSize, replies: spec.Replies,
 		queue: make(chan *pending, 256), unresolved: map[*pending]struct{}{},
@@ -104,6 +125,10 @@ func Bind(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Pro
 	}
 	if p.encoder, err = codec.NewEncoder(options, &spec, c.Options.CompressionLevel); err != nil {
 		return nil, config.Invalid("compression-level: %w", err)
+	}
+	if group != nil {
+		p.ladder = topology.NewRetryLadder(group)
+		p.encoder.ReturnTo(group)
 	}
 	if p.publisher, err = NewPublisher(ctx, c, options.Transacted); err != nil {
 		return nil, err

@@ -202,12 +202,12 @@ func (a *Admin) Delete(destination string, groups []string, partitions int) erro
 	var errs []error
 	for _, group := range append([]string{sdk.AnonymousGroup}, groups...) {
 		base := stemOf(destination) + group
-		errs = append(errs, a.DeleteQueue(base+DLQSuffix))
+		errs = append(errs, a.DeleteQueue(base+DLQSuffix), NewRetryLadder(&Subscription{Base: base}).remove(a, base, partitions))
 		for i := sdk.NoPartition; i < partitions; i++ {
 			errs = append(errs, a.DeleteQueue(WithPartition(base, i)))
 		}
 	}
 	return errors.Join(append(errs,
-		NewLadder(destination, false).remove(a, partitions), NewLadder(destination, true).remove(a, partitions),
+		NewLadder(destination, false).remove(a, destination, partitions), NewLadder(destination, true).remove(a, destination, partitions),
 		a.deleteExchange(destination))...)
 }

@@ -70,6 +70,11 @@ func NewLadder(destination string, discards bool) *Ladder {
 	return l
 }
 
+// NewRetryLadder returns the ladder of a group's retries. A message's routing key names the queue that it goes back to.
+func NewRetryLadder(group *Subscription) *Ladder {
+	return &Ladder{destination: amqp.DefaultExchange, stem: group.Base + ".retry.delay.", owners: map[string]*string{}}
+}
+
 // rungsFor returns a bit for each rung to wait on. It rounds up, and includes rung 0.
 func rungsFor(delay time.Duration) uint32 { return uint32((delay+delayStep-1)/delayStep) | 1 }
 
@@ -205,7 +210,8 @@ func (a *Admin) DeclareHold(home string, hold time.Duration) error {
 	return a.declareWaitQueue(q)
 }
 
-func (l *Ladder) remove(a *Admin, partitions int) error {
+// remove takes the routing key of an unpartitioned message.
+func (l *Ladder) remove(a *Admin, key string, partitions int) error {
 	var errs []error
 	for rung := 0; rung < delayRungs && a.findExchange(l.name(rung)) == nil; rung++ {
 		errs = append(errs, a.DeleteQueue(l.name(rung)), a.deleteExchange(l.name(rung)))
@@ -217,7 +223,7 @@ func (l *Ladder) remove(a *Admin, partitions int) error {
 		errs = append(errs, a.DeleteQueue(fmt.Sprintf("%s.%d", l.name(0), slot)))
 	}
 	for i := sdk.NoPartition; i < partitions; i++ {
-		errs = append(errs, a.DeleteQueue(l.keyQueue(WithPartition(l.destination, i), false)))
+		errs = append(errs, a.DeleteQueue(l.keyQueue(WithPartition(key, i), false)))
 	}
 	return errors.Join(errs...)
 }

@@ -1,0 +1,76 @@
+package outbound
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/core/internal/telemetry"
+	"github.com/streamhost/streamhost/core/internal/work"
+	"github.com/streamhost/streamhost/internal/delay"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// checkDelay refuses a delay that the output cannot provide.
+func (o *Output) checkDelay(wait time.Duration) error {
+	switch limit := o.Binding.Producer.MaxDelay; {
+	case wait < 0:
+		return fmt.Errorf("a delay cannot be negative, and this one is %s", wait)
+	case limit > 0 && wait > limit:
+		return fmt.Errorf("the delay is %s, and producer.max-delay is %s", wait, limit)
+	case limit == 0 && wait > 0 && !o.Binder().Delays():
+		return fmt.Errorf("the %s binder cannot delay a message by itself; set producer.max-delay, as in 7d, and the host does", o.Binder().Config.Type)
+	}
+	return nil
+}
+
+// checkLimits refuses a message that is too large, or would be while it waits.
+func (o *Output) checkLimits(m *sdk.Message) error {
+	if m.Delay > 0 && !o.Binder().Spec.Capabilities.Delay {
+		m = new(delay.OnLadder(o.spec, *m))
+	}
+	return o.set.Codec.CheckLimits(m)
+}
+
+// bindProducer adds the ladder, if the output's delays need one.
+func (o *Output) bindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	binder := o.Binder()
+	if o.Binding.Producer.MaxDelay == 0 || binder.Spec.Capabilities.Delay {
+		return binder.BindProducer(ctx, spec)
+	}
+	producer, err := delay.BindProducer(ctx, binder, spec)
+	if err == nil {
+		o.set.LadderBound(binder, o.spec)
+	}
+	return producer, err
+}
+
+// NewCopier returns an output of the host's own, for [Output.Copy]. It binds on first
+// need, is in no list of the set's, and must be closed with [Output.CloseCopier].
+func (s *Set) NewCopier(binder *binders.Binder, spec sdk.ProducerSpec, window sdk.Limit, observer *telemetry.Observer) *Output {
+	o := s.newOutput(plan.Output{Binding: config.Binding{Name: spec.Binding, Destination: spec.Destination, Producer: config.Producer{
+		AutoStartup: true, Window: window.Messages, WindowBytes: window.Bytes, MaxDelay: config.MaxDelay,
+	}}})
+	o.Observer, o.spec = observer, spec
+	o.binder.Store(binder)
+	return o
+}
+
+// CloseCopier drains the output, and stops it for good.
+func (o *Output) CloseCopier(ctx context.Context) error { return o.close(ctx) }
+
+// Copy is [Output.Emit] for a finished message, which it does not keep.
+func (o *Output) Copy(ctx context.Context, m *sdk.Message) error {
+	e := &entry{output: o, mode: result, unit: work.From(ctx), message: m.Clone()}
+	err := e.awaitReady(ctx)
+	if err == nil {
+		err = o.wrap(o.checkLimits(m))
+	}
+	if err != nil {
+		return inputFailure(err)
+	}
+	return e.unit.Emit(e)
+}

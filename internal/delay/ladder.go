@@ -1,0 +1,155 @@
+// Package delay holds messages back on a binder that cannot, using plain producers and consumers.
+//
+// A message waits in a ladder of destinations, each with one fixed wait, so each is in order of
+// when its messages leave, and only its head needs to be read. A message takes the longest rung
+// that fits what is left of its delay, until nothing is left.
+package delay
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Rung is one waiting destination.
+type Rung struct {
+	Name string
+	wait time.Duration
+}
+
+// Rungs never change, so that no change of settings leaves messages in one that nobody reads.
+var Rungs = []Rung{
+	{"500ms", 500 * time.Millisecond}, {"2s", 2 * time.Second}, {"10s", 10 * time.Second},
+	{"1m", time.Minute}, {"10m", 10 * time.Minute}, {"1h", time.Hour}, {"12h", 12 * time.Hour},
+}
+
+// Used names the destination whose messages, which are never acked, say that a group's
+// ladder has been used. A host with no retry-delays reads the ladder only once it finds one.
+const Used = "used"
+
+// Moving is the [sdk.Message.Delay] of a message that was read from a rung, whose headers say how long it has left.
+const Moving time.Duration = -1
+
+// slack is how far a wait may differ from its rung's. It saves most messages a last, short rung.
+const slack = 250 * time.Millisecond
+
+// The headers of a waiting message. They are a stored format.
+const (
+	// dueHeader is when it is delivered, and untilHeader when it leaves its rung, in Unix milliseconds.
+	dueHeader   = "streamhost_wait_due"
+	untilHeader = "streamhost_wait_until"
+	// ownHeader has its own headers, packed, so that no broker acts on them before then.
+	ownHeader    = "streamhost_wait_headers"
+	targetHeader = "streamhost_wait_target"
+)
+
+// target is how the sender would have written a message. Whoever moves it may have other settings.
+type target struct {
+	// Partitions is 0 unless the output is partitioned.
+	Partitions     int            `json:"partitions,omitzero"`
+	Partition      int            `json:"partition,omitzero"`
+	HeaderMode     sdk.HeaderMode `json:"headerMode,omitzero"`
+	NativeEncoding bool           `json:"nativeEncoding,omitzero"`
+	Route          string         `json:"route,omitzero"`
+	TTL            time.Duration  `json:"ttl,omitzero"`
+}
+
+// waiting is a message on its way down the ladder.
+type waiting struct {
+	due time.Time
+	// own and target are as in the headers.
+	own, target string
+}
+
+// Supports reports whether a group's messages can be sent to its return path.
+func Supports(can sdk.Capabilities) bool { return can.Waits || !can.Returns && !can.ReplaysToGroup }
+
+// OnLadder returns a delayed message as it will be in a rung, from where it must be fit to read.
+func OnLadder(spec sdk.ProducerSpec, m sdk.Message) sdk.Message {
+	_, m, _ = route(spec, m, time.Now()) // only a message that was read from a rung can fail
+	return m
+}
+
+// route says where a message goes next, and as what: to a rung, or once it is due to the
+// destination. It changes nothing for a message with no delay. Its errors wrap [sdk.ErrRefused].
+func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpec, sdk.Message, error) {
+	var w waiting
+	switch m.Delay {
+	case 0:
+		return spec, m, nil
+	case Moving:
+		due, ok := m.Headers.Int(dueHeader)
+		if !ok {
+			return spec, m, corrupt(fmt.Errorf("it lacks %s", dueHeader))
+		}
+		w = waiting{time.UnixMilli(due), m.Headers.Text(ownHeader), m.Headers.Text(targetHeader)}
+	default:
+		to := target{Partition: m.Partition, HeaderMode: spec.HeaderMode, NativeEncoding: spec.NativeEncoding, Route: m.Route, TTL: m.TTL}
+		if spec.Partitioned {
+			to.Partitions = spec.PartitionCount
+		}
+		text, _ := json.Marshal(to) // it has only numbers and text
+		w = waiting{now.Add(m.Delay + time.Millisecond - 1).Truncate(time.Millisecond), m.Headers.Packed(), string(text)}
+	}
+	next := sdk.Message{Payload: m.Payload, Key: m.Key, ContentType: m.ContentType}
+	if !w.due.After(now) {
+		return w.arrive(spec, next)
+	}
+	rung, until := rungFor(w.due, now)
+	var headers sdk.HeaderBuilder
+	err := errors.Join(headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()),
+		headers.Add(ownHeader, []byte(w.own)), headers.Add(targetHeader, []byte(w.target)))
+	next.Headers = headers.Headers()
+	return waitingSpec(spec, rung.Name), next, err
+}
+
+// rungFor returns where a message waits next, and until when.
+func rungFor(due, now time.Time) (rung Rung, until time.Time) {
+	left := due.Sub(now)
+	for _, rung = range slices.Backward(Rungs) {
+		if rung.wait-slack <= left {
+			break
+		}
+	}
+	if left <= rung.wait+slack {
+		return rung, due
+	}
+	return rung, now.Add(rung.wait)
+}
+
+// arrive makes a message that is due what it was when it was sent.
+func (w waiting) arrive(spec sdk.ProducerSpec, m sdk.Message) (_ sdk.ProducerSpec, _ sdk.Message, err error) {
+	var to target
+	m.Headers, err = sdk.UnpackHeaders(w.own)
+	if err := errors.Join(err, json.Unmarshal([]byte(w.target), &to)); err != nil {
+		return spec, m, corrupt(err)
+	}
+	if to.HeaderMode > sdk.EmbeddedHeaders || to.Partitions < 0 || to.Partitions > 0 && to.Partition < 0 {
+		return spec, m, corrupt(fmt.Errorf("%s is out of range", targetHeader))
+	}
+	m.Partition, m.Route, m.TTL = to.Partition, to.Route, to.TTL
+	spec.Partitioned, spec.HeaderMode, spec.NativeEncoding = to.Partitions > 0, to.HeaderMode, to.NativeEncoding
+	spec.PartitionCount = max(spec.PartitionCount, to.Partitions)
+	return spec, m, nil
+}
+
+func corrupt(err error) error {
+	return fmt.Errorf("%w: the headers of a waiting message are corrupt: %w", sdk.ErrRefused, err)
+}
+
+func waitingSpec(of sdk.ProducerSpec, name string) sdk.ProducerSpec {
+	return sdk.ProducerSpec{Binding: of.Binding, Destination: of.Destination, ReturnTo: of.ReturnTo, Waiting: name, PartitionCount: 1, Options: of.Options}
+}
+
+// Plain names a waiting destination and the group that reads it, on a binder that does not name
+// them itself. group is the one whose retries wait there, or empty for an output's delays.
+func Plain(destination, group, name string) (waiting, reader string) {
+	if group == "" {
+		return destination + ".delay." + name, "delay." + name
+	}
+	return destination + "." + group + ".retry." + name, group + ".retry." + name
+}
