@@ -1,5 +1,6 @@
 types: [kafka]
 command: streamhost-kafka
+lacks: [delay, expiry]
 env:
   - KRB5_CONFIG
   - KRB5CCNAME

@@ -1,3 +1,2 @@
 types: [memory]
 command: streamhost-memory
-delays: true

@@ -1,2 +1,3 @@
 types: [nats, jetstream]
 command: streamhost-nats
+lacks: [delay, expiry]

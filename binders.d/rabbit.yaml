@@ -1,4 +1,3 @@
 types: [rabbit, rabbitmq]
 command: streamhost-rabbit
 env: [VCAP_SERVICES]
-delays: true

@@ -92,6 +92,9 @@ func (h *Host) messageOf(m Message[[]byte], origin *message.Origin) message.Mess
 		Message: sdk.Message{Payload: m.Payload, Key: m.Key, Headers: m.Headers, ContentType: m.ContentType, Partition: m.Partition, Route: m.Route},
 		Source:  m.Destination, Offset: m.Offset, Time: m.Time, Rounds: m.Rounds, Redelivered: m.Redelivered,
 	}}
+	if m.Retries > 0 {
+		from.Retry = &sdk.Retry{Count: m.Retries, Error: m.LastError}
+	}
 	from.Identity = message.Identify(from.Raw)
 	from.ID = cmp.Or(m.ID, from.ID)
 	return from

@@ -16,12 +16,17 @@ import (
 // knows when its subscriptions have settled everything.
 type recorder struct {
 	broker sdk.Binder
+	// delivering keeps delayed messages in order on their way to the broker. It is taken before mu.
+	delivering sync.Mutex
 
 	mu      sync.Mutex
 	changed wake.Broadcast
 	sent    map[string][]sdk.Message
 	queues  []*queue
 	acks    int
+	// delayed is in order of when each is due. skipsDelays is set once the test moves their time itself.
+	delayed     []*delayed
+	skipsDelays bool
 }
 
 // queue mirrors one of the broker's.
@@ -29,6 +34,10 @@ type queue struct {
 	destination, group string
 	partition          int
 	members, unsettled int
+}
+
+func (q *queue) gets(destination string, partition int) bool {
+	return q.destination == destination && (q.partition == sdk.NoPartition || q.partition == partition)
 }
 
 func newRecorder(ctx context.Context) (r *recorder, err error) {
@@ -74,7 +83,8 @@ func (r *recorder) await(patience time.Duration, condition func() bool) bool {
 
 func (r *recorder) unsettled() (destinations []string) {
 	for _, q := range r.queues {
-		if q.members > 0 && q.unsettled > 0 {
+		awaited := !r.skipsDelays && slices.ContainsFunc(r.delayed, func(d *delayed) bool { return q.gets(d.spec.Destination, d.Partition) })
+		if q.members > 0 && (q.unsettled > 0 || awaited) {
 			destinations = append(destinations, q.destination)
 		}
 	}
@@ -128,6 +138,7 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 	spec.AllowUnroutable = !b.outside
 	spec.Partitioned = spec.Partitioned || b.outside // record chooses the partition
 	var err error
+	p.spec = spec
 	p.Producer, err = b.broker.BindProducer(ctx, spec)
 	return p, err
 }
@@ -158,18 +169,30 @@ type producer struct {
 	binder      binder
 	destination string
 	partitioned bool
+	spec        sdk.ProducerSpec
 }
 
 func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
-	messages := slices.Clone(batch.Messages)
+	var messages []sdk.Message
+	var indexes []int
 	p.binder.update(func() {
-		for i := range messages {
-			p.record(&messages[i])
+		for i, m := range batch.Messages {
+			p.record(&m)
+			if m.Delay > 0 {
+				p.binder.hold(p.spec, m)
+				continue
+			}
+			p.binder.expect(p.destination, m.Partition)
+			messages, indexes = append(messages, m), append(indexes, i)
 		}
 	})
+	if len(messages) == 0 {
+		batch.ResolveRest(nil)
+		return nil
+	}
 	return p.Producer.Send(ctx, sdk.NewBatch(messages, func(outcomes []error) {
 		for i, outcome := range outcomes {
-			batch.Resolve(i, outcome)
+			batch.Resolve(indexes[i], outcome)
 		}
 		batch.ResolveRest(nil)
 	}))
@@ -190,8 +213,12 @@ func (p *producer) record(m *sdk.Message) {
 		r.sent[p.destination] = append(r.sent[p.destination], *m)
 	}
 	m.TTL = 0 // a message that expired would never be settled
+}
+
+// expect counts a message that is on its way to the broker. It needs the lock.
+func (r *recorder) expect(destination string, partition int) {
 	for _, q := range r.queues {
-		if q.destination == p.destination && (q.partition == sdk.NoPartition || q.partition == m.Partition) {
+		if q.gets(destination, partition) {
 			q.unsettled++
 		}
 	}

@@ -3,8 +3,8 @@
 //
 // The application keeps its real configuration. A memory broker in the test's
 // process stands in for each binder, and the options of particular binders are
-// left out. Failed messages are retried without waiting.
-// Delays and schedules take their real time; use [testing/synctest] to skip it.
+// left out. Failed messages are retried without waiting, and [App.Advance] skips delays.
+// Schedules take their real time; use [testing/synctest] to skip it.
 package streamtest
 
 import (
@@ -56,7 +56,7 @@ func New(t testing.TB, cfg *config.Config, options ...core.Option) *App {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), app.Patience)
 		defer cancel()
-		for _, stop := range []func(context.Context) error{app.Host.Shutdown, app.outside.Shutdown, app.recorder.broker.Close} {
+		for _, stop := range []func(context.Context) error{app.Host.Shutdown, app.outside.Shutdown, app.recorder.close} {
 			if err := stop(ctx); err != nil {
 				t.Errorf("shutting down: %v", err)
 			}

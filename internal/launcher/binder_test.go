@@ -27,13 +27,13 @@ func TestSpecsCrossTheBoundary(t *testing.T) {
 	options := sdk.Options{"map[\xff]": "\xfe", "empty": ""}
 	producer := sdk.ProducerSpec{
 		Binding: "\xff", Destination: "echo", Partitioned: true, PartitionCount: 3, RequiredGroups: []string{"a", "\xff"},
-		AllowUnroutable: true, HeaderMode: sdk.EmbeddedHeaders, NativeEncoding: true, Options: options,
+		AllowUnroutable: true, HeaderMode: sdk.EmbeddedHeaders, NativeEncoding: true, ReturnTo: "g", Waiting: "1m", Options: options,
 	}
 	_, err := f.binder.BindProducer(f.ctx, producer)
 	wantError(t, err, fmt.Sprintf("%#v", producer))
 	consumer := sdk.ConsumerSpec{
 		Binding: "in", Destination: "echo", Group: "g\xff", MemberID: "m", Partitioned: true, InstanceIndex: 1, InstanceCount: 2,
-		Concurrency: 3, Window: sdk.Limit{Messages: 4, Bytes: 5}, HeaderMode: sdk.NoHeaders, Parked: true, Returned: true, NativeDecoding: true, Options: options,
+		Concurrency: 3, Window: sdk.Limit{Messages: 4, Bytes: 5}, HeaderMode: sdk.NoHeaders, Parked: true, Returned: true, Waiting: "1m", NativeDecoding: true, Options: options,
 	}
 	_, err = f.binder.BindConsumer(f.ctx, consumer)
 	wantError(t, err, fmt.Sprintf("%#v", consumer))

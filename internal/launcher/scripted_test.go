@@ -19,7 +19,7 @@ var testSpec = sdk.Spec{
 	Capabilities: sdk.Capabilities{
 		Durable: true, Shared: true, Retains: true, Rebalances: true, Delay: true,
 		Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
-		Returns: true, FairPartitions: true, Watches: true, CountsFetched: true,
+		Returns: true, Waits: true, FairPartitions: true, Watches: true, CountsFetched: true,
 		Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
 	},
 	Limits: sdk.Limits{MessageBytes: 1, KeyBytes: 2, HeaderBytes: 3, Headers: 4, DestinationBytes: 5, GroupBytes: 6, Partitions: 7},

@@ -26,8 +26,8 @@ type Manifest struct {
 	// Env lists variables for the plugin: NAME passes on the host's, and
 	// NAME=value sets one.
 	Env []string `yaml:"env,omitempty"`
-	// Delays says that the binder declares Delay. It is for streamtest, which starts no program to ask.
-	Delays bool `yaml:"delays,omitempty"`
+	// Lacks lists which of "delay" and "expiry" the binder does not declare. It is for streamtest, which starts no program to ask.
+	Lacks []string `yaml:"lacks,flow,omitempty"`
 	// SHA256 is the program's checksum in hex, or empty for no check.
 	SHA256 string `yaml:"sha256,omitempty"`
 	// Origin is the manifest's path, or begins with [BuiltIn].
@@ -181,13 +181,20 @@ func (p *parser) key(key, value *yaml.Node) {
 			}
 			p.Env = append(p.Env, item.Value)
 		}
+	case "lacks":
+		for _, item := range p.list(key, value) {
+			if item.Value != "delay" && item.Value != "expiry" {
+				p.fail(item.Line, "an item of lacks is delay or expiry")
+			}
+			p.Lacks = append(p.Lacks, item.Value)
+		}
 	case "sha256":
 		if !checksumPattern.MatchString(value.Value) {
 			p.fail(value.Line, "sha256 is 64 hex digits; remove the key to skip the check")
 		}
 		p.SHA256 = strings.ToLower(value.Value)
 	default:
-		p.fail(key.Line, "unknown key %q: a manifest has types, command, args, env and sha256", key.Value)
+		p.fail(key.Line, "unknown key %q: a manifest has types, command, args, env, lacks and sha256", key.Value)
 	}
 }
 

@@ -145,8 +145,12 @@ func (s *Set) open(ctx context.Context, b *Binder) error {
 	plugin, linked := s.Linked[b.Config.Type]
 	switch {
 	case b.standIn:
-		b.lacksDelay = linked && !plugin.Spec.Capabilities.Delay || !linked && unknown == nil && !manifest.Delays
+		can := plugin.Spec.Capabilities
+		if !linked {
+			can.Delay, can.Expiry = !slices.Contains(manifest.Lacks, "delay"), !slices.Contains(manifest.Lacks, "expiry")
+		}
 		plugin = *s.StandIn
+		b.lacksDelay, plugin.Spec.Capabilities.Expiry = !can.Delay, can.Expiry
 	case linked:
 	case unknown != nil:
 		return unknown

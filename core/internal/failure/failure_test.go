@@ -38,7 +38,7 @@ func TestDecide(t *testing.T) {
 			failure.Decision{Action: failure.Retry, Wait: time.Second}},
 	} {
 		policy := failure.Policy{MaxAttempts: 3, InitialWait: time.Second, MaxWait: 3 * time.Second, Multiplier: 2, Last: c.last, Recovers: c.recovers}
-		if got := failure.Decide(c.err, c.attempt, policy); got != c.want {
+		if got := failure.Decide(c.err, c.attempt, 0, policy); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}

@@ -92,10 +92,10 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	switch binder := &o.Binder().Spec; {
 	case err != nil:
 		return "", err
-	case m.Delay > 0 && !binder.Capabilities.Delay:
-		return "", fmt.Errorf("the %s binder cannot delay a message", binder.Name)
 	case m.TTL > 0 && !binder.Capabilities.Expiry:
-		return "", fmt.Errorf("the %s binder cannot expire a message", binder.Name)
+		return "", fmt.Errorf("the %s binder cannot expire a message", o.Binder().Config.Type)
+	case m.Delay != 0:
+		return id, o.checkDelay(m.Delay)
 	}
 	return id, nil
 }

@@ -65,10 +65,14 @@ func retryCopy(m message.Message, routingHeaders []string, cause error) (sdk.Mes
 	var added sdk.HeaderBuilder
 	text, err := json.Marshal(retry)
 	err = errors.Join(err, added.Add(sdk.RetryHeader, text))
-	return sdk.Message{
+	copied := sdk.Message{
 		Payload: d.Payload, Key: d.Key, ContentType: d.ContentType, Partition: d.Partition,
 		Headers: d.Headers.Without(isRouting).With(added.Headers()),
-	}, err
+	}
+	if d.BrokerID != "" && copied.ID() == "" {
+		copied.SetID(d.BrokerID) // the copy has another place at the broker
+	}
+	return copied, err
 }
 
 // StartRetries makes sure that what waits for a running input comes back. With retry-delays it binds
