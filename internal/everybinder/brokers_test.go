@@ -3,9 +3,7 @@ package everybinder
 import (
 	"context"
 	"log/slog"
-	"os"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
@@ -20,7 +18,7 @@ import (
 
 var bin string
 
-func TestMain(m *testing.M) { testbuild.Main(m, &bin, "./plugins/...") }
+func TestMain(m *testing.M) { testbuild.Main(m, &bin, testbuild.Plugins) }
 
 // binders is the table. Each entry readies a broker for one test, and returns the settings that lead to it.
 var binders = map[string]func(t *testing.T, destination string) []string{
@@ -76,7 +74,6 @@ func (b *broker) outlivesHosts() bool { return b.binder != "memory" }
 // its configuration, which lies under streamhost, NAME stands for the broker's name.
 func (b *broker) host(yaml string, options ...core.Option) *core.Host {
 	b.t.Helper()
-	addPlugins()
 	yaml = "streamhost:" + strings.ReplaceAll(strings.ReplaceAll("\n"+yaml, "\n", "\n  "), "NAME", b.name)
 	cfg, err := config.Load(config.NoSearch(), config.Environ(nil), config.YAML(yaml), config.Set(b.settings...))
 	testkit.Must(b.t, err)
@@ -89,8 +86,6 @@ func (b *broker) host(yaml string, options ...core.Option) *core.Host {
 	})
 	return host
 }
-
-var addPlugins = sync.OnceFunc(func() { _ = os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH")) })
 
 // start is host, followed by register and the start.
 func (b *broker) start(yaml string, register func(*core.Host), options ...core.Option) *core.Host {

@@ -30,7 +30,7 @@ type calls struct{ testkit.List[call] }
 func (c *calls) note(m core.Message[string]) { c.Add(call{m, time.Now()}) }
 
 func (c *calls) of(payload string) []call {
-	return slices.DeleteFunc(c.All(), func(each call) bool { return each.Payload != payload })
+	return slices.DeleteFunc(slices.Clone(c.All()), func(each call) bool { return each.Payload != payload })
 }
 
 // handler notes each call, and returns what result says, if there is one.
@@ -241,6 +241,7 @@ func TestRetriesOutliveTheirHostAndItsSettings(t *testing.T) {
 func TestARetryComesBackToItsPartition(t *testing.T) {
 	for name, consumer := range map[string]string{
 		"indexes": "partitioned: true, instance-count: 3, instance-index-list: '0,1,2'",
+		"shared":  "partitioned: true, partition-count: 3",
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryBinder(t, func(t *testing.T, b *broker) {
