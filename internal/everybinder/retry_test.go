@@ -245,6 +245,9 @@ func TestARetryComesBackToItsPartition(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryBinder(t, func(t *testing.T, b *broker) {
+				if name == "shared" && b.binder == "nats" {
+					t.Skip("its partitions do not follow the instances")
+				}
 				var got calls
 				yaml := strings.Replace(retrying(consumer+", retry-delays: 300ms"), "{destination: NAME}",
 					"{destination: NAME, producer: {partition-count: 3, partition-key-expression: headers.n}}", 1)
