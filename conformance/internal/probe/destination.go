@@ -27,10 +27,12 @@ type Group struct {
 	Observe func(*Delivery)
 }
 
+// Destination returns a fresh one.
 func (p *Probe) Destination() *Destination {
 	return p.DestinationNamed(fmt.Sprintf("%s-d%d", p.Name, p.next(&p.names)))
 }
 
+// DestinationNamed is Destination, for a whole name.
 func (p *Probe) DestinationNamed(name string) *Destination {
 	d := &Destination{p: p, Name: name, partitions: 1}
 	p.Update(func() { p.destinations = append(p.destinations, d) })
@@ -48,10 +50,12 @@ func (d *Destination) GroupNamed(name string) *Group {
 	return g
 }
 
+// Anonymous returns a subscription without a group.
 func (d *Destination) Anonymous() *Group {
 	return &Group{Received: newReceived(d.p, "the anonymous subscription"), Destination: d}
 }
 
+// Use notes a group that is to be removed.
 func (d *Destination) Use(group string) {
 	d.p.Update(func() {
 		if !slices.Contains(d.groups, group) {
@@ -60,6 +64,7 @@ func (d *Destination) Use(group string) {
 	})
 }
 
+// Remove deletes the destination and its groups.
 func (d *Destination) Remove(ctx context.Context) error {
 	return d.p.Home.Binder.(sdk.Deleter).Delete(ctx, d.Name, d.groups, d.partitions)
 }
@@ -88,9 +93,11 @@ func (p *Probe) bind(method string, attempt func() error) {
 		}
 		seen := fmt.Sprintf("%s: %v", method, err)
 		if !p.outage.Load() {
-			p.Stop(&Verdict{Rule: "1.2", Seen: seen,
-				Cause: "Topology that exists already, or is being created at the same time, is taken for an error."})
+			p.Stop(&Verdict{Rule: "1.2", Symptom: Unbound, Seen: seen})
 		}
 		return seen
 	})
 }
+
+// Afresh returns the same group, without what it has received so far.
+func (g *Group) Afresh() *Group { return g.Destination.GroupNamed(g.Name) }

@@ -13,9 +13,10 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// floodLimit is far more deliveries than any case causes.
+// floodLimit is far more repeated deliveries than any case causes.
 const floodLimit = 20_000
 
+// DefaultWindow is that of a member for which a case sets none.
 var DefaultWindow = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 
 // Member drives one consumer as the host would: it receives while its window
@@ -47,20 +48,26 @@ type Member struct {
 	drained, Broken, leaving bool
 }
 
+// MemberOption changes a member before it is bound.
 type MemberOption func(*Member)
 
+// Acking acks each delivery as it comes.
 func Acking(m *Member) { m.policy = sdk.Ack }
 
+// Manual leaves Receive to the case.
 func Manual(m *Member) { m.manual = true }
 
+// Window sets the count of the window.
 func Window(messages int) MemberOption {
 	return func(m *Member) { m.Spec.Window.Messages = messages }
 }
 
+// Instance takes one partition.
 func Instance(index, count int) MemberOption {
 	return func(m *Member) { m.Spec.Partitioned, m.Spec.InstanceIndex, m.Spec.InstanceCount = true, index, count }
 }
 
+// Within binds in another process.
 func Within(other *Process) MemberOption { return func(m *Member) { m.Process = other } }
 
 // Replacing binds a member again under its old identity, as the host does after a failure.
@@ -68,7 +75,20 @@ func Replacing(old *Member) MemberOption {
 	return func(m *Member) { m.Spec = old.Spec }
 }
 
+// Join binds a member, which must succeed.
 func (g *Group) Join(options ...MemberOption) *Member {
+	m := g.newMember(options)
+	g.p.bind("BindConsumer", m.start)
+	return m
+}
+
+// TryJoin binds a member that may be refused.
+func (g *Group) TryJoin(options ...MemberOption) (*Member, error) {
+	m := g.newMember(options)
+	return m, m.start()
+}
+
+func (g *Group) newMember(options []MemberOption) *Member {
 	p := g.p
 	number := p.next(&p.members)
 	m := &Member{
@@ -84,12 +104,17 @@ func (g *Group) Join(options ...MemberOption) *Member {
 		option(m)
 	}
 	m.Spec.Recall = m.recall
-	p.bind("BindConsumer", func() error {
-		return p.Call(func(ctx context.Context) (err error) {
-			m.Bound, err = m.Process.Binder.BindConsumer(ctx, m.Spec)
-			return err
-		})
-	})
+	return m
+}
+
+func (m *Member) start() error {
+	p := m.p
+	if err := p.Call(func(ctx context.Context) (err error) {
+		m.Bound, err = m.Process.Binder.BindConsumer(ctx, m.Spec)
+		return err
+	}); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(p.Ctx)
 	m.StopReceiving = cancel
 	if !m.manual {
@@ -97,7 +122,7 @@ func (g *Group) Join(options ...MemberOption) *Member {
 	}
 	m.loops.Go(m.settleLoop)
 	p.OnCleanUp(m.Shut)
-	return m
+	return nil
 }
 
 // Instances binds a member for each of the producer's partitions.
@@ -126,7 +151,7 @@ func (m *Member) receiveLoop(ctx context.Context) {
 			m.breaks("Receive", err)
 			return
 		case len(got) == 0:
-			m.p.End(&Verdict{Rule: "7.1", Seen: "Receive returned neither a message nor an error",
+			m.p.End(&Verdict{Rule: "7.1", Symptom: Incidental, Seen: "Receive returned neither a message nor an error",
 				Cause: "An empty poll of the broker is passed on instead of being repeated."})
 		}
 	}
@@ -143,6 +168,7 @@ func (m *Member) Receive(ctx context.Context, limit sdk.Limit) (got []*Delivery,
 		return nil, err
 	}
 	m.p.Update(func() {
+		m.checkLimit(batch, limit)
 		for _, each := range batch {
 			if m.Process.ReusesPayloads {
 				each.Payload = bytes.Clone(each.Payload)
@@ -151,28 +177,35 @@ func (m *Member) Receive(ctx context.Context, limit sdk.Limit) (got []*Delivery,
 			got = append(got, m.record(each))
 		}
 	})
+	clear(batch) // The caller may change the slice.
 	return got, nil
 }
 
 func (m *Member) record(received sdk.Delivery) *Delivery {
-	d := &Delivery{Delivery: received, ID: IDOf(received.Payload), Member: m}
+	d := &Delivery{Delivery: received, ID: idOfMessage(&received.Message), Member: m}
+	m.checkToken(d)
+	m.checkContent(d)
 	earlier := m.Group.ByID[d.ID]
+	original := slices.IndexFunc(earlier, func(e *Delivery) bool { return e.Held() || e.acked })
 	switch {
 	case len(earlier) == 0:
 		m.p.progress++
 	case d.ID == "" || d.sentinel():
-	case slices.ContainsFunc(earlier, func(e *Delivery) bool { return e.Held() || e.acked }):
+	case original >= 0:
 		m.p.Duplicates++
+	}
+	if m.p.Caps.Duplicates && d.ID != "" {
+		m.absorb(d, earlier)
 	}
 	m.add(d)
 	m.Group.add(d)
 	m.unsettled.Messages++
 	m.unsettled.Bytes += d.Size()
-	if len(m.Group.All) > floodLimit {
-		m.p.End(&Verdict{Seen: fmt.Sprintf("%s got more than %d deliveries of %d messages", m.Group.Label, floodLimit, len(m.Group.ByID))})
+	if len(m.Group.All) > floodLimit+3*len(m.Group.ByID) {
+		m.p.End(&Verdict{Symptom: Surplus, Seen: fmt.Sprintf("%s got %d deliveries of %d messages", m.Group.Label, len(m.Group.All), len(m.Group.ByID))})
 	}
 	switch {
-	case m.giveBack(d):
+	case d.repeated, m.giveBack(d):
 	case d.sentinel():
 		m.Decide(d, sdk.Ack)
 	default:
@@ -184,121 +217,27 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 	return d
 }
 
-func (m *Member) Decide(d *Delivery, action sdk.Action) {
-	if action != 0 {
-		d.action = action
-		m.due = append(m.due, d)
-	}
-}
-
-func (m *Member) recall(partition int, through sdk.Token) {
-	m.p.Update(func() {
-		m.Recalls[partition] = max(m.Recalls[partition], through)
-		for _, d := range m.All {
-			m.giveBack(d)
+// absorb sets a delivery aside if it repeats one that is held or acked.
+func (m *Member) absorb(d *Delivery, earlier []*Delivery) {
+	for _, e := range earlier {
+		if e.action == sdk.Ack && !e.recalled {
+			d.repeated = true
+			m.Decide(d, sdk.Ack)
+			return
 		}
-	})
-}
-
-// giveBack releases a delivery if a recall covers it.
-func (m *Member) giveBack(d *Delivery) bool {
-	through, recalled := m.Recalls[d.Partition]
-	if !recalled || d.Token > through || d.action != 0 || m.Stubborn {
-		return false
-	}
-	d.recalled = true
-	m.Decide(d, sdk.Release)
-	return true
-}
-
-// AckAll acks what the member holds, and all that it gets from now on.
-func (m *Member) AckAll() {
-	m.p.Update(func() {
-		Acking(m)
-		m.decideHeld(m.All, sdk.Ack)
-	})
-}
-
-func (m *Member) decideHeld(deliveries []*Delivery, action sdk.Action) {
-	for _, d := range deliveries {
-		if d.action == 0 {
-			m.Decide(d, action)
+		if e.Held() {
+			d.repeated, e.repeats = true, append(e.repeats, d)
+			return
 		}
 	}
-}
-
-func (m *Member) settleLoop() {
-	var due []*Delivery
-	takeDue := func() bool {
-		due, m.due = m.due, nil
-		return len(due) > 0 || m.leaving
-	}
-	for m.p.watch(m.p.Ctx, takeDue) && len(due) > 0 {
-		failures, err := m.Submit(m.p.Ctx, due, "")
-		for _, failure := range failures {
-			// A binder that moves partitions may revoke a token at any time.
-			if !errors.Is(failure.Err, sdk.ErrStale) || !m.p.Caps.Rebalances {
-				err = fmt.Errorf("token %d: %w", failure.Token, failure.Err)
-			}
-		}
-		if err != nil {
-			m.breaks("Settle", err)
-		}
-	}
-}
-
-// Submit settles deliveries with the actions decided for them, and records the answer.
-func (m *Member) Submit(ctx context.Context, deliveries []*Delivery, reason string) ([]sdk.Failure, error) {
-	settlements := make([]sdk.Settlement, len(deliveries))
-	for i, d := range deliveries {
-		settlements[i] = sdk.Settlement{Token: d.Token, Action: d.action, Reason: reason}
-	}
-	failures, err := m.SettleTokens(ctx, settlements)
-	m.p.Update(func() {
-		for _, d := range deliveries {
-			failed := slices.ContainsFunc(failures, func(f sdk.Failure) bool { return f.Token == d.Token })
-			// An ack may have taken effect even though the consumer broke.
-			d.recalled, d.acked = d.recalled || failed, !failed && d.action == sdk.Ack
-			m.unsettled.Messages--
-			m.unsettled.Bytes -= d.Size()
-		}
-	})
-	return failures, err
-}
-
-func (m *Member) SettleTokens(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
-	err = m.settling.Pass(ctx, func() (err error) {
-		failures, err = m.Bound.Settle(ctx, settlements)
-		return err
-	})
-	return failures, err
-}
-
-// Settle ends deliveries in one call, which must succeed.
-func (m *Member) Settle(action sdk.Action, deliveries ...*Delivery) {
-	m.SettleBecause("", action, deliveries...)
-}
-
-func (m *Member) SettleBecause(reason string, action sdk.Action, deliveries ...*Delivery) {
-	m.p.Update(func() {
-		for _, d := range deliveries {
-			d.action = action
-		}
-	})
-	m.p.Must("Settle", m.p.Call(func(ctx context.Context) error {
-		failures, err := m.Submit(ctx, deliveries, reason)
-		if err == nil && len(failures) > 0 {
-			return fmt.Errorf("%d of %d live tokens failed, the first with: %w", len(failures), len(deliveries), failures[0].Err)
-		}
-		return err
-	}))
 }
 
 // breaks reports an error of the consumer, which fails the case unless it caused the error.
 func (m *Member) breaks(method string, err error) {
+	m.p.Inspect(err)
 	m.p.Update(func() { m.Broken = true })
 	if !m.Process.ended.Load() && !m.p.outage.Load() {
-		m.p.End(&Verdict{Seen: fmt.Sprintf("%s of %s: %v", method, m.Label, err)})
+		m.p.End(&Verdict{Symptom: CallFailed, Seen: fmt.Sprintf("%s of %s: %v", method, m.Label, err)})
 	}
 }
 
@@ -310,6 +249,7 @@ func (m *Member) Leave() {
 	}
 }
 
+// Shut closes the consumer, unless it is closed.
 func (m *Member) Shut(ctx context.Context) error {
 	var left bool
 	m.p.Update(func() { left, m.leaving = m.leaving, true })

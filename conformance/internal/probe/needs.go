@@ -12,10 +12,11 @@ type Need struct {
 	Met  func(*Rig) bool
 	// Lacking is the reason for skipping.
 	Lacking string
-	// disruptive cases would disturb any that ran beside them.
-	disruptive bool
+	// disruptive is set for outages, and says whether they reach beyond the case.
+	disruptive func(*Rig) bool
 }
 
+// What cases need.
 var (
 	Durable        = Capability("Durable")
 	Shared         = Capability("Shared")
@@ -34,11 +35,24 @@ var (
 	}
 	Restartable = Need{
 		Name: "a restart command", Met: func(r *Rig) bool { return r.RestartBroker != nil },
-		Lacking: "no command to restart the broker was given", disruptive: true,
+		Lacking: "no command to restart the broker was given", disruptive: func(*Rig) bool { return true },
 	}
 	Cuttable = Need{
-		Name: "a cut command", Met: func(r *Rig) bool { return r.CutConnections != nil },
-		Lacking: "no command to cut the broker's connections was given", disruptive: true,
+		Name: "the proxy or a cut command", Met: func(r *Rig) bool { return r.CutConnections != nil || r.Proxied },
+		Lacking:    "no command to cut the broker's connections was given, and no option for the proxy",
+		disruptive: func(r *Rig) bool { return r.CutConnections != nil || r.SharedProxy != nil },
+	}
+	Proxied = Need{
+		Name: "the proxy", Met: func(r *Rig) bool { return r.Proxied },
+		Lacking: "no option for the proxy was given", disruptive: func(r *Rig) bool { return r.SharedProxy != nil },
+	}
+
+	Ordered      = Unwaived("Unordered")
+	NoDuplicates = Unwaived("Duplicates")
+	Partitions   = Unwaived("NoPartitions")
+	KeepsPlace   = Need{
+		Name: "no ReleaseLosesPlace", Lacking: "the binder declares ReleaseLosesPlace or Unordered",
+		Met: func(r *Rig) bool { return !r.Spec.Capabilities.ReleaseLosesPlace && !r.Spec.Capabilities.Unordered },
 	}
 )
 
@@ -56,6 +70,7 @@ func Implementing(name string) []Need {
 	return []Need{{Name: name, Met: func(*Rig) bool { return true }}}
 }
 
+// CapabilityNames lists those that are declared.
 func CapabilityNames(capabilities sdk.Capabilities) []string {
 	names := []string{}
 	for field, value := range reflect.ValueOf(capabilities).Fields() {
@@ -64,4 +79,17 @@ func CapabilityNames(capabilities sdk.Capabilities) []string {
 		}
 	}
 	return names
+}
+
+// Unwaived needs the binder not to declare the field of [sdk.Capabilities] with that name.
+func Unwaived(name string) Need {
+	return Need{Name: "no " + name, Lacking: "the binder declares " + name, Met: func(r *Rig) bool { return !Capability(name).Met(r) }}
+}
+
+// Limit needs the field of [sdk.Limits] with that name.
+func Limit(name string) []Need {
+	return []Need{{
+		Name: "a limit on " + name, Lacking: "the binder declares no limit on " + name,
+		Met: func(r *Rig) bool { return reflect.ValueOf(r.Spec.Limits).FieldByName(name).Int() > 0 },
+	}}
 }

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -31,7 +32,14 @@ type Probe struct {
 	// crashed and outage say that the case has killed a program or disturbed the
 	// broker. After an outage, errors from producers and consumers are in order.
 	crashed, outage atomic.Bool
-	Note            string
+	// noticed says that the binder has reported the outage.
+	noticed atomic.Bool
+	// options are those of the binders that the case starts, which lead through the proxy if there is one.
+	options sdk.Options
+	proxy   *faultproxy.Proxy
+	// Slack adds to the case's patience. It is set before any step.
+	Slack time.Duration
+	Note  string
 
 	// mu guards what follows, and all state of the case's producers and members.
 	mu sync.Mutex
@@ -54,8 +62,9 @@ type Probe struct {
 // stopped is the panic that unwinds a case once it has a verdict.
 type stopped struct{}
 
+// New returns the state for one case, whose names start with the given one.
 func New(ctx context.Context, r *Rig, name string) *Probe {
-	p := &Probe{Rig: r, Caps: r.Spec.Capabilities, Name: name, Sent: map[string]Origin{}}
+	p := &Probe{Rig: r, Caps: r.Spec.Capabilities, Name: name, options: r.Options, Sent: map[string]Origin{}}
 	p.Ctx, p.End = context.WithCancelCause(ctx)
 	return p
 }
@@ -97,6 +106,7 @@ func (p *Probe) Together(n int, step func(i int)) {
 	p.stopIfEnded()
 }
 
+// Verdict is nil while the case has none, and after a pass.
 func (p *Probe) Verdict() *Verdict {
 	v, _ := errors.AsType[*Verdict](context.Cause(p.Ctx))
 	return v
@@ -108,6 +118,7 @@ func (p *Probe) stopIfEnded() {
 	}
 }
 
+// Stop ends the case.
 func (p *Probe) Stop(v *Verdict) {
 	p.End(v)
 	panic(stopped{})
@@ -118,10 +129,13 @@ func (p *Probe) Failf(format string, args ...any) {
 	p.Stop(&Verdict{Seen: fmt.Sprintf(format, args...)})
 }
 
+// Skip ends a case that cannot be tried on this binder.
+func (p *Probe) Skip(reason string) { p.Stop(&Verdict{Skip: true, Seen: reason}) }
+
 // Must ends the case if a call failed.
 func (p *Probe) Must(what string, err error) {
 	if err != nil {
-		p.Failf("%s: %v", what, err)
+		p.Stop(&Verdict{Symptom: CallFailed, Seen: fmt.Sprintf("%s: %v", what, err)})
 	}
 }
 
@@ -129,21 +143,23 @@ func (p *Probe) Must(what string, err error) {
 func (p *Probe) Optional(method string, call func(context.Context) error) {
 	err := p.Call(call)
 	if errors.Is(err, errors.ErrUnsupported) {
-		p.Stop(&Verdict{Skip: true, Seen: "the binder does not implement " + method})
+		p.Skip("the binder does not implement " + method)
 	}
 	p.Must(method, err)
 }
 
+// Patience is how long the case waits without progress.
 func (p *Probe) Patience() time.Duration {
 	if p.crashed.Load() || p.outage.Load() {
-		return 3 * p.Rig.Patience
+		return 3*p.Rig.Patience + p.Slack
 	}
-	return p.Rig.Patience
+	return p.Rig.Patience + p.Slack
 }
 
 // Call makes one call to the binder.
 func (p *Probe) Call(call func(context.Context) error) error {
 	err := bounded(p.Ctx, p.Patience(), call)
+	p.Inspect(err)
 	p.stopIfEnded()
 	return err
 }
@@ -178,37 +194,38 @@ func (p *Probe) WatchFor(timeout time.Duration, holds func() bool) bool {
 // Await waits until lacking, which looks at the guarded state, has nothing to
 // complain of. It fails the case when its patience passes with no progress.
 func (p *Probe) Await(lacking func() string) {
+	p.await(0, func() bool { return lacking() == "" }, lacking)
+}
+
+func (p *Probe) await(symptom Symptom, holds func() bool, complaint func() string) {
 	for {
-		var complaint string
+		var done bool
 		before := Read(p, func() int { return p.progress })
 		moved := p.WatchFor(p.Patience(), func() bool {
-			complaint = lacking()
-			return complaint == "" || p.progress != before
+			done = holds()
+			return done || p.progress != before
 		})
 		p.stopIfEnded()
-		if complaint == "" {
+		if done {
 			return
 		}
 		if !moved {
-			p.Failf("%s (waited %v)", complaint, p.Patience())
+			p.Stop(&Verdict{Symptom: symptom, Seen: fmt.Sprintf("%s (waited %v)", Read(p, complaint), p.Patience())})
 		}
 	}
 }
 
-// AwaitThat is await, with a complaint that is known beforehand.
+// AwaitThat is Await, with a complaint that is known beforehand.
 func (p *Probe) AwaitThat(holds func() bool, complaint string) {
-	p.Await(func() string {
-		if holds() {
-			return ""
-		}
-		return complaint
-	})
+	p.await(0, holds, func() string { return complaint })
 }
 
 // Verify fails the case if wrong, which looks at the guarded state, has a complaint.
-func (p *Probe) Verify(wrong func() string) {
+func (p *Probe) Verify(wrong func() string) { p.verify(0, wrong) }
+
+func (p *Probe) verify(symptom Symptom, wrong func() string) {
 	if complaint := Read(p, wrong); complaint != "" {
-		p.Failf("%s", complaint)
+		p.Stop(&Verdict{Symptom: symptom, Seen: complaint})
 	}
 }
 
@@ -237,13 +254,20 @@ func (p *Probe) next(counter *int) int {
 
 // Start opens another binder.
 func (p *Probe) Start() *Process {
-	started, err := p.Rig.Start(p.Ctx)
+	started, err := p.TryStart(p.options, &secret.Detector{Marks: p.Rig.Secrets})
 	if err != nil {
-		p.Stop(&Verdict{Rule: "1.2", Seen: "the binder did not start: " + err.Error(),
-			Cause: "It holds a lock, port or file that a second copy of it needs too."})
+		p.Stop(&Verdict{Rule: "1.2", Symptom: Incidental, Seen: "another copy of the binder did not start: " + err.Error()})
 	}
-	p.Update(func() { p.processes = append(p.processes, started) })
 	return started
+}
+
+// TryStart opens another binder with other options.
+func (p *Probe) TryStart(options sdk.Options, log *secret.Detector) (*Process, error) {
+	started, err := p.Rig.Start(p.Ctx, options, log)
+	if err == nil {
+		p.Update(func() { p.processes = append(p.processes, started) })
+	}
+	return started, err
 }
 
 // Kill ends a program with no chance to clean up.
@@ -259,51 +283,7 @@ func (p *Probe) Crash() {
 	p.Home = p.Start()
 }
 
+// OnCleanUp adds something to close after the case.
 func (p *Probe) OnCleanUp(closer func(context.Context) error) {
 	p.Update(func() { p.closers = append(p.closers, closer) })
-}
-
-// cleanUp closes what the case left open and removes its topology, also after
-// a failure or an interrupt.
-func (p *Probe) cleanUp() {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(p.Ctx))
-	defer cancel()
-	var closing sync.WaitGroup
-	for _, closer := range Read(p, func() []func(context.Context) error { return slices.Clone(p.closers) }) {
-		closing.Go(func() {
-			if err := bounded(ctx, p.Patience(), closer); err != nil && !p.outage.Load() {
-				p.End(&Verdict{Rule: "1.4", Seen: "Close, at the end of the case: " + err.Error(),
-					Cause: "Close waits for something that has already ended, or reports its own cancellation."})
-			}
-		})
-	}
-	closing.Wait()
-	if err := p.removeTopology(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		p.Note = fmt.Sprintf("destinations that start with %s may be left on the broker: %v", p.Name, err)
-	}
-	for _, used := range p.processes {
-		if used == p.Home && !used.ended.Load() && p.Ctx.Err() == nil && !p.outage.Load() {
-			p.Rig.Idle <- used
-		} else {
-			_ = used.Stop(ctx, p.Patience()) // The case binder/close judges what Close returns.
-		}
-	}
-}
-
-func (p *Probe) removeTopology(ctx context.Context) error {
-	if len(p.destinations) == 0 {
-		return nil
-	}
-	if p.Home.ended.Load() {
-		fresh, err := p.Rig.Start(ctx)
-		if err != nil {
-			return err
-		}
-		p.Home, p.processes = fresh, append(p.processes, fresh)
-	}
-	var errs []error
-	for _, d := range p.destinations {
-		errs = append(errs, bounded(ctx, p.Patience(), d.Remove))
-	}
-	return errors.Join(errs...)
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/secret"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -21,11 +22,15 @@ type Process struct {
 	Kill func()
 	// ReusesPayloads is set for a program, whose client uses a settled payload's memory again.
 	ReusesPayloads bool
-	ended          atomic.Bool
+	// Network is set for a linked binder that simulates one.
+	Network Network
+	log     *secret.Detector
+	ended   atomic.Bool
 }
 
 type launchFunc func(context.Context, sdk.Config) (*Process, error)
 
+// NewProcess adds the host's parking to an open binder.
 func NewProcess(spec sdk.Spec, binder sdk.Binder, kill func()) *Process {
 	return &Process{Spec: spec, Binder: parking.Wrap(binder, spec), Kill: kill}
 }

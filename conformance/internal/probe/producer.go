@@ -1,9 +1,11 @@
 package probe
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
+	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
 
@@ -16,10 +18,12 @@ type Producer struct {
 	destination *Destination
 	Process     *Process
 	Spec        sdk.ProducerSpec
-	bound       sdk.Producer
+	Bound       sdk.Producer
 	// Partitions is how many the destination has.
 	Partitions int
-	turn       int
+	// Successor is the last producer that Persist bound in place of this one.
+	Successor *Producer
+	turn      int
 	// calling keeps Close from overlapping a Send that hangs.
 	calling gate
 	closed  atomic.Bool
@@ -30,6 +34,8 @@ type Origin struct {
 	producer  *Producer
 	Serial    int
 	Partition int
+	// message is a copy of what was first handed to a producer.
+	message *sdk.Message
 }
 
 // PostedBatch is a batch that has been handed over. Its outcomes are nil until it is resolved.
@@ -38,12 +44,23 @@ type PostedBatch struct {
 	Outcomes []error
 }
 
+// ProducerOption changes a producer before it is bound.
 type ProducerOption func(*Producer)
 
+// Partitioned asks for that many partitions, or as many as the binder's limit allows.
 func Partitioned(count int) ProducerOption {
-	return func(o *Producer) { o.Spec.Partitioned, o.Spec.PartitionCount = true, count }
+	return func(o *Producer) {
+		if o.p.Caps.NoPartitions {
+			o.p.Skip(Partitions.Lacking)
+		}
+		o.Spec.Partitioned, o.Spec.PartitionCount = true, AtMost(count, o.p.Rig.Spec.Limits.Partitions)
+	}
 }
 
+// AtMost keeps a number within a declared limit, of which zero is none.
+func AtMost(n, limit int) int { return min(n, cmp.Or(limit, n)) }
+
+// Requiring adds required groups.
 func Requiring(groups ...*Group) ProducerOption {
 	return func(o *Producer) {
 		for _, g := range groups {
@@ -52,6 +69,7 @@ func Requiring(groups ...*Group) ProducerOption {
 	}
 }
 
+// Producer binds one, which must succeed.
 func (d *Destination) Producer(options ...ProducerOption) (o *Producer) {
 	d.p.bind("BindProducer", func() (err error) {
 		o, err = d.TryProducer(options...)
@@ -60,6 +78,7 @@ func (d *Destination) Producer(options ...ProducerOption) (o *Producer) {
 	return o
 }
 
+// TryProducer binds one that may be refused.
 func (d *Destination) TryProducer(options ...ProducerOption) (*Producer, error) {
 	p := d.p
 	o := &Producer{p: p, destination: d, Process: p.Home, calling: newGate(), Spec: sdk.ProducerSpec{
@@ -69,13 +88,13 @@ func (d *Destination) TryProducer(options ...ProducerOption) (*Producer, error) 
 		option(o)
 	}
 	if err := p.Call(func(ctx context.Context) (err error) {
-		o.bound, err = o.Process.Binder.BindProducer(ctx, o.Spec)
+		o.Bound, err = o.Process.Binder.BindProducer(ctx, o.Spec)
 		return err
 	}); err != nil {
 		return nil, err
 	}
 	o.Partitions = o.Spec.PartitionCount
-	if counter, ok := o.bound.(sdk.PartitionCounter); ok {
+	if counter, ok := o.Bound.(sdk.PartitionCounter); ok {
 		o.Partitions = max(o.Partitions, counter.PartitionCount())
 	}
 	p.Update(func() { d.partitions = max(d.partitions, o.Partitions) })
@@ -92,6 +111,7 @@ func (o *Producer) Again() *Producer {
 // producer takes its partitions in turn.
 func (o *Producer) Numbered(n int) []sdk.Message { return o.Marked(SubjectMark, n) }
 
+// Marked is Numbered, for subjects or sentinels.
 func (o *Producer) Marked(mark string, n int) []sdk.Message {
 	messages := make([]sdk.Message, n)
 	for i := range messages {
@@ -102,33 +122,71 @@ func (o *Producer) Marked(mark string, n int) []sdk.Message {
 		}
 		id := mark + strconv.Itoa(from.Serial)
 		messages[i] = sdk.Message{Payload: []byte(id), ContentType: "text/plain", Partition: from.Partition}
-		o.p.Update(func() { o.p.Sent[id] = from })
+		o.p.mu.Lock()
+		o.p.Sent[id] = from
+		o.p.mu.Unlock()
 	}
 	return messages
 }
 
-// Padded is numbered, with payloads of the given size.
+// Padded is Numbered, with payloads of the given size, or as near as the binder's limit allows.
 func (o *Producer) Padded(n, size int) []sdk.Message {
 	messages := o.Numbered(n)
-	for i, message := range messages {
-		messages[i].Payload = slices.Concat(message.Payload, []byte(" "), Noise(size-len(message.Payload)-1))
+	for i := range messages {
+		Pad(&messages[i], AtMost(size+len(messages[i].ContentType), o.p.Rig.Spec.Limits.MessageBytes)-len(messages[i].ContentType))
 	}
 	return messages
+}
+
+// Pad brings a numbered payload to a size, with noise that no other has.
+func Pad(message *sdk.Message, size int) {
+	var seed [32]byte
+	id := IDOf(message.Payload)
+	message.Payload = make([]byte, max(size, len(id)+1))
+	copy(seed[:], id)
+	_, _ = rand.NewChaCha8(seed).Read(message.Payload) // It never fails.
+	copy(message.Payload, id+" ")
+}
+
+// Label numbers a message of any payload, in a header.
+func (o *Producer) Label(message sdk.Message) sdk.Message {
+	numbered := o.Numbered(1)[0]
+	message.Partition = numbered.Partition
+	message.Headers = message.Headers.With(HeadersOf(map[string]any{idHeader: string(numbered.Payload)}))
+	return message
 }
 
 // Post hands over a batch without waiting for its outcomes.
 func (o *Producer) Post(messages ...sdk.Message) *PostedBatch {
-	f := &PostedBatch{Messages: messages}
+	p, f := o.p, &PostedBatch{Messages: messages}
+	copies := make([]sdk.Message, len(messages))
+	p.Update(func() {
+		for i := range messages {
+			copies[i] = messages[i].Clone()
+			id := idOfMessage(&copies[i])
+			if from, numbered := p.Sent[id]; numbered && from.message == nil {
+				from.message = &copies[i]
+				p.Sent[id] = from
+			}
+		}
+	})
 	batch := sdk.NewBatch(messages, func(outcomes []error) {
-		o.p.Update(func() {
+		p.checkUntouched(messages, copies)
+		for _, outcome := range outcomes {
+			p.Inspect(outcome)
+		}
+		p.Update(func() {
 			f.Outcomes = make([]error, len(messages))
 			copy(f.Outcomes, outcomes)
-			o.p.progress++
+			p.progress++
 		})
 	})
-	if err := o.p.Call(func(ctx context.Context) error {
-		return o.calling.Pass(ctx, func() error { return o.bound.Send(ctx, batch) })
-	}); err != nil {
+	if err := p.Call(func(ctx context.Context) error {
+		return o.calling.Pass(ctx, func() error { return o.Bound.Send(ctx, batch) })
+	}); errors.Is(err, errHung) {
+		// It may be waiting for room, which is progress as long as others arrive.
+		p.Outcomes(f)
+	} else if err != nil {
 		batch.ResolveRest(fmt.Errorf("from Send: %w", err))
 	}
 	return f
@@ -145,7 +203,7 @@ func (o *Producer) Pipeline(count, size int) []*PostedBatch {
 
 // Outcomes waits until the batch is resolved.
 func (p *Probe) Outcomes(f *PostedBatch) []error {
-	p.AwaitThat(func() bool { return f.Outcomes != nil }, fmt.Sprintf("a batch of %d was never resolved", len(f.Messages)))
+	p.await(Unconfirmed, func() bool { return f.Outcomes != nil }, func() string { return fmt.Sprintf("a batch of %d was never resolved", len(f.Messages)) })
 	return f.Outcomes
 }
 
@@ -154,7 +212,7 @@ func (p *Probe) Confirmed(batches ...*PostedBatch) (ids []string) {
 	for _, f := range batches {
 		for i, outcome := range p.Outcomes(f) {
 			if outcome != nil {
-				p.Failf("message %s was not confirmed: %v", Describe(f.Messages[i].Payload), outcome)
+				p.Stop(&Verdict{Symptom: Unconfirmed, Seen: fmt.Sprintf("message %s was not confirmed: %v", Describe(f.Messages[i].Payload), outcome)})
 			}
 		}
 		ids = append(ids, IDsOf(f.Messages)...)
@@ -167,7 +225,7 @@ func (p *Probe) Sift(batches ...*PostedBatch) (confirmed []string, others []sdk.
 	for _, f := range batches {
 		for i, outcome := range p.Outcomes(f) {
 			if outcome == nil {
-				confirmed = append(confirmed, IDOf(f.Messages[i].Payload))
+				confirmed = append(confirmed, idOfMessage(&f.Messages[i]))
 			} else {
 				others = append(others, f.Messages[i])
 			}
@@ -185,6 +243,7 @@ func (o *Producer) Send(n int) []string { return o.Put(o.Numbered(n)...) }
 // Sentinels puts a message behind everything sent so far, in each partition.
 func (o *Producer) Sentinels() []string { return o.Put(o.Marked(SentinelMark, o.Partitions)...) }
 
+// Close must succeed.
 func (o *Producer) Close() { o.p.Must("Producer.Close", o.p.Call(o.Shut)) }
 
 // Abandon closes the producer with a context that has ended, so that it may not wait.
@@ -193,16 +252,17 @@ func (o *Producer) Abandon() {
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		o.closed.Store(true)
-		_ = o.bound.Close(ended) // It may well report that it did not wait.
+		_ = o.Bound.Close(ended) // It may well report that it did not wait.
 		return nil
 	}))
 }
 
+// Shut closes the producer, unless it is closed.
 func (o *Producer) Shut(ctx context.Context) error {
 	if o.closed.Swap(true) {
 		return nil
 	}
-	err := o.calling.Pass(ctx, func() error { return o.bound.Close(ctx) })
+	err := o.calling.Pass(ctx, func() error { return o.Bound.Close(ctx) })
 	if o.Process.ended.Load() {
 		return nil
 	}
@@ -214,6 +274,7 @@ type gate chan struct{}
 
 func newGate() gate { return make(gate, 1) }
 
+// Pass makes the call once no other is under way.
 func (g gate) Pass(ctx context.Context, call func() error) error {
 	select {
 	case g <- struct{}{}:

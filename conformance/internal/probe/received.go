@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -17,6 +18,8 @@ const (
 	// SentinelMark is for those that only show how far a subscription has come.
 	// Members ack them unasked, and checks pass over them.
 	SentinelMark = "~"
+	// idHeader has the id of a message whose payload cannot.
+	idHeader = "conformance-id"
 )
 
 // Delivery is a received message, and what has become of it.
@@ -25,6 +28,8 @@ type Delivery struct {
 	// ID is empty unless the message is a numbered one.
 	ID     string
 	Member *Member
+	// ParkReason, if set, replaces that of the call which parks the delivery.
+	ParkReason string
 	// action is set once the suite has decided how to settle the delivery.
 	action sdk.Action
 	// acked says that an Ack was sent, and that the binder did not turn it down.
@@ -32,12 +37,18 @@ type Delivery struct {
 	// recalled says that the binder took the delivery back, so that another
 	// delivery of the message is due.
 	recalled bool
+	// repeated marks a duplicate from a binder that declares them. Checks pass over
+	// it, and it is settled like the delivery among whose repeats it is.
+	repeated bool
+	repeats  []*Delivery
 }
 
 // Held reports whether a live member may still be working on the delivery.
 func (d *Delivery) Held() bool {
-	return d.action == 0 && !d.Member.leaving && !d.Member.Process.ended.Load()
+	return d.action == 0 && !d.repeated && !d.Member.leaving && !d.Member.Process.ended.Load()
 }
+
+func (d *Delivery) counts() bool { return !d.recalled && !d.repeated }
 
 func (d *Delivery) sentinel() bool { return strings.HasPrefix(d.ID, SentinelMark) }
 
@@ -63,7 +74,7 @@ func (in *Received) match(ids []string) (found []*Delivery, missing []string) {
 	used := make(map[string]int, len(ids))
 	for _, id := range ids {
 		rest := in.ByID[id][used[id]:]
-		if i := slices.IndexFunc(rest, func(d *Delivery) bool { return !d.recalled }); i >= 0 {
+		if i := slices.IndexFunc(rest, (*Delivery).counts); i >= 0 {
 			found = append(found, rest[i])
 			used[id] += i + 1
 		} else {
@@ -74,26 +85,43 @@ func (in *Received) match(ids []string) (found []*Delivery, missing []string) {
 }
 
 // Gets waits for the messages, and returns their deliveries in the order of the ids.
-func (in *Received) Gets(ids ...string) (found []*Delivery) {
-	in.p.Await(func() string {
-		var missing []string
-		found, missing = in.match(ids)
-		if len(missing) == 0 {
-			return ""
+func (in *Received) Gets(ids ...string) []*Delivery { return in.gets(Missing, ids) }
+
+func (in *Received) gets(symptom Symptom, ids []string) (found []*Delivery) {
+	var missing []string
+	arrived := each(ids, func(id string) bool { return len(in.ByID[id]) > 0 })
+	in.p.await(symptom, func() bool {
+		if !arrived() {
+			return false
 		}
+		found, missing = in.match(ids)
+		return len(missing) == 0
+	}, func() string {
+		found, missing = in.match(ids)
 		return fmt.Sprintf("%s got %d of %d deliveries, and still lacks %s", in.Label, len(found), len(ids), List(missing))
 	})
 	return found
 }
 
+// each returns a test that something has come true of every id. It asks about none twice once it has.
+func each(ids []string, holds func(id string) bool) func() bool {
+	return func() bool {
+		for len(ids) > 0 && holds(ids[0]) {
+			ids = ids[1:]
+		}
+		return len(ids) == 0
+	}
+}
+
 // GetsAny waits for n deliveries of whichever messages, and returns the first n.
 func (in *Received) GetsAny(n int) (found []*Delivery) {
-	in.p.Await(func() string {
-		found = in.Subjects()
-		if len(found) >= n {
-			return ""
+	in.p.await(Missing, func() bool {
+		if len(in.All) >= n {
+			found = in.Subjects()
 		}
-		return fmt.Sprintf("%s got %d deliveries, where %d were due", in.Label, len(found), n)
+		return len(found) >= n
+	}, func() string {
+		return fmt.Sprintf("%s got %d deliveries, where %d were due", in.Label, len(in.Subjects()), n)
 	})
 	return found[:n]
 }
@@ -107,14 +135,21 @@ func (in *Received) GetsOnly(out *Producer, ids ...string) []*Delivery {
 
 // HasOnly checks that just these messages have come so far.
 func (in *Received) HasOnly(ids ...string) (found []*Delivery) {
-	in.p.Verify(func() string {
-		var missing, surplus []string
-		found, missing = in.match(ids)
-		if len(missing) > 0 {
+	in.p.verify(Missing, func() string {
+		var missing []string
+		if found, missing = in.match(ids); len(missing) > 0 {
 			return fmt.Sprintf("%s lacks %s", in.Label, List(missing))
 		}
+		return ""
+	})
+	due := make(map[*Delivery]bool, len(found))
+	for _, d := range found {
+		due[d] = true
+	}
+	in.p.verify(Surplus, func() string {
+		var surplus []string
 		for _, d := range in.Subjects() {
-			if !slices.Contains(found, d) {
+			if !due[d] {
 				surplus = append(surplus, Describe(d.Payload))
 			}
 		}
@@ -128,13 +163,16 @@ func (in *Received) HasOnly(ids ...string) (found []*Delivery) {
 
 // Acks waits until each of the messages has been acked.
 func (in *Received) Acks(ids ...string) {
-	in.p.Await(func() string { return in.Unacked(ids) })
+	in.p.await(Missing, each(ids, in.isAcked), func() string { return in.Unacked(ids) })
 }
 
+func (in *Received) isAcked(id string) bool {
+	return slices.ContainsFunc(in.ByID[id], func(d *Delivery) bool { return d.acked })
+}
+
+// Unacked complains of the messages that have not been acked, if there are any.
 func (in *Received) Unacked(ids []string) string {
-	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
-		return slices.ContainsFunc(in.ByID[id], func(d *Delivery) bool { return d.acked })
-	})
+	missing := slices.DeleteFunc(slices.Clone(ids), in.isAcked)
 	if len(missing) == 0 {
 		return ""
 	}
@@ -143,7 +181,7 @@ func (in *Received) Unacked(ids []string) string {
 
 // Subjects lists the deliveries that checks look at.
 func (in *Received) Subjects() []*Delivery {
-	return slices.DeleteFunc(slices.Clone(in.All), func(d *Delivery) bool { return d.sentinel() || d.recalled })
+	return slices.DeleteFunc(slices.Clone(in.All), func(d *Delivery) bool { return d.sentinel() || !d.counts() })
 }
 
 // Lane is a run of messages whose order must be kept.
@@ -152,6 +190,7 @@ type Lane struct {
 	partition int
 }
 
+// LaneOf returns the lane of a numbered delivery.
 func (p *Probe) LaneOf(d *Delivery) Lane {
 	from := p.Sent[d.ID]
 	if from.producer != nil && !from.producer.Spec.Partitioned && from.producer.Partitions > 1 {
@@ -162,7 +201,10 @@ func (p *Probe) LaneOf(d *Delivery) Lane {
 
 // InOrder checks that messages first came in the order in which they were sent.
 func (in *Received) InOrder() {
-	in.p.Verify(func() string {
+	if in.p.Caps.Unordered {
+		return
+	}
+	in.p.verify(Disorder, func() string {
 		latest := map[Lane]string{}
 		for _, d := range in.All {
 			if d.ID == "" || d.sentinel() || in.ByID[d.ID][0] != d {
@@ -187,10 +229,15 @@ func IDOf(payload []byte) string {
 	return string(id)
 }
 
+func idOfMessage(message *sdk.Message) string {
+	return cmp.Or(message.Headers.Text(idHeader), IDOf(message.Payload))
+}
+
+// IDsOf lists the ids of messages, with "" for one that is not numbered.
 func IDsOf(messages []sdk.Message) []string {
 	ids := make([]string, len(messages))
 	for i, message := range messages {
-		ids[i] = IDOf(message.Payload)
+		ids[i] = idOfMessage(&message)
 	}
 	return ids
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -19,6 +21,16 @@ type Rig struct {
 	Patience                                  time.Duration
 	Logger                                    *slog.Logger
 
+	Quick, Thorough bool
+
+	// Proxied says that cases can have a [Network]. Each starts a proxy of its own
+	// for ProxyOption, unless Options lead through SharedProxy.
+	Proxied     bool
+	ProxyOption string
+	SharedProxy *faultproxy.Proxy
+	// Secrets are the texts that no error or log may hold.
+	Secrets []string
+
 	Launch   launchFunc
 	Spec     sdk.Spec
 	Killable bool
@@ -26,13 +38,34 @@ type Rig struct {
 	Idle chan *Process
 }
 
-func (r *Rig) Start(ctx context.Context) (*Process, error) {
+// Start opens a binder, whose log the detector reads.
+func (r *Rig) Start(ctx context.Context, options sdk.Options, log *secret.Detector) (*Process, error) {
 	// The launcher gives up by itself when the context ends, and leaves no program behind.
 	ctx, cancel := context.WithTimeout(ctx, 3*r.Patience)
 	defer cancel()
-	return r.Launch(ctx, sdk.Config{Name: "conformance", Options: r.Options, MaxMessageBytes: maxMessageBytes, Logger: r.Logger})
+	logger := slog.New(slog.NewMultiHandler(r.Logger.Handler(), slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	started, err := r.Launch(ctx, sdk.Config{Name: "conformance", Options: options, MaxMessageBytes: maxMessageBytes, Logger: logger})
+	if err == nil {
+		started.log = log
+	}
+	return started, err
 }
 
+// Size picks the count for a quick, a default or a thorough run.
+func (p *Probe) Size(quick, normal, thorough int) int {
+	switch {
+	case p.Rig.Quick:
+		return quick
+	case p.Rig.Thorough:
+		return thorough
+	}
+	return normal
+}
+
+// LongTime outlasts the usual timeouts: a minute, and in a thorough run five.
+func (p *Probe) LongTime() time.Duration { return time.Duration(p.Size(2, 62, 310)) * time.Second }
+
+// StopIdle closes the binders that wait for a case.
 func (r *Rig) StopIdle(ctx context.Context) {
 	var stopping sync.WaitGroup
 	for len(r.Idle) > 0 {

@@ -1,10 +1,9 @@
 package probe
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"reflect"
+	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -17,17 +16,21 @@ func (p *Probe) CarriesOrRefuses(messages ...sdk.Message) { p.roundTrips(message
 
 func (p *Probe) roundTrips(messages []sdk.Message, mayRefuse bool) {
 	out, g := p.Pipe()
-	m := g.Join()
+	m := g.Join(Acking)
 	var due []string
 	for _, message := range messages {
+		if p.Caps.Duplicates {
+			message = out.Label(message) // to tell it from a repeat of the last
+		}
 		outcome := p.Outcomes(out.Post(message))[0]
-		if mayRefuse && errors.Is(outcome, sdk.ErrRefused) {
+		if errors.Is(outcome, sdk.ErrRefused) && (mayRefuse || p.Rig.Spec.Limits.CheckMessage(&message) != nil) {
 			continue
 		}
 		if outcome != nil {
-			p.Failf("the message %s with headers %.60s was %s", Describe(message.Payload), message.Headers, Fate(outcome))
+			p.Stop(&Verdict{Symptom: Unconfirmed, Seen: fmt.Sprintf("the message %s with the key %s and the headers %.60s was %s",
+				Describe(message.Payload), Describe(message.Key), message.Headers, Fate(outcome))})
 		}
-		due = append(due, "")
+		due = append(due, idOfMessage(&message))
 		p.Same(message, m.Gets(due...)[len(due)-1])
 	}
 	m.GetsOnly(out, due...)
@@ -35,27 +38,10 @@ func (p *Probe) roundTrips(messages []sdk.Message, mayRefuse bool) {
 
 // Same checks a delivery against what was sent.
 func (p *Probe) Same(sent sdk.Message, got *Delivery) {
-	differ := func(a, b []byte) bool { return !bytes.Equal(a, b) || (a == nil) != (b == nil) }
-	switch {
-	case got.Fault != "":
-		p.Failf("the binder could not read its own message: %s", got.Fault)
-	case differ(sent.Payload, got.Payload):
-		p.Failf("the payload %s came as %s", Describe(sent.Payload), Describe(got.Payload))
-	case differ(sent.Key, got.Key):
-		p.Failf("the key %s came as %s", Describe(sent.Key), Describe(got.Key))
-	case sent.ContentType != "" && sent.ContentType != got.ContentType:
-		p.Failf("the content type %q came as %q", sent.ContentType, got.ContentType)
-	}
-	for name, want := range sent.Headers.All() {
-		if value, ok := got.Headers.Get(name); !ok {
-			p.Failf("the header %.40q is missing", name)
-		} else if !reflect.DeepEqual(value, want) {
-			p.Failf("the header %.40q, %s, came as %s", name, typed(want), typed(value))
-		}
+	if v := difference(&sent, got); v != nil {
+		p.Stop(v)
 	}
 }
-
-func typed(value any) string { return fmt.Sprintf("%T %.60q", value, fmt.Sprint(value)) }
 
 // Dressed makes a numbered message that uses every part which all binders carry.
 func (o *Producer) Dressed() sdk.Message {
@@ -65,10 +51,12 @@ func (o *Producer) Dressed() sdk.Message {
 	return message
 }
 
+// WithHeaders makes a message that has these.
 func WithHeaders(values map[string]any) sdk.Message {
 	return sdk.Message{Payload: []byte("headers"), Headers: HeadersOf(values)}
 }
 
+// HeadersOf packs values that are known to be valid.
 func HeadersOf(values map[string]any) sdk.Headers {
 	headers, err := sdk.NewHeaders(values)
 	if err != nil {
@@ -77,6 +65,7 @@ func HeadersOf(values map[string]any) sdk.Headers {
 	return headers
 }
 
+// EveryByte returns each of the 256 once.
 func EveryByte() []byte {
 	data := make([]byte, 256)
 	for i := range data {
@@ -84,6 +73,8 @@ func EveryByte() []byte {
 	}
 	return data
 }
+
+// Fate puts an outcome into words.
 func Fate(outcome error) string {
 	switch {
 	case outcome == nil:
@@ -93,4 +84,18 @@ func Fate(outcome error) string {
 	default:
 		return fmt.Sprintf("given an unknown outcome (%v)", outcome)
 	}
+}
+
+// Specimens makes numbered messages of the shapes that a second way of storing
+// messages, as for a release, a delay or parking, tends to lose.
+func (o *Producer) Specimens() []sdk.Message {
+	messages := []sdk.Message{
+		o.Dressed(), o.Numbered(1)[0], o.Padded(1, AtMost(400<<10, o.p.Rig.Spec.Limits.MessageBytes)/2)[0],
+		o.Label(sdk.Message{Key: []byte("removed")}),
+		o.Label(sdk.Message{Payload: []byte{}, Key: []byte{}}),
+		o.Label(sdk.Message{Payload: EveryByte(), Key: EveryByte()[128:], ContentType: "text/plain;charset=ISO-8859-1"}),
+		o.Label(WithHeaders(map[string]any{"bytes": EveryByte()[120:140], "int32": int32(7), "int64": int64(7), "float": 2.0})),
+		o.Label(WithHeaders(map[string]any{"Empty": "", "no": false, "x-tenant": " north\n", "_private": "1"})),
+	}
+	return slices.DeleteFunc(messages, func(m sdk.Message) bool { return o.p.Rig.Spec.Limits.CheckMessage(&m) != nil })
 }

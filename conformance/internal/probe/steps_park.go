@@ -6,14 +6,18 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
+// ParkReason is why cases park a message.
 const ParkReason = "the handler failed: naïve input"
 
+// Park parks deliveries in one call, which must succeed.
 func (m *Member) Park(deliveries ...*Delivery) { m.SettleBecause(ParkReason, sdk.Park, deliveries...) }
 
 // Parked reads the group's parked messages to their end, and holds them.
-func (g *Group) Parked() *Member {
+func (g *Group) Parked(options ...MemberOption) *Member {
 	parking := &Group{Received: newReceived(g.p, "the parked messages of "+g.Label), Destination: g.Destination, Name: g.Name}
-	m := parking.Join(func(m *Member) { m.Label, m.Spec.Parked = "the listing of "+parking.Label, true })
+	// The window has room for all that the case has sent.
+	room := Window(DefaultWindow.Messages + Read(g.p, func() int { return g.p.Serial }))
+	m := parking.Join(append([]MemberOption{room, func(m *Member) { m.Label, m.Spec.Parked = "the listing of "+parking.Label, true }}, options...)...)
 	g.p.Await(func() string {
 		if m.drained {
 			return ""

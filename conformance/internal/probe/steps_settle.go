@@ -20,6 +20,7 @@ type Holder struct {
 	Got []*Delivery
 }
 
+// Holding is the usual start of a case about settling.
 func (p *Probe) Holding(n int) Holder {
 	out, g := p.Pipe()
 	messages := out.Numbered(n)
@@ -28,8 +29,8 @@ func (p *Probe) Holding(n int) Holder {
 		messages[i].Key = []byte("held")
 	}
 	ids := out.Put(messages...)
-	m := g.Join()
-	return Holder{m, out, ids, m.Gets(ids...)}
+	m := g.Join(Window(max(DefaultWindow.Messages, n+8)))
+	return Holder{m, out, ids, m.gets(Incidental, ids)}
 }
 
 // Successor closes the member, and binds another to its group.
@@ -86,19 +87,16 @@ func (m *Member) Poll(wait time.Duration) (got []*Delivery) {
 // KeepsTo receives a backlog with one limit, which no call may pass.
 func (p *Probe) KeepsTo(limit sdk.Limit) {
 	out, g := p.Pipe()
-	ids := out.Put(out.Padded(40, 1000)...)
+	messages := out.Padded(40, 1000)
+	for i := range messages[20:] {
+		// These count too.
+		Pad(&messages[i], 10)
+		messages[i].Key, messages[i].Headers = Noise(AtMost(200, p.Rig.Spec.Limits.KeyBytes)), HeadersOf(map[string]any{"bulk": Noise(600)})
+	}
+	ids := out.Put(messages...)
 	m := g.Join(Manual)
-	for taken := 0; taken < len(ids); {
-		got := m.Take(limit)
-		before := 0
-		for _, d := range got[:len(got)-1] {
-			before += d.Size()
-		}
-		if len(got) > limit.Messages || before >= limit.Bytes {
-			p.Failf("with a limit of %d messages and %d bytes, Receive returned %d, with %d bytes before the last",
-				limit.Messages, limit.Bytes, len(got), before)
-		}
-		taken += len(got)
+	for Read(p, func() bool { return len(m.Subjects()) < len(ids) }) {
+		m.Take(limit)
 	}
 	m.HasOnly(ids...)
 }

@@ -1,0 +1,161 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// Decide has a delivery settled in the background. The probe's lock is held.
+func (m *Member) Decide(d *Delivery, action sdk.Action) {
+	if action != 0 {
+		d.action = action
+		m.due = append(m.due, d)
+	}
+}
+
+func (m *Member) recall(partition int, through sdk.Token) {
+	m.p.Update(func() {
+		m.Recalls[partition] = max(m.Recalls[partition], through)
+		for _, d := range m.All {
+			m.giveBack(d)
+		}
+	})
+}
+
+// giveBack releases a delivery if a recall covers it.
+func (m *Member) giveBack(d *Delivery) bool {
+	through, recalled := m.Recalls[d.Partition]
+	if !recalled || d.Token > through || d.action != 0 || m.Stubborn {
+		return false
+	}
+	d.recalled = true
+	m.Decide(d, sdk.Release)
+	return true
+}
+
+// AckAll acks what the member holds, and all that it gets from now on.
+func (m *Member) AckAll() {
+	m.p.Update(func() {
+		Acking(m)
+		m.DecideHeld(m.All, sdk.Ack)
+	})
+}
+
+// DecideHeld is Decide, for those deliveries that have no action yet.
+func (m *Member) DecideHeld(deliveries []*Delivery, action sdk.Action) {
+	for _, d := range deliveries {
+		if d.action == 0 {
+			m.Decide(d, action)
+		}
+	}
+}
+
+func (m *Member) settleLoop() {
+	var due []*Delivery
+	takeDue := func() bool {
+		due, m.due = m.due, nil
+		return len(due) > 0 || m.leaving
+	}
+	for m.p.watch(m.p.Ctx, takeDue) && len(due) > 0 {
+		failures, err := m.submit(m.p.Ctx, due, "")
+		for _, failure := range failures {
+			// A binder that moves partitions, or repeats messages, may revoke a token at any time.
+			if !errors.Is(failure.Err, sdk.ErrStale) || !m.p.Caps.Rebalances && !m.p.Caps.Duplicates {
+				err = fmt.Errorf("token %d: %w", failure.Token, failure.Err)
+			}
+		}
+		if err != nil {
+			m.breaks("Settle", err)
+		}
+	}
+}
+
+// submit settles deliveries with the actions decided for them, and records the answer.
+func (m *Member) submit(ctx context.Context, deliveries []*Delivery, reason string) ([]sdk.Failure, error) {
+	settlements := make([]sdk.Settlement, len(deliveries))
+	m.p.Update(func() {
+		for i, d := range deliveries {
+			m.checkContent(d) // It must not have changed while it was held.
+			settlements[i] = sdk.Settlement{Token: d.Token, Action: d.action, Reason: cmp.Or(d.ParkReason, reason)}
+		}
+	})
+	failures, err := m.SettleTokens(ctx, settlements)
+	clear(settlements) // Settle must not keep the slice.
+	failed := map[sdk.Token]bool{}
+	for _, failure := range failures {
+		failed[failure.Token] = true
+	}
+	m.p.Update(func() {
+		for _, d := range deliveries {
+			// An ack may have taken effect even though the consumer broke.
+			d.recalled, d.acked = d.recalled || failed[d.Token], !failed[d.Token] && d.action == sdk.Ack
+			if d.acked && m.Group.ByID[d.ID][0] == d {
+				m.p.progress++
+			}
+			m.unsettled.Messages--
+			m.unsettled.Bytes -= d.Size()
+			for _, repeat := range d.repeats {
+				action := sdk.Ack
+				if d.action == sdk.Release {
+					action = sdk.Release
+				}
+				repeat.Member.DecideHeld([]*Delivery{repeat}, action)
+			}
+		}
+	})
+	// The token of a message that has come again may have lapsed.
+	return slices.DeleteFunc(failures, func(f sdk.Failure) bool {
+		return m.p.Caps.Duplicates && errors.Is(f.Err, sdk.ErrStale) && Read(m.p, func() bool {
+			return slices.ContainsFunc(deliveries, func(d *Delivery) bool { return d.Token == f.Token && len(d.repeats) > 0 })
+		})
+	}), err
+}
+
+// SettleTokens makes one call to Settle, and records nothing.
+func (m *Member) SettleTokens(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
+	err = m.settling.Pass(ctx, func() (err error) {
+		failures, err = m.Bound.Settle(ctx, settlements)
+		return err
+	})
+	return failures, err
+}
+
+// Settle ends deliveries in one call, which must succeed.
+func (m *Member) Settle(action sdk.Action, deliveries ...*Delivery) {
+	m.SettleBecause("", action, deliveries...)
+}
+
+// SettleBecause is Settle, with a reason.
+func (m *Member) SettleBecause(reason string, action sdk.Action, deliveries ...*Delivery) {
+	m.settleEach(reason, func(int) sdk.Action { return action }, deliveries)
+}
+
+// SettleInTurn is Settle, with the actions taken in turn.
+func (m *Member) SettleInTurn(actions []sdk.Action, deliveries ...*Delivery) {
+	m.settleEach(ParkReason, func(i int) sdk.Action { return actions[i%len(actions)] }, deliveries)
+}
+
+func (m *Member) settleEach(reason string, action func(i int) sdk.Action, deliveries []*Delivery) {
+	m.p.Update(func() {
+		for i, d := range deliveries {
+			d.action = action(i)
+		}
+	})
+	// One call may stand for many writes to the broker.
+	patience := m.p.Patience() * time.Duration(1+len(deliveries)/500)
+	err := bounded(m.p.Ctx, patience, func(ctx context.Context) error {
+		failures, err := m.submit(ctx, deliveries, reason)
+		if err == nil && len(failures) > 0 {
+			return fmt.Errorf("%d of %d live tokens failed, the first with: %w", len(failures), len(deliveries), failures[0].Err)
+		}
+		return err
+	})
+	m.p.stopIfEnded()
+	m.p.Must("Settle", err)
+}
