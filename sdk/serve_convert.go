@@ -18,7 +18,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 			Waits: can.Waits, Watches: can.Watches, CountsFetched: can.CountsFetched, Rosters: can.Rosters,
 			Transactions: can.Transactions,
 			Unordered:    can.Unordered, Duplicates: can.Duplicates, ReleaseLosesPlace: can.ReleaseLosesPlace,
-			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions,
+			DropsUnroutable: can.DropsUnroutable, NoPartitions: can.NoPartitions, JoinsNames: can.JoinsNames,
 		},
 		Limits:          encodeLimits(spec.Limits),
 		BinderOptions:   encodeOptions(spec.BinderOptions),

@@ -95,6 +95,9 @@ type Capabilities struct {
 	DropsUnroutable bool
 	// NoPartitions: a partitioned binding fails with [ErrInvalid].
 	NoPartitions bool
+	// JoinsNames: a subscription is called <destination>.<group>, and its partitions
+	// and parked messages add to that, as other software expects. So two can clash.
+	JoinsNames bool
 
 	// Rosters: the binder implements [ConsumerSpec.Roster], and keeps a consumer
 	// with [ConsumerSpec.PartitionCount] alone on its partition. The host then

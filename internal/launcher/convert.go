@@ -22,7 +22,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 			Waits: can.GetWaits(), Watches: can.GetWatches(), CountsFetched: can.GetCountsFetched(), Rosters: can.GetRosters(),
 			Transactions: can.GetTransactions(),
 			Unordered:    can.GetUnordered(), Duplicates: can.GetDuplicates(), ReleaseLosesPlace: can.GetReleaseLosesPlace(),
-			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(),
+			DropsUnroutable: can.GetDropsUnroutable(), NoPartitions: can.GetNoPartitions(), JoinsNames: can.GetJoinsNames(),
 		},
 		Limits:          decodeLimits(encoded.GetLimits()),
 		BinderOptions:   decodeOptions(encoded.GetBinderOptions()),

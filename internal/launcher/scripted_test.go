@@ -20,7 +20,7 @@ var testSpec = sdk.Spec{
 		Durable: true, Shared: true, Retains: true, Rebalances: true, Delay: true,
 		Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
 		Returns: true, Waits: true, FairPartitions: true, Watches: true, CountsFetched: true,
-		Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
+		Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true, JoinsNames: true,
 	},
 	Limits: sdk.Limits{MessageBytes: 1, KeyBytes: 2, HeaderBytes: 3, Headers: 4, DestinationBytes: 5, GroupBytes: 6, Partitions: 7},
 	BinderOptions: []sdk.Option{{

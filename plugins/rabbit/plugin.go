@@ -23,7 +23,7 @@ var Plugin = sdk.Plugin{
 		Version: sdk.Version(),
 		Capabilities: sdk.Capabilities{
 			Durable: true, Shared: true, Delay: true, Expiry: true, Parks: true, ReplaysToGroup: true,
-			Waits: true, Watches: true, CountsFetched: true, Rosters: true,
+			Waits: true, Watches: true, CountsFetched: true, JoinsNames: true, Rosters: true,
 		},
 		BinderOptions:   config.DeclareBinder(),
 		ProducerOptions: sdk.OptionsOf[config.Producer](),

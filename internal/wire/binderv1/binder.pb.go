@@ -595,6 +595,9 @@ type Capabilities struct {
 	DropsUnroutable bool `protobuf:"varint,23,opt,name=drops_unroutable,json=dropsUnroutable,proto3" json:"drops_unroutable,omitempty"`
 	// There are no partitions: a partitioned binding fails with ERROR_CODE_INVALID.
 	NoPartitions bool `protobuf:"varint,24,opt,name=no_partitions,json=noPartitions,proto3" json:"no_partitions,omitempty"`
+	// A subscription is called <destination>.<group>, and its partitions and parked
+	// messages add to that, as other software expects. So two can clash.
+	JoinsNames bool `protobuf:"varint,27,opt,name=joins_names,json=joinsNames,proto3" json:"joins_names,omitempty"`
 	// The binder implements BindConsumer.roster, and keeps a consumer with
 	// BindConsumer.partition_count alone on its partition.
 	Rosters bool `protobuf:"varint,30,opt,name=rosters,proto3" json:"rosters,omitempty"`
@@ -761,6 +764,13 @@ func (x *Capabilities) GetDropsUnroutable() bool {
 func (x *Capabilities) GetNoPartitions() bool {
 	if x != nil {
 		return x.NoPartitions
+	}
+	return false
+}
+
+func (x *Capabilities) GetJoinsNames() bool {
+	if x != nil {
+		return x.JoinsNames
 	}
 	return false
 }
@@ -4793,7 +4803,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\areplies\x18\x1e \x01(\v2\x1d.streamhost.binder.v1.RepliesR\areplies\x1aB\n" +
 	"\x14MetadataHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd8\x05\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\adurable\x18\x01 \x01(\bR\adurable\x12\x16\n" +
 	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x18\n" +
@@ -4817,7 +4827,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"duplicates\x12.\n" +
 	"\x13release_loses_place\x18\x16 \x01(\bR\x11releaseLosesPlace\x12)\n" +
 	"\x10drops_unroutable\x18\x17 \x01(\bR\x0fdropsUnroutable\x12#\n" +
-	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x18\n" +
+	"\rno_partitions\x18\x18 \x01(\bR\fnoPartitions\x12\x1f\n" +
+	"\vjoins_names\x18\x1b \x01(\bR\n" +
+	"joinsNames\x12\x18\n" +
 	"\arosters\x18\x1e \x01(\bR\arosters\x12\x14\n" +
 	"\x05waits\x18\x11 \x01(\bR\x05waits\x12\x14\n" +
 	"\x05seeks\x18( \x01(\bR\x05seeks\x12\"\n" +
