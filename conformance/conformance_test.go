@@ -14,9 +14,9 @@ func TestKindsOfTarget(t *testing.T) {
 		"program": {Command: conformance.Build(t, "../plugins/memory/cmd/streamhost-memory")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			target.Run = "^(binder|groups|model)/"
+			target.Run, target.Depth = "^(binder|groups|model)/", conformance.Quick
 			report := conformance.Test(t, target)
-			if report.Binder != "memory" || report.Linked != (name == "linked") {
+			if report.Binder != "memory" || report.Linked != (name == "linked") || (report.SHA256 == "") != report.Linked {
 				t.Errorf("the report is of %q, linked=%t", report.Binder, report.Linked)
 			}
 		})

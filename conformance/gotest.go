@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"cmp"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -8,9 +10,14 @@ import (
 )
 
 // Test checks the target with one subtest for each case, so that go test's
-// -run flag selects cases too.
+// -run flag selects cases too. Unless the target has a depth, that comes from the
+// variable STREAMHOST_CONFORMANCE, and is [Quick] under go test -short.
 func Test(t *testing.T, target Target) *Report {
 	t.Helper()
+	target.Depth = cmp.Or(target.Depth, Depth(os.Getenv("STREAMHOST_CONFORMANCE")))
+	if target.Depth == "" && testing.Short() {
+		target.Depth = Quick
+	}
 	report, err := run(t.Context(), target, func(id string, check func() Result) {
 		t.Run(id, func(t *testing.T) {
 			switch result := check(); {
@@ -26,6 +33,7 @@ func Test(t *testing.T, target Target) *Report {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Log(report.tested())
 	t.Log(report.Summary())
 	return report
 }

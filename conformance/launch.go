@@ -2,7 +2,11 @@ package conformance
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/internal/launcher"
@@ -19,10 +23,11 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, 
 		if err != nil {
 			return nil, err
 		}
-		if simulated, ok := binder.(killer); ok {
-			return probe.NewProcess(t.Plugin.Spec, binder, simulated.SimulateKill), nil
+		p := probe.NewProcess(t.Plugin.Spec, binder, nil)
+		if simulated, ok := binder.(simulator); ok {
+			p.Kill, p.Network = simulated.SimulateKill, simulated.SimulatedNetwork()
 		}
-		return probe.NewProcess(t.Plugin.Spec, binder, nil), nil
+		return p, nil
 	}
 	manifest := registry.Manifest{Types: []string{config.Name}, Command: t.Command, Args: t.Args, Env: t.Env, SHA256: t.SHA256}
 	program, err := launcher.Start(ctx, manifest, config.Logger)
@@ -39,5 +44,33 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, 
 	return p, nil
 }
 
-// killer is a linked binder that can act as if its process had been killed, as the reference does.
-type killer interface{ SimulateKill() }
+// simulator is a linked binder that plays its own death and network, as the suite's reference does.
+type simulator interface {
+	SimulateKill()
+	SimulatedNetwork() probe.Network
+}
+
+// checksum returns that of the program, which is empty for a linked binder.
+func (t Target) checksum() (string, error) {
+	if t.Command == "" {
+		return "", nil
+	}
+	path, err := registry.Manifest{Command: t.Command}.Program()
+	if err != nil {
+		return "", err
+	}
+	program, err := os.ReadFile(path)
+	return fmt.Sprintf("%x", sha256.Sum256(program)), err
+}
+
+// suiteVersion is that of this module, also where it is a dependency of a binder's tests.
+func suiteVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range info.Deps {
+			if module.Path == "github.com/streamhost/streamhost" {
+				return module.Version
+			}
+		}
+	}
+	return sdk.Version()
+}

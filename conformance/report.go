@@ -2,7 +2,11 @@ package conformance
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Status is how a case ended.
@@ -21,7 +25,7 @@ type Result struct {
 	ID     string `json:"id"`
 	Status Status `json:"status"`
 	// Detail gives the reason for a skip. For a failure it gives the rule, what
-	// was seen and the usual cause, a line each.
+	// was seen and any usual cause that fits it, a line each.
 	Detail string `json:"detail"`
 	// Rule is the number of the rule in the binder specification.
 	Rule string `json:"rule"`
@@ -51,6 +55,16 @@ type Report struct {
 	Binder       string   `json:"binder"`
 	Version      string   `json:"version"`
 	Capabilities []string `json:"capabilities"`
+	// SHA256 is the checksum of the program, and Suite the version of this suite.
+	SHA256 string `json:"sha256,omitempty"`
+	Suite  string `json:"suite"`
+	Depth  Depth  `json:"depth"`
+	// The options are the target's, with their secrets masked.
+	Options         sdk.Options `json:"options"`
+	ProducerOptions sdk.Options `json:"producerOptions"`
+	ConsumerOptions sdk.Options `json:"consumerOptions"`
+	// OutagesSkipped counts the outage cases that apply to the binder, and were not run or saw no outage.
+	OutagesSkipped int `json:"outagesSkipped"`
 	// Linked says that the binder ran in this process instead of as a program.
 	Linked bool `json:"linked"`
 	// Complete is false when a filter or an interrupt left cases out.
@@ -76,17 +90,43 @@ func (r *Report) Count(status Status) int {
 // Failed reports whether any case failed.
 func (r *Report) Failed() bool { return r.Count(Fail) > 0 }
 
+// Verdict is "conforms" only if no case failed, and the run had the outages and the depth to show that.
+func (r *Report) Verdict() string {
+	var gaps []string
+	if r.Depth == Quick {
+		gaps = append(gaps, "quick run")
+	}
+	if !r.Complete {
+		gaps = append(gaps, "incomplete run")
+	} else if r.OutagesSkipped > 0 {
+		gaps = append(gaps, fmt.Sprintf("outage cases skipped: %d", r.OutagesSkipped))
+	}
+	switch {
+	case r.Failed():
+		return "does not conform"
+	case len(gaps) > 0:
+		return "has no verdict (" + strings.Join(gaps, ", ") + ")"
+	}
+	return "conforms"
+}
+
 // Summary gives the verdict and the counts on one line.
 func (r *Report) Summary() string {
-	conclusion := "conforms"
-	switch {
-	case r.Failed() && r.Complete:
-		conclusion = "does not conform"
-	case r.Failed():
-		conclusion = "does not conform (incomplete run)"
-	case !r.Complete:
-		conclusion = "has no verdict (incomplete run)"
-	}
 	return fmt.Sprintf("%s %s: %d passed, %d failed, %d skipped in %.1f s, seed %d",
-		strings.TrimSpace(r.Binder+" "+r.Version), conclusion, r.Count(Pass), r.Count(Fail), r.Count(Skip), r.Seconds, r.Seed)
+		strings.TrimSpace(r.Binder+" "+r.Version), r.Verdict(), r.Count(Pass), r.Count(Fail), r.Count(Skip), r.Seconds, r.Seed)
+}
+
+// tested says what the run was of, on one line.
+func (r *Report) tested() string {
+	text := "a linked binder"
+	if r.SHA256 != "" {
+		text = "the program with SHA-256 " + r.SHA256
+	}
+	text = fmt.Sprintf("Tested %s, by suite %s at %s depth", text, r.Suite, r.Depth)
+	for i, options := range []sdk.Options{r.Options, r.ProducerOptions, r.ConsumerOptions} {
+		for _, key := range slices.Sorted(maps.Keys(options)) {
+			text += fmt.Sprintf(", %s%s=%q", []string{"", "producer.", "consumer."}[i], key, options[key])
+		}
+	}
+	return text
 }

@@ -30,7 +30,7 @@ func (r *Report) WriteConclusion(w io.Writer) error {
 			fmt.Fprintf(&text, "\n%s %s\n%s\n", strings.ToUpper(string(result.Status)), result.ID, indent(result.Detail))
 		}
 	}
-	_, err := fmt.Fprintf(w, "%s\n%s\n", &text, r.Summary())
+	_, err := fmt.Fprintf(w, "%s\n%s\n%s\n", &text, r.tested(), r.Summary())
 	return err
 }
 
@@ -38,7 +38,10 @@ func (r *Report) WriteConclusion(w io.Writer) error {
 func (r *Report) WriteJSON(w io.Writer) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(r)
+	return encoder.Encode(struct {
+		Verdict string `json:"verdict"`
+		*Report
+	}{r.Verdict(), r})
 }
 
 type junitSuite struct {
@@ -76,6 +79,7 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	suite := junitSuite{
 		Name: "conformance." + r.Binder, Tests: len(r.Cases), Failures: r.Count(Fail), Skipped: r.Count(Skip), Time: r.Seconds,
 		Properties: []junitProperty{
+			{"verdict", r.Verdict()}, {"tested", r.tested()},
 			{"version", r.Version}, {"complete", strconv.FormatBool(r.Complete)}, {"seed", strconv.FormatUint(r.Seed, 10)},
 		},
 	}
@@ -100,8 +104,8 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 // WriteMarkdown writes the summary, the failures and a table of the cases.
 func (r *Report) WriteMarkdown(w io.Writer) error {
 	var text strings.Builder
-	fmt.Fprintf(&text, "# Conformance of %s\n\n%s.\n\nCapabilities: %s.\n",
-		markdown(r.Binder), markdown(r.Summary()), cmp.Or(strings.Join(r.Capabilities, ", "), "none"))
+	fmt.Fprintf(&text, "# Conformance of %s\n\n%s.\n\n%s.\n\nCapabilities: %s.\n",
+		markdown(r.Binder), markdown(r.Summary()), markdown(r.tested()), cmp.Or(strings.Join(r.Capabilities, ", "), "none"))
 	for _, result := range r.Cases {
 		if result.Status == Fail {
 			fmt.Fprintf(&text, "\n## Failed: `%s`\n\n%s\n", result.ID, indent(result.Detail))

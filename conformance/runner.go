@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"regexp"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/cases"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/secret"
 )
 
 // runner holds what the cases of one run share.
@@ -37,6 +39,10 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 	if target.Patience < 0 || target.Parallel < 0 {
 		return nil, fmt.Errorf("patience (%v) and parallel (%d) cannot be negative", target.Patience, target.Parallel)
 	}
+	target.Depth = cmp.Or(target.Depth, Default)
+	if !slices.Contains([]Depth{Quick, Default, Thorough}, target.Depth) {
+		return nil, fmt.Errorf("the depth is %q; want quick, default or thorough", target.Depth)
+	}
 	target.Patience = cmp.Or(target.Patience, 30*time.Second)
 	target.Parallel = min(cmp.Or(target.Parallel, 12), len(all))
 	target.Seed = cmp.Or(target.Seed, 1+rand.Uint64N(1e9))
@@ -47,8 +53,19 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 			Options: target.Options, ProducerOptions: target.ProducerOptions, ConsumerOptions: target.ConsumerOptions,
 			RestartBroker: target.RestartBroker, CutConnections: target.CutConnections,
 			Seed: target.Seed, Patience: target.Patience, Logger: target.Logger,
+			Quick: target.Depth == Quick, Thorough: target.Depth == Thorough, ProxyOption: target.Proxy,
 			Launch: target.launch, Idle: make(chan *probe.Process, target.Parallel),
 		},
+	}
+	if target.Proxy != "" || target.ProxyAt != "" {
+		proxy, options, err := probe.Interpose(target.Options, target.Proxy, target.ProxyAt)
+		if err != nil {
+			return nil, err
+		}
+		defer proxy.Close()
+		if target.ProxyAt != "" {
+			r.rig.SharedProxy, r.rig.Options = proxy, options
+		}
 	}
 	defer r.rig.StopIdle(context.WithoutCancel(ctx))
 
@@ -56,15 +73,26 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 	if err := r.preflight(ctx); err != nil {
 		return nil, err
 	}
+	spec := r.rig.Spec
 	report := &Report{
+		Suite: suiteVersion(), Depth: target.Depth, Options: secret.Masked(target.Options, spec.BinderOptions),
+		ProducerOptions: secret.Masked(target.ProducerOptions, spec.ProducerOptions), ConsumerOptions: secret.Masked(target.ConsumerOptions, spec.ConsumerOptions),
 		Binder: r.rig.Spec.Name, Version: r.rig.Spec.Version, Capabilities: probe.CapabilityNames(r.rig.Spec.Capabilities),
 		Linked: !r.rig.Killable, Seed: r.rig.Seed,
+	}
+	if report.SHA256, err = target.checksum(); err != nil {
+		return nil, err
 	}
 	report.Cases, report.Complete = r.checkAll(ctx, all, func(id string, check func() Result) {
 		if selected.MatchString(id) {
 			around(id, check)
 		}
 	})
+	for i, c := range all {
+		if c.Outage(r.rig) && report.Cases[i].Status == Skip {
+			report.OutagesSkipped++
+		}
+	}
 	report.Seconds = secondsSince(started)
 	return report, ctx.Err()
 }
@@ -72,11 +100,14 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 // preflight turns a missing program or broker into one error, instead of a
 // failure of every case.
 func (r *runner) preflight(ctx context.Context) error {
-	first, err := r.rig.Start(ctx)
+	first, err := r.rig.Start(ctx, r.rig.Options, &secret.Detector{})
 	if err != nil {
 		return fmt.Errorf("start the binder: %w", err)
 	}
 	r.rig.Spec, r.rig.Killable = first.Spec, first.Kill != nil
+	r.rig.Proxied = r.target.Proxy != "" || first.Network != nil
+	r.rig.Secrets = slices.Concat(secret.Marks(r.target.Options, first.Spec.BinderOptions),
+		secret.Marks(r.target.ProducerOptions, first.Spec.ProducerOptions), secret.Marks(r.target.ConsumerOptions, first.Spec.ConsumerOptions))
 	r.rig.Idle <- first
 	p := probe.New(ctx, r.rig, r.prefix+"-0")
 	var bindErr error
@@ -84,6 +115,8 @@ func (r *runner) preflight(ctx context.Context) error {
 	if bindErr != nil {
 		return fmt.Errorf("the binder cannot bind a producer; check its options and that its broker is running: %w", bindErr)
 	}
+	// Its log was not searched, since only its spec has told what is secret.
+	r.rig.StopIdle(ctx)
 	return nil
 }
 
@@ -113,9 +146,14 @@ func (r *runner) checkAll(ctx context.Context, all []probe.Case, around func(str
 
 	var workers sync.WaitGroup
 	slots := make(chan struct{}, r.target.Parallel)
-	// The slow cases come last in the list, so they start first.
+	for i, c := range all {
+		if c.Slow && !c.Disruptive(r.rig) {
+			workers.Go(func() { checkOne(i) })
+		}
+	}
+	// The longer cases come last in the list, so they start first.
 	for i, c := range slices.Backward(all) {
-		if !c.Disruptive() {
+		if !c.Slow && !c.Disruptive(r.rig) {
 			slots <- struct{}{}
 			workers.Go(func() {
 				defer func() { <-slots }()
@@ -126,7 +164,7 @@ func (r *runner) checkAll(ctx context.Context, all []probe.Case, around func(str
 	workers.Wait()
 	r.rig.StopIdle(context.WithoutCancel(ctx))
 	for i, c := range all {
-		if c.Disruptive() {
+		if c.Disruptive(r.rig) {
 			checkOne(i)
 		}
 	}
@@ -148,6 +186,7 @@ func (r *runner) check(ctx context.Context, c probe.Case, name string) Result {
 	if v := p.Verdict(); v != nil {
 		result = resultOfVerdict(c, v)
 	}
+	result.Detail = secret.Scrub(result.Detail, r.rig.Secrets)
 	result.Duplicates, result.Seconds = p.Duplicates, secondsSince(started)
 	return result
 }
@@ -161,8 +200,18 @@ func secondsSince(start time.Time) float64 {
 }
 func resultOfVerdict(c probe.Case, v *probe.Verdict) Result {
 	if v.Skip {
-		return resultOf(c, Skip, v.Seen)
+		result := resultOf(c, Skip, v.Seen)
+		result.Mandatory = false
+		return result
 	}
-	c.Rule, c.Cause = cmp.Or(v.Rule, c.Rule), cmp.Or(v.Cause, c.Cause)
-	return resultOf(c, Fail, fmt.Sprintf("Rule %s: %s\nSeen: %s\nUsual cause: %s", c.Rule, cases.RuleText(c.Rule), v.Seen, c.Cause))
+	var cause string
+	c.Rule, cause = v.Explain(c)
+	detail := fmt.Sprintf("Rule %s: %s\nSeen: %s", c.Rule, cases.RuleText(c.Rule), v.Seen)
+	if cause != "" {
+		detail += "\nUsual cause: " + cause
+	}
+	if os.Getenv("SYMPTOMS") != "" {
+		detail += fmt.Sprintf("\nSYMPTOM %d", v.Symptom)
+	}
+	return resultOf(c, Fail, detail)
 }

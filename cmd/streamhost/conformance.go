@@ -24,9 +24,9 @@ const suiteBinding = "conformance"
 
 type conformanceFlags struct {
 	conformance.Target
-	restart, cut    string
-	junit, markdown string
-	asJSON          bool
+	restart, cut            string
+	junit, markdown         string
+	asJSON, quick, thorough bool
 }
 
 func (a *app) conformanceCommand() *cobra.Command {
@@ -40,12 +40,22 @@ TYPE is a type of binder, or a binder in the configuration, which also gives
 its options. The suite uses fresh destinations. It exits 1 if a case fails.`,
 		Example: `  streamhost conformance memory
   streamhost conformance kafka -c test.yml --junit report.xml
-  streamhost conformance rabbit -c test.yml --run '^groups/' --restart ./restart-broker.sh`,
+  streamhost conformance rabbit -c test.yml --proxy addresses --restart ./restart-broker.sh`,
 		Args:              oneArgument("a type of binder, as 'streamhost binders list' shows"),
 		ValidArgsFunction: a.completeBinders,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if _, err := regexp.Compile(f.Run); err != nil {
 				return usagef("--run: %w", err)
+			}
+			switch {
+			case f.quick && f.thorough:
+				return usagef("give --quick or --thorough, not both")
+			case f.ProxyAt != "" && f.Proxy == "":
+				return usagef("--proxy-at needs --proxy")
+			case f.quick:
+				f.Depth = conformance.Quick
+			case f.thorough:
+				f.Depth = conformance.Thorough
 			}
 			return a.conformance(cmd.Context(), args[0], f)
 		},
@@ -56,8 +66,12 @@ its options. The suite uses fresh destinations. It exits 1 if a case fails.`,
 	flags.StringVar(&f.markdown, "markdown", "", "also write the report to `FILE` as Markdown")
 	flags.StringVar(&f.Run, "run", "", "run only the cases whose ids match `REGEXP`")
 	flags.Uint64Var(&f.Seed, "seed", 0, "repeat the model-based run of seed `N`")
+	flags.BoolVar(&f.thorough, "thorough", false, "take larger sizes and longer waits, for up to ten minutes")
+	flags.BoolVar(&f.quick, "quick", false, "take small sizes and no long waits, which gives no verdict")
+	flags.StringVar(&f.Proxy, "proxy", "", "cut and stall connections to the address in the binder's `OPTION`")
+	flags.StringVar(&f.ProxyAt, "proxy-at", "", "have that proxy listen at the `ADDRESS` which the broker advertises")
 	flags.StringVar(&f.restart, "restart", "", "a shell `COMMAND` that restarts the broker and waits for it")
-	flags.StringVar(&f.cut, "cut", "", "a shell `COMMAND` that breaks every connection to the broker")
+	flags.StringVar(&f.cut, "cut", "", "a shell `COMMAND` that breaks every connection to the broker, in place of the proxy")
 	flags.DurationVar(&f.Patience, "patience", 0, "fail a case after this `TIME` without progress (default 30s)")
 	flags.IntVar(&f.Parallel, "parallel", 0, "run `N` cases at once (default 12)")
 	return cmd

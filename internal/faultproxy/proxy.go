@@ -92,6 +92,15 @@ func (p *Proxy) CutBrokerSide() {
 	}
 }
 
+// CutHalfOpen breaks the connections that have a fault of their own, as half-open ones do.
+func (p *Proxy) CutHalfOpen() {
+	for _, l := range p.Links() {
+		if read(p, func() bool { return l.own != Fault{} }) {
+			l.Cut()
+		}
+	}
+}
+
 // Accepted counts the connections that have reached the broker.
 func (p *Proxy) Accepted() int { return read(p, func() int { return p.accepted }) }
 

@@ -1,9 +1,11 @@
 package cases
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/sdk"
@@ -20,6 +22,9 @@ var binderCases = []probe.Case{
 			}
 			for _, options := range [][]sdk.Option{spec.BinderOptions, spec.ProducerOptions, spec.ConsumerOptions} {
 				checkOptions(p, options)
+			}
+			if can := spec.Capabilities; can.Retains && can.DropsUnroutable || (can.Returns || can.ReplaysToGroup) && !can.Parks {
+				p.Failf("the capabilities %v contradict each other", probe.CapabilityNames(can))
 			}
 			fields := []sdk.Field{sdk.FieldKey, sdk.FieldPartition, sdk.FieldRoute, sdk.FieldSource,
 				sdk.FieldGroup, sdk.FieldOffset, sdk.FieldTime, sdk.FieldRedelivered, sdk.FieldID}
@@ -151,23 +156,10 @@ var binderCases = []probe.Case{
 			out, g := p.Pipe()
 			ids := out.Send(200)
 			m := g.Join(probe.Window(4))
-			reaches := func(least, most int64) {
-				p.Eventually(func() string {
-					var count int64
-					p.Optional("Backlog", func(ctx context.Context) (err error) {
-						count, err = m.Bound.(sdk.Backlogger).Backlog(ctx)
-						return err
-					})
-					if count < least || count > most {
-						return fmt.Sprintf("the backlog is %d, not between %d and %d", count, least, most)
-					}
-					return ""
-				})
-			}
-			reaches(150, 200)
+			m.BacklogReaches(150, 200)
 			m.AckAll()
 			m.Acks(ids...)
-			reaches(0, 0)
+			m.BacklogReaches(0, 0)
 		},
 	},
 }
@@ -180,6 +172,9 @@ func checkOptions(p *probe.Probe, options []sdk.Option) {
 				p.Failf("the option name %q is empty or used twice", name)
 			}
 			seen[name] = true
+		}
+		if strings.HasSuffix(option.Name, "password") && cmp.Or(option.Type, sdk.TypeText) == sdk.TypeText && !option.Secret {
+			p.Stop(&probe.Verdict{Rule: "1.11", Seen: "the option " + option.Name + " is not declared secret"})
 		}
 		if option.Default != "" {
 			_, err := option.Normalize(option.Default)

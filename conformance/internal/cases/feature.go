@@ -9,7 +9,6 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/sdk"
-	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 var featureCases = []probe.Case{
@@ -150,27 +149,6 @@ var featureCases = []probe.Case{
 				}
 				return nil
 			}))
-		},
-	},
-	{
-		ID: "watch/reports-loss", Rule: "9.8", Needs: []probe.Need{probe.Watches, probe.Cuttable},
-		Cause: "Only a fetch notices a lost connection, and none is made while the window is full.",
-		Run: func(p *probe.Probe) {
-			out, g := p.Pipe()
-			m := g.Join(probe.Window(4))
-			out.Send(8)
-			held := m.GetsAny(4)
-			lost := m.Watch(p.Ctx)
-			p.Disturb("cut the connections", p.Rig.CutConnections)
-			if !wake.Sleep(lost, p.Rig.Patience/3) {
-				return
-			}
-			// Silence is right for a consumer that has survived.
-			p.Update(func() { m.Decide(held[0], sdk.Ack) })
-			p.AwaitThat(func() bool { return m.Broken || len(m.Subjects()) > len(held) }, "Watch reported nothing, and the consumer delivers no more")
-			if probe.Read(p, func() bool { return m.Broken }) {
-				p.Failf("the consumer was broken, and Watch had reported nothing after %v", p.Rig.Patience/3)
-			}
 		},
 	},
 	{

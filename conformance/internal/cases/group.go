@@ -104,7 +104,7 @@ var groupCases = []probe.Case{
 			first.Leave()
 			p.Eventually(func() string {
 				outcome := p.Outcomes(out.Post(out.Numbered(1)...))[0]
-				if p.Caps.Retains || errors.Is(outcome, sdk.ErrUnroutable) {
+				if p.Caps.Retains || p.Caps.DropsUnroutable || errors.Is(outcome, sdk.ErrUnroutable) {
 					return ""
 				}
 				return "after the only consumer had closed, a message was " + probe.Fate(outcome)

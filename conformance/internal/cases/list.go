@@ -4,11 +4,15 @@ package cases
 import (
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/edges"
+	"github.com/streamhost/streamhost/conformance/internal/model"
+	"github.com/streamhost/streamhost/conformance/internal/outage"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/scale"
 )
 
 // All lists the suite in the order of its reports.
 func All() []probe.Case {
 	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, settleCases,
-		flowCases, parkCases, replayCases, featureCases, crashCases, modelCases)
+		flowCases, parkCases, replayCases, featureCases, edges.Cases(), scale.Cases(), outage.Cases(), model.Cases())
 }

@@ -86,7 +86,7 @@ var messageCases = []probe.Case{
 		Cause: "Headers beyond some number are dropped.",
 		Run: func(p *probe.Probe) {
 			headers := map[string]any{}
-			for i := range 100 {
+			for i := range probe.AtMost(100, p.Rig.Spec.Limits.Headers) {
 				headers[fmt.Sprint("header-", i)] = fmt.Sprint("value-", i)
 			}
 			p.Carries(probe.WithHeaders(headers))

@@ -37,7 +37,7 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "partitions/backlog-order", Rule: "5.2",
+		ID: "partitions/backlog-order", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
 		Cause: "Stored messages are read with no order, or by an id that is compared as text.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -107,7 +107,9 @@ var partitionCases = []probe.Case{
 			next := g.Destination.Group("a")
 			next.Instances(out, probe.Acking)
 			next.Gets(ids...)
-			next.InOrder()
+			if probe.KeepsPlace.Met(p.Rig) {
+				next.InOrder()
+			}
 		},
 	},
 	{
@@ -159,27 +161,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "rebalance/recall", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},
 		Cause: "A partition is given up without calling Recall, without waiting for the settlements, or before they are committed.",
-		Run: func(p *probe.Probe) {
-			out, g := p.SharedPipe()
-			first := g.Join(func(m *probe.Member) { m.Stubborn = true })
-			ids := out.Send(5 * out.Partitions)
-			held := first.Gets(ids...)
-			var second *probe.Member
-			p.Together(2, func(i int) {
-				if i == 0 {
-					second = g.Join(probe.Acking)
-					return
-				}
-				p.AwaitThat(func() bool { return len(first.Recalls) > 0 }, "a second member joined, and Recall was not called on the first")
-				// A handler that was already running takes a while to finish.
-				p.Pause(probe.HandlerTime)
-				g.HasOnly(ids...)
-				first.Settle(sdk.Ack, held...)
-				first.AckAll()
-			})
-			g.Steady(out, first, second)
-			g.HasOnly(ids...)
-		},
+		Run:   func(p *probe.Probe) { p.Recalls(probe.HandlerTime) },
 	},
 	{
 		ID: "rebalance/released-moves", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},

@@ -5,7 +5,7 @@ package cases
 type rule struct{ number, text string }
 
 var rules = []rule{
-	{"1.1", "The spec has a name. Its options have distinct names and valid defaults, and its metadata headers name known fields."},
+	{"1.1", "The spec has a name, and capabilities that agree. Its options have distinct names and valid defaults, and its metadata headers name known fields."},
 	{"1.2", "Binding succeeds on a reachable broker: in any order, concurrently, and on existing topology, whose messages it keeps."},
 	{"1.3", "The context of a Bind call bounds that call, not the producer or consumer that it returns."},
 	{"1.4", "A healthy producer, consumer or binder closes without error, and closing one leaves the others working."},
@@ -13,6 +13,9 @@ var rules = []rule{
 	{"1.6", "Ping succeeds while the broker is reachable."},
 	{"1.7", "Delete removes a destination with its groups' messages. What does not exist is not an error."},
 	{"1.8", "Backlog counts the messages that wait for a consumer at the broker."},
+	{"1.9", "Names that differ in any way stay apart, also from those that the binder derives. A name may be refused, unless it is up to 100 letters, digits, dots, hyphens and underscores, and clashes with no other."},
+	{"1.10", "What only a change of configuration can mend fails with ErrInvalid: an unreadable option, a wrong password, a name that the binder cannot use."},
+	{"1.11", "No error and no line of the log shows a secret, and a password's option is declared secret."},
 
 	{"2.1", "Every message sent is resolved. A healthy broker confirms and delivers each one, also when two are alike."},
 	{"2.2", "A message is confirmed only once the broker has stored it."},
@@ -22,11 +25,12 @@ var rules = []rule{
 	{"2.6", "A message over the broker's size limit is refused with ErrTooLarge. A refusal harms neither other messages nor the producer."},
 
 	{"3.1", "A payload of up to 256 KiB arrives byte for byte. Null differs from empty."},
-	{"3.2", "A key arrives byte for byte. Null differs from empty."},
+	{"3.2", "A key of up to 1 KiB arrives byte for byte. Null differs from empty."},
 	{"3.3", "A content type arrives as it was sent. A binder may supply one when there was none."},
 	{"3.4", "Headers of text, bytes, numbers and booleans arrive with their names, types and values, on their own message only. A binder may add others."},
-	{"3.5", "Any other header arrives unchanged, or its message is refused. A time may lose its fraction of a second."},
+	{"3.5", "Any other header, and a larger key, header or content type, arrives unchanged, or its message is refused. A time may lose its fraction of a second."},
 	{"3.6", "The bytes of a message are never changed once they have been handed over."},
+	{"3.7", "A header whose name the binder uses for itself arrives unchanged and changes no other part, or its message is refused. Declared routing and metadata headers are exempt."},
 
 	{"4.1", "Every group gets every message, whatever other groups do with theirs."},
 	{"4.2", "The members of a group share its messages: each message goes to one member, and each member gets some."},
@@ -39,7 +43,7 @@ var rules = []rule{
 	{"5.1", "A partitioned producer's message goes to the partition that it names, and its delivery names that partition."},
 	{"5.2", "The messages of a partition are delivered in order."},
 	{"5.3", "Each partition has one owner in a group: the member with that instance index, unless the binder declares Rebalances."},
-	{"5.4", "A partition's next owner starts with what the last one left unsettled, in order."},
+	{"5.4", "A partition's next owner starts with what the last one left unsettled, in order, whether it closed, died or was cut off."},
 	{"5.5", "Required groups and consumers that are not partitioned get the messages of every partition."},
 
 	{"6.1", "A message that was acked, along with all before it, does not return after its consumer has closed. Acks come in any order."},
@@ -72,12 +76,18 @@ var rules = []rule{
 	{"9.8", "Watches: Watch waits while the consumer works, and reports its loss although nobody calls Receive."},
 	{"9.9", "CountsFetched: Backlog counts all that Receive has not returned, also what the binder has fetched."},
 
-	{"10.1", "Durable: confirmed messages, unsettled deliveries, parked messages and the acks of a closed consumer outlive the binder's process."},
+	{"10.1", "Durable: groups, confirmed and delayed messages, unsettled deliveries, parked messages and the acks of a closed consumer outlive the binder's process."},
 	{"10.2", "Shared: producers and members in different processes work together, and members take over from one that is killed."},
-	{"10.3", "Confirmed messages outlive a restart of the broker."},
+	{"10.3", "Groups, and confirmed, delayed and parked messages, outlive a restart of the broker."},
 	{"10.4", "After an outage a producer or consumer works on or reports an error, and binding again succeeds. Nothing confirmed is lost or out of order."},
+	{"10.5", "While the broker cannot be reached, binding and Ping fail, and not with ErrInvalid. No message is refused because of an outage."},
+	{"10.6", "Each call returns when its context ends, although the broker does not answer."},
 
-	{"11.1", "No sequence of sends, acks, releases, joins, leaves and kills loses a message, gives it to two members at once, or delivers it out of turn."},
+	{"11.1", "No sequence of sends, acks, releases, joins, leaves, kills and cuts loses a message, gives it to two members at once, or delivers it out of turn."},
+
+	{"13.1", "A message or a binding that is at a declared limit works, whatever its content or spelling. Past it, a message is refused with ErrTooLarge, and a binding with ErrInvalid."},
+	{"13.2", "NoPartitions: a partitioned binding fails with ErrInvalid."},
+	{"13.3", "Duplicates: most acked messages do not return."},
 }
 
 func RuleText(number string) string {

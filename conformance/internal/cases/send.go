@@ -36,7 +36,11 @@ var sendCases = []probe.Case{
 			twin := sdk.Message{Payload: []byte("twin"), Key: []byte("twin")}
 			out.Put(twin, twin)
 			out.Put(twin)
-			g.Join().GetsOnly(out, "", "", "")
+			out.Again().Put(twin)
+			g.Join().Gets("", "", "", "")
+			if !p.Caps.Duplicates {
+				g.GetsOnly(out, "", "", "", "")
+			}
 		},
 	},
 	{
@@ -98,7 +102,7 @@ var sendCases = []probe.Case{
 		},
 	},
 	{
-		ID: "send/unroutable", Rule: "2.5",
+		ID: "send/unroutable", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("DropsUnroutable")},
 		Cause: "The broker confirms what it discards, as AMQP does without the mandatory flag; or Retains is not declared.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -122,7 +126,7 @@ var sendCases = []probe.Case{
 		},
 	},
 	{
-		ID: "send/unroutable-in-part", Rule: "2.5",
+		ID: "send/unroutable-in-part", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("DropsUnroutable")},
 		Cause: "A returned message is matched to the wrong confirm, or fails its whole batch.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -157,7 +161,8 @@ var sendCases = []probe.Case{
 		Cause: "The size is left for the broker to check, which closes the connection; or the gRPC server keeps its 4 MiB limit.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
-			messages := slices.Concat(out.Numbered(1), out.Padded(1, 5<<20), out.Numbered(1))
+			messages := out.Numbered(3)
+			probe.Pad(&messages[1], 5<<20)
 			f := out.Post(messages...)
 			for i, outcome := range p.Outcomes(f) {
 				if outcome != nil && (i != 1 || !errors.Is(outcome, sdk.ErrTooLarge)) {

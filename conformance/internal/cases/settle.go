@@ -100,7 +100,7 @@ var settleCases = []probe.Case{
 		},
 	},
 	{
-		ID: "release/ahead-of-backlog", Rule: "6.3",
+		ID: "release/ahead-of-backlog", Rule: "6.3", Needs: []probe.Need{probe.KeepsPlace},
 		Cause: "The message goes to the back of the queue.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -207,7 +207,7 @@ var settleCases = []probe.Case{
 		},
 	},
 	{
-		ID: "acks/held-stays-put", Rule: "6.6",
+		ID: "acks/held-stays-put", Rule: "6.6", Needs: []probe.Need{probe.NoDuplicates},
 		Cause: "A lease or ack timeout runs out, because the binder does not renew it.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(3)

@@ -1,8 +1,8 @@
-package cases
+package model
 
 import (
+	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -11,33 +11,13 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-var modelCases = []probe.Case{
-	{
-		ID: "model/queue", Rule: "11.1",
-		Cause: "Joining, leaving and settling race with fetching. Fix any other failing case first.",
-		Run:   func(p *probe.Probe) { newModel(p).play() },
-	},
-	{
-		ID: "model/partitions", Rule: "11.1",
-		Cause: "A change of a partition's owner races with fetching. Fix any other failing case first.",
-		Run:   func(p *probe.Probe) { newModel(p, probe.Partitioned(modelSeats)).play() },
-	},
-}
-
-const (
-	modelSteps = 300
-	modelSeats = 3
-	// A change of members can take a log seconds, and a kill a session timeout.
-	modelChanges = 6
-	modelKills   = 1
-	// shownSteps is how much history a failure prints.
-	shownSteps = 14
-)
+// shownSteps is how much history a failure prints.
+const shownSteps = 14
 
 // model plays random steps on one group, and checks the history.
 type model struct {
 	p     *probe.Probe
-	dice  *rand.Rand
+	plan  plan
 	out   *probe.Producer
 	group *probe.Group
 	// seats holds the live members. A partitioned member's seat is its instance index.
@@ -50,6 +30,8 @@ type model struct {
 	// died. Such a message may have been fetched by it, and so may come late.
 	upheaval int
 	latest   map[memberLane]string
+	// disturbed is set by a cut, after which the broker may deliver what a member still holds.
+	disturbed bool
 	// suspect is the message that a failure is about.
 	suspect string
 }
@@ -59,50 +41,45 @@ type memberLane struct {
 	lane   probe.Lane
 }
 
-func newModel(p *probe.Probe, options ...probe.ProducerOption) *model {
-	out, g := p.Pipe(append(options, func(o *probe.Producer) { o.Spec.PartitionCount = modelSeats })...)
-	m := &model{
-		p: p, dice: rand.New(rand.NewPCG(p.Rig.Seed, uint64(len(options)))), out: out, group: g,
-		seats: make([]*probe.Member, out.Partitions), latest: map[memberLane]string{},
+func (drawn plan) play(p *probe.Probe) {
+	if p.Rig.SharedProxy == nil {
+		p.Intercept()
 	}
-	p.Epilogue, g.Observe = m.recount, m.observe
-	return m
-}
-
-// script draws the steps ahead, so that the seed alone decides them.
-func (m *model) script() []func(roll int) {
-	kinds := []func(int){m.send, m.send, m.ack, m.ack, m.ack, m.release}
-	steps := make([]func(int), modelSteps)
-	for i := range steps {
-		steps[i] = kinds[m.dice.IntN(len(kinds))]
-	}
-	for i, place := range m.dice.Perm(modelSteps)[:modelChanges+modelKills] {
-		if i < modelChanges {
-			steps[place] = m.change
-		} else if m.p.Caps.Durable && m.p.Rig.Killable {
-			steps[place] = m.kill
+	d := p.DestinationNamed(p.Name + drawn.spelling)
+	g := d.Group("a" + drawn.spelling)
+	out := d.Producer(probe.Requiring(g), func(o *probe.Producer) {
+		o.Spec.PartitionCount = probe.AtMost(drawn.seats, p.Rig.Spec.Limits.Partitions)
+		if drawn.partitioned {
+			probe.Partitioned(drawn.seats)(o)
 		}
+	})
+	m := &model{p: p, plan: drawn, out: out, group: g, seats: make([]*probe.Member, out.Partitions), latest: map[memberLane]string{}}
+	p.Epilogue, g.Observe = m.recount, m.observe
+	p.Together(len(m.seats)-len(m.seats)/3, func(seat int) { m.join(seat) })
+	for _, each := range drawn.steps {
+		each.act(m, each.roll)
 	}
-	return steps
+	m.finish()
 }
 
-func (m *model) play() {
-	m.p.Together(2, func(seat int) { m.join(seat) })
-	for _, step := range m.script() {
-		step(m.dice.IntN(1 << 20))
-	}
+// finish fills every seat, and waits until all that was sent is acked.
+func (m *model) finish() {
 	m.note("all members ack everything")
 	m.p.Together(len(m.seats), func(seat int) {
 		if m.seats[seat] == nil {
 			m.join(seat)
 		}
 		m.seats[seat].AckAll()
+		if m.disturbed {
+			m.seats[seat].PersistUntilAcked(m.sent)
+		}
 	})
+	rest := m.sent
 	m.p.Await(func() string {
-		for _, id := range m.sent {
-			if m.group.Unacked([]string{id}) != "" {
-				m.suspect = id
-				return "loss: " + m.group.Unacked(m.sent)
+		for ; len(rest) > 0; rest = rest[1:] {
+			if m.group.Unacked(rest[:1]) != "" {
+				m.suspect = rest[0]
+				return "loss: " + rest[0] + " was confirmed, and never came to be acked"
 			}
 		}
 		return ""
@@ -112,7 +89,50 @@ func (m *model) play() {
 func (m *model) send(roll int) {
 	messages := m.out.Numbered(1 + roll%4)
 	m.note("send %s", strings.Join(probe.IDsOf(messages), " "))
-	m.sent = append(m.sent, m.out.Put(messages...)...)
+	m.put(messages)
+}
+
+// burst sends many messages, among them some of awkward shapes.
+func (m *model) burst(roll int) {
+	messages := append(m.out.Specimens(), m.out.Numbered(roll%m.p.Size(100, 1200, 2500))...)
+	m.note("send %d messages", len(messages))
+	m.put(messages)
+}
+
+func (m *model) put(messages []sdk.Message) {
+	if !m.disturbed {
+		m.sent = append(m.sent, m.out.Put(messages...)...)
+		return
+	}
+	m.sent = append(m.sent, m.out.Persist(m.out.Post(messages...))...)
+	m.out = cmp.Or(m.out.Successor, m.out)
+}
+
+// settleAll ends all that is in hand, with acks and releases mixed.
+func (m *model) settleAll(roll int) {
+	m.linger()
+	m.p.Update(func() {
+		m.log("all that is held is acked or released")
+		for i, d := range m.group.All {
+			if d.Held() {
+				d.Member.Decide(d, []sdk.Action{sdk.Ack, sdk.Release}[roll>>(i%20)&1])
+			}
+		}
+	})
+}
+
+func (m *model) idle(roll int) {
+	wait := m.p.LongTime() / 10 * time.Duration(roll%100) / 100
+	m.note("nothing happens for %v", wait)
+	m.p.Pause(wait)
+}
+
+func (m *model) cut(int) {
+	m.upset("the connections are cut", func() {
+		m.p.Update(func() { m.disturbed = true })
+		m.p.ExpectOutage()
+		m.p.Network().Cut()
+	})
 }
 
 func (m *model) ack(roll int) { m.settle(roll, sdk.Ack, "acks") }
@@ -155,7 +175,7 @@ func (m *model) join(seat int, options ...probe.MemberOption) {
 	if m.out.Spec.Partitioned {
 		options = append(options, probe.Instance(seat, len(m.seats)))
 	}
-	m.seats[seat] = m.group.Join(append(options, probe.Window(8), func(joiner *probe.Member) {
+	m.seats[seat] = m.group.Join(append(options, probe.Window(m.plan.window), func(joiner *probe.Member) {
 		joiner.Label, _, _ = strings.Cut(joiner.Label, " of ")
 		m.note("%s joins", joiner.Label)
 	})...)
@@ -196,10 +216,13 @@ func (m *model) observe(d *probe.Delivery) {
 	if !known {
 		violation("%s got %s, which was never sent", d.Member.Label, probe.Describe(d.Payload))
 	}
+	if m.disturbed {
+		return
+	}
 	if i := slices.IndexFunc(earlier, (*probe.Delivery).Held); i >= 0 && d.Held() {
 		violation("double ownership: %s got %s while %s held it", d.Member.Label, d.ID, earlier[i].Member.Label)
 	}
-	if len(earlier) > 0 {
+	if len(earlier) > 0 || m.p.Caps.Unordered {
 		return
 	}
 	its := memberLane{d.Member, m.p.LaneOf(d)}
@@ -227,5 +250,5 @@ func (m *model) recount() string {
 			shown = append(shown, fmt.Sprintf("\n  %4d  %s", i+1, event))
 		}
 	}
-	return fmt.Sprintf("\nHistory, with seed %d:%s", m.p.Rig.Seed, strings.Join(shown[max(0, len(shown)-shownSteps):], ""))
+	return fmt.Sprintf("\nHistory, with seed %d, %d seats and a window of %d:%s", m.p.Rig.Seed, len(m.seats), m.plan.window, strings.Join(shown[max(0, len(shown)-shownSteps):], ""))
 }

@@ -1,87 +1,28 @@
 package mutants
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/conformance/internal/cases"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// mutant is the reference binder with one flaw. Each function replaces or
-// follows a step of the reference, mostly with the broker's lock held.
-type mutant struct {
-	name string
-	// aimedAt lists the cases that must catch it, separated by spaces.
-	aimedAt string
-	// log makes the broker a log instead of a queue.
-	log bool
-
-	spec        func(*sdk.Spec)
-	ping        func(*refBinder) error
-	remove      func(*refBroker, string) error
-	closeBinder func(*refBinder) error
-	killed      func(*refBinder)
-	restarted   func(*refBroker)
-
-	producerSpec  func(*sdk.ProducerSpec)
-	producerBound func(context.Context, *refProducer) error
-	send, store   func(*refProducer, *sdk.Batch)
-	alter         func(*refProducer, *sdk.Message)
-	closeProducer func(context.Context, *refProducer)
-	loseProducer  func(*refProducer)
-
-	consumerSpec  func(*sdk.ConsumerSpec, *refBinder)
-	consumerBound func(context.Context, *refConsumer) error
-	eligible      func(*refConsumer, *refRecord) bool
-	receive       func(context.Context, *refConsumer, sdk.Limit) ([]sdk.Delivery, error)
-	deliver       func(*refConsumer, *sdk.Delivery)
-	settleAll     func(context.Context, *refConsumer, []sdk.Settlement) ([]sdk.Failure, error)
-	stale         func(*refConsumer, sdk.Settlement) error
-	// act replaces what one action does.
-	action        sdk.Action
-	act           func(*refConsumer, *refRecord, sdk.Settlement)
-	backlog       func(*refConsumer) int64
-	watch         func(context.Context) error
-	closeConsumer func(*refConsumer)
-	loseConsumer  func(*refConsumer)
-}
-
 func allMutants() []mutant {
 	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants,
-		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants)
+		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants)
 }
 
-// judge runs the suite on a mutant in virtual time, where waiting costs nothing.
-func judge(t *testing.T, m mutant, adjust ...func(*conformance.Target)) (report *conformance.Report) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		broker := newRefBroker(m)
-		target := broker.target()
-		for _, each := range adjust {
-			each(&target)
-		}
-		var err error
-		if report, err = conformance.Run(t.Context(), target); err != nil {
-			t.Fatal(err)
-		}
-	})
-	return report
-}
+const thoroughOnly = "half-open/is-noticed"
 
-func idsWith(report *conformance.Report, status conformance.Status) (ids []string) {
-	for _, result := range report.Cases {
-		if result.Status == status {
-			ids = append(ids, result.ID)
-		}
-	}
-	return ids
+func allMutantsWanted() bool { return os.Getenv("STREAMHOST_MUTANTS") == "1" }
+
+func atDepth(depth conformance.Depth) func(*conformance.Target) {
+	return func(target *conformance.Target) { target.Depth = depth }
 }
 
 // Without this, a case that always fails would seem to catch its mutants.
@@ -90,9 +31,17 @@ func TestReferencePassesEveryCase(t *testing.T) {
 	onlyParks := func(spec *sdk.Spec) { spec.Capabilities.ReplaysToGroup = false }
 	for _, reference := range []mutant{
 		{name: "queue"}, {name: "log", log: true}, returning(mutant{name: "returns"}), {name: "parks", spec: onlyParks},
-		{name: "fair", log: true, spec: declareFair},
+		{name: "fair", log: true, spec: declareFair}, {name: "leases", leases: true}, {name: "few partitions", spec: declarePartitionLimit},
 	} {
-		report := judge(t, reference)
+		report := judge(t, reference, func(target *conformance.Target) {
+			// For make mutants, each kind of broker is tried at full size.
+			if !allMutantsWanted() || reference.spec != nil {
+				target.Depth = conformance.Quick
+			}
+			if reference.log {
+				target.CutConnections = nil
+			}
+		})
 		for _, result := range report.Cases {
 			if result.Status == conformance.Fail {
 				t.Errorf("%s: %s\n%s", reference.name, result.ID, result.Detail)
@@ -100,6 +49,7 @@ func TestReferencePassesEveryCase(t *testing.T) {
 		}
 		passed = append(passed, idsWith(report, conformance.Pass)...)
 	}
+	passed = append(passed, idsWith(judge(t, mutant{}, only(thoroughOnly), atDepth(conformance.Thorough)), conformance.Pass)...)
 	for _, c := range cases.All() {
 		if !slices.Contains(passed, c.ID) {
 			t.Errorf("%s passed on no reference", c.ID)
@@ -132,7 +82,7 @@ func TestEveryCaseHasItsOwnMutant(t *testing.T) {
 }
 
 func TestMutants(t *testing.T) {
-	if os.Getenv("STREAMHOST_MUTANTS") != "1" {
+	if !allMutantsWanted() {
 		t.Skip("set STREAMHOST_MUTANTS=1, or run make mutants")
 	}
 	mutants := allMutants()
@@ -141,7 +91,19 @@ func TestMutants(t *testing.T) {
 	for i, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
-			failed[i] = idsWith(judge(t, m), conformance.Fail)
+			depth := conformance.Default
+			if m.aimedAt == thoroughOnly {
+				depth = conformance.Thorough
+			}
+			// Beside its own cases it meets the small ones, which cost little.
+			filter := "^(" + strings.ReplaceAll(m.aimedAt, " ", "|") + ")$|^(binder|send|message|groups|partitions|acks|release|tokens|flow|park)/"
+			report := judge(t, m, only(filter), atDepth(depth))
+			failed[i] = idsWith(report, conformance.Fail)
+			for id := range strings.FieldsSeq(m.aimedAt) {
+				if _, s, ok := strings.Cut(resultOf(report, id).Detail, "SYMPTOM "); ok {
+					fmt.Println("FITS", id, s)
+				}
+			}
 			for id := range strings.FieldsSeq(m.aimedAt) {
 				if !slices.Contains(failed[i], id) {
 					t.Errorf("%s did not catch it; these did: %v", id, failed[i])

@@ -7,6 +7,8 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -26,6 +28,8 @@ type refConsumer struct {
 	token    sdk.Token
 	recalled map[int]bool
 	broken   bool
+	// halfOpen says that the broker has not learnt that the consumer is broken.
+	halfOpen bool
 	arrived  wake.Signal
 	lost     wake.Broadcast
 
@@ -37,16 +41,24 @@ type refConsumer struct {
 }
 
 func (b *refBinder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	if err := cmp.Or(b.checks.CheckConsumer(spec), b.reach(ctx)); err != nil {
+		return nil, err
+	}
+	if b.broker.consumerSpec != nil {
+		b.broker.consumerSpec(&spec, b)
+	}
 	t := b.broker.topic(spec.Destination)
 	c := &refConsumer{
 		binder: b, topic: t, spec: spec, held: map[sdk.Token]*refRecord{}, recalled: map[int]bool{},
 		arrived: wake.NewSignal(), lock: make(chan struct{}, 1),
 	}
-	if b.broker.consumerSpec != nil {
-		b.broker.consumerSpec(&c.spec, b)
-	}
 	var err error
 	t.change(func() {
+		for _, old := range t.consumers {
+			if old.halfOpen && old.spec.MemberID == spec.MemberID {
+				old.disconnect()
+			}
+		}
 		c.subscribe()
 		t.consumers, b.consumers = append(t.consumers, c), append(b.consumers, c)
 		if b.broker.consumerBound != nil {
@@ -79,16 +91,15 @@ func (c *refConsumer) subscribe() {
 
 func (c *refConsumer) hasRoom() bool {
 	used := len(c.fetched) + len(c.held)
-	return used < c.spec.Window.Messages || c.binder.can.FairPartitions && used < 2*c.spec.Window.Messages
+	return !c.halfOpen && (used < c.spec.Window.Messages || c.binder.can.FairPartitions && used < 2*c.spec.Window.Messages)
 }
 
 // withinShare reports whether a record may be fetched, as far as the window goes.
 func (c *refConsumer) withinShare(record *refRecord) bool {
-	all := slices.Concat(c.fetched, c.holding())
-	if len(all) < c.spec.Window.Messages {
+	if len(c.fetched)+len(c.held) < c.spec.Window.Messages {
 		return true
 	}
-	same := slices.DeleteFunc(all, func(other *refRecord) bool { return other.Partition != record.Partition })
+	same := slices.DeleteFunc(slices.AppendSeq(slices.Clone(c.fetched), maps.Values(c.held)), func(other *refRecord) bool { return other.Partition != record.Partition })
 	return len(same) < c.spec.Window.Messages/c.topic.partitions
 }
 
@@ -164,6 +175,10 @@ func (c *refConsumer) deliverNext() sdk.Delivery {
 	c.held[c.token] = record
 	d := sdk.Delivery{Message: record.Message, Token: c.token, Redelivered: record.deliveries > 0, Reason: record.reason, Rounds: record.rounds}
 	record.deliveries++
+	if c.topic.broker.leases && record.deliveries == 1 && record.serial%5 == 0 && len(c.fetched)+len(c.held) < min(20, c.spec.Window.Messages/2) {
+		repeat := *record
+		c.fetched = slices.Insert(c.fetched, 0, &repeat)
+	}
 	if c.spec.HeaderMode == sdk.EmbeddedHeaders {
 		end := 4 + binary.BigEndian.Uint32(d.Payload)
 		d.Headers, _ = sdk.UnpackHeaders(string(d.Payload[4:end]))
@@ -178,6 +193,9 @@ func (c *refConsumer) deliverNext() sdk.Delivery {
 func (c *refConsumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
 	if settleAll := c.topic.broker.settleAll; settleAll != nil {
 		return settleAll(ctx, c, settlements)
+	}
+	if err := c.binder.reach(ctx); err != nil {
+		return nil, err
 	}
 	return c.settleAll(settlements)
 }
@@ -217,9 +235,12 @@ func (c *refConsumer) act(record *refRecord, s sdk.Settlement) {
 	case sdk.Ack:
 		c.acked = append(c.acked, record)
 	case sdk.Release:
+		if c.topic.broker.leases {
+			record = c.topic.renumbered(record)
+		}
 		c.queue.add(record)
 	case sdk.Park:
-		record.reason = s.Reason[:min(len(s.Reason), 1000)]
+		record.reason, record.expires = strings.ToValidUTF8(s.Reason[:min(len(s.Reason), 1000)], ""), time.Time{}
 		c.topic.parking(c.spec.Group).add(record)
 	case sdk.Replay:
 		if c.binder.can.ReplaysToGroup {
@@ -263,11 +284,17 @@ func (c *refConsumer) giveBack() {
 	c.fetched = nil
 }
 
-func (c *refConsumer) disconnect() {
-	c.giveBack()
+// fail breaks the consumer on the binder's side.
+func (c *refConsumer) fail() {
 	c.broken = true
 	c.lost.Raise()
 	c.arrived.Raise()
+}
+
+func (c *refConsumer) disconnect() {
+	c.giveBack()
+	c.fail()
+	c.halfOpen = false
 	c.queue.members = slices.DeleteFunc(c.queue.members, func(other *refConsumer) bool { return other == c })
 	if c.spec.Group == "" {
 		delete(c.topic.queues, c.queueName())

@@ -1,6 +1,7 @@
 package mutants
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"slices"
@@ -14,12 +15,17 @@ type refProducer struct {
 	topic   *refTopic
 	spec    sdk.ProducerSpec
 	pending []*sdk.Batch
-	broken  bool
+	// unanswered has been stored, while the answers were lost.
+	unanswered []*sdk.Batch
+	broken     bool
 	// previous is the last message that was stored.
 	previous sdk.Message
 }
 
 func (b *refBinder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if err := cmp.Or(b.checks.CheckProducer(spec), b.reach(ctx)); err != nil {
+		return nil, err
+	}
 	if b.broker.producerSpec != nil {
 		b.broker.producerSpec(&spec)
 	}
@@ -39,8 +45,14 @@ func (b *refBinder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sd
 	return p, err
 }
 
-func (p *refProducer) Send(_ context.Context, batch *sdk.Batch) (err error) {
+func (p *refProducer) Send(ctx context.Context, batch *sdk.Batch) (err error) {
+	if sending := p.topic.broker.sending; sending != nil {
+		sending(ctx, batch)
+	}
 	p.topic.change(func() {
+		for _, message := range batch.Messages {
+			p.binder.carried += message.Size()
+		}
 		switch send := p.topic.broker.send; {
 		case p.broken:
 			err = errLost
@@ -60,9 +72,12 @@ func (p *refProducer) enqueue(batch *sdk.Batch) {
 }
 
 func (p *refProducer) flush() {
-	for len(p.pending) > 0 {
+	for len(p.pending) > 0 && !p.binder.fault.Hold {
 		batch := p.pending[0]
 		p.pending = p.pending[1:]
+		if p.binder.fault.DropAnswers {
+			p.unanswered, batch = append(p.unanswered, batch), sdk.NewBatch(batch.Messages, func([]error) {})
+		}
 		if store := p.topic.broker.store; store != nil {
 			store(p, batch)
 		} else {
@@ -78,6 +93,9 @@ func (p *refProducer) storeAll(batch *sdk.Batch) {
 }
 
 func (p *refProducer) store(message sdk.Message) error {
+	if err := p.binder.checks.Limits.CheckMessage(&message); err != nil {
+		return err
+	}
 	if !p.spec.Partitioned {
 		message.Partition = p.topic.partitionOf(message.Key)
 	}
@@ -91,7 +109,7 @@ func (p *refProducer) store(message sdk.Message) error {
 	if p.spec.HeaderMode != sdk.NativeHeaders {
 		message.Headers = sdk.Headers{}
 	}
-	record := &refRecord{Message: message, sender: p.binder}
+	record := &refRecord{Message: message, sender: p.binder, sent: time.Now()}
 	if message.TTL > 0 {
 		record.expires = time.Now().Add(message.TTL)
 	}
@@ -105,10 +123,10 @@ func (p *refProducer) store(message sdk.Message) error {
 }
 
 func (p *refProducer) dropPending() {
-	for _, batch := range p.pending {
+	for _, batch := range slices.Concat(p.unanswered, p.pending) {
 		batch.ResolveRest(errLost)
 	}
-	p.pending = nil
+	p.pending, p.unanswered = nil, nil
 }
 
 func (p *refProducer) disconnect() {
@@ -117,6 +135,7 @@ func (p *refProducer) disconnect() {
 }
 
 func (p *refProducer) Close(ctx context.Context) error {
+	_ = p.binder.reach(ctx) // What does not get there is resolved below.
 	p.topic.change(func() {
 		switch closing := p.topic.broker.closeProducer; {
 		case closing != nil:

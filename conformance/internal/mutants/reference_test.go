@@ -4,18 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // The reference is a correct broker and binder, which mutants break in one
 // place each. The broker lives in the test, and a "process" is a connection to
-// it that can be killed. It acts either as a queue or as a log.
+// it that can be killed. It acts as a queue, as a log, or as a queue with leases,
+// which has no order, repeats messages and has small limits.
 
 var (
 	queueCapabilities = sdk.Capabilities{
@@ -23,13 +27,25 @@ var (
 	}
 	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true}
 
-	errLost = errors.New("the connection is lost")
+	leaseCapabilities = sdk.Capabilities{
+		Durable: true, Shared: true, Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
+	}
+	leaseLimits = sdk.Limits{MessageBytes: 64 << 10, KeyBytes: 128, HeaderBytes: 16 << 10, Headers: 10, DestinationBytes: 160, GroupBytes: 80}
+
+	errLogin = fmt.Errorf("%w: the login was refused", sdk.ErrInvalid)
+	errLost  = errors.New("the connection is lost")
 )
 
 const (
 	refLatency  = time.Millisecond
 	refMaxBytes = 1 << 20
+	refPassword = "corr3ct-horse"
 )
+
+type refOptions struct {
+	Password string        `option:"password,secret" doc:"The broker's password."`
+	Timeout  time.Duration `option:"timeout" default:"5s" doc:"Has no effect."`
+}
 
 type refBroker struct {
 	mutant
@@ -54,6 +70,7 @@ type refRecord struct {
 	sdk.Message
 	serial     int
 	sender     *refBinder
+	sent       time.Time
 	expires    time.Time
 	deliveries int
 	reason     string
@@ -77,7 +94,7 @@ func newRefBroker(m mutant) *refBroker { return &refBroker{mutant: m, topics: ma
 // target returns the suite's view of the broker.
 func (b *refBroker) target() conformance.Target {
 	return conformance.Target{
-		Plugin: b.plugin(), Seed: 1, Patience: 15 * time.Second,
+		Plugin: b.plugin(), Options: sdk.Options{"password": refPassword}, Seed: 1, Patience: 15 * time.Second,
 		CutConnections: func(context.Context) error { b.cutAll(); return nil },
 		RestartBroker: func(context.Context) error {
 			b.cutAll()
@@ -90,17 +107,31 @@ func (b *refBroker) target() conformance.Target {
 }
 
 func (b *refBroker) plugin() *sdk.Plugin {
-	spec := sdk.Spec{Name: "reference", Capabilities: queueCapabilities}
+	spec := sdk.Spec{Name: "reference", Capabilities: queueCapabilities, BinderOptions: sdk.OptionsOf[refOptions]()}
 	if b.log {
 		spec.Capabilities = logCapabilities
+	}
+	if b.leases {
+		spec.Capabilities, spec.Limits = leaseCapabilities, leaseLimits
 	}
 	if b.spec != nil {
 		b.spec(&spec)
 	}
-	return &sdk.Plugin{Spec: spec, Open: func(context.Context, sdk.Config) (sdk.Binder, error) {
-		binder := &refBinder{broker: b, can: spec.Capabilities}
+	return &sdk.Plugin{Spec: spec, Open: func(_ context.Context, config sdk.Config) (sdk.Binder, error) {
+		var options refOptions
+		err := config.Options.Decode(&options)
+		if options.Password != refPassword {
+			err = cmp.Or(err, errLogin)
+		}
+		if b.opened != nil {
+			err = b.opened(config, err)
+		}
+		binder := &refBinder{broker: b, can: spec.Capabilities, checks: spec}
+		if b.enforced != nil {
+			b.enforced(&binder.checks)
+		}
 		b.locked(func() { binder.number, b.binders = len(b.binders), append(b.binders, binder) })
-		return binder, nil
+		return binder, err
 	}}
 }
 
@@ -152,7 +183,7 @@ func (t *refTopic) queue(name string, history bool) *refQueue {
 }
 
 func (t *refTopic) returnPath(group string) *refQueue {
-	q := t.queue(group+"/return", false)
+	q := t.queue(group+"\x00return", false)
 	q.returns = true
 	return q
 }
@@ -170,6 +201,9 @@ func (t *refTopic) renumbered(record *refRecord) *refRecord {
 	copied := *record
 	t.serial++
 	copied.serial = t.serial
+	if t.broker.leases {
+		copied.serial ^= 3
+	}
 	return &copied
 }
 
@@ -200,7 +234,7 @@ func (t *refTopic) publish(record *refRecord) (routed bool) {
 			q.add(record)
 		}
 	}
-	return routed || t.broker.log
+	return routed || t.broker.log || t.broker.leases
 }
 
 // add puts copies of the records in their places.
@@ -257,8 +291,13 @@ func (q *refQueue) rebalance(partitions int) {
 
 // refBinder is one process's connection.
 type refBinder struct {
-	broker    *refBroker
-	can       sdk.Capabilities
+	broker *refBroker
+	can    sdk.Capabilities
+	// checks has the limits that the binder keeps to.
+	checks    sdk.Spec
+	fault     faultproxy.Fault
+	mended    wake.Broadcast
+	carried   int
 	number    int
 	dead      bool
 	cuts      int
@@ -289,7 +328,10 @@ func (b *refBinder) cut() {
 	}
 }
 
-func (b *refBinder) Ping(context.Context) (err error) {
+func (b *refBinder) Ping(ctx context.Context) (err error) {
+	if err := b.reach(ctx); err != nil {
+		return err
+	}
 	if b.broker.ping != nil {
 		b.broker.locked(func() { err = b.broker.ping(b) })
 	}

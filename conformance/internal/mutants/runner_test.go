@@ -53,7 +53,7 @@ func TestFilterMarksTheRunIncomplete(t *testing.T) {
 
 func TestSkipsHaveReasonsAndAreNeverMandatory(t *testing.T) {
 	plain := mutant{spec: func(s *sdk.Spec) { s.Capabilities = sdk.Capabilities{} }}
-	report := judge(t, plain, func(target *conformance.Target) { target.RestartBroker, target.CutConnections = nil, nil })
+	report := judge(t, plain, func(target *conformance.Target) { target.RestartBroker, target.CutConnections = nil, nil }, atDepth(conformance.Quick))
 	if !report.Complete || report.Failed() {
 		t.Errorf("%s: %v", report.Summary(), idsWith(report, conformance.Fail))
 	}
@@ -63,7 +63,8 @@ func TestSkipsHaveReasonsAndAreNeverMandatory(t *testing.T) {
 		}
 	}
 	wantAll(t, resultOf(report, "delay/waits").Detail, "does not declare Delay")
-	wantAll(t, resultOf(report, "cut/order").Detail, "no command")
+	wantAll(t, resultOf(report, "restart/recovers").Detail, "no command")
+	wantAll(t, report.Summary(), "has no verdict (quick run, outage cases skipped: 2)")
 }
 
 func TestFailureGivesRuleObservationAndCause(t *testing.T) {
@@ -76,8 +77,8 @@ func TestModelFailureGivesSeedAndHistory(t *testing.T) {
 		"release-discards": "loss: ", "release-rewinds": "double ownership: ", "reverses-each-batch": "wrong order: ",
 	} {
 		detail := resultOf(judge(t, mutantNamed(name), only("model/queue")), "model/queue").Detail
-		wantAll(t, detail, violation, "History, with seed 1:", " gets #")
-		if lines := strings.Count(detail, "\n"); lines > 18 {
+		wantAll(t, detail, violation, "History, with seed 1,", " gets #", "Shrunk from 300 steps to ")
+		if lines := strings.Count(detail, "\n"); lines > 19 {
 			t.Errorf("the failure has %d lines", lines)
 		}
 	}
@@ -85,7 +86,7 @@ func TestModelFailureGivesSeedAndHistory(t *testing.T) {
 
 func TestModelPassesTheReferenceWithManySeeds(t *testing.T) {
 	for seed := range uint64(20) {
-		report := judge(t, mutant{log: seed%2 == 0}, only("^model/"), func(target *conformance.Target) { target.Seed = seed + 2 })
+		report := judge(t, mutant{log: seed%2 == 0}, only("^model/"), func(target *conformance.Target) { target.Seed = seed + 2 }, atDepth(conformance.Quick))
 		for _, id := range idsWith(report, conformance.Fail) {
 			t.Error(resultOf(report, id).Detail)
 		}
@@ -114,6 +115,7 @@ func endedRun(t *testing.T, m mutant, interruptAfter int) (report *conformance.R
 		defer cancel()
 		broker := newRefBroker(m)
 		target := broker.target()
+		target.Depth = conformance.Quick
 		target.Progress = func(conformance.Result) {
 			interruptAfter--
 			if interruptAfter == 0 {
@@ -152,11 +154,63 @@ func TestBadTargets(t *testing.T) {
 		"either Command or Plugin": {},
 		"regular expression":       {Run: "("},
 		"no case matches":          {Run: "nothing/like-it"},
+		"want quick":               {Depth: "deep"},
+		"one address":              {Proxy: "url", Options: sdk.Options{"url": "a:1,b:2"}},
 		"negative":                 {Parallel: -1},
 		"no-such-binder":           {Command: "no-such-binder"},
 	} {
 		if _, err := conformance.Run(t.Context(), target); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
+	}
+}
+
+func TestCommandsThatDoNothingEarnNoPass(t *testing.T) {
+	idle := func(target *conformance.Target) {
+		nothing := func(context.Context) error { return nil }
+		target.RestartBroker, target.CutConnections = nothing, nothing
+	}
+	filter := only("^(restart/|cut/(order|recovers)|watch/reports)")
+	if report := judge(t, mutant{}, idle, filter); report.Count(conformance.Fail) != 5 {
+		t.Errorf("with a proxy: %s", report.Summary())
+	} else {
+		wantAll(t, resultOf(report, "cut/order").Detail, "left the binder's connections open", "The command is wrong")
+	}
+	if report := judge(t, mutant{}, idle, filter, withoutProxy); report.Count(conformance.Pass) != 0 || report.Failed() {
+		t.Errorf("without a proxy: %s", report.Summary())
+	}
+	if report := judge(t, mutant{}, filter, withoutProxy); report.Count(conformance.Pass) != 5 {
+		t.Errorf("with commands that work: %s", report.Summary())
+	}
+}
+
+// withoutProxy hides the reference's simulated network.
+func withoutProxy(target *conformance.Target) {
+	open := target.Plugin.Open
+	target.Plugin.Open = func(ctx context.Context, config sdk.Config) (sdk.Binder, error) {
+		binder, err := open(ctx, config)
+		return struct{ sdk.Binder }{binder}, err
+	}
+}
+
+func TestCauseIsShownOnlyWhereItFits(t *testing.T) {
+	down := mutant{consumerBound: func(context.Context, *refConsumer) error { return errLost }}
+	for _, other := range []mutant{down, mutantNamed("drops-keys")} {
+		if result := resultOf(judge(t, other, only("acks/gap")), "acks/gap"); result.Status != conformance.Fail || strings.Contains(result.Detail, "Usual cause") {
+			t.Errorf("%s: %s", result.Status, result.Detail)
+		}
+	}
+}
+
+func TestReportNamesWhatWasTestedAndNoSecret(t *testing.T) {
+	leaks := mutant{consumerBound: func(context.Context, *refConsumer) error { return errors.New("login " + refPassword) }}
+	report := judge(t, leaks, only("send/one-message"), func(target *conformance.Target) { target.Options["timeout"] = "1s" })
+	var text strings.Builder
+	if err := errors.Join(report.WriteText(&text), report.WriteJSON(&text), report.WriteJUnit(&text), report.WriteMarkdown(&text)); err != nil {
+		t.Fatal(err)
+	}
+	wantAll(t, text.String(), `at default depth, password="******", timeout="1s"`, "Rule 1.11", `"verdict": "does not conform"`)
+	if strings.Contains(text.String(), refPassword) {
+		t.Errorf("the password is in:\n%s", &text)
 	}
 }

@@ -1,9 +1,7 @@
-package cases
+package outage
 
 import (
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/sdk"
@@ -108,49 +106,6 @@ var crashCases = []probe.Case{
 			p.Kill(victim.Process)
 			heir.AckAll()
 			heir.Acks(ids...)
-		},
-	},
-	{
-		ID: "restart/keeps-messages", Rule: "10.3", Needs: []probe.Need{probe.Restartable},
-		Cause: "Queues are not durable, or messages are not marked as persistent.",
-		Run: func(p *probe.Probe) {
-			out, g := p.Pipe()
-			ids := out.Send(50)
-			out.Close()
-			p.Disturb("restart the broker", p.Rig.RestartBroker)
-			g.Join().PersistUntilAcked(ids)
-		},
-	},
-	{
-		ID: "restart/recovers", Rule: "10.4", Needs: []probe.Need{probe.Restartable},
-		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
-		Run:   func(p *probe.Probe) { p.RidesOut("restart the broker", p.Rig.RestartBroker) },
-	},
-	{
-		ID: "cut/recovers", Rule: "10.4", Needs: []probe.Need{probe.Cuttable},
-		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
-		Run:   func(p *probe.Probe) { p.RidesOut("cut the connections", p.Rig.CutConnections) },
-	},
-	{
-		ID: "cut/order", Rule: "10.4", Needs: []probe.Need{probe.Cuttable},
-		Cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
-		Run: func(p *probe.Probe) {
-			out, g := p.Pipe()
-			batches := out.Pipeline(20, 10)
-			var cut atomic.Bool
-			p.Together(2, func(i int) {
-				if i == 0 {
-					p.Disturb("cut the connections", p.Rig.CutConnections)
-					cut.Store(true)
-				}
-				// Batches stay in flight for as long as the command takes, within reason.
-				for i == 1 && !cut.Load() && len(batches) < 1000 {
-					batches = append(batches, out.Post(out.Numbered(5)...))
-					p.Pause(time.Millisecond)
-				}
-			})
-			g.Join().PersistUntilAcked(out.Persist(append(batches, out.Pipeline(5, 10)...)...))
-			g.InOrder()
 		},
 	},
 }

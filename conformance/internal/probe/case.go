@@ -22,12 +22,13 @@ type Case struct {
 
 // Disruptive reports whether the case would disturb any that ran beside it.
 func (c Case) Disruptive(r *Rig) bool {
-	return slices.ContainsFunc(c.Needs, func(n Need) bool { return n.disruptive != nil && n.disruptive(r) })
+	return slices.ContainsFunc(c.Needs, func(n Need) bool { return n.Disrupts(r) })
 }
 
-// Outage reports whether the case is about an outage of the broker.
-func (c Case) Outage() bool {
-	return slices.ContainsFunc(c.Needs, func(n Need) bool { return n.disruptive != nil })
+// Outage reports whether the case is about an outage, and applies to the binder at this depth.
+func (c Case) Outage(r *Rig) bool {
+	return slices.ContainsFunc(c.Needs, func(n Need) bool { return n.disruptive != nil }) &&
+		!slices.ContainsFunc(c.Needs, func(n Need) bool { return n.disruptive == nil && !n.Met(r) })
 }
 
 // Symptom is a kind of evidence against a binder. Zero stands for a check of the case's own.

@@ -84,6 +84,9 @@ func difference(sent *sdk.Message, got *Delivery) *Verdict {
 	values := got.Headers.Map()
 	for name, want := range sent.Headers.All() {
 		value, ok := values[name]
+		if name == sdk.ReplayHeader { // which the host removes
+			continue
+		}
 		if !ok {
 			return changed("3.4", "the header %.40q is missing", name)
 		}

@@ -21,6 +21,7 @@ type Destination struct {
 type Group struct {
 	Received
 	Destination *Destination
+	members     []*Member
 	// Name is empty for an anonymous subscription.
 	Name string
 	// observe, if set, sees each delivery while the probe's lock is held.

@@ -121,6 +121,7 @@ func (m *Member) start() error {
 		m.loops.Go(func() { m.receiveLoop(ctx) })
 	}
 	m.loops.Go(m.settleLoop)
+	p.Update(func() { m.Group.members = append(m.Group.members, m) })
 	p.OnCleanUp(m.Shut)
 	return nil
 }
@@ -220,7 +221,7 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 // absorb sets a delivery aside if it repeats one that is held or acked.
 func (m *Member) absorb(d *Delivery, earlier []*Delivery) {
 	for _, e := range earlier {
-		if e.action == sdk.Ack && !e.recalled {
+		if e.action == sdk.Ack && e.counts() {
 			d.repeated = true
 			m.Decide(d, sdk.Ack)
 			return

@@ -93,3 +93,6 @@ func Limit(name string) []Need {
 		Met: func(r *Rig) bool { return reflect.ValueOf(r.Spec.Limits).FieldByName(name).Int() > 0 },
 	}}
 }
+
+// Disrupts reports whether the need is for an outage that reaches beyond its case.
+func (n Need) Disrupts(r *Rig) bool { return n.disruptive != nil && n.disruptive(r) }

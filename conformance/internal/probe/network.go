@@ -21,6 +21,7 @@ type Network interface {
 	Cut()
 	CutClientSide()
 	CutBrokerSide()
+	CutHalfOpen()
 	Accepted() int
 	OpenAmong(n int) int
 	Carried() int

@@ -2,6 +2,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ type Probe struct {
 	// options are those of the binders that the case starts, which lead through the proxy if there is one.
 	options sdk.Options
 	proxy   *faultproxy.Proxy
-	// Slack adds to the case's patience. It is set before any step.
+	// Slack adds to the case's patience. It is set while no other step runs.
 	Slack time.Duration
 	Note  string
 
@@ -96,6 +97,16 @@ func (p *Probe) catch(steps func()) {
 	steps()
 }
 
+// Try runs steps as a case of their own, with another patience, and returns their verdict.
+func (p *Probe) Try(patience time.Duration, steps func(*Probe)) *Verdict {
+	try := New(p.Ctx, p.Rig, fmt.Sprintf("%s-t%d", p.Name, p.next(&p.names)))
+	try.Slack = patience - p.Rig.Patience
+	try.Perform(steps)
+	p.stopIfEnded()
+	p.Duplicates, p.Note = p.Duplicates+try.Duplicates, cmp.Or(try.Note, p.Note)
+	return try.Verdict()
+}
+
 // Together runs step(0) to step(n-1) at the same time.
 func (p *Probe) Together(n int, step func(i int)) {
 	var steps sync.WaitGroup
@@ -151,7 +162,7 @@ func (p *Probe) Optional(method string, call func(context.Context) error) {
 // Patience is how long the case waits without progress.
 func (p *Probe) Patience() time.Duration {
 	if p.crashed.Load() || p.outage.Load() {
-		return 3*p.Rig.Patience + p.Slack
+		return 3 * (p.Rig.Patience + p.Slack)
 	}
 	return p.Rig.Patience + p.Slack
 }

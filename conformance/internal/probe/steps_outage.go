@@ -32,8 +32,8 @@ func (o *Producer) Persist(batches ...*PostedBatch) (ids []string) {
 }
 
 // PersistUntilAcked acks the messages, and binds the member again whenever it
-// breaks, as the host does.
-func (m *Member) PersistUntilAcked(ids []string) {
+// breaks, as the host does. It returns the last member.
+func (m *Member) PersistUntilAcked(ids []string) *Member {
 	m.p.Eventually(func() (lacking string) {
 		m.AckAll()
 		done, unacked := each(ids, m.Group.isAcked), func() string { return m.Group.Unacked(ids) }
@@ -45,4 +45,5 @@ func (m *Member) PersistUntilAcked(ids []string) {
 		}
 		return lacking
 	})
+	return m
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -41,6 +42,13 @@ func (m *Member) Successor() *Member {
 
 // Rejects settles a stale token, followed by live ones, and checks that it alone fails.
 func (m *Member) Rejects(stale sdk.Token, action sdk.Action, live ...sdk.Settlement) {
+	m.p.Update(func() {
+		for _, d := range m.All {
+			if i := slices.IndexFunc(live, func(s sdk.Settlement) bool { return s.Token == d.Token }); i >= 0 {
+				d.action = live[i].Action
+			}
+		}
+	})
 	var failures []sdk.Failure
 	m.p.Must("Settle with a stale token", m.p.Call(func(ctx context.Context) (err error) {
 		failures, err = m.SettleTokens(ctx, append([]sdk.Settlement{{Token: stale, Action: action, Reason: "stale"}}, live...))
@@ -106,4 +114,49 @@ func (m *Member) Watch(ctx context.Context) context.Context {
 	lost, lose := context.WithCancelCause(context.Background())
 	go func() { lose(guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })) }()
 	return lost
+}
+
+// AckAll has every member of the group ack what it holds, and all that it gets from now on.
+func (g *Group) AckAll() {
+	for _, m := range Read(g.p, func() []*Member { return slices.Clone(g.members) }) {
+		m.AckAll()
+	}
+}
+
+// BacklogReaches waits for the count to be within bounds.
+func (m *Member) BacklogReaches(least, most int) {
+	m.p.Eventually(func() string {
+		var count int64
+		m.p.Optional("Backlog", func(ctx context.Context) (err error) {
+			count, err = m.Bound.(sdk.Backlogger).Backlog(ctx)
+			return err
+		})
+		if count < int64(least) || count > int64(most) {
+			return fmt.Sprintf("the backlog is %d, not between %d and %d", count, least, most)
+		}
+		return ""
+	})
+}
+
+// Recalls has a second member join while the first takes its time over what is recalled.
+func (p *Probe) Recalls(handling time.Duration) {
+	out, g := p.SharedPipe()
+	first := g.Join(func(m *Member) { m.Stubborn = true })
+	ids := out.Send(5 * out.Partitions)
+	held := first.Gets(ids...)
+	var second *Member
+	p.Together(2, func(i int) {
+		if i == 0 {
+			second = g.Join(Acking)
+			return
+		}
+		p.AwaitThat(func() bool { return len(first.Recalls) > 0 }, "a second member joined, and Recall was not called on the first")
+		// A handler that was already running takes a while to finish.
+		p.Pause(handling)
+		g.HasOnly(ids...)
+		first.Settle(sdk.Ack, held...)
+		first.AckAll()
+	})
+	g.Steady(out, first, second)
+	g.HasOnly(ids...)
 }

@@ -1,0 +1,221 @@
+package outage
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/internal/faultproxy"
+	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
+)
+
+var (
+	restartable = []probe.Need{probe.Restartable}
+	cuttable    = []probe.Need{probe.Cuttable}
+)
+
+var brokerCases = []probe.Case{
+	{
+		ID: "restart/keeps-messages", Rule: "10.3", Needs: restartable,
+		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, delayed or partitioned ones.",
+		Run: func(p *probe.Probe) {
+			intercept(p)
+			h := p.Holding(3)
+			h.Park(h.Got[0])
+			h.Leave()
+			out, g := p.Pipe(func(o *probe.Producer) {
+				if !p.Caps.NoPartitions {
+					probe.Partitioned(2)(o)
+				}
+			})
+			messages := append(out.Specimens(), out.Numbered(50)...)
+			if p.Caps.Delay {
+				messages[1].Delay = 2 * time.Second
+			}
+			ids := out.Put(messages...)
+			restart(p)
+			// The group is not required again, so it must have lasted.
+			out.Spec.RequiredGroups = nil
+			ids = append(ids, out.Persist(out.Post(out.Numbered(4)...))...)
+			h.Group.Afresh().Join().PersistUntilAcked(h.IDs[1:])
+			members := g.JoinAll(1)
+			if out.Spec.Partitioned && !p.Caps.Rebalances {
+				members[0].Leave()
+				members = g.Instances(out)
+			}
+			g.AckAll()
+			p.Together(len(members), func(i int) { members[i].PersistUntilAcked(ids) })
+			h.Group.Parked().HasOnly(h.IDs[0])
+			confirm(p)
+		},
+	},
+	{
+		ID: "restart/recovers", Rule: "10.4", Needs: restartable,
+		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
+		Run:   func(p *probe.Probe) { ridesOut(p, restart, 1) },
+	},
+	{
+		ID: "cut/recovers", Rule: "10.4", Needs: cuttable,
+		Cause: "The binder keeps its dead connection, connects again only so often, or a consumer falls silent instead of reporting it.",
+		Run: func(p *probe.Probe) {
+			if probe.Cuttable.Disrupts(p.Rig) {
+				ridesOut(p, cut, p.Size(1, 2, 12))
+			} else {
+				ridesOut(p, cut, p.Size(2, 6, 20))
+			}
+		},
+	},
+	{
+		ID: "cut/order", Rule: "10.4", Needs: cuttable,
+		Cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
+		Run: func(p *probe.Probe) {
+			intercept(p)
+			out, g := p.Pipe()
+			batches := underWay(p, out, func() { cut(p) })
+			g.Join().PersistUntilAcked(out.Persist(append(batches, out.Pipeline(5, 10)...)...))
+			g.InOrder()
+			confirm(p)
+		},
+	},
+	{
+		ID: "watch/reports-loss", Rule: "9.8", Needs: []probe.Need{probe.Watches, probe.Cuttable},
+		Cause: "Only a fetch notices a lost connection, and none is made while the window is full.",
+		Run: func(p *probe.Probe) {
+			intercept(p)
+			out, g := p.Pipe()
+			m := g.Join(probe.Window(4))
+			out.Send(8)
+			held := m.GetsAny(4)
+			lost := m.Watch(p.Ctx)
+			cut(p)
+			if !wake.Sleep(lost, p.Rig.Patience/3) {
+				p.Inspect(context.Cause(lost))
+				confirm(p)
+				return
+			}
+			// Silence is right for a consumer that has survived.
+			p.Update(func() { m.DecideHeld(held, sdk.Ack) })
+			p.AwaitThat(func() bool { return m.Broken || len(m.Subjects()) > len(held) }, "Watch reported nothing, and the consumer delivers no more")
+			if probe.Read(p, func() bool { return m.Broken }) {
+				p.Failf("the consumer was broken, and Watch had reported nothing after %v", p.Rig.Patience/3)
+			}
+			confirm(p)
+		},
+	},
+}
+
+// intercept starts an outage case, and checks that any proxy lies on the way of the binder's messages.
+func intercept(p *probe.Probe) probe.Network {
+	p.Intercept()
+	network := p.Network()
+	if network == nil {
+		return nil
+	}
+	out, _ := p.Pipe()
+	before, size := network.Carried(), 0
+	messages := out.Padded(64, 1<<10)
+	for _, message := range messages {
+		size += len(message.Payload)
+	}
+	out.Put(messages...)
+	if network.Carried()-before < size/2 {
+		p.Stop(&probe.Verdict{Symptom: probe.Incidental, Seen: "messages do not pass through the proxy, so the binder was not checked",
+			Cause: "The broker tells its clients another address. Give the proxy an address to listen at, and have the broker advertise that."})
+	}
+	out.Close()
+	return network
+}
+
+func restart(p *probe.Probe) { command(p, "restart the broker", p.Rig.RestartBroker) }
+
+func cut(p *probe.Probe) {
+	if p.Rig.CutConnections != nil {
+		command(p, "cut the connections", p.Rig.CutConnections)
+		return
+	}
+	p.ExpectOutage()
+	// What is on its way is lost.
+	p.Network().Impair(faultproxy.Fault{Hold: true})
+	p.Pause(20 * time.Millisecond)
+	cutAndHeal(p.Network())
+}
+
+func cutAndHeal(network probe.Network) {
+	network.Cut()
+	network.Impair(faultproxy.Fault{})
+}
+
+// command runs one of the author's commands, which must end every connection through the proxy, if there is one.
+func command(p *probe.Probe, what string, run func(context.Context) error) {
+	wrong := func(seen string) {
+		p.Stop(&probe.Verdict{Symptom: probe.Incidental, Seen: "the command to " + what + seen, Cause: "The command is wrong; the binder was not checked."})
+	}
+	p.ExpectOutage()
+	network, opened := p.Network(), 0
+	if network != nil {
+		opened = network.Accepted()
+	}
+	ctx, cancel := context.WithTimeout(p.Ctx, 2*p.Patience())
+	defer cancel()
+	if err := run(ctx); err != nil {
+		wrong(" failed: " + err.Error())
+	}
+	for deadline := time.Now().Add(p.Rig.Patience); network != nil && network.OpenAmong(opened) > 0; p.Pause(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			wrong(" left the binder's connections open")
+		}
+	}
+}
+
+// confirm ends a case that has found no fault, which is no pass if there may have been no outage.
+func confirm(p *probe.Probe) {
+	if p.Network() == nil && !p.NoticedOutage() {
+		p.Skip("nothing shows that the command had any effect; with the proxy, the suite can see that for itself")
+	}
+}
+
+// underWay keeps batches in flight for as long as a disturbance takes, within reason.
+func underWay(p *probe.Probe, out *probe.Producer, disturb func()) []*probe.PostedBatch {
+	batches := out.Pipeline(20, 10)
+	var over atomic.Bool
+	p.Together(2, func(i int) {
+		if i == 0 {
+			disturb()
+			over.Store(true)
+		}
+		for pause := time.Millisecond; i == 1 && !over.Load() && len(batches) < 500; pause += pause / 50 {
+			batches = append(batches, out.Post(out.Numbered(5)...))
+			p.Pause(pause)
+		}
+	})
+	return batches
+}
+
+// ridesOut disturbs the broker while messages are sent, delivered, acked and held.
+func ridesOut(p *probe.Probe, disturb func(*probe.Probe), times int) {
+	intercept(p)
+	out, g := p.Pipe()
+	for range times {
+		m := g.Join()
+		first := out.Persist(out.Post(out.Numbered(10)...))
+		p.Await(func() string {
+			if m.Broken || len(m.Subjects()) > 0 {
+				return ""
+			}
+			return m.Label + " gets nothing"
+		})
+		out = cmp.Or(out.Successor, out)
+		var held []*probe.Delivery
+		p.Update(func() { held = m.Subjects(); probe.Acking(m) })
+		batches := underWay(p, out, func() { disturb(p) })
+		// Released, they must come again whether or not the consumer has survived.
+		p.Update(func() { m.DecideHeld(held, sdk.Release) })
+		later := out.Persist(append(batches, out.Pipeline(2, 5)...)...)
+		m.PersistUntilAcked(append(first, later...)).Leave()
+		out = cmp.Or(out.Successor, out)
+	}
+	confirm(p)
+}

@@ -1,0 +1,247 @@
+package outage
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/internal/faultproxy"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var proxied = []probe.Need{probe.Proxied}
+
+// stallTime is how long the network stands still, which is less than brokers put up with.
+const stallTime = time.Second
+
+var networkCases = []probe.Case{
+	{
+		ID: "stall/confirms-wait", Rule: "2.2", Needs: proxied, Slow: true,
+		Cause: "Messages are confirmed once they are written, or after a time without an answer.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe()
+			ids := out.Send(1)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Hold: true})
+			wait := p.LongTime() * 2 / 3
+			if probe.Proxied.Disrupts(p.Rig) {
+				wait = 2 * stallTime
+			}
+			p.Slack = wait
+			batches := whileSending(p, out, func() {
+				p.Pause(wait)
+				cutAndHeal(network)
+			})
+			g.Join().PersistUntilAcked(append(ids, out.Persist(batches...)...))
+			g.InOrder()
+		},
+	},
+	{
+		ID: "stall/recovers", Rule: "10.4", Needs: proxied,
+		Cause: "A request that has timed out is given up, while the connection goes on with later ones.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe()
+			m := g.Join(probe.Acking)
+			m.Gets(out.Sentinels()...)
+			p.ExpectOutage()
+			batches := underWay(p, out, func() {
+				network.Impair(faultproxy.Fault{Hold: true})
+				p.Pause(time.Duration(p.Size(1, 3, 12)) * stallTime)
+				network.Impair(faultproxy.Fault{})
+			})
+			m.PersistUntilAcked(out.Persist(batches...))
+		},
+	},
+	{
+		ID: "stall/contexts-end", Rule: "10.6", Needs: proxied,
+		Cause: "A call waits for the broker without heeding its context.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe()
+			m := g.Join(probe.Manual)
+			out.Send(1)
+			m.Take(probe.DefaultWindow)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Hold: true})
+			fresh := p.Destination()
+			var resolved atomic.Bool
+			batch := sdk.NewBatch(out.Numbered(2), func(outcomes []error) {
+				resolved.Store(true)
+				if outcomes == nil {
+					p.End(&probe.Verdict{Rule: "2.2", Symptom: probe.Unconfirmed, Seen: "a batch was confirmed while nothing reached the broker"})
+				}
+			})
+			briefly := func(method string, call func(context.Context) error) {
+				p.Must(method+", whose context had ended", p.Call(func(ctx context.Context) error {
+					ctx, cancel := context.WithTimeout(ctx, stallTime/5)
+					defer cancel()
+					p.Inspect(call(ctx))
+					return nil
+				}))
+			}
+			briefly("Send", func(ctx context.Context) (err error) {
+				if err = out.Bound.Send(ctx, batch); err != nil {
+					batch.ResolveRest(err)
+				}
+				return err
+			})
+			briefly("Receive", func(ctx context.Context) error { _, err := m.Receive(ctx, probe.DefaultWindow); return err })
+			briefly("Ping", p.Home.Binder.(sdk.Pinger).Ping)
+			briefly("BindProducer", func(ctx context.Context) error {
+				spec := out.Spec
+				spec.Destination, spec.RequiredGroups = fresh.Name, nil
+				bound, err := p.Home.Binder.BindProducer(ctx, spec)
+				if err == nil {
+					p.OnCleanUp(bound.Close)
+				}
+				return err
+			})
+			briefly("Producer.Close", out.Shut)
+			briefly("Consumer.Close", m.Shut)
+			p.Eventually(func() string {
+				if resolved.Load() {
+					return ""
+				}
+				return "Close has left a batch unresolved"
+			})
+			cutAndHeal(network)
+		},
+	},
+	{
+		ID: "cut/lost-confirms", Rule: "10.4", Needs: proxied,
+		Cause: "Batches whose answers are lost are never resolved, or the producer goes on as if they had come.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe()
+			ids := out.Send(1)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{DropAnswers: true})
+			batches := whileSending(p, out, func() {
+				p.Pause(stallTime / 2)
+				cutAndHeal(network)
+			})
+			g.Join().PersistUntilAcked(append(ids, out.Persist(append(batches, out.Pipeline(2, 5)...)...)...))
+			g.InOrder()
+		},
+	},
+	{
+		ID: "cut/lost-settlements", Rule: "10.4", Needs: proxied,
+		Cause: "A message counts as released or parked although the broker never heard of it, or its ack gets through without its copy.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			h := p.Holding(6)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Hold: true})
+			p.Update(func() {
+				h.DecideHeld(h.Got[:3], sdk.Release)
+				h.DecideHeld(h.Got[3:], sdk.Park)
+			})
+			p.Pause(stallTime / 2)
+			cutAndHeal(network)
+			h.Leave()
+			g := h.Group.Afresh()
+			m := g.Join().PersistUntilAcked(h.IDs[:3])
+			// A binder that rides out the cut has parked the others, and any other delivers them again.
+			var rest []string
+			p.Eventually(func() string {
+				listing := g.Parked()
+				listing.Leave()
+				return probe.Read(p, func() string {
+					rest = slices.DeleteFunc(slices.Clone(h.IDs[3:]), func(id string) bool { return len(listing.ByID[id]) > 0 })
+					return m.Group.Unacked(rest)
+				})
+			})
+		},
+	},
+	{
+		ID: "down/is-reported", Rule: "10.5", Needs: proxied,
+		Cause: "Binding waits for the broker or leaves connecting for later, Ping looks at no connection, or every error is ErrInvalid.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Refuse: true})
+			network.Cut()
+			d := p.Destination()
+			started := time.Now()
+			_, producerErr := d.TryProducer(probe.Requiring(d.Group("a")))
+			_, consumerErr := d.Group("b").TryJoin(probe.Manual)
+			for _, err := range []error{producerErr, consumerErr} {
+				if err == nil || errors.Is(err, sdk.ErrInvalid) || time.Since(started) >= p.Patience() {
+					p.Failf("while the broker could not be reached, BindProducer returned %v, and BindConsumer %v", producerErr, consumerErr)
+				}
+			}
+			p.Eventually(func() string {
+				if p.Call(p.Home.Binder.(sdk.Pinger).Ping) == nil {
+					return "Ping succeeds while the broker cannot be reached"
+				}
+				return ""
+			})
+			network.Impair(faultproxy.Fault{})
+			g := d.Group("a")
+			out := d.Producer(probe.Requiring(g))
+			g.Join().PersistUntilAcked(out.Persist(out.Post(out.Numbered(3)...)))
+			p.Eventually(func() string {
+				if err := p.Call(p.Home.Binder.(sdk.Pinger).Ping); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+					return "the broker is back, and Ping says: " + err.Error()
+				}
+				return ""
+			})
+		},
+	},
+	{
+		ID: "half-open/next-owner", Rule: "5.4", Needs: []probe.Need{probe.Proxied, probe.KeepsPlace, probe.Partitions},
+		Cause: "A member that is bound again reads on, while the broker still counts its old connection as holding messages.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe(probe.Partitioned(1))
+			m := g.Join(probe.Instance(0, 1), probe.Window(5))
+			ids := out.Send(50)
+			m.GetsAny(5)
+			p.ExpectOutage()
+			network.CutClientSide()
+			g = g.Afresh()
+			p.Together(2, func(i int) {
+				if i == 0 {
+					m.Leave()
+					g.Join(probe.Replacing(m)).PersistUntilAcked(ids)
+					return
+				}
+				// Sooner or later the broker notices.
+				p.WatchFor(2*stallTime, func() bool { return g.Unacked(ids) == "" })
+				network.CutHalfOpen()
+			})
+			g.InOrder()
+		},
+	},
+	{
+		ID: "half-open/is-noticed", Rule: "10.4", Slow: true,
+		Needs: []probe.Need{probe.Proxied, {Name: "a thorough run", Lacking: "heartbeats take minutes, so only a thorough run waits for them", Met: func(r *probe.Rig) bool { return r.Thorough }}},
+		Cause: "The connection has no heartbeat, and requests have no timeout.",
+		Run: func(p *probe.Probe) {
+			p.Slack = 35 * time.Second
+			network := intercept(p)
+			h := p.Holding(3)
+			p.ExpectOutage()
+			network.CutBrokerSide()
+			p.Update(func() { h.DecideHeld(h.Got, sdk.Release) })
+			h.PersistUntilAcked(append(h.IDs, h.Out.Persist(h.Out.Post(h.Out.Numbered(3)...))...))
+		},
+	},
+}
+
+// whileSending posts a few batches during a fault, under which Send may block.
+func whileSending(p *probe.Probe, out *probe.Producer, fault func()) (batches []*probe.PostedBatch) {
+	p.Together(2, func(i int) {
+		if i == 0 {
+			batches = out.Pipeline(5, 10)
+		} else {
+			fault()
+		}
+	})
+	return batches
+}
