@@ -5,7 +5,7 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc)
 INTEROP_JAR := interop/target/interop.jar
 
-.PHONY: help build run test test-rabbit test-kafka test-kafka-slow test-logins lint generate brokers-up brokers-down interop interop-jar mutants chaos bench dist clean
+.PHONY: help build run test test-rabbit test-kafka test-kafka-slow test-logins lint generate brokers-up brokers-down interop interop-jar mutants soak chaos bench dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -20,7 +20,7 @@ run: ## Run the orders example on the memory plugin (needs only Go)
 test: ## Run every test with the race detector, on real brokers
 	@if command -v mvn >/dev/null; then $(MAKE) --no-print-directory interop-jar; fi
 	@if command -v python3 >/dev/null; then $(MAKE) --silent -C examples/binder-python setup; fi
-	@$(BROKERS) run scripts/each-module go test -race -count=1 -timeout 12m ./...
+	@STREAMHOST_CONFORMANCE=quick $(BROKERS) run scripts/each-module go test -race -count=1 -timeout 12m ./...
 
 test-rabbit: ## Test the RabbitMQ binder on a release from conda-forge: VERSION=3.13.7
 	@STREAMHOST_TEST_RABBIT= STREAMHOST_RABBITMQ_VERSION=$(VERSION) $(BROKERS) run go test -count=1 -timeout 20m $(TESTFLAGS) ./plugins/rabbit/...
@@ -54,7 +54,11 @@ interop: interop-jar ## Test against a real Spring Cloud Stream application
 interop-jar: $(INTEROP_JAR) ## Build that application (needs Java 17 and Maven)
 
 mutants: ## Show that the conformance suite catches broken binders
-	STREAMHOST_MUTANTS=1 go test ./conformance/... -count=1 -timeout 30m -run TestMutants -v
+	STREAMHOST_MUTANTS=1 go test ./conformance/... -count=1 -timeout 30m -run 'TestMutants|TestReferencePasses' -v
+
+soak: ## Run the conformance suite with outages on every binder, side by side: N=20 DEPTH=default
+	@$(MAKE) --silent -C examples/binder-python setup
+	@$(BROKERS) run scripts/soak $(or $(N),20) $(or $(DEPTH),default) $(or $(BINDERS),$(addprefix plugins/,$(PLUGINS)) examples/binder-python)
 
 chaos: ## Run applications through faults on private brokers, and check that nothing is lost
 	go -C chaos run . $(CHAOSFLAGS)

@@ -10,9 +10,7 @@ import (
 	"strings"
 	"time"
 
-	toxiproxy "github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
-
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
@@ -21,9 +19,9 @@ type broker struct {
 	setup
 	cluster *testbroker.Cluster
 	// proxies starts with the one whose address applications are given.
-	proxies []*toxiproxy.Proxy
+	proxies []*faultproxy.Proxy
 	// advertised is the one that Kafka tells them to use.
-	advertised *toxiproxy.Proxy
+	advertised *faultproxy.Proxy
 }
 
 func startBroker(ctx context.Context, s setup) (*broker, error) {
@@ -56,9 +54,9 @@ func (b *broker) start(ctx context.Context) (err error) {
 		return err
 	}
 	if b.advertised != nil {
-		err = redirect(b.advertised, b.cluster.Nodes[0])
+		b.advertised.Redirect(b.cluster.Nodes[0].HostPort)
 	}
-	if err == nil && b.nodes == 1 {
+	if b.nodes == 1 {
 		_, err = b.addProxy()
 		slices.Reverse(b.proxies)
 	}
@@ -74,27 +72,25 @@ func (b *broker) start(ctx context.Context) (err error) {
 }
 
 // addProxy starts a proxy, which leads to the only node if that has started.
-func (b *broker) addProxy() (*toxiproxy.Proxy, error) {
+func (b *broker) addProxy() (*faultproxy.Proxy, error) {
 	var upstream string
 	if b.cluster != nil {
 		upstream = b.cluster.Nodes[0].HostPort
 	}
-	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), b.name, "127.0.0.1:0", upstream)
-	b.proxies = append(b.proxies, proxy)
-	return proxy, proxy.Start()
-}
-
-func redirect(proxy *toxiproxy.Proxy, to *testbroker.Node) error {
-	return proxy.Update(&toxiproxy.Proxy{Listen: proxy.Listen, Upstream: to.HostPort, Enabled: true})
+	proxy, err := faultproxy.Listen("", upstream)
+	if err == nil {
+		b.proxies = append(b.proxies, proxy)
+	}
+	return proxy, err
 }
 
 func (b *broker) advertisement() string {
-	return "advertised.listeners=PLAINTEXT://" + b.advertised.Listen
+	return "advertised.listeners=PLAINTEXT://" + b.advertised.Addr()
 }
 
 func (b *broker) stop() error {
 	for _, proxy := range b.proxies {
-		proxy.Stop()
+		proxy.Close()
 	}
 	if b.cluster == nil {
 		return nil
@@ -109,7 +105,7 @@ func (b *broker) settings(role string) []string {
 	}
 	addresses := strings.Join(b.cluster.Addrs(), ",")
 	if len(b.proxies) > 0 {
-		addresses = strings.Replace(addresses, b.cluster.Nodes[0].HostPort, b.proxies[0].Listen, 1)
+		addresses = strings.Replace(addresses, b.cluster.Nodes[0].HostPort, b.proxies[0].Addr(), 1)
 	}
 	settings = append(settings, testbroker.Setting(b.binder, addresses))
 	if b.binder == kafka {
@@ -126,21 +122,19 @@ func (b *broker) settings(role string) []string {
 	return settings
 }
 
-// impair puts a toxic on both directions of every connection for a while.
-func (b *broker) impair(ctx context.Context, d time.Duration, toxic, attributes string) (err error) {
-	for _, proxy := range []*toxiproxy.Proxy{b.proxies[0], b.advertised} {
-		if proxy != nil {
-			defer proxy.Toxics.ResetToxics(ctx)
-			err = errors.Join(err, addToxic(proxy, "downstream", toxic, attributes), addToxic(proxy, "upstream", toxic, attributes))
+// impair gives every connection a fault for a while. Those that have lost data are then cut.
+func (b *broker) impair(ctx context.Context, d time.Duration, fault faultproxy.Fault) error {
+	for _, proxy := range []*faultproxy.Proxy{b.proxies[0], b.advertised} {
+		if proxy == nil {
+			continue
+		}
+		proxy.Impair(fault)
+		defer proxy.Impair(faultproxy.Fault{})
+		if fault.DropRequests || fault.DropAnswers {
+			defer proxy.Cut()
 		}
 	}
-	return errors.Join(err, sleep(ctx, d))
-}
-
-func addToxic(proxy *toxiproxy.Proxy, stream, toxic, attributes string) error {
-	text := fmt.Sprintf(`{"type": %q, "stream": %q, "attributes": {%s}}`, toxic, stream, attributes)
-	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(text))
-	return err
+	return sleep(ctx, d)
 }
 
 // deleteQueue deletes a partition's queue, or on Kafka the whole topic.

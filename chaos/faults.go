@@ -12,6 +12,7 @@ import (
 
 	"github.com/streamhost/streamhost/chaos/check"
 	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 )
 
 // fault is a fault being injected. Unless it says otherwise, it has healed when its injector
@@ -196,15 +197,15 @@ func (f *fault) storm(ctx context.Context) error {
 // cut swallows all traffic for a moment, so that confirms and acks are lost, and then closes every connection.
 func (f *fault) cut(ctx context.Context) error {
 	f.allow(f.pipeline...)
-	return f.broker.impair(ctx, f.upTo(100*time.Millisecond), "timeout", `"timeout": 0`)
+	return f.broker.impair(ctx, f.upTo(100*time.Millisecond), faultproxy.Fault{DropRequests: true, DropAnswers: true})
 }
 
 func (f *fault) stall(ctx context.Context) error {
-	return f.broker.impair(ctx, f.upTo(2*time.Second), "latency", `"latency": 60000`)
+	return f.broker.impair(ctx, f.upTo(2*time.Second), faultproxy.Fault{Hold: true})
 }
 
 func (f *fault) slow(ctx context.Context) error {
-	return f.broker.impair(ctx, f.upTo(time.Second), "latency", `"latency": 60, "jitter": 40`)
+	return f.broker.impair(ctx, f.upTo(time.Second), faultproxy.Fault{Latency: 60 * time.Millisecond, Jitter: 40 * time.Millisecond})
 }
 
 // deleteQueue empties the pipeline first, since a queue's contents go with it. What is confirmed

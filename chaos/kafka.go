@@ -17,6 +17,7 @@ import (
 
 	"github.com/streamhost/streamhost/chaos/check"
 	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
@@ -126,12 +127,16 @@ func (f *fault) moveBroker(ctx context.Context) (err error) {
 		return err
 	}
 	// The old port stays ours afterwards, so that no other program gets the traffic of a stale client.
-	defer func() { err = errors.Join(err, addToxic(old, "upstream", "reset_peer", `"timeout": 0`), other.Stop()) }()
+	defer func() {
+		old.Impair(faultproxy.Fault{Refuse: true})
+		err = errors.Join(err, other.Stop())
+	}()
 	if b.advertised, err = b.addProxy(); err != nil {
 		return err
 	}
 	node.Kill()
-	if err := errors.Join(redirect(old, other.Nodes[0]), node.Configure(b.advertisement()), node.Restart(ctx)); err != nil {
+	old.Redirect(other.Nodes[0].HostPort)
+	if err := errors.Join(node.Configure(b.advertisement()), node.Restart(ctx)); err != nil {
 		return err
 	}
 	f.Healed = journal.Now()

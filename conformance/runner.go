@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"sync"
@@ -209,9 +208,6 @@ func resultOfVerdict(c probe.Case, v *probe.Verdict) Result {
 	detail := fmt.Sprintf("Rule %s: %s\nSeen: %s", c.Rule, cases.RuleText(c.Rule), v.Seen)
 	if cause != "" {
 		detail += "\nUsual cause: " + cause
-	}
-	if os.Getenv("SYMPTOMS") != "" {
-		detail += fmt.Sprintf("\nSYMPTOM %d", v.Symptom)
 	}
 	return resultOf(c, Fail, detail)
 }

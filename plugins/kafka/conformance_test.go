@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"flag"
+	"os"
 	"testing"
 
 	"github.com/streamhost/streamhost/conformance"
@@ -18,6 +19,14 @@ func TestConformance(t *testing.T) {
 		target.Plugin = &kafka.Plugin
 	} else {
 		target.Command = conformance.Build(t, "./cmd/streamhost-kafka")
+	}
+	if os.Getenv("STREAMHOST_SOAK") == "1" {
+		// This keeps the port until the suite's proxy takes it.
+		advertised := newProxy(t, "", "")
+		broker := testbroker.PrivateKafka(t, testbroker.Options{Config: []string{"advertised.listeners=PLAINTEXT://" + advertised.Addr()}})
+		advertised.Close()
+		target.Options["brokers"], target.Proxy, target.ProxyAt = broker.Addr(), "brokers", advertised.Addr()
+		target.RestartBroker = broker.Restart
 	}
 	conformance.Test(t, target)
 }

@@ -4,18 +4,16 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"io"
-	"net"
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/conformance"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
@@ -24,49 +22,11 @@ import (
 
 var slow = flag.Bool("slow", false, "also run the tests that take minutes, as make test-kafka-slow does")
 
-// proxy stands before a broker that advertises its address.
-type proxy struct {
-	net.Listener
-	mu      sync.Mutex
-	conns   []net.Conn
-	stalled atomic.Bool // the broker's answers are dropped
-}
-
-func (p *proxy) serve(broker string) {
-	for client, err := p.Accept(); err == nil; client, err = p.Accept() {
-		server, err := net.Dial("tcp", broker)
-		if err != nil {
-			_ = client.Close()
-			continue
-		}
-		p.mu.Lock()
-		p.conns = append(p.conns, client, server)
-		p.mu.Unlock()
-		go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
-		go func() { _, _ = io.Copy(answers{p, client}, server); _ = client.Close() }()
-	}
-}
-
-type answers struct {
-	proxy  *proxy
-	client io.Writer
-}
-
-func (a answers) Write(data []byte) (int, error) {
-	if a.proxy.stalled.Load() {
-		return len(data), nil
-	}
-	return a.client.Write(data)
-}
-
-func (p *proxy) cut(context.Context) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, conn := range p.conns {
-		_ = conn.Close()
-	}
-	p.conns = nil
-	return nil
+// newProxy stands before a broker that advertises its address. An empty address picks one.
+func newProxy(t testing.TB, address, broker string) *faultproxy.Proxy {
+	p := must(faultproxy.Listen(address, broker))
+	t.Cleanup(p.Close)
+	return p
 }
 
 // sendThrough sends numbered messages, one batch after another, with a fault
@@ -98,27 +58,26 @@ func (r *rig) sendThrough(producer sdk.Producer, in *input, batches int, fault f
 func TestFaults(t *testing.T) {
 	testbroker.Kafka(t)
 	t.Parallel()
-	p, secured := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}, &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
-	t.Cleanup(func() { _, _ = p.Close(), secured.Close() })
-	address := p.Addr().String()
+	p, secured := newProxy(t, "", ""), newProxy(t, "", "")
+	address := p.Addr()
 	authorizer := "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 	if testbroker.KafkaBefore("3.5") { // which runs with ZooKeeper
 		authorizer = "kafka.security.authorizer.AclAuthorizer"
 	}
 	broker := testbroker.PrivateKafka(t, testbroker.Options{Secure: true, Config: []string{
-		"advertised.listeners=PLAINTEXT://" + address + ",SASL_PLAINTEXT://" + secured.Addr().String(),
+		"advertised.listeners=PLAINTEXT://" + address + ",SASL_PLAINTEXT://" + secured.Addr(),
 		"authorizer.class.name=" + authorizer, "allow.everyone.if.no.acl.found=true",
 		"connections.max.reauth.ms=" + strconv.FormatInt(loginLifetime.Milliseconds(), 10), "log.cleaner.backoff.ms=100",
 	}})
-	go p.serve(broker.Addr())
-	go secured.serve(broker.Env[testbroker.EnvKafkaSASLPlaintext])
+	p.Redirect(broker.Addr())
+	secured.Redirect(broker.Env[testbroker.EnvKafkaSASLPlaintext])
 
 	t.Run("emptied batches are passed", func(t *testing.T) { testEmptiedBatches(rigOn(t, address)) })
 	t.Run("a denied write loses nothing", func(t *testing.T) { testDeniedWrites(rigOn(t, address)) })
 	t.Run("a hidden return topic strands nothing", func(t *testing.T) { testHiddenReturnTopic(rigOn(t, address)) })
 	user := broker.Env[testbroker.EnvKafkaUser]
 	login := []string{
-		"brokers=" + secured.Addr().String(), property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),
+		"brokers=" + secured.Addr(), property("security.protocol", "SASL_PLAINTEXT"), property("sasl.mechanism", "SCRAM-SHA-256"),
 		jaas(user, broker.Env[testbroker.EnvKafkaPassword]),
 	}
 	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
@@ -130,9 +89,9 @@ func TestFaults(t *testing.T) {
 		r := rigOn(t, address)
 		r.sendThrough(r.producer(1), r.roomyConsumer(), 100, func(batch int) {
 			// The broker stores the batch before the cut, but its answer never arrives.
-			p.stalled.Store(batch%20 == 9)
+			p.Impair(faultproxy.Fault{DropAnswers: batch%20 == 9})
 			if batch%20 == 10 {
-				r.ok(p.cut(r.ctx))
+				p.Cut()
 			}
 			time.Sleep(10 * time.Millisecond)
 		})
@@ -144,7 +103,7 @@ func TestFaults(t *testing.T) {
 		spec.Window.Messages = 10
 		in := r.bindConsumer(spec)
 		first := in.take(1) // the rest came in the same fetch
-		p.stalled.Store(true)
+		p.Impair(faultproxy.Fault{DropAnswers: true})
 		in.settle(sdk.Ack, first...)
 		acked := 1
 		for acked < 1000 {
@@ -160,15 +119,15 @@ func TestFaults(t *testing.T) {
 		if acked > 80 {
 			t.Errorf("a crash would repeat %d messages, more than eight windows", acked)
 		}
-		p.stalled.Store(false)
-		r.ok(p.cut(r.ctx))
+		p.Cut()
+		p.Impair(faultproxy.Fault{})
 		in.expect(strconv.Itoa(acked))
 	})
 	t.Run("a silent broker holds up no deadline", func(t *testing.T) {
 		r := rigOn(t, address)
 		producer, in := r.producer(1), r.consumer()
-		p.stalled.Store(true)
-		defer func() { p.stalled.Store(false); r.ok(p.cut(r.ctx)) }()
+		p.Impair(faultproxy.Fault{DropAnswers: true})
+		defer func() { p.Cut(); p.Impair(faultproxy.Fault{}) }()
 		outcome := make(chan []error, 1)
 		r.ok(producer.Send(r.ctx, sdk.NewBatch(numbered(0, 1), func(outcomes []error) { outcome <- outcomes })))
 		ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
@@ -182,12 +141,17 @@ func TestFaults(t *testing.T) {
 		testkit.WantError(t, in.Close(ctx), context.DeadlineExceeded)
 	})
 	t.Run("conformance", func(t *testing.T) {
-		target := conformance.Target{Plugin: &kafka.Plugin, Options: optionsOf("brokers=" + address), CutConnections: p.cut, Run: "^cut/"}
+		target := conformance.Target{
+			Plugin: &kafka.Plugin, Options: optionsOf("brokers="+broker.Addr(), property("session.timeout.ms", "6000")),
+			Proxy: "brokers", ProxyAt: address, Run: "^(cut|down)/", Depth: conformance.Quick,
+		}
+		p.Close() // The suite's proxy takes its place.
 		if *slow {
-			target.RestartBroker, target.Run = broker.Restart, "^(cut|restart)/"
+			target.RestartBroker, target.Run = broker.Restart, "^(cut|down|stall|half-open|restart)/"
 		}
 		conformance.Test(t, target)
 	})
+	newProxy(t, address, broker.Addr())
 	t.Run("a broker that is down is reported", func(t *testing.T) {
 		r := &rig{TB: t, ctx: t.Context(), address: address, topic: "down", group: "down", log: &logBuffer{}}
 		r.binder = r.open()

@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"bytes"
 	"errors"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
@@ -44,17 +44,17 @@ func (r *rig) alter(name, value string) {
 
 // testSequenceAfterUnknownOutcome has a stored record refused when it is repeated.
 // The producer goes through the proxy, and the plain client does not.
-func testSequenceAfterUnknownOutcome(r *rig, p *proxy) {
+func testSequenceAfterUnknownOutcome(r *rig, p *faultproxy.Proxy) {
 	producer, large := r.producer(1), sdk.Message{Payload: randomBytes(3000)}
 	r.send(producer, numbered(0, 1)...)
-	p.stalled.Store(true)
+	p.Impair(faultproxy.Fault{DropAnswers: true})
 	_, done := r.start(producer, large)
 	r.eventually("the record is stored", func() bool { return len(r.read(r.topic, 0)) == 2 })
 	r.alter("max.message.bytes", "1000")
 	r.createTopic(r.topic+"-later", 1) // a broker applies changes in order
 	r.write(r.topic+"-later", 0, "")
-	p.stalled.Store(false)
-	r.ok(p.cut(r.ctx))
+	p.Cut()
+	p.Impair(faultproxy.Fault{})
 	if outcomes := <-done; outcomes == nil || errors.Is(outcomes[0], sdk.ErrRefused) {
 		r.Errorf("the outcome of the stored record is %v, want unknown", outcomes)
 	}
@@ -190,8 +190,8 @@ func TestABrokerLeavesAndMoves(t *testing.T) {
 	testkit.WantError(t, r.trySend(hasty, placed(1, "never"))[0], nil, "partition 1", "delivery.timeout.ms")
 
 	// It comes back at another address.
-	moved := r.proxy("127.0.0.1:0", mover.Addr)
-	r.ok(mover.Configure("advertised.listeners=PLAINTEXT://" + moved.Addr().String()))
+	moved := newProxy(t, "", mover.Addr)
+	r.ok(mover.Configure("advertised.listeners=PLAINTEXT://" + moved.Addr()))
 	r.ok(mover.Restart(r.ctx))
 	r.ok(errors.Join(<-done...))
 	r.eventually("the stall ends", func() bool { return stall() == "" })
@@ -203,18 +203,12 @@ func TestABrokerLeavesAndMoves(t *testing.T) {
 	r.eventually("the health check passes", func() bool { return r.binder.(sdk.Pinger).Ping(r.ctx) == nil })
 
 	// That address goes dead while the cluster still names it, and then leads to another cluster.
-	r.ok(errors.Join(moved.Close(), moved.cut(r.ctx)))
-	testkit.WantError(t, r.binder.(sdk.Pinger).Ping(r.ctx), nil, "leader of partition 1", moved.Addr().String())
-	squatter := r.proxy(moved.Addr().String(), stranger)
+	moved.Close()
+	testkit.WantError(t, r.binder.(sdk.Pinger).Ping(r.ctx), nil, "leader of partition 1", moved.Addr())
+	squatter := newProxy(t, moved.Addr(), stranger)
 	testkit.WantError(t, r.binder.(sdk.Pinger).Ping(r.ctx), nil, "another cluster")
-	r.ok(errors.Join(squatter.Close(), squatter.cut(r.ctx), mover.Shutdown(r.ctx)))
-}
-
-func (r *rig) proxy(address, broker string) *proxy {
-	p := &proxy{Listener: must(net.Listen("tcp", address))}
-	r.Cleanup(func() { _, _ = p.Close(), p.cut(r.ctx) })
-	go p.serve(broker)
-	return p
+	squatter.Close()
+	r.ok(mover.Shutdown(r.ctx))
 }
 
 // A real broker cannot be cut off from its controllers alone, so these are sarama's stand-ins.

@@ -21,6 +21,7 @@ func TestConformance(t *testing.T) {
 	conformance.Test(t, conformance.Target{
 		Command:       conformance.Build(t, "./cmd/streamhost-nats"),
 		Options:       sdk.Options{"url": s.Addr(), "ack-wait": "4s"},
+		Proxy:         "url",
 		RestartBroker: s.Restart,
 	})
 }

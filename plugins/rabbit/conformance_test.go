@@ -2,6 +2,7 @@ package rabbit_test
 
 import (
 	"flag"
+	"os"
 	"testing"
 
 	"github.com/streamhost/streamhost/conformance"
@@ -13,7 +14,11 @@ import (
 var linked = flag.Bool("linked", false, "run the conformance suite on the linked binder instead of its program")
 
 func TestConformance(t *testing.T) {
-	target := conformance.Target{Options: sdk.Options{"addresses": testbroker.Rabbit(t)}}
+	target := conformance.Target{Options: sdk.Options{"addresses": testbroker.Rabbit(t)}, Proxy: "addresses"}
+	if os.Getenv("STREAMHOST_SOAK") == "1" {
+		broker := testbroker.PrivateRabbit(t, testbroker.Options{})
+		target.Options["addresses"], target.RestartBroker = broker.Addr(), broker.Restart
+	}
 	if *linked {
 		target.Plugin = &rabbit.Plugin
 	} else {

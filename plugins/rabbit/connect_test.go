@@ -8,95 +8,34 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"software.sslmate.com/src/go-pkcs12"
-
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// proxy forwards connections to a broker, and can cut or stall them.
+// proxy is a fault proxy, with the broker's URL that leads through it.
 type proxy struct {
-	net.Listener
-	url      string
-	accepted atomic.Int32
-	stalled  atomic.Bool
-	// deaf holds the clients that get nothing more, and whose closing does not reach the broker.
-	deaf sync.Map
-
-	mu    sync.Mutex
-	conns []net.Conn
+	*faultproxy.Proxy
+	url string
 }
 
-func newProxy(t *testing.T, broker string) *proxy {
+func newProxy(t *testing.T, broker string) proxy {
 	parsed := must(url.Parse(broker))(t)
-	target := parsed.Host
-	p := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0"))(t)}
-	parsed.Host = p.Addr().String()
-	p.url = parsed.String()
-	t.Cleanup(p.stop)
-	forward := func(to, from net.Conn) {
-		_, _ = io.Copy(unlessStalled{p, to}, from)
-		if _, deaf := p.deaf.Load(from); !p.stalled.Load() && !deaf {
-			_ = to.Close()
-		}
-	}
-	go func() {
-		for client, err := p.Accept(); err == nil; client, err = p.Accept() {
-			server, err := net.Dial("tcp", target)
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			p.accepted.Add(1)
-			p.mu.Lock()
-			p.conns = append(p.conns, client, server)
-			p.mu.Unlock()
-			go forward(client, server)
-			go forward(server, client)
-		}
-	}()
-	return p
-}
-
-type unlessStalled struct {
-	proxy *proxy
-	io.Writer
-}
-
-func (w unlessStalled) Write(data []byte) (int, error) {
-	if _, deaf := w.proxy.deaf.Load(w.Writer); deaf || w.proxy.stalled.Load() {
-		return len(data), nil
-	}
-	return w.Writer.Write(data)
-}
-
-func (p *proxy) cut() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, conn := range p.conns {
-		_ = conn.Close()
-	}
-	p.conns = nil
-}
-
-func (p *proxy) stop() {
-	_ = p.Close()
-	p.cut()
+	p := must(faultproxy.Listen("", parsed.Host))(t)
+	t.Cleanup(p.Close)
+	parsed.Host = p.Addr()
+	return proxy{p, parsed.String()}
 }
 
 func ping(t *testing.T, options sdk.Options) error {
@@ -113,13 +52,13 @@ func TestConnectionErrorsSayWhatToChange(t *testing.T) {
 	t.Parallel()
 	const secret = "not-the-password"
 	down := newProxy(t, broker.String())
-	down.stop()
+	down.Close()
 	for name, test := range map[string]struct {
 		options sdk.Options
 		invalid bool
 		words   []string
 	}{
-		"down": {sdk.Options{"addresses": "u:" + secret + "@" + down.Addr().String()}, false, []string{down.Addr().String(), "spring.rabbitmq.addresses"}},
+		"down": {sdk.Options{"addresses": "u:" + secret + "@" + down.Addr()}, false, []string{down.Addr(), "spring.rabbitmq.addresses"}},
 		"password": {
 			sdk.Options{"spring.rabbitmq.host": broker.Hostname(), "spring.rabbitmq.port": broker.Port(), "spring.rabbitmq.password": secret},
 			true, []string{broker.Host, "spring.rabbitmq.password"},
@@ -194,14 +133,14 @@ func TestFailover(t *testing.T) {
 	in, out := f.consumer(nil), f.producer(nil)
 	out.send(texts("a")...)
 	stale := in.expect("a")
-	first.stop()
+	first.Close()
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
-	testkit.WantError(t, err, nil, first.Addr().String())
-	testkit.WantError(t, out.try(texts("lost")...)[0], nil, first.Addr().String())
+	testkit.WantError(t, err, nil, first.Addr())
+	testkit.WantError(t, out.try(texts("lost")...)[0], nil, first.Addr())
 	testkit.WantError(t, in.try(sdk.Ack, "", stale...), nil)
 	f.consumer(nil).expect("a")
 	f.producer(nil).send(texts("b")...)
-	wantEqual(t, second.accepted.Load(), int32(2))
+	wantEqual(t, second.Accepted(), 2)
 }
 
 func TestASilentBrokerBreaksItsBindings(t *testing.T) {
@@ -210,12 +149,12 @@ func TestASilentBrokerBreaksItsBindings(t *testing.T) {
 	through := newProxy(t, broker)
 	f := newFixture(t, broker, sdk.Options{"addresses": through.url, "requested-heartbeat": "2"})
 	in, out := f.consumer(nil), f.producer(nil)
-	through.stalled.Store(true)
+	through.Impair(faultproxy.Fault{DropRequests: true, DropAnswers: true})
 	testkit.WantError(t, out.try(texts("a")...)[0], nil, "lost the channel")
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
 	testkit.WantError(t, err, nil, "lost the channel")
-	through.cut()
-	through.stalled.Store(false)
+	through.Cut()
+	through.Impair(faultproxy.Fault{})
 }
 
 func TestAnOutputPublishesNoMoreThanMaxUnconfirmed(t *testing.T) {
@@ -225,14 +164,10 @@ func TestAnOutputPublishesNoMoreThanMaxUnconfirmed(t *testing.T) {
 	f := newFixture(t, broker, sdk.Options{"addresses": through.url})
 	out := f.producer(sdk.Options{"max-unconfirmed": "3"}, group)
 	out.send(texts("a", "b", "c", "d", "e", "f", "g")...)
-	through.mu.Lock()
-	for i := 0; i < len(through.conns); i += 2 {
-		through.deaf.Store(through.conns[i], true)
-	}
-	through.mu.Unlock()
+	through.Impair(faultproxy.Fault{DropAnswers: true})
 	outcomes := out.start(texts("h", "i", "j", "k", "l")...)
 	f.wantCount(f.queue, 10)
-	through.cut()
+	through.Cut()
 	for _, outcome := range <-outcomes {
 		testkit.WantError(t, outcome, nil)
 	}
@@ -251,11 +186,9 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 	testkit.Eventually(t, "it has subscribed", func() bool { return f.state(f.queue+"-0").Consumers == 1 })
 
 	// The broker hears heartbeats until the binder gives up, and so goes on sending for a while.
-	through.mu.Lock()
-	stale := through.conns
-	through.mu.Unlock()
-	for i := 0; i < len(stale); i += 2 {
-		through.deaf.Store(stale[i], true)
+	stale := through.Links()
+	for _, link := range stale {
+		link.Impair(faultproxy.Fault{DropAnswers: true})
 	}
 	_, err := in.Receive(f.ctx, sdk.Limit{Messages: 1})
 	testkit.WantError(t, err, nil, "lost the channel")
@@ -266,8 +199,8 @@ func TestAPartitionsOwnerWaitsForItsLostConsumerToGo(t *testing.T) {
 	in = f.bindConsumer(spec)
 	stalls.want(t, "to keep the order")
 
-	for _, conn := range stale {
-		_ = conn.Close()
+	for _, link := range stale {
+		link.Cut()
 	}
 	in.expect("a", "b")
 	in.close()
@@ -301,7 +234,7 @@ func TestAConsumerConnectsToItsQueuesNode(t *testing.T) {
 	})
 	binder := openBinder(t, sdk.Options{"addresses": far.url + "," + near.url, "nodes": "elsewhere," + info.Node, "admin-addresses": management})
 	check(t, must(binder.BindConsumer(f.ctx, f.consumerSpec(nil)))(t).Close(f.ctx))
-	wantEqual(t, []int32{far.accepted.Load(), near.accepted.Load()}, []int32{0, 1})
+	wantEqual(t, []int{far.Accepted(), near.Accepted()}, []int{0, 1})
 }
 
 func getJSON(address string, into any) error {
@@ -319,7 +252,7 @@ func TestABoundServiceWinsUnlessOverridden(t *testing.T) {
 	bound, configured := newProxy(t, broker), newProxy(t, broker)
 	t.Setenv("VCAP_SERVICES", fmt.Sprintf(`{"p.rabbitmq": [{"name": "mq", "credentials": {"uri": %q}}], "other": [{"credentials": {"uri": 1}}]}`, bound.url))
 	check(t, ping(t, sdk.Options{"addresses": configured.url}))
-	wantEqual(t, []int32{bound.accepted.Load(), configured.accepted.Load()}, []int32{1, 0})
+	wantEqual(t, []int{bound.Accepted(), configured.Accepted()}, []int{1, 0})
 	check(t, ping(t, sdk.Options{"addresses": configured.url, "override-cloud-connectors": "true"}))
-	wantEqual(t, []int32{bound.accepted.Load(), configured.accepted.Load()}, []int32{1, 1})
+	wantEqual(t, []int{bound.Accepted(), configured.Accepted()}, []int{1, 1})
 }

@@ -47,10 +47,8 @@ func TestOnAPrivateNode(t *testing.T) {
 	})
 	t.Run("memory alarm", func(t *testing.T) { testMemoryAlarm(newFixture(t, node.Addr, nil), node) })
 	t.Run("outages", func(t *testing.T) {
-		through := newProxy(t, node.Addr)
 		conformance.Test(t, conformance.Target{
-			Plugin: &rabbit.Plugin, Options: sdk.Options{"addresses": through.url}, Run: "^(restart|cut)/",
-			CutConnections: func(context.Context) error { through.cut(); return nil },
+			Plugin: &rabbit.Plugin, Options: sdk.Options{"addresses": node.Addr}, Proxy: "addresses", Run: "^restart/", Depth: conformance.Quick,
 			RestartBroker: func(ctx context.Context) error {
 				return errors.Join(node.Shutdown(ctx), node.Restart(ctx))
 			},

@@ -91,7 +91,7 @@ func TestAMessageThatCrashesTheProcessIsParkedAlone(t *testing.T) {
 			in.settle(sdk.Park, got)
 			parked = true
 		case string(got.Payload) == "poison":
-			through.cut()
+			through.Cut()
 			testkit.WantError(t, in.Consumer.(sdk.Watcher).Watch(f.ctx), nil, "lost the channel")
 			testkit.Eventually(t, "the broker has noticed", func() bool { return f.state(f.queue).Consumers == 0 })
 			in = f.consumer(quorum)

@@ -15,6 +15,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/spec", Rule: "1.1",
 		Cause: "An option is declared twice, or its default is not written as a user would write it.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			spec := p.Home.Spec
 			if spec.Name == "" {
@@ -38,6 +39,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/consumer-first", Rule: "1.2",
 		Cause: "Only BindProducer creates the destination.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			m := d.Group("a").Join()
@@ -47,6 +49,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/concurrent-binds", Rule: "1.2",
 		Cause: "Two calls both find the destination missing, and the second to create it fails or replaces it.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			outs, members := make([]*probe.Producer, 3), make([]*probe.Member, 3)
@@ -66,6 +69,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/rebind-keeps-messages", Rule: "1.2",
 		Cause: "BindProducer creates a required group afresh although it exists.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			before := out.Send(5)
@@ -77,6 +81,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/bind-context", Rule: "1.3",
 		Cause: "A goroutine or connection is started with the context of the Bind call.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			brief := &probe.Process{Spec: p.Home.Spec, Binder: briefContexts{p.Home.Binder}}
 			d := p.Destination()
@@ -89,6 +94,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/close-one", Rule: "1.4",
 		Cause: "Producers or consumers share a channel or client, which the first Close ends.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			leaver, stayer := d.Producer(), d.Producer()
@@ -102,6 +108,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/close", Rule: "1.4",
 		Cause: "Close waits for a goroutine that nothing stops, or closes a connection twice.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -114,6 +121,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/destinations-apart", Rule: "1.5",
 		Cause: "Subscriptions are named after the group alone, or match destinations by prefix.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			one := p.Destination()
 			two := p.DestinationNamed(one.Name + ".more")
@@ -130,6 +138,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/ping", Rule: "1.6", Needs: probe.Implementing("Pinger"),
 		Cause: "Ping looks at a connection that only the Bind methods open, or that they use up.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			p.Optional("Ping", p.Start().Binder.(sdk.Pinger).Ping)
 		},
@@ -137,6 +146,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/delete", Rule: "1.7", Needs: probe.Implementing("Deleter"),
 		Cause: "Delete leaves the groups' queues behind, or passes on the broker's \"not found\".",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			unused := p.Destination()
 			unused.Group("a")

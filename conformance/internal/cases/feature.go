@@ -15,6 +15,7 @@ var featureCases = []probe.Case{
 	{
 		ID: "retains/later-group", Rule: "9.1", Needs: []probe.Need{probe.Retains},
 		Cause: "A new group starts at the end of the log.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -44,6 +45,7 @@ var featureCases = []probe.Case{
 	{
 		ID: "delay/holds-up-nothing", Rule: "9.4", Needs: []probe.Need{probe.Delays},
 		Cause: "Delayed messages wait in one queue, of which only the head is looked at.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, messages := g.Join(), out.Numbered(3)
@@ -54,6 +56,7 @@ var featureCases = []probe.Case{
 	{
 		ID: "expiry/discards", Rule: "9.5", Needs: []probe.Need{probe.Expires},
 		Cause: "The time to live is not passed on, or is read in the wrong unit.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(3)
@@ -66,6 +69,7 @@ var featureCases = []probe.Case{
 	{
 		ID: "expiry/keeps-the-living", Rule: "9.5", Needs: []probe.Need{probe.Expires},
 		Cause: "The time to live is read in the wrong unit.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message := out.Numbered(1)[0]
@@ -108,6 +112,7 @@ var featureCases = []probe.Case{
 	{
 		ID: "fairness/stuck-partition", Rule: "9.7", Needs: []probe.Need{probe.FairPartitions},
 		Cause: "Receive returns whatever is ready up to its limit, so one partition takes all the room.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			const size = 8
 			out, g := p.Pipe(probe.Partitioned(2))

@@ -12,6 +12,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/receive-waits", Rule: "7.1",
 		Cause: "Receive returns after one empty poll, does not heed its context, or hides the context's error.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			_, g := p.Pipe()
 			if got := g.Join(probe.Manual).Poll(probe.HandlerTime); len(got) > 0 {
@@ -42,16 +43,19 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/limit-by-count", Rule: "7.2",
 		Cause: "Receive returns all that the binder has fetched.",
+		Fits:  probe.OverLimit,
 		Run:   func(p *probe.Probe) { p.KeepsTo(sdk.Limit{Messages: 3, Bytes: 1 << 20}) },
 	},
 	{
 		ID: "flow/limit-by-bytes", Rule: "7.2",
 		Cause: "Only the count of the limit is read.",
+		Fits:  probe.OverLimit,
 		Run:   func(p *probe.Probe) { p.KeepsTo(sdk.Limit{Messages: 100, Bytes: 2500}) },
 	},
 	{
 		ID: "flow/message-over-window", Rule: "7.2",
 		Cause: "The size is checked before a message is taken, so one that is larger than the limit never fits.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, func(m *probe.Member) { m.Spec.Window.Bytes = 1024 })
@@ -61,6 +65,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/window-fills", Rule: "7.3",
 		Cause: "The prefetch is fixed, so handlers cannot work side by side.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			g.Join(probe.Window(300)).Gets(out.Send(300)...)
@@ -69,6 +74,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/window-of-one", Rule: "7.3",
 		Cause: "Acks or credits are held back until several have gathered.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			g.Join(probe.Acking, probe.Window(1)).Acks(out.Send(20)...)
@@ -77,6 +83,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/past-a-held-message", Rule: "7.3",
 		Cause: "The window is measured from the oldest unsettled message, so one slow handler stops all.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Window(10))
@@ -88,6 +95,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/no-hoarding", Rule: "7.4",
 		Cause: "The binder fetches without bound, as with an AMQP prefetch of 0.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			stalled, busy := g.Join(probe.Window(4)), g.Join(probe.Window(4))
@@ -105,6 +113,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/settle-while-receiving", Rule: "7.5",
 		Cause: "Receive holds a lock, or the only connection, while it waits.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			// Nothing shows that the member's next Receive has begun to wait.
@@ -115,6 +124,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/drain", Rule: "7.5",
 		Cause: "Cancelling Receive ends the subscription, and its tokens with it.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(5)
 			h.StopReceiving()

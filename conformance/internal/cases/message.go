@@ -15,6 +15,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/binary-payload", Rule: "3.1",
 		Cause: "The payload passes through text: it is decoded as UTF-8, trimmed, or cut at a zero byte.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.Carries(sdk.Message{Payload: probe.EveryByte()}, sdk.Message{Payload: []byte(" \tpadded\r\n")},
 				sdk.Message{Payload: []byte("\xff\x01 starts like embedded headers")}, sdk.Message{Payload: []byte(`{ "a" : 1.0 }`)})
@@ -23,16 +24,19 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/empty-payload", Rule: "3.1",
 		Cause: "The broker has no null, and the binder does not mark it with a header of its own.",
+		Fits:  probe.Changed,
 		Run:   func(p *probe.Probe) { p.Carries(sdk.Message{Payload: []byte{}}, sdk.Message{Payload: nil}) },
 	},
 	{
 		ID: "message/large-payload", Rule: "3.1",
 		Cause: "A buffer or frame of fixed size cuts the payload.",
+		Fits:  probe.Changed,
 		Run:   func(p *probe.Probe) { p.Carries(sdk.Message{Payload: probe.Noise(256 << 10)}) },
 	},
 	{
 		ID: "message/key", Rule: "3.2",
 		Cause: "The broker has no keys, and the binder does not carry them in a header of its own.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, key := range [][]byte{[]byte("customer-7"), probe.EveryByte(), {}, nil} {
@@ -44,6 +48,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/content-type", Rule: "3.3",
 		Cause: "The content type is dropped, or parsed and written again without its parameters.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, contentType := range []string{"application/json", "text/plain;charset=ISO-8859-1", "application/vnd.Order.v2+avro"} {
@@ -55,6 +60,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/text-headers", Rule: "3.4",
 		Cause: "Values are trimmed, quoted or dropped when empty, as in a line-based protocol.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.Carries(probe.WithHeaders(map[string]any{
 				"plain": "value", "empty": "", "unicode": "Grüße 世界 🙂", "spaces": "  both ends  ", "lines": "one\r\ntwo",
@@ -65,6 +71,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/header-names", Rule: "3.4",
 		Cause: "Names are put into lower or canonical case, as in HTTP.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.Carries(probe.WithHeaders(map[string]any{
 				"traceparent": "1", "Tenant": "2", "tenant": "3", "X-B3-TraceId": "4", "com.example.order_id": "5",
@@ -74,6 +81,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/typed-headers", Rule: "3.4",
 		Cause: "Values are written as text or JSON with no record of their types.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.Carries(probe.WithHeaders(map[string]any{
 				"bytes": probe.EveryByte(), "readable-bytes": []byte("text"), "int32": int32(-7), "small-int64": int64(7),
@@ -84,6 +92,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/many-headers", Rule: "3.4",
 		Cause: "Headers beyond some number are dropped.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			headers := map[string]any{}
 			for i := range probe.AtMost(100, p.Rig.Spec.Limits.Headers) {
@@ -114,6 +123,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/structured-headers", Rule: "3.5",
 		Cause: "A value that the broker has no type for is turned into text or dropped.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.CarriesOrRefuses(
 				probe.WithHeaders(map[string]any{"time": time.Date(2024, 2, 29, 12, 30, 15, 0, time.UTC)}),
@@ -126,6 +136,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "message/awkward-headers", Rule: "3.5",
 		Cause: "A name or value past the broker's limits is cut, or is sent and breaks the connection.",
+		Fits:  probe.Changed | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			p.CarriesOrRefuses(
 				probe.WithHeaders(map[string]any{strings.Repeat("n", 300): "long name"}),

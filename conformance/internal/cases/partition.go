@@ -11,6 +11,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/affinity", Rule: "5.1",
 		Cause: "The client's own partitioner overrides the host's choice, or deliveries leave Partition unset.",
+		Fits:  probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			g.Instances(out, probe.Acking)
@@ -29,6 +30,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/order", Rule: "5.2",
 		Cause: "A batch is sorted by partition with a sort that is not stable, or deliveries pass through several goroutines.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			g.Steady(out, g.Instances(out, probe.Acking, probe.Window(16))...)
@@ -39,6 +41,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/backlog-order", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
 		Cause: "Stored messages are read with no order, or by an id that is compared as text.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(300)
@@ -50,6 +53,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/one-owner", Rule: "5.3",
 		Cause: "All instances read one queue, or InstanceIndex is not used.",
+		Fits:  probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			members := g.Instances(out, probe.Acking, probe.Window(4))
@@ -79,6 +83,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/stalled-owner", Rule: "5.3",
 		Cause: "The group's partitions are fed from one queue, which waits for the slowest member.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out, probe.Window(2))
@@ -95,6 +100,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/handover", Rule: "5.4",
 		Cause: "Unsettled messages go back to the end of the partition, or wait for a timeout while later ones flow.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out, probe.Window(5))
@@ -115,6 +121,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/required-group", Rule: "5.5",
 		Cause: "A required group is created without its partitions, or with the first only.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -129,6 +136,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/plain-consumers", Rule: "5.5",
 		Cause: "A consumer that is not partitioned is bound to partition 0 only.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer(probe.Partitioned(3))
@@ -161,11 +169,13 @@ var partitionCases = []probe.Case{
 	{
 		ID: "rebalance/recall", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},
 		Cause: "A partition is given up without calling Recall, without waiting for the settlements, or before they are committed.",
+		Fits:  probe.Surplus,
 		Run:   func(p *probe.Probe) { p.Recalls(probe.HandlerTime) },
 	},
 	{
 		ID: "rebalance/released-moves", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},
 		Cause: "A release counts as finished when offsets are committed at the end of an assignment.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			first := g.Join()

@@ -85,9 +85,9 @@ var rules = []rule{
 
 	{"11.1", "No sequence of sends, acks, releases, joins, leaves, kills and cuts loses a message, gives it to two members at once, or delivers it out of turn."},
 
-	{"13.1", "A message or a binding that is at a declared limit works, whatever its content or spelling. Past it, a message is refused with ErrTooLarge, and a binding with ErrInvalid."},
-	{"13.2", "NoPartitions: a partitioned binding fails with ErrInvalid."},
-	{"13.3", "Duplicates: most acked messages do not return."},
+	{"12.1", "A message or a binding that is at a declared limit works, whatever its content or spelling. Past it, a message is refused with ErrTooLarge, and a binding with ErrInvalid."},
+	{"12.2", "NoPartitions: a partitioned binding fails with ErrInvalid."},
+	{"12.3", "Duplicates: most acked messages do not return."},
 }
 
 func RuleText(number string) string {

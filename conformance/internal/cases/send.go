@@ -12,6 +12,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/one-message", Rule: "2.1",
 		Cause: "The producer waits for more messages to fill a batch, or never resolves the batch.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join()
@@ -22,6 +23,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/large-batch", Rule: "2.1",
 		Cause: "A batch is cut to the broker's limit, or a confirm that covers several messages resolves only one.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -31,6 +33,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/identical-messages", Rule: "2.1",
 		Cause: "The broker drops repeats by an id that the binder derives from the content.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			twin := sdk.Message{Payload: []byte("twin"), Key: []byte("twin")}
@@ -46,6 +49,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/confirmed-is-stored", Rule: "2.2",
 		Cause: "Messages are resolved when they enter the client's buffer, before the broker has answered.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			var ids []string
@@ -60,6 +64,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/pipelined-order", Rule: "2.3",
 		Cause: "Each batch is sent from a goroutine of its own, or over one of several channels.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -70,6 +75,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/concurrent-producers", Rule: "2.3",
 		Cause: "Producers share a sequence number, buffer or list of confirms.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			first, g := p.Pipe()
 			outs := []*probe.Producer{first, first.Again(), first.Again()}
@@ -83,6 +89,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/close-drains", Rule: "2.4",
 		Cause: "Close ends the connection without waiting for confirms.",
+		Fits:  probe.Missing | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(20, 20)
@@ -93,6 +100,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/close-cancelled", Rule: "2.4",
 		Cause: "Close forgets the batches in flight, or confirms them, when its context ends.",
+		Fits:  probe.Missing | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(20, 20)
@@ -121,6 +129,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/unroutable-allowed", Rule: "2.5",
 		Cause: "AllowUnroutable is not read.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			p.Destination().Producer(func(o *probe.Producer) { o.Spec.AllowUnroutable = true }).Send(3)
 		},
@@ -128,6 +137,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/unroutable-in-part", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("DropsUnroutable")},
 		Cause: "A returned message is matched to the wrong confirm, or fails its whole batch.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, g := d.Producer(probe.Partitioned(2)), d.Group("a")
@@ -148,6 +158,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/after-unroutable", Rule: "2.6",
 		Cause: "A refusal is taken for a broken producer, or the lack of subscriptions is remembered.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -159,6 +170,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/oversize", Rule: "2.6",
 		Cause: "The size is left for the broker to check, which closes the connection; or the gRPC server keeps its 4 MiB limit.",
+		Fits:  probe.Changed | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(3)

@@ -25,6 +25,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/payload-sizes", Rule: "3.1",
 		Cause: "A length is off by one, or overflows, where a payload fills a frame or a field.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -46,6 +47,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/lookalikes", Rule: "3.1",
 		Cause: "A payload or key that looks compressed, encoded or null is taken to be so.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var packed bytes.Buffer
 			writer := gzip.NewWriter(&packed)
@@ -64,6 +66,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/large-parts", Rule: "3.5",
 		Cause: "A key, content type or header past the broker's limit is cut, or breaks the connection.",
+		Fits:  probe.Changed | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, size := range []int{255, 256, 257, 1025, 4097, 32 << 10, 64<<10 - 1, 64 << 10, 70_000} {
@@ -82,6 +85,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/long-key", Rule: "3.2",
 		Cause: "The key travels in a short field of the broker's.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			p.Carries(sdk.Message{Payload: []byte("keyed"), Key: probe.Noise(1 << 10)}, sdk.Message{Key: []byte("null payload")})
 		},
@@ -105,6 +109,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/header-values", Rule: "3.4",
 		Cause: "Numbers pass through a narrower type or rounded text, or a value is taken for the mark of another type.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, value := range []any{
@@ -120,6 +125,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/odd-headers", Rule: "3.5",
 		Cause: "A value that the broker's format lacks is replaced, or a name is rewritten.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var deep any = "bottom"
 			for range 10 {
@@ -142,6 +148,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/own-header-names", Rule: "3.7",
 		Cause: "The binder keeps a key, a null or its own notes in headers, and does not escape a user's header of that name.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			spec := p.Rig.Spec
 			var messages []sdk.Message
@@ -165,6 +172,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/forwarded", Rule: "3.7",
 		Cause: "A header that the binder added to a delivery is obeyed when another message is sent with it.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, sent := g.Join(), out.Specimens()
@@ -182,6 +190,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/mixed-batch", Rule: "3.4",
 		Cause: "A part of one message stays for the next of its batch, or only the first message's parts are used.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := slices.Concat(out.Specimens(), out.Numbered(2), out.Specimens(), out.Numbered(1))
@@ -202,6 +211,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/same-key", Rule: "2.1",
 		Cause: "The broker keeps the last message of each key, or drops repeats by an id in the headers.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := append(out.Numbered(4), out.Label(sdk.Message{}))
@@ -216,6 +226,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/redelivered", Rule: "6.3",
 		Cause: "A message that comes again is built afresh, and loses a null, a type or a part.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, ids := g.Join(), out.Put(out.Specimens()...)
@@ -227,6 +238,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/parked", Rule: "8.3",
 		Cause: "The parked or replayed copy is built afresh, and loses a null, a type or a part.",
+		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, ids := g.Join(), out.Put(out.Specimens()...)
@@ -243,6 +255,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/delayed", Rule: "9.4", Needs: []probe.Need{probe.Delays},
 		Cause: "A delayed message is built afresh when it is due, and loses a part, its partition or a group; or only so many are kept.",
+		Fits:  probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -277,6 +290,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/short-lives", Rule: "9.5", Needs: []probe.Need{probe.Expires},
 		Cause: "A time to live is rounded down to seconds, so that it is shorter or none, or applies to some groups only.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			early, late := d.Group("a"), d.Group("b")
@@ -299,6 +313,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/oversize", Rule: "2.6",
 		Cause: "Only the payload counts towards the limit, sizes just past it get through, or a refusal shifts the outcomes of its batch.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)

@@ -50,6 +50,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/mixed-settlements", Rule: "6.1",
 		Cause: "One action is used for a whole call, or a run of tokens is acked at once.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(30)
 			h.SettleInTurn([]sdk.Action{sdk.Release, sdk.Ack, sdk.Park}, h.Got...)
@@ -65,6 +66,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/join-takes-nothing", Rule: "6.6", Needs: []probe.Need{probe.Unwaived("Rebalances")},
 		Cause: "A member that starts or closes claims or gives back all that is pending in its group.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			home := p.Home
@@ -82,6 +84,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/release-to-another", Rule: "6.3", Needs: []probe.Need{probe.Unwaived("Rebalances")},
 		Cause: "Released messages wait in their consumer, beyond its window, or are lost with it.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.StopReceiving()
@@ -95,6 +98,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/anonymous", Rule: "4.3",
 		Cause: "An anonymous consumer acks on receipt, or its subscription is named after the member and outlives it.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Destination.Anonymous().Join()
@@ -110,6 +114,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/later-group", Rule: "4.4",
 		Cause: "A producer reads the list of groups once, or replaces it with its own required groups.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.AllowUnroutable = true })
 			d := g.Destination
@@ -125,6 +130,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/more-partitions", Rule: "1.2",
 		Cause: "The number of partitions is fixed by the first binding or by the last, or a change makes the destination afresh.",
+		Fits:  probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			small, g := p.Pipe(probe.Partitioned(2))
 			ids := small.Send(4)
@@ -143,6 +149,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/instances-first", Rule: "5.3",
 		Cause: "A consumer creates the destination with one partition, and does not see the rest.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			if p.Caps.NoPartitions {
 				p.Skip(probe.Partitions.Lacking)
@@ -156,6 +163,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/partitions-settle-apart", Rule: "6.2",
 		Cause: "A consumer of several partitions keeps one position for all, or commits only the last that it settled.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, g := d.Producer(probe.Partitioned(3)), d.Group("a")
@@ -181,6 +189,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/concurrency", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
 		Cause: "The binder opens a subscription or goroutine for each unit of Concurrency.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(64), func(m *probe.Member) { m.Spec.Concurrency = 16 })
@@ -200,6 +209,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/send-context", Rule: "2.1",
 		Cause: "The batch is written under the context of Send, after Send has returned.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			out.Bound = briefSends{out.Bound}
@@ -209,6 +219,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/other-process-closes", Rule: "10.2", Needs: []probe.Need{probe.Shared},
 		Cause: "Opening or closing a binder clears what belongs to another, or names are unique only within a process.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			d, other := g.Destination, p.Start()
@@ -267,6 +278,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "interleave/parked-one-by-one", Rule: "8.2",
 		Cause: "Removing a parked message removes those before it, or is not kept unless they are gone.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(12)
 			h.WithReturns()
@@ -285,6 +297,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "interleave/listing-window", Rule: "8.2",
 		Cause: "A listing ends when its window is full, or at its first empty fetch.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(40)
 			h.Park(h.Got...)
@@ -297,6 +310,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "interleave/replay-partitions", Rule: "8.3", Needs: []probe.Need{probe.Unwaived("Rebalances")},
 		Cause: "The parked copy keeps too little of its partition's number.",
+		Fits:  probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(4, 18, 40)))
 			members := g.Instances(out)

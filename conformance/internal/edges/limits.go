@@ -13,7 +13,7 @@ import (
 
 var limitCases = []probe.Case{
 	{
-		ID: "limits/message", Rule: "13.1", Needs: probe.Limit("MessageBytes"),
+		ID: "limits/message", Rule: "12.1", Needs: probe.Limit("MessageBytes"),
 		Cause: "The declared limit leaves no room for the binder's own encoding, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
@@ -27,14 +27,14 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/key", Rule: "13.1", Needs: probe.Limit("KeyBytes"),
+		ID: "limits/key", Rule: "12.1", Needs: probe.Limit("KeyBytes"),
 		Cause: "The declared limit leaves no room for escaping the key, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.KeyBytes, func(m *sdk.Message, size int) { m.Key = bytes.Repeat([]byte{0xff}, size) })
 		},
 	},
 	{
-		ID: "limits/header-bytes", Rule: "13.1", Needs: probe.Limit("HeaderBytes"),
+		ID: "limits/header-bytes", Rule: "12.1", Needs: probe.Limit("HeaderBytes"),
 		Cause: "The declared limit leaves no room for escaping, or for the binder's own headers, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.HeaderBytes, func(m *sdk.Message, size int) {
@@ -46,7 +46,7 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/headers", Rule: "13.1", Needs: probe.Limit("Headers"),
+		ID: "limits/headers", Rule: "12.1", Needs: probe.Limit("Headers"),
 		Cause: "The declared limit leaves no room for the binder's own headers, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.Headers, func(m *sdk.Message, count int) {
@@ -55,14 +55,14 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/destination", Rule: "13.1", Needs: probe.Limit("DestinationBytes"),
+		ID: "limits/destination", Rule: "12.1", Needs: probe.Limit("DestinationBytes"),
 		Cause: "The declared limit leaves no room for escaping or for a suffix, or is not checked.",
 		Run: func(p *probe.Probe) {
 			namesAtEdge(p, p.Rig.Spec.Limits.DestinationBytes, func(name, other string) pair { return pair{destination: name, group: other} })
 		},
 	},
 	{
-		ID: "limits/group", Rule: "13.1", Needs: probe.Limit("GroupBytes"),
+		ID: "limits/group", Rule: "12.1", Needs: probe.Limit("GroupBytes"),
 		Cause: "The declared limit leaves no room for escaping or for the destination's name, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
@@ -71,7 +71,7 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/partitions", Rule: "13.1", Needs: append(probe.Limit("Partitions"), probe.Partitions),
+		ID: "limits/partitions", Rule: "12.1", Needs: append(probe.Limit("Partitions"), probe.Partitions),
 		Cause: "The declared limit is off by one, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limit := p.Rig.Spec.Limits.Partitions
@@ -84,12 +84,12 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/no-partitions", Rule: "13.2", Needs: []probe.Need{probe.Capability("NoPartitions")},
+		ID: "limits/no-partitions", Rule: "12.2", Needs: []probe.Need{probe.Capability("NoPartitions")},
 		Cause: "Partitioned is not read.",
 		Run:   func(p *probe.Probe) { refusesPartitions(p, 2) },
 	},
 	{
-		ID: "limits/duplicates-are-rare", Rule: "13.3", Needs: []probe.Need{probe.Capability("Duplicates")},
+		ID: "limits/duplicates-are-rare", Rule: "12.3", Needs: []probe.Need{probe.Capability("Duplicates")},
 		Cause: "Acks do not reach the broker.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(200)

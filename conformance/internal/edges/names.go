@@ -29,6 +29,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/plain", Rule: "1.9",
 		Cause: "Names are passed to a broker that takes fewer characters, or shorter names.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
 			d := p.DestinationNamed(stretch(p.Name+"-Orders.v2_EU-", "x", probe.AtMost(100, limits.DestinationBytes)))
@@ -40,6 +41,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/destinations", Rule: "1.9",
 		Cause: "Names are folded to one case, characters are replaced without being escaped, or a name is read as a pattern.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for i, spelling := range spellings {
@@ -51,6 +53,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/groups", Rule: "1.9",
 		Cause: "Names are folded to one case, or characters are replaced without being escaped.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for _, spelling := range spellings {
@@ -62,6 +65,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/long", Rule: "1.9",
 		Cause: "A long name is cut to the broker's limit.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for _, length := range []int{70, 130, 200, 300} {
@@ -76,6 +80,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/joined", Rule: "1.9",
 		Cause: "A subscription is named by joining its destination and group with a character that either may hold.",
+		Fits:  probe.Missing | probe.Surplus | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for i, joint := range []string{".", "-", "_", ":", "/", "|", "__", ""} {
@@ -90,6 +95,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/derived-destinations", Rule: "1.9",
 		Cause: "A partition, or a queue of the binder's own, has a name that a user's destination may have too.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			pairs := []pair{{destination: p.Name, group: p.Name + "-a", partitioned: !p.Caps.NoPartitions}}
 			for _, suffix := range append(derived(p), "."+pairs[0].group, ":"+pairs[0].group) {
@@ -101,6 +107,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/derived-groups", Rule: "1.9", Needs: []probe.Need{probe.Unwaived("JoinsNames")},
 		Cause: "A group's partition, or its parked messages, have a name that another group may have too.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			pairs := []pair{{destination: p.Name, group: p.Name + "-a", partitioned: !p.Caps.NoPartitions}}
 			for _, suffix := range append(derived(p), "A") {
@@ -112,6 +119,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/parked", Rule: "8.1",
 		Cause: "Parked messages are kept under the group's name alone, or under a name that is folded or cut.",
+		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			one, two := p.Destination(), p.Destination()
 			groups := []*probe.Group{one.Group("a.b"), one.Group("A.b"), one.Group("a-b"), two.Group("a.b")}
@@ -128,6 +136,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/delete", Rule: "1.7", Needs: probe.Implementing("Deleter"),
 		Cause: "Delete goes by a prefix or by the group's name, or leaves partitions or parked messages.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) {
 				if !p.Caps.NoPartitions {

@@ -100,11 +100,6 @@ func TestMutants(t *testing.T) {
 			report := judge(t, m, only(filter), atDepth(depth))
 			failed[i] = idsWith(report, conformance.Fail)
 			for id := range strings.FieldsSeq(m.aimedAt) {
-				if _, s, ok := strings.Cut(resultOf(report, id).Detail, "SYMPTOM "); ok {
-					fmt.Println("FITS", id, s)
-				}
-			}
-			for id := range strings.FieldsSeq(m.aimedAt) {
 				if !slices.Contains(failed[i], id) {
 					t.Errorf("%s did not catch it; these did: %v", id, failed[i])
 				}

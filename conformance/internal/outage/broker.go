@@ -21,6 +21,7 @@ var brokerCases = []probe.Case{
 	{
 		ID: "restart/keeps-messages", Rule: "10.3", Needs: restartable,
 		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, delayed or partitioned ones.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			intercept(p)
 			h := p.Holding(3)
@@ -55,11 +56,13 @@ var brokerCases = []probe.Case{
 	{
 		ID: "restart/recovers", Rule: "10.4", Needs: restartable,
 		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
+		Fits:  probe.Missing,
 		Run:   func(p *probe.Probe) { ridesOut(p, restart, 1) },
 	},
 	{
 		ID: "cut/recovers", Rule: "10.4", Needs: cuttable,
 		Cause: "The binder keeps its dead connection, connects again only so often, or a consumer falls silent instead of reporting it.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			if probe.Cuttable.Disrupts(p.Rig) {
 				ridesOut(p, cut, p.Size(1, 2, 12))
@@ -71,6 +74,7 @@ var brokerCases = []probe.Case{
 	{
 		ID: "cut/order", Rule: "10.4", Needs: cuttable,
 		Cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
+		Fits:  probe.Disorder | probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			intercept(p)
 			out, g := p.Pipe()

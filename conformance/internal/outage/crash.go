@@ -19,6 +19,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/order", Rule: "5.4", Needs: append(slices.Clip(killable), probe.KeepsPlace, probe.Partitions),
 		Cause: "The next owner reads new messages while those of the dead one wait for a lease to end.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out, probe.Window(15))
@@ -46,6 +47,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/released-survives", Rule: "10.1", Needs: killable,
 		Cause: "What is released, or fetched ahead, is acked at the broker and kept in the binder's memory.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(30)
@@ -58,6 +60,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/groups-survive", Rule: "10.1", Needs: killable,
 		Cause: "The list of groups, or of their partitions, lives in the binder's memory.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, required := p.Pipe()
 			d := required.Destination
@@ -100,6 +103,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/delayed-survives", Rule: "10.1", Needs: append(slices.Clip(killable), probe.Delays),
 		Cause: "Delayed messages wait on a timer in the binder's process.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(2)

@@ -11,6 +11,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "durable/reopen", Rule: "10.1", Needs: []probe.Need{probe.Durable},
 		Cause: "Groups or their positions live in the binder's memory, or Close deletes them.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[:4]...)
@@ -24,6 +25,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "kill/confirmed-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
 		Cause: "Messages are confirmed from a buffer in the binder's process.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(40, 25)
@@ -44,6 +46,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "kill/unsettled-returns", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
 		Cause: "Only Close gives deliveries back: they are acked on receipt and published again, or their lease never ends.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[1:5]...)
@@ -54,6 +57,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "kill/acks-survive", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
 		Cause: "Consumer.Close returns before the broker has the last acks.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got...)
@@ -65,6 +69,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "kill/parked-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
 		Cause: "The original is acked before the parked copy is confirmed.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Park(h.Got...)
@@ -75,6 +80,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "shared/across-processes", Rule: "10.2", Needs: []probe.Need{probe.Shared},
 		Cause: "Only a send in the same process wakes a waiting consumer.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, other := d.Producer(), p.Start()
@@ -88,6 +94,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "shared/members-share", Rule: "10.2", Needs: []probe.Need{probe.Shared},
 		Cause: "Who holds a message is known only inside one process.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			g.Steady(out, g.Join(probe.Acking, probe.Window(8)), g.Join(probe.Acking, probe.Window(8), probe.Within(p.Start())))
@@ -97,6 +104,7 @@ var crashCases = []probe.Case{
 	{
 		ID: "shared/takeover", Rule: "10.2", Needs: []probe.Need{probe.Shared, probe.Killable},
 		Cause: "Nothing notices a dead member, or that takes longer than the suite's patience; shorten the session timeout in the options.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			victim, heir := g.Join(probe.Window(8), probe.Within(p.Start())), g.Join(probe.Window(8))

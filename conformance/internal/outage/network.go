@@ -21,6 +21,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/confirms-wait", Rule: "2.2", Needs: proxied, Slow: true,
 		Cause: "Messages are confirmed once they are written, or after a time without an answer.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -43,6 +44,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/recovers", Rule: "10.4", Needs: proxied,
 		Cause: "A request that has timed out is given up, while the connection goes on with later ones.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -60,6 +62,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/contexts-end", Rule: "10.6", Needs: proxied,
 		Cause: "A call waits for the broker without heeding its context.",
+		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -115,6 +118,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "cut/lost-confirms", Rule: "10.4", Needs: proxied,
 		Cause: "Batches whose answers are lost are never resolved, or the producer goes on as if they had come.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -196,6 +200,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "half-open/next-owner", Rule: "5.4", Needs: []probe.Need{probe.Proxied, probe.KeepsPlace, probe.Partitions},
 		Cause: "A member that is bound again reads on, while the broker still counts its old connection as holding messages.",
+		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe(probe.Partitioned(1))
@@ -222,6 +227,7 @@ var networkCases = []probe.Case{
 		ID: "half-open/is-noticed", Rule: "10.4", Slow: true,
 		Needs: []probe.Need{probe.Proxied, {Name: "a thorough run", Lacking: "heartbeats take minutes, so only a thorough run waits for them", Met: func(r *probe.Rig) bool { return r.Thorough }}},
 		Cause: "The connection has no heartbeat, and requests have no timeout.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			p.Slack = 35 * time.Second
 			network := intercept(p)

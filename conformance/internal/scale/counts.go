@@ -15,6 +15,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/partitions", Rule: "5.1",
 		Cause: "Partition numbers are kept in too few bits or digits, or are matched by prefix, so that 1 takes 10.",
+		Fits:  probe.Surplus | probe.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(12, 70, 260)))
 			if p.Caps.Rebalances {
@@ -38,6 +39,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/required-partitions", Rule: "5.5",
 		Cause: "A required group is created with a fixed number of partitions at most.",
+		Fits:  probe.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(12, 40, 130)))
 			ids := out.Send(2 * out.Partitions)
@@ -52,6 +54,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/members", Rule: "4.2",
 		Cause: "Members come from a pool or table of fixed size, or only the first few are served.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			count := p.Size(10, 40, 130)
 			if p.Caps.Rebalances {
@@ -80,6 +83,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/required-groups", Rule: "4.6",
 		Cause: "Only the first so many required groups are created or fed.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d, groups := p.Destination(), make([]*probe.Group, p.Size(12, 70, 260))
 			for i := range groups {
@@ -99,6 +103,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/anonymous", Rule: "4.3",
 		Cause: "Anonymous subscriptions are named by the time or a short number, or only so many are fed.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			d, members := p.Destination(), make([]*probe.Member, p.Size(10, 40, 130))
 			out := d.Producer()
@@ -112,6 +117,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/destinations", Rule: "1.5",
 		Cause: "Each binding takes a connection or thread from a small pool, or destinations share a slot in a table.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			count := p.Size(10, 40, 130)
 			outs, groups, ids := make([]*probe.Producer, count), make([]*probe.Group, count), make([][]string, count)
@@ -128,6 +134,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/producers", Rule: "1.4",
 		Cause: "Close keeps a channel, connection or number, until none is left.",
+		Fits:  probe.Unbound,
 		Run: func(p *probe.Probe) {
 			first, g := p.Pipe()
 			g.Join(probe.Acking)
@@ -148,6 +155,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/successors", Rule: "6.2",
 		Cause: "The broker gives up on a message after so many deliveries, or Close keeps something until none is left.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			m := h.Member

@@ -22,6 +22,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/held", Rule: "6.6", Slow: true, Needs: []probe.Need{probe.NoDuplicates},
 		Cause: "Leases are renewed only so often, for so many, on a first delivery, or from within Receive.",
+		Fits:  probe.Missing | probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			const count = 300
 			out, g := p.Pipe()
@@ -40,6 +41,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/fetched-ahead", Rule: "6.6", Slow: true,
 		Cause: "Leases are renewed for what Receive has returned, and not for what waits in the binder.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(50)
@@ -57,6 +59,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/trickle", Rule: "2.1", Slow: true,
 		Cause: "A connection or session has a lifetime, or an ack never reaches the broker, so that the lease ends.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			p.Update(func() { probe.Acking(h.Member) })
@@ -71,6 +74,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/idle", Rule: "7.1", Slow: true,
 		Cause: "An idle connection or subscription is closed, a long poll ends for good, or the pause between polls grows without bound.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			members := []*probe.Member{g.Join(probe.Acking), g.Destination.Anonymous().Join(probe.Acking)}
@@ -92,6 +96,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/away", Rule: "4.5", Slow: true,
 		Cause: "A group without members, its position, or its waiting or parked messages expire.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(4)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -115,6 +120,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/recall", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances},
 		Cause: "The binder waits only so long for the settlements that it has recalled.",
+		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			handling := min(p.LongTime()*2/3, 45*time.Second)
 			p.Slack = handling
@@ -155,6 +161,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/long-life", Rule: "9.5", Slow: true, Needs: []probe.Need{probe.Expires},
 		Cause: "A time to live is capped or overflows, or is set on the whole queue.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(len(farOff) + 2)
@@ -171,6 +178,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/parked-lives-on", Rule: "8.2", Slow: true, Needs: []probe.Need{probe.Expires},
 		Cause: "The parked copy keeps the message's time to live.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join()

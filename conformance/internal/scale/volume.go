@@ -26,6 +26,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/long-run", Rule: "2.1",
 		Cause: "A sequence number, token or ring wraps around, or ids are compared as text.",
+		Fits:  probe.Missing | probe.Disorder | probe.BadToken,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(1000))
@@ -44,6 +45,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/deep-backlog", Rule: "4.5",
 		Cause: "The broker trims a destination by length, or a reader starts only so far back.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := fill(out, p.Size(1100, 21_000, 60_000))
@@ -55,6 +57,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/one-batch", Rule: "2.1",
 		Cause: "A batch is split for the broker, and a part is lost, resolved by the wrong index or overtaken.",
+		Fits:  probe.Missing | probe.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(1000))
@@ -65,6 +68,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/heavy-batches", Rule: "2.1",
 		Cause: "The limit on one message is applied to a batch or a request, or the broker trims by bytes.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			var ids []string
@@ -82,6 +86,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/batches-in-flight", Rule: "2.3",
 		Cause: "Batches beyond some number in flight are dropped, or take a second way to the broker.",
+		Fits:  probe.Missing | probe.Disorder,
 		Run: func(p *probe.Probe) {
 			p.Slack = p.Rig.Patience // for Close to wait for them all
 			out, g := p.Pipe()
@@ -96,6 +101,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/acks", Rule: "6.1",
 		Cause: "A window or a call to Settle is cut to what the broker takes in one request.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			slices.Reverse(h.Got)
@@ -106,6 +112,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/releases", Rule: "6.3",
 		Cause: "Released messages wait in a buffer of fixed size.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			h.Settle(sdk.Release, h.Got...)
@@ -115,6 +122,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/unsettled", Rule: "6.2",
 		Cause: "Only one page of what a member held is given back or claimed.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			h.Leave()
@@ -124,6 +132,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/unsettled-at-a-kill", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
 		Cause: "Only one page of what a dead member held is claimed.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 1100, 5200))
 			p.Crash()
@@ -133,6 +142,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/past-a-held-message", Rule: "6.2",
 		Cause: "Only so many acks behind an unsettled message are remembered, and then it is given up or all stops.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			p.Update(func() { probe.Acking(h.Member) })
@@ -146,6 +156,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/many-gaps", Rule: "6.2",
 		Cause: "Only so many gaps between acks are remembered, or acks are merged into ranges.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 2200, 8400))
 			var acked []*probe.Delivery
@@ -161,6 +172,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/old-tokens", Rule: "6.5",
 		Cause: "Tokens index a ring, or are cut to fewer bits, so that a stale one stands for a later delivery.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 2100, 8300))
 			h.Settle(sdk.Ack, h.Got...)
@@ -187,6 +199,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/releases-of-one", Rule: "6.3",
 		Cause: "The broker has a limit on deliveries, the count wraps around, or each release makes the message grow or wait longer.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			last := h.Got[0]
@@ -199,6 +212,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/parked", Rule: "8.2",
 		Cause: "Only one page of parked messages is listed, kept or replayed.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 1100, 5200))
 			h.WithReturns()
@@ -262,6 +276,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/no-hoarding", Rule: "7.4", Needs: []probe.Need{probe.Unwaived("Rebalances")},
 		Cause: "The binder fetches a multiple of the window.",
+		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			const window, count = 100, 1500
 			out, g := p.Pipe()
