@@ -17,6 +17,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
