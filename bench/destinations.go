@@ -25,6 +25,9 @@ func provide(j *job) (*closers, error) {
 		names = append(names, j.Out)
 	}
 	made := new(closers)
+	if provided := *j; slices.Contains(j.Set, retryDelays) {
+		made.add(func() error { return deleteRetries(provided) })
+	}
 	switch j.Broker {
 	case rabbit:
 		return made, provideQueues(*j, names, made)

@@ -13,6 +13,8 @@ const (
 	springTuned
 	springBatching
 	rawClient
+	// undisturbed is streamhost without what the scenario is about.
+	undisturbed
 
 	tuned    = goTuned | springTuned
 	defaults = goDefault | springDefault
@@ -221,6 +223,8 @@ func scenarios() []scenario {
 	add(f, "one waiting sender", f.all(f.spring(), f.raw(), f.linked()), faster(0.75, bestPeer, tuned|defaults), whenLinked)
 	f = field{kafka, publish, 1}
 	add(f, "one waiting sender", f.all(f.spring(), f.raw(), f.linked()), whenLinked)
+
+	all = append(all, retryScenarios()...)
 
 	for _, broker := range []string{rabbit, kafka} {
 		f = field{broker, endToEnd, 1}

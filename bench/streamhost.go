@@ -174,6 +174,8 @@ func (h *host) registerInputs() {
 		core.Stream(h.Host, "in", "", h.inWindows)
 	case polling:
 		h.poller = core.Polled[[]byte](h.Host, "in")
+	case someFail:
+		core.Consume(h.Host, "in", h.failSome)
 	case manualAcks:
 		h.ackLater()
 	case parking:

@@ -25,6 +25,7 @@ Modes:
   upgrade   upgrade the applications from the release one by one, with faults in between
   check     check the journals in -dir again
   memory    peak memory with a stalled broker or handler, at a backlog of -messages and a tenth of it
+  waiting   peak memory with -messages waiting for a retry, and a tenth of them
   bindings  start-up and memory at 100 and 1,000 bindings
   soak      goroutines, descriptors and memory over -duration
 
@@ -32,7 +33,7 @@ Flags:`
 
 var modes = map[string]func(*rig, context.Context) error{
 	"faults": (*rig).chaos, "memory": (*rig).memory, "bindings": (*rig).bindings, "soak": (*rig).soak,
-	"upgrade": (*rig).rollingUpgrade,
+	"upgrade": (*rig).rollingUpgrade, "waiting": (*rig).waitingMemory,
 }
 
 func main() {

@@ -122,6 +122,9 @@ func (r *rig) member(partitions string) spec {
 }
 
 func (r *rig) startPipeline(ctx context.Context) error {
+	if r.setup.waits {
+		return r.startWaitingPipeline(ctx)
+	}
 	// The count only bounds a sender that nothing stops.
 	most := max(10*r.messages, r.rate*3600)
 	specs := []spec{
@@ -132,6 +135,11 @@ func (r *rig) startPipeline(ctx context.Context) error {
 		r.member("0,2,3"),
 		r.member("1,3"),
 	}
+	return r.startAll(ctx, specs)
+}
+
+// startAll starts a pipeline from its end.
+func (r *rig) startAll(ctx context.Context, specs []spec) error {
 	r.pipeline = make([]*process, len(specs))
 	for i, s := range slices.Backward(specs) {
 		var err error

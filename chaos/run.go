@@ -72,6 +72,9 @@ func (r *rig) run(faults []check.Fault) check.Run {
 }
 
 func (r *rig) conclude(ctx context.Context, faults []check.Fault) error {
+	if r.setup.waits {
+		return r.concludeWaiting(ctx, faults)
+	}
 	return errors.Join(r.stopPipeline(ctx), r.run(faults).Save(r.dir), judge(r.options))
 }
 

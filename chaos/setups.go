@@ -34,6 +34,8 @@ type setup struct {
 	unclean bool
 	// scales has instances come and go, in place of faults.
 	scales bool
+	// waits has every message delayed, and some retried.
+	waits bool
 	// faults has how many of each kind a default run injects. Longer runs keep the proportions.
 	faults map[string]int
 }
@@ -63,6 +65,8 @@ var setups = []setup{
 	{name: "kafka-unclean", binder: kafka, nodes: 3, rate: 500, unclean: true, faults: map[string]int{check.UncleanElection: 1}},
 	{name: "scale", binder: rabbit, nodes: 1, rate: 1000, scales: true},
 	{name: "scale-quorum", binder: rabbit, nodes: 1, rate: 1000, scales: true, quorum: true},
+	{name: "rabbit-waits", binder: rabbit, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
+	{name: "kafka-waits", binder: kafka, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
 	{name: memory, binder: memory},
 }
 
@@ -72,6 +76,7 @@ var injectors = map[string]func(*fault, context.Context) error{
 	"pause-plugin":    (*fault).pausePlugin,
 	"freeze-plugin":   (*fault).freezePlugin,
 	"kill-host":       (*fault).killHost,
+	"kill-all":        (*fault).killAll,
 	"stop-host":       (*fault).stopHost,
 	"rolling-restart": (*fault).rollingRestart,
 	"restart-loop":    (*fault).restartLoop,

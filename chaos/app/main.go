@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	role        = flag.String("role", "", "sender, processor, member, stalled, lister, parked or many")
+	role        = flag.String("role", "", "sender, processor, member, retrier, failing, stalled, lister, parked or many")
 	configFile  = flag.String("config", "", "the configuration file")
 	journalFile = flag.String("journal", "", "the journal, which must exist")
 	incarnation = flag.Int("incarnation", 0, "a number that no other sender of the run has")
@@ -136,6 +136,7 @@ func (a *app) vitals() journal.Vitals {
 		v.Confirmed += b.Confirmed
 		v.Failed += b.Failed
 		v.Acked += b.Acked
+		v.Retried += b.Retried
 		if b.Err != nil {
 			v.Problem += b.Name + ": " + b.Err.Error() + ". "
 		}

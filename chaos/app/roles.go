@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"log"
+	"log/slog"
 	"strconv"
 	"time"
 
@@ -67,6 +68,18 @@ func (a *app) register() func(context.Context) {
 		})
 	case "member":
 		core.Consume(a.host, "sink", a.handle)
+	case "retrier":
+		core.Consume(a.host, "sink", func(_ context.Context, m message) error {
+			if m.Retries < idOf(m).Failures() {
+				a.record(journal.Failed+journal.Event(m.Retries), m)
+				return errors.New("not yet")
+			}
+			a.record(journal.Handled, m)
+			return nil
+		})
+	case "failing":
+		slog.SetLogLoggerLevel(slog.LevelError) // or each message would have a line
+		core.Consume(a.host, "sink", func(context.Context, message) error { return errors.New("down") })
 	case "stalled":
 		a.paused.Store(true)
 		core.Consume(a.host, "take", func(ctx context.Context, _ message) error {

@@ -29,19 +29,29 @@ func (id ID) Partition() int { return id.Sequence() % Partitions }
 // destination grows to twice its size, those of the odd partitions move to new ones.
 func (id ID) Key() int { return id.Partition() + id.Partition()%2*Partitions }
 
+// Failures returns how often a member that retries fails the message: one in seven once, and one in seven twice.
+func (id ID) Failures() int {
+	if n := id.Sequence() % 7; n <= 2 {
+		return n
+	}
+	return 0
+}
+
 // Event is what happened to a message.
 type Event uint64
 
 // The events, in the order of the pipeline.
 const (
-	Confirmed  Event = iota + 1 // the sender had the broker's confirm
-	NotSent                     // the send was refused, or ended unconfirmed
-	Processed                   // the processor passed it on
-	Handled                     // a member's handler succeeded
-	Rejected                    // a member's handler failed for good, so it must be parked
-	Parked                      // it was in a dead-letter destination after the run
-	Unroutable                  // the processor's output refused it for want of a queue
-	Truncated                   // Kafka had stored it, and its log lacked it after an unclean election
+	Confirmed   Event = iota + 1 // the sender had the broker's confirm
+	NotSent                      // the send was refused, or ended unconfirmed
+	Processed                    // the processor passed it on
+	Handled                      // a member's handler succeeded
+	Rejected                     // a member's handler failed for good, so it must be parked
+	Parked                       // it was in a dead-letter destination after the run
+	Unroutable                   // the processor's output refused it for want of a queue
+	Truncated                    // Kafka had stored it, and its log lacked it after an unclean election
+	Failed                       // a member's handler failed, so it must come back after the first retry delay
+	FailedAgain                  // it came back and failed, so it must do so after the second
 )
 
 // Entry is one event. Times are nanoseconds on a clock that all processes share.

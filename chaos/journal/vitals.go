@@ -11,6 +11,7 @@ type Vitals struct {
 	Confirmed  int64
 	Failed     int64
 	Acked      int64
+	Retried    int64
 	StartUp    time.Duration
 	// Stuck is set while a handler is stuck.
 	Stuck bool

@@ -1,7 +1,7 @@
 // Command unpaid cancels an order that is not paid in time, and parks the
 // payment that comes too late. It plays the other services too, and ends.
 //
-// Add --profile rabbit to run it on RabbitMQ.
+// Add --profile rabbit or --profile kafka to run it on that broker.
 package main
 
 import (

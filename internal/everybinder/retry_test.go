@@ -173,7 +173,7 @@ func TestLongWaitsHoldUpNothing(t *testing.T) {
 	onEveryBinder(t, func(t *testing.T, b *broker) {
 		const long = 5000 // more than the windows of an input and a rung
 		var got calls
-		host := b.start(retrying("window: 64"), func(h *core.Host) {
+		host := b.start(retrying("window: 1000"), func(h *core.Host) {
 			core.Consume(h, "in", func(_ context.Context, m core.Message[string]) error {
 				if m.Payload == "long" && m.Retries == 0 {
 					return core.RetryAfter(time.Hour, errDown)

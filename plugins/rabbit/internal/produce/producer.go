@@ -102,7 +102,8 @@ func Bind(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Pro
 	return start(ctx, c, options, spec, nil)
 }
 
-// bindReturns returns the producer of a group's retries, which declares its delay queues on first need.
+// bindReturns returns the producer of a group's retries. It declares their last delay queue at once, which
+// shows whether the user may, and the others on first need.
 func bindReturns(ctx context.Context, c *client.Client, spec sdk.ProducerSpec) (sdk.Producer, error) {
 	input, err := config.DecodeConsumer(spec.Options)
 	if err != nil {
@@ -129,6 +130,9 @@ func start(ctx context.Context, c *client.Client, options *config.Producer, spec
 	if group != nil {
 		p.ladder = topology.NewRetryLadder(group)
 		p.encoder.ReturnTo(group)
+		if _, err := p.ladder.Route(ctx, c, amqp.Table{}, time.Millisecond, group.Base, false); err != nil {
+			return nil, err
+		}
 	}
 	if p.publisher, err = NewPublisher(ctx, c, options.Transacted); err != nil {
 		return nil, err

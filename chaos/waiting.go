@@ -1,0 +1,103 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/streamhost/streamhost/chaos/check"
+	"github.com/streamhost/streamhost/chaos/journal"
+)
+
+// Each of these takes more than one step on every ladder.
+const sendDelay = 2900 * time.Millisecond
+
+var retryDelays = [2]time.Duration{900 * time.Millisecond, 2600 * time.Millisecond}
+
+var waitingFaults = map[string]int{"kill-host": 3, "kill-plugin": 3, "stop-host": 1, "kill-all": 1, "kill-broker": 1}
+
+// startWaitingPipeline starts a sender that delays every message, and two members that retry some. All three move what is due.
+func (r *rig) startWaitingPipeline(ctx context.Context) error {
+	source := slices.Concat(smallWindows, output("source", first), binding("source", "producer.max-delay=1h"))
+	member := func(partitions string) spec {
+		return spec{role: "retrier", input: "sink", settings: slices.Concat(source, r.input("sink", first, partitions),
+			binding("sink", fmt.Sprintf("consumer.retry-delays=%s,%s", retryDelays[0], retryDelays[1])))}
+	}
+	return r.startAll(ctx, []spec{
+		{role: "sender", output: "source", settings: source,
+			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(r.rate * 3600), "-delay", sendDelay.String()}},
+		member("0,2"), member("1,3"),
+	})
+}
+
+// killAll leaves no host running until all that waits is overdue.
+func (f *fault) killAll(ctx context.Context) error {
+	for _, p := range f.pipeline {
+		p.kill()
+	}
+	err := sleep(ctx, sendDelay+time.Second)
+	for i, p := range slices.Backward(f.pipeline) {
+		if err == nil {
+			f.pipeline[i], err = f.start(ctx, p.spec)
+		}
+	}
+	return err
+}
+
+// concludeWaiting stops the sending, and gives the messages that wait their time to arrive.
+func (r *rig) concludeWaiting(ctx context.Context, faults []check.Fault) error {
+	if err := errors.Join(r.pipeline[0].stop(ctx), r.run(faults).Save(r.dir)); err != nil {
+		return err
+	}
+	var verdict check.Waits
+	err := await(ctx, "every message to be handled", func() (bool, error) {
+		run, err := check.Load(r.dir)
+		verdict = check.JudgeWaits(run.Entries, sendDelay, retryDelays)
+		return len(verdict.Lost) == 0, errors.Join(err, sleep(ctx, 500*time.Millisecond))
+	})
+	r.printf("\n%v", verdict)
+	if !verdict.OK() {
+		err = errors.Join(err, errors.New("a guarantee did not hold"))
+	}
+	return errors.Join(err, r.pipeline[1].stop(ctx), r.pipeline[2].stop(ctx))
+}
+
+// maxGrowth is how much more memory ten times as many waiting messages may take.
+const maxGrowth = 1.25
+
+// waitingMemory reports the peak memory of a member whose messages all wait for a retry, at a tenth of them and at all.
+func (r *rig) waitingMemory(ctx context.Context) error {
+	member, err := r.start(ctx, spec{role: "failing",
+		settings: slices.Concat(r.input("sink", first, allPartitions), binding("sink", "consumer.retry-delays=1h"))})
+	if err != nil {
+		return err
+	}
+	r.printf("| Waiting | Host peak, MiB | Plugin peak, MiB |\n|---|---|---|")
+	var peaks []float64
+	sent := 0
+	for _, total := range []int{r.messages / 10, r.messages} {
+		sender, err := r.start(ctx, spec{role: "sender", settings: output("source", first),
+			args: []string{"-rate", strconv.Itoa(r.messages), "-count", strconv.Itoa(total - sent)}})
+		if err == nil {
+			err = member.awaitVitals(ctx, "the messages to wait", func(v journal.Vitals) bool { return v.Retried >= int64(total) })
+		}
+		if err != nil {
+			return err
+		}
+		s, err := member.sample(ctx)
+		if err := errors.Join(err, sender.stop(ctx)); err != nil {
+			return err
+		}
+		r.printf("| %d | %.0f | %.0f |", total, s.host.peak, s.plugin.peak)
+		peaks, sent = append(peaks, s.host.peak+s.plugin.peak), total
+	}
+	if peaks[1] > maxGrowth*peaks[0] {
+		err = fmt.Errorf("memory grew from %.0f MiB to %.0f", peaks[0], peaks[1])
+	}
+	return errors.Join(err, member.stop(ctx))
+}

@@ -1,0 +1,156 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/core/streamtest"
+	"github.com/streamhost/streamhost/plugins/memory"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var errBusy = errors.New("busy")
+
+func TestRoundsOfAttempts(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings []string
+		err      error
+		want     [][2]int // retries and attempt
+	}{
+		"one attempt in each":  {[]string{"retry-delays=1h,1d"}, errBusy, [][2]int{{0, 1}, {1, 1}, {2, 1}}},
+		"max-attempts in each": {[]string{"retry-delays=1h", "max-attempts=2"}, errBusy, [][2]int{{0, 1}, {0, 2}, {1, 1}, {1, 2}}},
+		"asked, in place":      {[]string{"retry-delays=1h", "max-attempts=5"}, core.RetryAfter(time.Hour, errBusy), [][2]int{{0, 1}, {1, 1}}},
+		"asked, alone":         {[]string{"max-attempts=1"}, core.RetryAfter(time.Hour, errBusy), [][2]int{{0, 1}, {1, 1}}},
+		"permanent":            {[]string{"retry-delays=1h"}, core.RetryAfter(time.Hour, core.Permanent(errBusy)), [][2]int{{0, 1}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pairs := []string{"bindings.in.group=g"}
+			for _, setting := range c.settings {
+				pairs = append(pairs, "bindings.in.consumer."+setting)
+			}
+			passing := func(next core.Handler) core.Handler { return next }
+			app := streamtest.New(t, load(t, pairs...), core.WithMiddleware(passing))
+			var tries seen[[2]int]
+			out := core.Output[int](app.Host, "out")
+			core.Consume(app.Host, "in", func(ctx context.Context, m core.Message[int]) error {
+				tries.add([2]int{m.Retries, m.Attempt})
+				return errors.Join(out.Emit(ctx, 1), c.err)
+			})
+			app.Send("in", 1)
+			parkedFor(t, app, "in", "busy")
+			equal(t, tries.all(), c.want)
+			equal(t, len(streamtest.ReceiveAll[int](app, "out")), 0)
+		})
+	}
+}
+
+func TestRetryAfterAroundBatchErrorsIsForThoseMessages(t *testing.T) {
+	app := streamtest.New(t, load(t, "bindings.in.group=g"))
+	var retries seen[int]
+	core.ConsumeBatch(app.Host, "in", func(_ context.Context, batch []core.Message[int]) error {
+		retries.add(batch[0].Retries)
+		return core.RetryAfter(time.Hour, core.BatchErrors{0: errBusy})
+	})
+	app.Send("in", 1)
+	parkedFor(t, app, "in", "busy")
+	equal(t, retries.all(), []int{0, 1, 2})
+}
+
+func TestAMessageWhoseRetryIsRefusedIsParkedWithBothReasons(t *testing.T) {
+	app := streamtest.New(t, load(t, "bindings.in.group=g", "bindings.in.consumer.retry-delays=1h"))
+	core.Consume(app.Host, "in", func(context.Context, core.Message[int]) error { return errors.New("busy" + strings.Repeat(".", 1000)) })
+	app.Send("in", 1, core.Header("large", strings.Repeat("x", 1<<20-500)))
+	parkedFor(t, app, "in", "busy")
+	parkedFor(t, app, "in", "cannot be retried later")
+}
+
+func TestAdvanceSkipsDelays(t *testing.T) {
+	app := streamtest.New(t, load(t, "bindings.in.destination=d", "bindings.out.destination=d"))
+	var got seen[int]
+	core.Process(app.Host, "in", "out", func(_ context.Context, m core.Message[int]) (core.Reply, error) {
+		got.add(m.Payload)
+		return core.ReplyWith(m.Payload+1, core.Delay(time.Hour)), nil
+	})
+	app.Send("in", 0)
+	app.Advance(59 * time.Minute)
+	equal(t, got.all(), []int{0})
+	app.Advance(2*time.Hour + time.Minute)
+	equal(t, got.all(), []int{0, 1, 2, 3})
+}
+
+func TestStreamtestRefusesWhatTheConfiguredBinderWould(t *testing.T) {
+	for binder, delays := range map[string]bool{"rabbit": true, "memory": true, "kafka": false, "nats": false} {
+		app := streamtest.New(t, load(t, "default-binder="+binder, "bindings.limited.producer.max-delay=1h"))
+		app.Start()
+		must(t, app.Host.Send(t.Context(), "limited", 1, core.Delay(time.Hour)))
+		mentions(t, app.Host.Send(t.Context(), "limited", 1, core.Delay(time.Hour+1)), "producer.max-delay")
+		delayed, expiring := app.Host.Send(t.Context(), "bare", 1, core.Delay(time.Hour)), app.Host.Send(t.Context(), "bare", 1, core.TTL(time.Hour))
+		if delays {
+			must(t, errors.Join(delayed, expiring))
+		} else {
+			mentions(t, delayed, binder, "producer.max-delay")
+			mentions(t, expiring, binder, "cannot expire")
+		}
+	}
+}
+
+func TestBadDelaySettingsStopStartUp(t *testing.T) {
+	for setting, want := range map[string]string{
+		"consumer.retry-delays=":        "at least one",
+		"consumer.retry-delays=1s,-1s":  `"-1s"`,
+		"consumer.retry-delays=0":       "above 0",
+		"consumer.retry-delays=1s,soon": `"soon"`,
+		"consumer.retry-delays=366d":    "365d",
+		"producer.max-delay=-1s":        "above 0",
+		"producer.max-delay=366d":       "365d",
+	} {
+		_, err := config.Load(config.NoSearch(), config.Environ(nil), config.Set("streamhost.bindings.b."+setting))
+		key, _, _ := strings.Cut(setting, "=")
+		mentions(t, err, key, want)
+	}
+	_, err := config.Load(config.NoSearch(), config.Environ(nil), config.YAML("streamhost.bindings.b.consumer.retry-delays: []"))
+	mentions(t, err, "retry-delays", "at least one")
+
+	host := newRig(t).host("bindings.in.consumer.retry-delays=1s")
+	core.Consume(host, "in", new(seen[int]).handle)
+	mentions(t, host.Start(t.Context()), "retry-delays needs a group")
+}
+
+func TestRetriesBesideAPromiseOfOrderAreAWarning(t *testing.T) {
+	for setting, warns := range map[string]bool{"partitioned=true": true, "ordering=key": true, "concurrency=2": false} {
+		cfg := load(t, "bindings.in.group=g", "bindings.in.consumer.retry-delays=1s", "bindings.in.consumer."+setting)
+		equal(t, strings.Contains(strings.Join(cfg.Warnings, "\n"), "gives up the order"), warns)
+	}
+}
+
+// With a fake clock, a binder that does not delay shows exactly when the ladder delivers.
+func TestTheLadderIsOnTime(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		plain := sdk.Plugin{Spec: sdk.Spec{Name: "plain"}, Open: memory.Plugin.Open}
+		host, err := core.New(load(t, "default-binder=plain", "bindings.out.destination=d", "bindings.out.producer.max-delay=1d",
+			"bindings.in.destination=d", "bindings.in.group=g", "bindings.in.consumer.retry-delays=1h"), core.WithBinder(plain))
+		must(t, err)
+		start := time.Now()
+		var lateness seen[time.Duration]
+		core.Consume(host, "in", func(_ context.Context, m core.Message[time.Duration]) error {
+			lateness.add(time.Since(start) - m.Payload - time.Duration(m.Retries)*time.Hour)
+			if m.Retries == 0 {
+				return errBusy
+			}
+			return nil
+		})
+		must(t, host.Start(t.Context()))
+		waits := []time.Duration{13 * time.Hour, 47 * time.Minute, 3333 * time.Millisecond, time.Millisecond}
+		for _, wait := range waits {
+			must(t, host.Send(t.Context(), "out", wait, core.Delay(wait)))
+		}
+		time.Sleep(15 * time.Hour)
+		equal(t, lateness.all(), make([]time.Duration, 2*len(waits)))
+		must(t, host.Shutdown(t.Context()))
+	})
+}
