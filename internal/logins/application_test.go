@@ -92,7 +92,9 @@ func (r recipe) start(t *testing.T) (*application, error) {
 	text, _, _ = strings.Cut(text, "```")
 	a := &application{t: t, name: testbroker.FreshName("login")}
 	cfg, err := config.Load(config.YAML(text), config.Environ(nil), config.DefaultBinder(r.binder), config.Set(r.settings...), config.Set(
-		"streamhost.default.destination="+a.name, "streamhost.bindings.in.group="+a.name, "streamhost.send-timeout=5m"))
+		"streamhost.default.destination="+a.name, "streamhost.bindings.in.group="+a.name, "streamhost.send-timeout=5m",
+		// A broker that has just started is slow at its first handshakes.
+		"spring.kafka.properties.socket.connection.setup.timeout.ms=30000", "spring.rabbitmq.connection-timeout=30s"))
 	testkit.Must(t, err)
 	options := []core.Option{core.WithLogger(slog.New(slog.NewTextHandler(&a.log, &slog.HandlerOptions{Level: slog.LevelWarn})))}
 	if !r.asProgram {
@@ -181,17 +183,23 @@ func (a *application) outlastOutage(tokens *testbroker.TokenServer) {
 func rotating(t *testing.T) string {
 	dir, own := t.TempDir(), certificates
 	own.ClientCert, own.ClientKey = filepath.Join(dir, "client.pem"), filepath.Join(dir, "client-key.pem")
-	testkit.Must(t, errors.Join(os.Symlink(own.CA, filepath.Join(dir, "ca.pem")), own.RenewClient(*life)))
+	testkit.Must(t, os.Symlink(own.CA, filepath.Join(dir, "ca.pem")))
+	keepFresh(t, func() error { return own.RenewClient(*life) })
+	return "TLS_DIR=" + dir
+}
+
+// keepFresh calls renew now, and then three times in each life until the test ends.
+func keepFresh(t *testing.T, renew func() error) {
+	testkit.Must(t, renew())
 	var renewing sync.WaitGroup
 	t.Cleanup(renewing.Wait)
 	renewing.Go(func() {
 		for wake.Sleep(t.Context(), *life/3) {
-			if err := own.RenewClient(*life); err != nil {
+			if err := renew(); err != nil {
 				t.Error(err)
 			}
 		}
 	})
-	return "TLS_DIR=" + dir
 }
 
 // stranger returns the setting for a folder whose client certificate no broker trusts.

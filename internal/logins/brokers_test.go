@@ -1,12 +1,14 @@
 package logins_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
@@ -21,11 +23,11 @@ func oauthSettings(tokens *testbroker.TokenServer) []string {
 	return []string{"TOKEN_URL=" + tokens.URL, "CLIENT_ID=" + testbroker.User, "CLIENT_SECRET=" + testbroker.Password}
 }
 
-func wantRenewals(t *testing.T, what string, issued int) {
+func wantRenewals(t *testing.T, what string, issued int, began time.Time) {
 	t.Helper()
-	// One lasts for half of its life at least, however many connections there are.
-	if issued < 4 || issued > 10 {
-		t.Errorf("%d %s were issued in three lives", issued, what)
+	// Each serves for about half of its life, however many connections there are.
+	if lives := float64(time.Since(began)) / float64(*life); issued < 4 || float64(issued) > 3*lives {
+		t.Errorf("%d %s were issued in %.1f lives", issued, what, lives)
 	}
 }
 
@@ -73,11 +75,13 @@ func testKafka(t *testing.T) {
 		"short ticket cache":  cached(file("\x05\x04")).refused(nil, "ticketCache"),
 		"wrong certificate":   mutual.with(stranger(t)).refused(nil, "keystore of broker in spring.ssl.bundle"),
 		"token in a file": func(t *testing.T) {
-			oauth.with("TOKEN_URL=file:" + file(tokens.Token("orders")+"\n")).run(t)
+			path := filepath.Join(t.TempDir(), "token")
+			keepFresh(t, func() error { return os.Rename(file(tokens.Token("orders")+"\n"), path) })
+			oauth.with("TOKEN_URL=file:" + path).run(t)
 		},
 		"ticket cache": func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "cache")
-			testkit.Must(t, kdc.Kinit(t.Context(), path))
+			keepFresh(t, func() error { return kdc.Kinit(context.Background(), path) })
 			cached(path).run(t)
 		},
 		"Kerberos in the plugin program": func(t *testing.T) {
@@ -89,6 +93,7 @@ func testKafka(t *testing.T) {
 
 	const expired = "Disconnecting expired channel"
 	expiredBefore, tokensBefore, ticketsBefore := strings.Count(broker.Log(), expired), tokens.Issued.Load(), kdc.Issued()
+	began := time.Now()
 	hold := func(t *testing.T, r recipe) *application {
 		a := r.run(t)
 		generations := func() int { return strings.Count(broker.Log(), "Stabilized group "+a.name+" generation") }
@@ -104,7 +109,7 @@ func testKafka(t *testing.T) {
 		"SCRAM holds":   func(t *testing.T) { hold(t, apiKey.with(property+"sasl.mechanism=SCRAM-SHA-512")) },
 		"OAuth holds": func(t *testing.T) {
 			a := hold(t, oauth)
-			wantRenewals(t, "tokens", int(tokens.Issued.Load()-tokensBefore))
+			wantRenewals(t, "tokens", int(tokens.Issued.Load()-tokensBefore), began)
 			if count := strings.Count(broker.Log(), expired) - expiredBefore; count > 0 {
 				t.Errorf("the broker hung up on %d connections whose logins had expired", count)
 			}
@@ -112,7 +117,7 @@ func testKafka(t *testing.T) {
 		},
 		"Kerberos holds": func(t *testing.T) {
 			hold(t, kerberos)
-			wantRenewals(t, "tickets", kdc.Issued()-ticketsBefore)
+			wantRenewals(t, "tickets", kdc.Issued()-ticketsBefore, began)
 		},
 		"mutual TLS holds": func(t *testing.T) {
 			a := hold(t, mutual.with(rotating(t)))
@@ -137,9 +142,10 @@ func testRabbit(t *testing.T) {
 		"wrong token server":  oauth.with("TOKEN_URL="+testbroker.NewTokenServer(t, certificates, *life).URL).refused(sdk.ErrInvalid, "oauth2.token-uri"),
 		"wrong certificate":   mutual.with(stranger(t)).refused(sdk.ErrInvalid, "spring.ssl.bundle.pem.broker.keystore"),
 		"OAuth holds": func(t *testing.T) {
+			began := time.Now()
 			a := oauth.run(t)
 			a.hold()
-			wantRenewals(t, "tokens", int(tokens.Issued.Load()))
+			wantRenewals(t, "tokens", int(tokens.Issued.Load()), began)
 			a.outlastOutage(tokens)
 		},
 		"mutual TLS holds": func(t *testing.T) {

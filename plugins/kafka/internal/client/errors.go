@@ -20,6 +20,11 @@ var (
 	ErrNoAnswer = errors.New("no answer")
 )
 
+// noAnswer is an [ErrNoAnswer] in its cause's words, for one that is not the broker's doing.
+type noAnswer struct{ error }
+
+func (e noAnswer) Unwrap() []error { return []error{e.error, ErrNoAnswer} }
+
 // Invalid is an error that only a change of configuration can cure.
 func Invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", sdk.ErrInvalid, fmt.Errorf(format, args...))
@@ -71,7 +76,7 @@ func (c *Cluster) explain(address string, err error) error {
 	case errors.Is(err, sdk.ErrInvalid):
 		return err
 	case errors.Is(err, errNoCredentials):
-		return fmt.Errorf("%w from %s: %w", ErrNoAnswer, address, err)
+		return noAnswer{err}
 	case IsAny(err, sarama.ErrSASLAuthenticationFailed):
 		return Invalid("Kafka at %s refused the login (%w); check %s", address, err, c.login.Refused(hostOf(address)))
 	case IsAny(err, sarama.ErrUnsupportedSASLMechanism):
