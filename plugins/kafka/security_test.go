@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/streamhost/streamhost/internal/testbroker"
@@ -48,6 +49,10 @@ func TestSecuredListeners(t *testing.T) {
 		"PEM on one line": {
 			ssl, property("security.protocol", "ssl"), property("ssl.truststore.certificates", strings.ReplaceAll(readText(certificates.CA), "\n", " ")),
 			property("ssl.keystore.key", readText(certificates.ClientKey)), property("ssl.keystore.certificate.chain", readText(certificates.ClientCert)),
+		},
+		"an encrypted key": {
+			ssl, property("security.protocol", "SSL"), trust, property("ssl.keystore.certificate.chain", readText(certificates.ClientCert)), property("ssl.key.password", "three"),
+			property("ssl.keystore.key", string(pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: must(pkcs8.MarshalPrivateKey(pair.PrivateKey, []byte("three"), nil))}))),
 		},
 		"PKCS 12": {
 			ssl, "spring.kafka.security.protocol=SSL", "spring.kafka.ssl.trust-store-password=one", "spring.kafka.ssl.key-store-password=two",

@@ -63,7 +63,9 @@ func TestACredentialServesWhileRenewalsFailOrHang(t *testing.T) {
 		testkit.WantError(t, err, errDown)
 		hang.Store(false)
 		fail.Store(false)
-		want(0, 4)
+		_, err = cache.Get(t.Context())
+		testkit.WantError(t, err, errDown) // without another request
+		want(2*time.Second, 4)
 	})
 }
 

@@ -25,15 +25,11 @@ func (p Properties) module(options map[string]string) module {
 	return m
 }
 
-// Given reports whether the settings hold a login. A shared file may have one whose values are all blank.
+// Given reports whether the settings hold a login. A shared file may have one whose username and password are blank.
 func (p Properties) Given(options map[string]string) bool {
 	m := p.module(options)
-	for _, value := range m {
-		if value != "" {
-			return true
-		}
-	}
-	return p.JAAS != "" && len(m) == 0 || p.OAuthSecret != ""
+	_, named := m["username"]
+	return m["username"]+m["password"]+p.OAuthSecret != "" || p.JAAS != "" && !named
 }
 
 // take ignores case, which a key from a variable has lost.
