@@ -1,4 +1,4 @@
-PLUGINS := memory rabbit kafka nats
+PLUGINS := memory rabbit kafka nats redis
 EXE     := $(shell go env GOEXE)
 TOOLS   := $(CURDIR)/bin/tools
 BROKERS := go run ./internal/testbroker/cmd/brokers

@@ -31,6 +31,8 @@ func provide(j *job) (*closers, error) {
 	switch j.Broker {
 	case rabbit:
 		return made, provideQueues(*j, names, made)
+	case nats, redis:
+		return made, provideServer(j, made)
 	case kafka:
 		return made, provideTopics(*j, names, made)
 	}

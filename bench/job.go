@@ -12,6 +12,8 @@ const (
 	rabbit = "rabbit"
 	kafka  = "kafka"
 	memory = "memory"
+	nats   = "nats"
+	redis  = "redis"
 )
 
 // mode is what a run does with its messages.
@@ -45,6 +47,9 @@ type job struct {
 	Feature                 string
 	Set                     []string // configuration, as key=value
 
+	// URL is that of a server that the run has to itself.
+	URL string
+
 	In, Out, Group string
 	// Warm messages come first, then Count timed ones, then Paced ones at pacedRate. A backlog ends
 	// with a Tail instead, so that as much is read ahead when the timing ends as when it began.
@@ -72,7 +77,7 @@ func (j job) lanes() int {
 
 // raw is a job for the plain client on one destination, to fill or read it.
 func (j job) raw(m mode, destination string) job {
-	return job{Client: "raw", Broker: j.Broker, Mode: m, Size: j.Size, Headers: j.Headers, In: destination, Out: destination, Group: j.Group}
+	return job{Client: "raw", Broker: j.Broker, URL: j.URL, Mode: m, Size: j.Size, Headers: j.Headers, In: destination, Out: destination, Group: j.Group}
 }
 
 func (j job) queue(destination string) string { return destination + "." + j.Group }
@@ -105,6 +110,8 @@ func (j job) settings(in, out string) []string {
 	switch j.Broker {
 	case rabbit:
 		pairs = append(pairs, "spring.rabbitmq.addresses=${"+testbroker.EnvRabbit+"}")
+	case nats, redis:
+		pairs = append(pairs, testbroker.Setting(j.Broker, j.URL))
 	case kafka:
 		pairs = append(pairs, "spring.kafka.bootstrap-servers=${"+testbroker.EnvKafka+"}")
 	}

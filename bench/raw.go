@@ -20,7 +20,7 @@ const (
 	rawAckEvery   = 256
 )
 
-// raw is amqp091-go or sarama with nothing on top. It also fills and reads back the others' destinations.
+// raw is a broker's Go client with nothing on top. It also fills and reads back the others' destinations.
 type raw struct {
 	closers
 	job     job
@@ -37,8 +37,13 @@ func openRaw(j job, t *tally) (client, error) {
 	r := &raw{job: j, tally: t}
 	r.confirmed.L = &r.mu
 	output, input := r.rabbitOutput, r.rabbitInput
-	if j.Broker == kafka {
+	switch j.Broker {
+	case kafka:
 		output, input = r.kafkaOutput, r.kafkaInput
+	case nats:
+		output, input = r.natsOutput, r.natsInput
+	case redis:
+		output, input = r.redisOutput, r.redisInput
 	}
 	var err error
 	if j.writes() {

@@ -149,7 +149,7 @@ func (t target) by(ours, detail string) target {
 	return t
 }
 
-var brokerNames = map[string]string{rabbit: "RabbitMQ", kafka: "Kafka", memory: "Memory"}
+var brokerNames = map[string]string{rabbit: "RabbitMQ", kafka: "Kafka", memory: "Memory", nats: "NATS", redis: "Redis"}
 
 func scenarios() []scenario {
 	const (
@@ -207,6 +207,13 @@ func scenarios() []scenario {
 	add(f, "end to end, 64 waiting senders",
 		f.all(f.spring(), f.spring().with("Spring", func(j *job) { j.Tuned = false }).as(springDefault)),
 		faster(1.5, bestTuned, tuned), faster(2, "best peer on its defaults", defaults))
+
+	for _, broker := range []string{nats, redis} {
+		for _, m := range []mode{publish, consume, endToEnd} {
+			f = field{broker, m, pipelined}
+			add(f, string(m), []contestant{f.streamhost(), f.raw()}, nearRaw[0])
+		}
+	}
 
 	f = field{memory, endToEnd, pipelined}
 	channel := f.peer("GoChannel, in order", goTuned, "watermill", 1)

@@ -18,7 +18,9 @@ import (
 	"github.com/streamhost/streamhost/core/config"
 	kafkabinder "github.com/streamhost/streamhost/plugins/kafka"
 	memorybinder "github.com/streamhost/streamhost/plugins/memory"
+	natsbinder "github.com/streamhost/streamhost/plugins/nats"
 	rabbitbinder "github.com/streamhost/streamhost/plugins/rabbit"
+	redisbinder "github.com/streamhost/streamhost/plugins/redis"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -42,7 +44,9 @@ const (
 
 const configFile = "application.yml"
 
-var linkable = map[string]sdk.Plugin{rabbit: rabbitbinder.Plugin, kafka: kafkabinder.Plugin, memory: memorybinder.Plugin}
+var linkable = map[string]sdk.Plugin{
+	rabbit: rabbitbinder.Plugin, kafka: kafkabinder.Plugin, memory: memorybinder.Plugin, nats: natsbinder.Plugin, redis: redisbinder.Plugin,
+}
 
 type order struct {
 	N   int    `json:"n"`

@@ -37,8 +37,14 @@ func startBroker(ctx context.Context, s setup) (*broker, error) {
 
 func (b *broker) start(ctx context.Context) (err error) {
 	start, opts := testbroker.StartKafka, testbroker.Options{Nodes: b.nodes}
-	if b.binder == rabbit {
+	switch b.binder {
+	case rabbit:
 		start = testbroker.StartRabbit
+	case nats:
+		start = testbroker.StartNATS
+	case redis:
+		// Otherwise it puts off its writes, not just the sync, while the disk is busy.
+		start, opts.Config = testbroker.StartValkey, []string{"appendfsync always"}
 	}
 	if b.consumerTimeout > 0 {
 		opts.Config = []string{fmt.Sprint("consumer_timeout = ", b.consumerTimeout.Milliseconds())}

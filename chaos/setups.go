@@ -18,6 +18,8 @@ const (
 	rabbit = "rabbit"
 	kafka  = "kafka"
 	memory = "memory"
+	nats   = "nats"
+	redis  = "redis"
 )
 
 // setup is a broker as someone runs it, and the faults that it meets.
@@ -38,6 +40,13 @@ type setup struct {
 	waits bool
 	// faults has how many of each kind a default run injects. Longer runs keep the proportions.
 	faults map[string]int
+}
+
+// portableFaults need nothing of a particular broker.
+var portableFaults = map[string]int{
+	"kill-plugin": 8, "pause-plugin": 4, "freeze-plugin": 1, "kill-host": 4, "stop-host": 4, "rolling-restart": 1,
+	"rebalance-storm": 1, "cut": 6, "stall": 1, "slow": 2, "pause-input": 1, "pause-output": 2, "slow-handler": 1,
+	"stuck-handler": 2, "kill-broker": 1, "restart-broker": 1,
 }
 
 var setups = []setup{
@@ -63,6 +72,8 @@ var setups = []setup{
 	}},
 	{name: "kafka-cluster", binder: kafka, nodes: 3, rate: 500, faults: map[string]int{"kill-leader": 2}},
 	{name: "kafka-unclean", binder: kafka, nodes: 3, rate: 500, unclean: true, faults: map[string]int{check.UncleanElection: 1}},
+	{name: nats, binder: nats, nodes: 1, rate: 2000, faults: portableFaults},
+	{name: redis, binder: redis, nodes: 1, rate: 2000, faults: portableFaults},
 	{name: "scale", binder: rabbit, nodes: 1, rate: 1000, scales: true},
 	{name: "scale-quorum", binder: rabbit, nodes: 1, rate: 1000, scales: true, quorum: true},
 	{name: "rabbit-waits", binder: rabbit, nodes: 1, rate: 500, waits: true, faults: waitingFaults},

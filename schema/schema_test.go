@@ -12,7 +12,9 @@ import (
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/plugins/kafka"
 	"github.com/streamhost/streamhost/plugins/memory"
+	"github.com/streamhost/streamhost/plugins/nats"
 	"github.com/streamhost/streamhost/plugins/rabbit"
+	"github.com/streamhost/streamhost/plugins/redis"
 	"github.com/streamhost/streamhost/schema"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/sdktest"
@@ -45,7 +47,7 @@ func checkCurrent(t *testing.T, name, want string) {
 }
 
 func TestSchemaIsCurrent(t *testing.T) {
-	text, err := schema.Generate(memory.Plugin.Spec, rabbit.Plugin.Spec, kafka.Plugin.Spec)
+	text, err := schema.Generate(memory.Plugin.Spec, rabbit.Plugin.Spec, kafka.Plugin.Spec, nats.Plugin.Spec, redis.Plugin.Spec)
 	if err != nil {
 		t.Fatal(err)
 	}

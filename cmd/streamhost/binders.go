@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -117,25 +119,29 @@ func printBinders(binders []binderInfo) error {
 }
 
 func (a *app) bindersAddCommand() *cobra.Command {
-	var folder string
+	var folder, sum string
 	var types []string
 	cmd := &cobra.Command{
 		Use:   "add PATH",
 		Short: "Register a binder's program, with its checksum",
 		Long: `Register a binder's program, with its checksum. The program is started once, to
 ask for its name. Add it again after each build.`,
-		Example: "  streamhost binders add ./streamhost-nats\n  streamhost binders add ./streamhost-nats --dir binders.d --type nats --type jetstream",
+		Example: "  streamhost binders add ./streamhost-acme\n  streamhost binders add ./streamhost-acme --dir binders.d --type acme --type acmemq",
 		Args:    oneArgument("the path of the binder's program"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.addBinder(cmd.Context(), args[0], folder, types)
+			if digest, err := hex.DecodeString(sum); cmd.Flags().Changed("sha256") && (err != nil || len(digest) != sha256.Size) {
+				return usagef("--sha256 takes 64 hex digits")
+			}
+			return a.addBinder(cmd.Context(), args[0], folder, sum, types)
 		},
 	}
 	cmd.Flags().StringVar(&folder, "dir", "", "write the manifest to `FOLDER` (default: your own binders.d)")
+	cmd.Flags().StringVar(&sum, "sha256", "", "run and register the program only if it has this `CHECKSUM`")
 	cmd.Flags().StringArrayVar(&types, "type", nil, "register it under `NAME` (repeatable; default: its own name)")
 	return cmd
 }
 
-func (a *app) addBinder(ctx context.Context, path, folder string, types []string) error {
+func (a *app) addBinder(ctx context.Context, path, folder, sum string, types []string) error {
 	program, err := filepath.Abs(path)
 	if err != nil {
 		return err
@@ -143,7 +149,7 @@ func (a *app) addBinder(ctx context.Context, path, folder string, types []string
 	if _, err := os.Stat(program); errors.Is(err, fs.ErrNotExist) && runtime.GOOS != "windows" { // which adds .exe
 		return fmt.Errorf("%s does not exist; build the binder first, and give the path of its program", path)
 	}
-	spec, err := a.describe(ctx, registry.Manifest{Types: []string{filepath.Base(program)}, Command: program})
+	spec, err := a.describe(ctx, registry.Manifest{Types: []string{filepath.Base(program)}, Command: program, SHA256: sum})
 	if err != nil {
 		return err
 	}
@@ -155,7 +161,7 @@ func (a *app) addBinder(ctx context.Context, path, folder string, types []string
 			return fmt.Errorf("%w; name a folder with --dir", err)
 		}
 	}
-	manifest, err := registry.Add(folder, program, types)
+	manifest, err := registry.Add(folder, program, types, sum)
 	if err != nil {
 		return err
 	}

@@ -28,11 +28,14 @@ var binderName = regexp.MustCompile(`^[a-z][a-z0-9]*(-[a-z0-9]+)*$`)
 
 // scaffold is a new binder's module.
 type scaffold struct {
-	Name, Program string
-	dir, module   string
+	Name, Program, Module string
+	dir                   string
 	// clone is the folder of streamhost's source.
 	clone string
 }
+
+// Package is the name of the binder's Go package, which a keyword or a name such as main cannot be.
+func (s *scaffold) Package() string { return strings.ReplaceAll(s.Name, "-", "") + "binder" }
 
 func (a *app) bindersNewCommand() *cobra.Command {
 	var s scaffold
@@ -45,30 +48,30 @@ conformance suite, for you to replace piece by piece.
 The module builds against a clone of streamhost: the one that --streamhost
 names, or else the one that holds the working folder or this program, or else
 the one that this program was built from.`,
-		Example: "  streamhost binders new nats\n  streamhost binders new nats --module example.com/streamhost-nats --streamhost ~/src/streamhost",
-		Args:    oneArgument("the new binder's name, such as nats"),
+		Example: "  streamhost binders new acme\n  streamhost binders new acme --module example.com/streamhost-acme --streamhost ~/src/streamhost",
+		Args:    oneArgument("the new binder's name, such as acme"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			s.Name, s.Program = args[0], "streamhost-"+args[0]
-			s.dir, s.module = cmp.Or(s.dir, s.Program), cmp.Or(s.module, s.Program)
+			s.dir, s.Module = cmp.Or(s.dir, s.Program), cmp.Or(s.Module, s.Program)
 			if err := s.write(); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintf(stdout{}, "Wrote %s, which builds against %s. Next, in that folder:\n\n"+
-				"  go build -o %[3]s\n  streamhost binders add ./%[3]s\n  streamhost conformance %[4]s\n  go run ./example\n", s.dir, s.clone, s.Program, s.Name)
+				"  go build ./cmd/%[3]s\n  streamhost binders add ./%[3]s\n  streamhost conformance %[4]s\n  go run ./example\n", s.dir, s.clone, s.Program, s.Name)
 			return err
 		},
 	}
 	cmd.Flags().StringVar(&s.dir, "dir", "", "write to `FOLDER`, which must be new or empty (default: streamhost-NAME)")
-	cmd.Flags().StringVar(&s.module, "module", "", "the Go module's `PATH` (default: streamhost-NAME)")
+	cmd.Flags().StringVar(&s.Module, "module", "", "the Go module's `PATH` (default: streamhost-NAME)")
 	cmd.Flags().StringVar(&s.clone, "streamhost", "", "build against the clone of streamhost in `FOLDER`")
 	return cmd
 }
 
 func (s *scaffold) write() error {
 	if !binderName.MatchString(s.Name) {
-		return usagef("%q cannot name a binder; use lower-case letters, digits and dashes, as in nats or my-broker", s.Name)
+		return usagef("%q cannot name a binder; use lower-case letters, digits and dashes, as in acme or my-broker", s.Name)
 	}
-	if err := module.CheckImportPath(s.module); err != nil {
+	if err := module.CheckImportPath(s.Module); err != nil {
 		return usagef("--module: %w", err)
 	}
 	if entries, _ := os.ReadDir(s.dir); len(entries) > 0 {
@@ -132,14 +135,14 @@ func (s *scaffold) moduleFiles() (map[string][]byte, error) {
 		requirements = append(requirements, &modfile.Require{Mod: r.Mod, Indirect: true})
 	}
 	own := &modfile.File{}
-	err := errors.Join(own.AddModuleStmt(s.module), own.AddGoStmt(file.Go.Version), own.AddReplace(hostModule, "", s.clone, ""))
+	err := errors.Join(own.AddModuleStmt(s.Module), own.AddGoStmt(file.Go.Version), own.AddReplace(hostModule, "", s.clone, ""))
 	own.SetRequireSeparateIndirect(requirements)
 	own.Cleanup()
 	return map[string][]byte{"go.mod": modfile.Format(own.Syntax), "go.sum": sums}, err
 }
 
 func (s *scaffold) render(files map[string][]byte) error {
-	names := strings.NewReplacer("scaffold/", "", ".tmpl", "", "NAME", s.Name, "gitignore", ".gitignore")
+	names := strings.NewReplacer("scaffold/", "", ".tmpl", "", "NAME", s.Name, "PROGRAM", s.Program, "gitignore", ".gitignore")
 	return fs.WalkDir(templates, "scaffold", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err

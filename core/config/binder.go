@@ -138,8 +138,9 @@ func (c *Config) candidates(types [][]string) (names []string, reason string) {
 }
 
 // mentions reports whether there is a key under spring.cloud.stream.<word> or spring.<word>.
+// Spring Boot's own spring.redis is about a cache or a database.
 func (c *Config) mentions(word string) bool {
-	return c.sections[property.Squash(word)].Entry != nil || len(c.store.Effective.Under(property.StreamRoot[:1].With(word))) > 0
+	return c.sections[property.Squash(word)].Entry != nil || word != "redis" && len(c.store.Effective.Under(property.StreamRoot[:1].With(word))) > 0
 }
 
 func (c *Config) choices(types [][]string) []string {

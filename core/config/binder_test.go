@@ -191,3 +191,10 @@ func TestBinderFaults(t *testing.T) {
 		contains(t, got.String(), want)
 	}
 }
+
+func TestSpringsOwnRedisKeysChooseNoBinder(t *testing.T) {
+	c := load(t, config.YAML("spring.redis.host: cache\nspring.kafka.client-id: c"))
+	if binder, err := c.BinderFor(binding(t, c, "in"), [][]string{{"kafka"}, {"redis"}}); err != nil || binder.Type != "kafka" {
+		t.Errorf("got %s, %v", binder.Type, err)
+	}
+}

@@ -134,7 +134,29 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 		seen[s.Token] = true
 	}
 	acks, unsent := c.mover.move(ctx, c.deadLetters(), moves)
-	return append(plain, acks...), append(failures, unsent...)
+	// A message near the broker's limit is parked without its reason, rather than block its partition.
+	moves = nil
+	for _, f := range unsent {
+		if d := c.find(f.Token); errors.Is(f.Err, sdk.ErrTooLarge) {
+			moves = append(moves, move{f.Token, copyOf(&d.Message, neededHeaders(d))})
+		} else {
+			failures = append(failures, f)
+		}
+	}
+	bareAcks, unsent := c.mover.move(ctx, c.deadLetters(), moves)
+	return slices.Concat(plain, acks, bareAcks), append(failures, unsent...)
+}
+
+// neededHeaders are those of a parked copy that bring it back to where it was.
+func neededHeaders(d *sdk.Delivery) sdk.Headers {
+	var added sdk.HeaderBuilder
+	if d.Source != "" {
+		added.AddText(destinationHeader, d.Source)
+	}
+	if d.Partition != sdk.NoPartition {
+		_ = added.Add(partitionHeader, d.Partition)
+	}
+	return d.Headers.With(added.Headers())
 }
 
 // deadLetters says where the parked copies go.

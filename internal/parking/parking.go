@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -33,6 +34,22 @@ func Wrap(inner sdk.Binder, spec sdk.Spec) sdk.Binder {
 // Destination names the dead-letter destination of a group.
 func Destination(destination, group string) string {
 	return destination + "." + groupName(group) + ".dlq"
+}
+
+// CheckNames refuses a subscription whose parked messages or return path would get a name past the binder's limits.
+func CheckNames(binder *sdk.Spec, input sdk.ConsumerSpec, parks bool) error {
+	var err error
+	can := binder.Capabilities
+	if parks && !can.Parks {
+		err = binder.CheckConsumer(sdk.ConsumerSpec{Destination: Destination(input.Destination, input.Group), Group: groupName(input.Group)})
+	}
+	if err == nil && input.Group != "" && !can.ReplaysToGroup && !can.Returns {
+		err = binder.CheckConsumer(returnPath(input))
+	}
+	if err != nil {
+		return fmt.Errorf("parking makes a name from the destination and the group: %w", err)
+	}
+	return nil
 }
 
 func groupName(group string) string { return cmp.Or(group, sdk.AnonymousGroup) }

@@ -256,3 +256,36 @@ func TestAParkedMessageKeepsItsSource(t *testing.T) {
 		}
 	}
 }
+
+// limited carries messages of one byte.
+type limited struct{ sdk.Binder }
+
+func (l limited) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	producer, err := l.Binder.BindProducer(ctx, spec)
+	return limitedProducer{producer}, err
+}
+
+type limitedProducer struct{ sdk.Producer }
+
+func (p limitedProducer) Send(ctx context.Context, batch *sdk.Batch) error {
+	if err := (&sdk.Limits{MessageBytes: 1}).CheckMessage(&batch.Messages[0]); err != nil {
+		batch.ResolveRest(err)
+		return nil
+	}
+	return p.Producer.Send(ctx, batch)
+}
+
+func TestAMessageAtTheLimitIsParkedWithoutItsReason(t *testing.T) {
+	run(t, func(r *rig) {
+		r.Binder = limited{r.Binder}
+		r.send("d", "g", nil)
+		input := r.bind(sdk.ConsumerSpec{Group: "g"})
+		d := r.ready(input)[0]
+		parking.Keep(input, &d)
+		failures, err := input.Settle(r.Context(), []sdk.Settlement{{Token: d.Token, Action: sdk.Park, Reason: "no room"}})
+		r.ok(err)
+		if parked := r.ready(r.bind(sdk.ConsumerSpec{Group: "g", Parked: true})); failures != nil || len(parked) != 1 || parked[0].Reason != "" {
+			r.Fatal(failures, parked)
+		}
+	})
+}

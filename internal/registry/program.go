@@ -66,7 +66,11 @@ func (m Manifest) check() (path string, private *os.File, err error) {
 		return path, nil, err
 	}
 	sum, err := checksum(path, copyTo)
-	if err == nil && !strings.EqualFold(sum, m.SHA256) {
+	switch {
+	case err != nil || strings.EqualFold(sum, m.SHA256):
+	case m.Origin == "":
+		err = fmt.Errorf("the checksum of %s is %s, not the given %s, so it was not run", path, sum, m.SHA256)
+	default:
 		err = fmt.Errorf("the checksum of %s is %s, not the sha256 in %s; if you changed the program yourself, "+
 			"update the manifest or run \"streamhost binders add\" again", path, sum, m.where())
 	}
@@ -137,8 +141,9 @@ func checksum(path string, copyTo io.Writer) (string, error) {
 
 // Add writes a manifest for a program, with its absolute path and checksum, to a
 // file named after the first type. If that file exists, it keeps its args and env.
-func Add(folder, programPath string, types []string) (manifestPath string, err error) {
-	var m Manifest
+// A sum that is not empty is the checksum that the program must have.
+func Add(folder, programPath string, types []string, sum string) (manifestPath string, err error) {
+	m := Manifest{SHA256: strings.ToLower(sum)}
 	for _, name := range types {
 		name = strings.ToLower(name)
 		if err := checkType(name); err != nil {
@@ -155,8 +160,10 @@ func Add(folder, programPath string, types []string) (manifestPath string, err e
 	if m.Command, err = m.Program(); err != nil {
 		return "", err
 	}
-	if m.SHA256, err = checksum(m.Command, io.Discard); err != nil {
-		return "", err
+	if m.SHA256 == "" {
+		if m.SHA256, err = checksum(m.Command, io.Discard); err != nil {
+			return "", err
+		}
 	}
 	if folder, err = filepath.Abs(folder); err != nil {
 		return "", err

@@ -95,7 +95,7 @@ func TestAdd(t *testing.T) {
 	root := t.TempDir()
 	t.Chdir(root)
 	program := write(t, root, "my: binder", "abc")
-	path, err := Add("binders.d", "my: binder", []string{"NATS", "jetstream"})
+	path, err := Add("binders.d", "my: binder", []string{"NATS", "jetstream"}, "")
 	check(t, err)
 	m, err := load(t, "binders.d").Lookup("jetstream")
 	want := Manifest{
@@ -112,15 +112,15 @@ func TestAdd(t *testing.T) {
 	wantError(t, err, "checksum", path)
 
 	write(t, root, "binders.d/nats.yaml", "types: [nats]\ncommand: old\nenv: [KEPT]\n")
-	_, err = Add("binders.d", program, []string{"nats"})
+	_, err = Add("binders.d", program, []string{"nats"}, "")
 	check(t, err)
 	m, _ = load(t, "binders.d").Lookup("nats")
 	if _, err = m.Program(); err != nil || !reflect.DeepEqual(m.Env, []string{"KEPT"}) {
 		t.Errorf("got %+v, %v", m, err)
 	}
 
-	_, err = Add("binders.d", program, []string{"other", "nats"})
+	_, err = Add("binders.d", program, []string{"other", "nats"}, "")
 	wantError(t, err, `already has the type "nats"`)
-	_, err = Add("binders.d", program, []string{"../escape"})
+	_, err = Add("binders.d", program, []string{"../escape"}, "")
 	wantError(t, err, "cannot be a binder type")
 }

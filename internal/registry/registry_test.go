@@ -60,7 +60,7 @@ func load(t *testing.T, folders ...string) *Registry {
 func TestEmbeddedManifests(t *testing.T) {
 	isolate(t)
 	r := load(t)
-	if got, want := r.Types(), [][]string{{"kafka"}, {"memory"}, {"nats", "jetstream"}, {"rabbit", "rabbitmq"}}; !reflect.DeepEqual(got, want) {
+	if got, want := r.Types(), [][]string{{"kafka"}, {"memory"}, {"nats", "jetstream"}, {"rabbit", "rabbitmq"}, {"redis", "valkey"}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got types %v", got)
 	}
 	m, err := r.Lookup("RabbitMQ")
@@ -91,7 +91,7 @@ func TestSearchOrder(t *testing.T) {
 			t.Fatalf("got %s and %s among %d entries, want %s", rabbit.Origin, rabbitmq.Origin, len(r.Entries()), want)
 		}
 		if i < len(paths) {
-			if shadowed := r.Entries()[len(r.Entries())-1].Shadowed; !reflect.DeepEqual(shadowed, map[string]string{"rabbit": want}) {
+			if shadowed := r.Entries()[len(r.Entries())-2].Shadowed; !reflect.DeepEqual(shadowed, map[string]string{"rabbit": want}) {
 				t.Errorf("the embedded manifest is shadowed by %v", shadowed)
 			}
 			check(t, os.Remove(want))

@@ -14,7 +14,7 @@ import (
 // Binders names the binders that have a broker.
 var Binders = []string{"rabbit", "kafka"}
 
-var addressOptions = map[string]string{"rabbit": "addresses", "kafka": "brokers"}
+var addressOptions = map[string]string{"rabbit": "addresses", "kafka": "brokers", "nats": "url", "redis": "url"}
 
 // Address returns that of the shared broker for one of [Binders], or skips the test.
 func Address(t testing.TB, binder string) string {

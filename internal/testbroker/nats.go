@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -44,7 +46,9 @@ func StartNATS(ctx context.Context, opts Options) (*Cluster, error) {
 		scheme, config := "nats", []string{
 			"listen: " + n.HostPort,
 			fmt.Sprintf("jetstream { store_dir: %q }", c.dir),
-			fmt.Sprintf("authorization { user: %q, password: %q, timeout: 30 }", User, Password),
+		}
+		if !slices.ContainsFunc(opts.Config, func(line string) bool { return strings.HasPrefix(line, "operator") }) {
+			config = append(config, fmt.Sprintf("authorization { user: %q, password: %q, timeout: 30 }", User, Password))
 		}
 		if opts.Secure {
 			scheme = "tls"

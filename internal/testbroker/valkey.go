@@ -42,7 +42,7 @@ func StartValkey(ctx context.Context, opts Options) (*Cluster, error) {
 		}
 		config := []string{
 			"bind " + loopback, listener, "appendonly yes", `save ""`,
-			"user default off", "user " + User + " on >" + Password + " ~* &* +@all",
+			"user default off ~* +@all", "user " + User + " on >" + Password + " ~* &* +@all",
 		}
 		n.Addr = scheme + "://" + User + ":" + Password + "@" + n.HostPort
 		n.proc = &process{args: []string{server, n.config}, log: filepath.Join(c.dir, "valkey.log"), ready: "Ready to accept connections"}

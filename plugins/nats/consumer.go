@@ -1,8 +1,12 @@
 package nats
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,16 +16,28 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const pullWait = 250 * time.Millisecond // Close waits this long for the last pull
-const maxPull = 64                      // bounds how far a pull can pass the window's bytes
+const (
+	maxPull = 1024
+	// maxPullBytes keeps the server from dropping the connection as a slow consumer.
+	maxPullBytes = 4 << 20
+)
+
+// What a member sends to a delivery's reply subject.
+const ack, nak, inProgress = "+ACK", "-NAK", "+WPI"
 
 type consumer struct {
-	*sdk.Inbox[jetstream.Msg]
-	conn    *nats.Conn
-	stream  jetstream.Stream
-	source  jetstream.Consumer
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	*sdk.Inbox[string] // of reply subjects
+	*options
+	conn         *connection
+	stream, name string
+	partition    int
+	anonymous    bool
+	inbox        *nats.Subscription
+	pulled       chan *nats.Msg
+	// presence answers for this member, in the group and as a partition's owner.
+	presence []*nats.Subscription
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
@@ -29,121 +45,166 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	if err != nil {
 		return nil, err
 	}
-	c := &consumer{Inbox: sdk.NewInbox[jetstream.Msg](spec.Window), conn: conn, stream: stream}
-	config, partition := jetstream.ConsumerConfig{Durable: escape(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}, sdk.NoPartition
-	if spec.Partitioned {
-		partition = spec.InstanceIndex
-		config.Durable += "@" + strconv.Itoa(partition)
-		config.FilterSubject = subjects(spec.Destination) + strconv.Itoa(partition)
+	c := &consumer{
+		Inbox: sdk.NewInbox[string](spec.Window), options: &b.options, conn: conn, stream: streamName(spec.Destination),
+		partition: sdk.NoPartition, anonymous: spec.Group == "", pulled: make(chan *nats.Msg, 2*maxPull),
 	}
-	if spec.Group == "" {
+	config := jetstream.ConsumerConfig{Durable: groupName(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}
+	if spec.Partitioned {
+		c.partition = spec.InstanceIndex
+		config.Durable += "@" + strconv.Itoa(c.partition)
+		config.FilterSubject = subjects(spec.Destination) + strconv.Itoa(c.partition)
+	}
+	if c.anonymous {
 		config.Durable, config.DeliverPolicy, config.InactiveThreshold = "", jetstream.DeliverNewPolicy, 2*b.AckWait
 	}
-	c.source, err = stream.CreateOrUpdateConsumer(ctx, config)
-	if err == nil && spec.Partitioned && c.source.CachedInfo().NumAckPending > 0 {
-		// What a dead owner held would otherwise wait out ack-wait, behind later messages.
-		_, err = stream.ResetConsumer(ctx, config.Durable)
+	source, err := stream.CreateOrUpdateConsumer(ctx, config)
+	if err == nil {
+		c.name = source.CachedInfo().Name
+		c.inbox, err = conn.ChanSubscribe(nats.NewInbox(), c.pulled)
 	}
 	if err != nil {
 		return nil, explain("group "+spec.Group, err)
 	}
-	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	c.workers.Go(func() { c.Fail(c.fetch(ctx, partition)) })
-	c.workers.Go(func() { c.renew(ctx, b.AckWait/4) })
-	c.workers.Go(func() { c.watchConnection(ctx) })
+	ctx, c.stop = context.WithCancel(conn.life)
+	context.AfterFunc(ctx, func() { c.Fail(context.Cause(ctx)) })
+	c.workers.Go(func() { c.Fail(c.fetch(ctx, spec.Stalled)) })
+	c.workers.Go(func() { c.Renew(ctx, b.AckWait, c.renew) })
 	return c, nil
 }
 
-// fetch never abandons a pull, since its messages would be gone until ack-wait.
-func (c *consumer) fetch(ctx context.Context, partition int) error {
+func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
+	if err := c.join(ctx, stalled); err != nil {
+		return fmt.Errorf("join %s: %w", c.name, err)
+	}
+	var last uint64
+	put := func(msg *nats.Msg, meta *nats.MsgMetadata) error {
+		if c.partition != sdk.NoPartition && last != 0 && meta.Sequence.Consumer > last+1 {
+			return errors.New("a message of the partition was lost on its way, or went to another member")
+		}
+		last = meta.Sequence.Consumer
+		d := sdk.Delivery{Offset: int64(meta.Sequence.Stream), Time: meta.Timestamp, Redelivered: meta.NumDelivered > 1}
+		var fault error
+		if d.Message, fault = decode(msg); fault != nil {
+			d.Fault = "unreadable Streamhost header: " + fault.Error()
+		}
+		d.Partition = c.partition
+		if d.ID() == "" { // the time tells a stream from an earlier one with its name
+			d.BrokerID = fmt.Sprintf("%s-%d-%d", c.stream, d.Offset, d.Time.UnixNano())
+		}
+		c.Put(d, msg.Reply)
+		return nil
+	}
 	for {
 		room, err := c.Room(ctx)
+		if err == nil {
+			_, err = c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
+		}
 		if err != nil {
 			return err
-		}
-		pull, err := c.source.Fetch(min(room.Messages, maxPull), jetstream.FetchMaxWait(pullWait))
-		if err != nil {
-			return err
-		}
-		for msg := range pull.Messages() {
-			meta, err := msg.Metadata()
-			if err != nil {
-				return err
-			}
-			c.Put(decode(msg, meta, partition), msg)
-		}
-		if pull.Error() != nil {
-			return pull.Error()
 		}
 	}
 }
 
-// renew keeps the server from giving unsettled messages to another member.
-func (c *consumer) renew(ctx context.Context, interval time.Duration) {
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-			for _, msg := range c.Unsettled() {
-				_ = msg.InProgress() // It is settled by now, or the next pull or Settle fails too.
+// pull hands over the messages that come within the limit and the wait, and counts them.
+func (c *consumer) pull(ctx context.Context, limit sdk.Limit, wait time.Duration, use func(*nats.Msg, *nats.MsgMetadata) error) (count int, err error) {
+	batch, bytes := min(limit.Messages, maxPull), min(limit.Bytes, maxPullBytes)
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"no_wait":%t}`, batch, bytes, wait, wait == 0)
+	err = c.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+c.stream+"."+c.name, c.inbox.Subject, request)
+	for used := 0; err == nil && count < batch && (bytes == 0 || used < bytes); {
+		msg, err := c.conn.next(ctx, c.pulled)
+		if err != nil {
+			return count, err
+		}
+		if msg.Reply == "" {
+			switch status, text := msg.Header.Get("Status"), msg.Header.Get("Description"); {
+			case text == "Batch Completed": // of the last pull
+				continue
+			case strings.HasSuffix(text, "Exceeds MaxBytes") && count == 0: // one large message always gets through
+				return c.pull(ctx, sdk.Limit{Messages: 1}, wait, use)
+			case strings.HasSuffix(text, "Exceeds MaxBytes") || status == "404" || status == "408":
+				return count, nil
+			default:
+				return count, fmt.Errorf("pull from %s: %s %s", c.name, status, text)
 			}
 		}
+		meta, err := msg.Metadata()
+		if err == nil {
+			err = use(msg, meta)
+		}
+		if err != nil {
+			return count, err
+		}
+		count, used = count+1, used+msg.Size()
 	}
+	return count, err
 }
 
-// watchConnection serves the inbox's Watch, since nothing is pulled while the window is full.
-func (c *consumer) watchConnection(ctx context.Context) {
-	closed := c.conn.StatusChanged(nats.CLOSED)
-	defer c.conn.RemoveStatusListener(closed)
-	if !c.conn.IsClosed() {
-		select {
-		case <-closed:
-		case <-ctx.Done():
-		}
+// answer settles deliveries, or renews their leases, without waiting.
+func (c *consumer) answer(replies []string, text string) (err error) {
+	data := []byte(text)
+	for _, reply := range replies {
+		err = cmp.Or(err, c.conn.Publish(reply, data))
 	}
-	c.Fail(nats.ErrConnectionClosed)
+	return err
+}
+
+// replyTo is the reply subject of a delivery with these sequence numbers.
+func (c *consumer) replyTo(stream, consumer uint64) string {
+	return fmt.Sprintf("$JS.ACK.%s.%s.1.%d.%d.0.0", c.stream, c.name, stream, consumer)
+}
+
+// confirm waits until the server has applied all answers so far. It takes them
+// in order, so its reply to a harmless one stands for them all.
+func (c *consumer) confirm(ctx context.Context) error {
+	return explain("settle with "+c.name, c.conn.request(ctx, c.replyTo(1<<62, 1), inProgress, replyWait))
+}
+
+// renew also notices that the group was deleted, although nothing is pulled.
+func (c *consumer) renew(ctx context.Context, replies []string) error {
+	return cmp.Or(c.answer(replies, inProgress), c.confirm(ctx))
+}
+
+func (c *consumer) Settle(_ context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
+	return c.SettleBatch(settlements, func(replies []string) error { return c.answer(replies, ack) })
+}
+
+func (c *consumer) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	source, err := c.conn.js.Consumer(ctx, c.stream, c.name)
+	if err != nil {
+		return nil, err
+	}
+	return source.CachedInfo(), nil
 }
 
 // Backlog counts what the group has not acked, less what Receive has returned here.
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
-	current, err := c.stream.Consumer(ctx, c.source.CachedInfo().Name)
+	if err := c.confirm(ctx); err != nil {
+		return 0, err
+	}
+	info, err := c.info(ctx)
 	if err != nil {
 		return 0, err
 	}
-	info, received := current.CachedInfo(), len(c.Unsettled())-c.Waiting()
-	return max(0, int64(info.NumPending)+int64(info.NumAckPending-received)), nil
-}
-
-func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
-	var last jetstream.Msg
-	failures := c.SettleEach(settlements, func(msg jetstream.Msg, s sdk.Settlement) error {
-		last = msg
-		if s.Action == sdk.Ack {
-			return msg.Ack()
-		}
-		return msg.Nak()
-	})
-	return failures, c.confirm(ctx, last)
-}
-
-// confirm waits until the server has applied all settlements up to that of last.
-// It takes them in order, so an answer to a harmless one stands for them all.
-func (c *consumer) confirm(ctx context.Context, last jetstream.Msg) (err error) {
-	if last != nil {
-		_, err = request(ctx, c.conn, &nats.Msg{Subject: last.Reply(), Data: []byte("+WPI")})
-	}
-	return err
+	return max(0, int64(info.NumPending)+int64(info.NumAckPending+c.Waiting()-len(c.Unsettled()))), nil
 }
 
 func (c *consumer) Close(ctx context.Context) error {
 	c.stop()
 	c.workers.Wait()
-	if info := c.source.CachedInfo(); info.Config.Durable == "" {
-		return c.stream.DeleteConsumer(ctx, info.Name)
+	defer c.leave()
+	if c.anonymous {
+		return errors.Join(c.inbox.Unsubscribe(), c.conn.js.DeleteConsumer(ctx, c.stream, c.name))
 	}
-	var last jetstream.Msg
-	for _, last = range c.Unsettled() {
-		_ = last.Nak() // It fails only with the connection, which confirm reports.
+	// After this round trip the last pull has brought all that it will.
+	if err := cmp.Or(c.inbox.Drain(), c.confirm(ctx)); err != nil || c.partition != sdk.NoPartition {
+		return err // a partition's next owner takes what is left
 	}
-	return c.confirm(ctx, last)
+	replies := c.Unsettled()
+	for len(c.pulled) > 0 {
+		if msg := <-c.pulled; msg.Reply != "" {
+			replies = append(replies, msg.Reply)
+		}
+	}
+	return cmp.Or(c.answer(replies, nak), c.confirm(ctx))
 }

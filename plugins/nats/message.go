@@ -1,13 +1,14 @@
 package nats
 
 import (
+	"cmp"
 	"encoding/base64"
-	"errors"
+	"strings"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/envelope"
 )
 
 // NATS headers hold only lines of text, so these hold base64.
@@ -16,42 +17,77 @@ const (
 	typeHeader    = "Streamhost-Content-Type"
 	headersHeader = "Streamhost-Headers"
 	nullHeader    = "Streamhost-Null"
+	// wholeHeader marks data that is a whole message, as [envelope.Append] writes it.
+	wholeHeader = "Streamhost-Whole"
 )
 
-func encode(subject string, m *sdk.Message) *nats.Msg {
-	msg := &nats.Msg{Subject: subject, Data: m.Payload, Header: nats.Header{}}
-	put := func(name string, value []byte) { msg.Header.Set(name, base64.StdEncoding.EncodeToString(value)) }
-	put(typeHeader, []byte(m.ContentType))
-	put(headersHeader, []byte(m.Headers.Packed()))
+const (
+	maxHeaders = 64<<10 - 1 // the server's limit
+	// framing is room for the names of the headers, or for what a whole message adds.
+	framing = 160
+)
+
+// encode fills msg. It keeps the payload plain, for other software, unless base64 would not fit.
+func encode(msg *nats.Msg, m *sdk.Message, maxSize int) {
+	clear(msg.Header)
+	put := func(name string, value []byte) { msg.Header[name] = []string{base64.StdEncoding.EncodeToString(value)} }
+	if size := framing + base64.StdEncoding.EncodedLen(m.Size()-len(m.Payload)); size > maxHeaders || size+len(m.Payload) > maxSize {
+		put(wholeHeader, nil)
+		msg.Data = envelope.Append(nil, m)
+		return
+	}
+	msg.Data = m.Payload
+	if m.ContentType != "" {
+		put(typeHeader, []byte(m.ContentType))
+	}
+	if packed := m.Headers.Packed(); packed != "" {
+		put(headersHeader, []byte(packed))
+	}
 	if m.Key != nil {
 		put(keyHeader, m.Key)
 	}
 	if m.Payload == nil {
 		put(nullHeader, nil)
 	}
-	return msg
 }
 
-// decode reports a message that it cannot read as a fault, which the host parks.
-func decode(msg jetstream.Msg, meta *jetstream.MsgMetadata, partition int) sdk.Delivery {
-	d := sdk.Delivery{Offset: int64(meta.Sequence.Stream), Time: meta.Timestamp, Redelivered: meta.NumDelivered > 1}
-	var fault error
-	get := func(name string) []byte {
-		if msg.Headers()[name] == nil {
-			return nil
+// decode makes text headers of those that other software has added, but for the server's own.
+func decode(msg *nats.Msg) (m sdk.Message, fault error) {
+	if msg.Header[wholeHeader] != nil {
+		m, fault = envelope.Parse(msg.Data)
+		if fault != nil {
+			m.Payload = msg.Data
 		}
-		value, err := base64.StdEncoding.DecodeString(msg.Headers().Get(name))
-		fault = errors.Join(fault, err)
-		return value
+		return m, fault
 	}
-	headers, err := sdk.UnpackHeaders(string(get(headersHeader)))
-	d.Message = sdk.Message{Key: get(keyHeader), ContentType: string(get(typeHeader)), Headers: headers, Partition: partition}
-	if get(nullHeader) == nil {
-		d.Payload = append([]byte{}, msg.Data()...)
+	m.Payload = msg.Data
+	if m.Payload == nil {
+		m.Payload = []byte{}
 	}
-	fault = errors.Join(fault, err)
-	if fault != nil {
-		d.Fault = "unreadable Streamhost header: " + fault.Error()
+	var foreign sdk.HeaderBuilder
+	for name, values := range msg.Header {
+		if !strings.HasPrefix(name, "Streamhost-") {
+			if !strings.HasPrefix(name, "Nats-") {
+				foreign.AddText(name, strings.Join(values, ","))
+			}
+			continue
+		}
+		value, err := base64.StdEncoding.DecodeString(values[0])
+		fault = cmp.Or(fault, err)
+		switch name {
+		case keyHeader:
+			m.Key = value
+		case typeHeader:
+			m.ContentType = string(value)
+		case nullHeader:
+			m.Payload = nil
+		case headersHeader:
+			m.Headers, err = sdk.UnpackHeaders(string(value))
+			fault = cmp.Or(fault, err)
+		}
 	}
-	return d
+	if headers := foreign.Headers(); headers.Len() > 0 {
+		m.ContentType, m.Headers = cmp.Or(m.ContentType, headers.Text("Content-Type")), headers.With(m.Headers)
+	}
+	return m, fault
 }

@@ -3,25 +3,24 @@ package nats
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/keystore"
+	"github.com/streamhost/streamhost/sdk/names"
 )
 
-type options struct {
-	URL      string        `option:"url,secret" default:"nats://localhost:4222" doc:"The servers, with commas between, and any user and password or token."`
-	Replicas int           `option:"replicas" default:"1" doc:"How many servers keep each new stream."`
-	MaxAge   time.Duration `option:"max-age" default:"0" doc:"How long a new stream keeps a message, consumed or not. 0 is for ever."`
-	AckWait  time.Duration `option:"ack-wait" default:"30s" doc:"How long a dead member keeps its messages from the others. At least 1s, and the same for all members."`
-}
+// replyWait is how long a silent server has before a binding counts as broken.
+const replyWait = 20 * time.Second
 
 // Plugin is the NATS binder.
 var Plugin = sdk.Plugin{
@@ -29,65 +28,144 @@ var Plugin = sdk.Plugin{
 		Name:          "nats",
 		Version:       sdk.Version(),
 		Capabilities:  sdk.Capabilities{Durable: true, Shared: true, Retains: true, Watches: true, CountsFetched: true},
-		BinderOptions: sdk.OptionsOf[options](),
+		BinderOptions: append(sdk.OptionsOf[options](), keystore.BundleOptions()...),
+		Prefixes:      []string{keystore.BundlePrefix},
 	},
-	Open: func(_ context.Context, config sdk.Config) (sdk.Binder, error) {
-		b := &binder{}
-		if err := config.Options.Decode(&b.options); err != nil {
-			return nil, err
-		}
-		if b.AckWait < time.Second {
-			return nil, fmt.Errorf("%w: ack-wait is %v, and must be at least 1s", sdk.ErrInvalid, b.AckWait)
-		}
-		return b, nil
-	},
+	Open: open,
+}
+
+type options struct {
+	URL         string        `option:"url,secret" default:"nats://localhost:4222" doc:"The servers, with commas between, and any user and password or token. Use tls:// for TLS."`
+	Credentials string        `option:"credentials" doc:"The path of a .creds file, with a user's JWT and seed."`
+	Bundle      string        `option:"ssl.bundle" doc:"The SSL bundle with the authorities to trust, and any client certificate. It turns on TLS."`
+	Replicas    int           `option:"replicas" default:"1" doc:"How many servers keep each new stream."`
+	MaxAge      time.Duration `option:"max-age" default:"0" doc:"How long a new stream keeps a message, consumed or not. 0 is for ever."`
+	AckWait     time.Duration `option:"ack-wait" default:"30s" doc:"How long a member that is lost may keep its messages. At least 1s, and the same for all members."`
 }
 
 // binder keeps a stream for each destination, with a subject for each partition.
 type binder struct {
 	options
-	mu sync.Mutex
+	tls     *keystore.Reloader
+	dialing chan struct{} // a lock for current
+	current *connection
+}
+
+type connection struct {
+	*nats.Conn
 	js jetstream.JetStream
+	// life ends when the connection closes.
+	life context.Context
+}
+
+func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
+	b := &binder{dialing: make(chan struct{}, 1)}
+	err := config.Options.Decode(&b.options)
+	if err == nil && b.AckWait < time.Second {
+		err = fmt.Errorf("%w: ack-wait is %v, and must be at least 1s", sdk.ErrInvalid, b.AckWait)
+	}
+	for server := range strings.SplitSeq(b.URL, ",") {
+		// The client's errors would show a password that it takes for a host or a port.
+		if u, bad := url.Parse(strings.TrimSpace(server)); bad != nil || u.Host == "" || len(u.Path) > 1 || u.RawQuery+u.Fragment != "" {
+			err = fmt.Errorf("%w: url is not like nats://user:password@host:4222; percent-encode the password", sdk.ErrInvalid)
+		}
+	}
+	var stores keystore.Stores
+	if err == nil && b.Bundle != "" {
+		stores, err = keystore.Bundle(config.Options, b.Bundle)
+	}
+	if err == nil {
+		b.tls, err = stores.Open(config.Logger)
+	}
+	return b, err
 }
 
 // connect returns the live connection, or makes one. The client must not
 // reconnect by itself: it would go on after messages that were lost.
-func (b *binder) connect() (_ jetstream.JetStream, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.js != nil && b.js.Conn().IsConnected() {
-		return b.js, nil
+func (b *binder) connect(ctx context.Context) (*connection, error) {
+	select {
+	case b.dialing <- struct{}{}:
+		defer func() { <-b.dialing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	conn, err := nats.Connect(b.URL, nats.Name("streamhost"), nats.NoReconnect())
-	if _, malformed := errors.AsType[*url.Error](err); malformed { // its text would show the password
-		return nil, fmt.Errorf("%w: url is not like nats://user:password@host:4222", sdk.ErrInvalid)
-	} else if err != nil {
+	if b.current != nil && b.current.IsConnected() {
+		return b.current, nil
+	}
+	life, end := context.WithCancelCause(context.Background())
+	settings := []nats.Option{
+		nats.Name("streamhost"), nats.NoReconnect(), nats.Timeout(replyWait / 4), nats.PingInterval(replyWait / 4), nats.MaxPingsOutstanding(3),
+		nats.FlusherTimeout(replyWait), nats.ClosedHandler(func(*nats.Conn) { end(nats.ErrConnectionClosed) }),
+	}
+	if b.Bundle != "" {
+		settings = append(settings, nats.Secure(b.tls.Config()))
+	}
+	if b.Credentials != "" {
+		settings = append(settings, nats.UserCredentials(b.Credentials))
+	}
+	conn, err := nats.Connect(b.URL, settings...)
+	if err != nil {
+		end(err)
 		return nil, explain("connect to NATS", err)
 	}
-	b.js, err = jetstream.New(conn)
-	return b.js, err
+	b.current = &connection{Conn: conn, life: life}
+	b.current.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(replyWait))
+	return b.current, err
+}
+
+// next waits for a reply that is due.
+func (c *connection) next(ctx context.Context, replies <-chan *nats.Msg) (*nats.Msg, error) {
+	if len(replies) > 0 {
+		return <-replies, nil
+	}
+	select {
+	case reply := <-replies:
+		return reply, nil
+	case <-time.After(replyWait):
+		return nil, nats.ErrTimeout
+	case <-c.life.Done():
+		return nil, nats.ErrConnectionClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (c *connection) request(ctx context.Context, subject, text string, wait time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	_, err := c.RequestWithContext(ctx, subject, []byte(text))
+	return err
 }
 
 // stream creates a destination's stream, and leaves one that exists as it is.
-func (b *binder) stream(ctx context.Context, destination string) (*nats.Conn, jetstream.Stream, error) {
-	js, err := b.connect()
+func (b *binder) stream(ctx context.Context, destination string) (*connection, jetstream.Stream, error) {
+	conn, err := b.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	stream, err := js.Stream(ctx, escape(destination))
+	name := streamName(destination)
+	stream, err := conn.js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: escape(destination), Subjects: []string{subjects(destination) + "*"},
-			Replicas: b.Replicas, MaxAge: b.MaxAge, AllowAtomicPublish: true,
+		stream, err = conn.js.CreateStream(ctx, jetstream.StreamConfig{
+			Name: name, Subjects: []string{subjects(destination) + "*"},
+			Replicas: b.Replicas, MaxAge: b.MaxAge, Discard: jetstream.DiscardNew, AllowBatchPublish: true,
 		})
 	}
-	return js.Conn(), stream, explain("stream "+escape(destination), err)
+	return conn, stream, explain("stream "+name, err)
+}
+
+func (b *binder) Ping(ctx context.Context) error {
+	conn, err := b.connect(ctx)
+	if err == nil {
+		_, err = conn.js.AccountInfo(ctx)
+	}
+	return err
 }
 
 func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) error {
-	js, err := b.connect()
+	conn, err := b.connect(ctx)
 	if err == nil {
-		err = js.DeleteStream(ctx, escape(destination))
+		err = conn.js.DeleteStream(ctx, streamName(destination))
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil
@@ -96,24 +174,34 @@ func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ i
 }
 
 func (b *binder) Close(context.Context) error {
-	if b.js != nil {
-		b.js.Conn().Close()
+	if b.current != nil {
+		b.current.Close()
 	}
 	return nil
 }
 
 // explain says what failed, and marks what only a change of configuration can mend.
 func explain(what string, err error) error {
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.Code == 400 || errors.Is(err, nats.ErrAuthorization) {
-		return fmt.Errorf("%w: %s: %w", sdk.ErrInvalid, what, err)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", what, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	api, answered := errors.AsType[*jetstream.APIError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if answered && api.Code == 400 || untrusted || errors.Is(err, nats.ErrAuthorization) || errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %s: %w", sdk.ErrInvalid, what, err)
+	}
+	return fmt.Errorf("%s: %w", what, err)
 }
 
-// escape gives each name its own among those that NATS allows.
-func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), ".", "%2E") }
+// escape gives each name its own among those that NATS allows. It is a stored format.
+func escape(name string, maxBytes int) string {
+	return strings.ReplaceAll(names.Rule{Punctuation: "-_~", Mark: '%', MaxBytes: maxBytes}.Escape(name), "%20", "+")
+}
+
+func streamName(destination string) string { return escape(destination, 255) }
+
+// groupName leaves room for a partition's number.
+func groupName(group string) string { return escape(group, 245) }
 
 // subjects is what precedes the partition's number in a destination's subjects.
-func subjects(destination string) string { return "streamhost." + escape(destination) + "." }
+func subjects(destination string) string { return "streamhost." + streamName(destination) + "." }

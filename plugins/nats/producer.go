@@ -4,29 +4,29 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/serial"
 )
 
+// What ends the reply subject of a message in a fast batch.
 const (
-	maxBatch    = 1000     // the server's limit on an atomic batch
-	maxHeaders  = 64 << 10 // and on a message's headers
-	batchFields = 256      // room for the headers that make a batch
-	replyWait   = 10 * time.Second
+	startBatch  = ".0.$FI"
+	extendBatch = ".1.$FI"
+	commitBatch = ".2.$FI"
 )
 
 type producer struct {
-	conn    *nats.Conn
-	spec    sdk.ProducerSpec
-	maxSize int
-	broken  error
+	conn        *connection
+	subjects    string
+	partitioned bool
+	maxSize     int
 }
 
 // BindProducer has nothing to do for required groups: a new group starts at the oldest message.
@@ -35,65 +35,89 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	if err != nil {
 		return nil, err
 	}
-	p, config := &producer{conn: conn, spec: spec, maxSize: int(conn.MaxPayload())}, stream.CachedInfo().Config
-	if !config.AllowAtomicPublish || config.Retention != jetstream.LimitsPolicy {
-		return nil, fmt.Errorf("%w: stream %s needs allow_atomic and limits retention", sdk.ErrInvalid, config.Name)
-	} else if config.MaxMsgSize > 0 {
+	config := stream.CachedInfo().Config
+	if config.AllowAtomicPublish && !config.AllowBatchPublish { // as earlier releases made it
+		config.AllowBatchPublish = true
+		if stream, err = conn.js.UpdateStream(ctx, config); err != nil {
+			return nil, explain("stream "+config.Name, err)
+		}
+		config = stream.CachedInfo().Config
+	}
+	if !config.AllowBatchPublish || config.Retention != jetstream.LimitsPolicy {
+		return nil, fmt.Errorf("%w: stream %s needs limits retention, and allow_batched on a server of 2.14 or later", sdk.ErrInvalid, config.Name)
+	}
+	p := &producer{conn: conn, subjects: subjects(spec.Destination), partitioned: spec.Partitioned, maxSize: int(conn.MaxPayload())}
+	if config.MaxMsgSize > 0 {
 		p.maxSize = min(p.maxSize, int(config.MaxMsgSize))
 	}
-	return p, nil
+	return serial.NewProducer(serial.Store{Check: p.check, Write: p.write, Close: func() error { return nil }}), nil
 }
 
-// Send stores atomic batches one by one. With plain publishes in flight, the
-// server could reject one and store the next.
-func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
-	var msgs []*nats.Msg
-	for i, m := range batch.Messages {
-		if !p.spec.Partitioned {
-			m.Partition = 0
-		}
-		msg := encode(subjects(p.spec.Destination)+strconv.Itoa(m.Partition), &m)
-		if size := msg.Size() + batchFields; size > p.maxSize || size-len(msg.Data) > maxHeaders {
-			batch.Resolve(i, fmt.Errorf("%w: NATS takes %d bytes, of which %d for headers", sdk.ErrTooLarge, p.maxSize, maxHeaders))
-			continue
-		}
-		msgs = append(msgs, msg)
+func (p *producer) check(m *sdk.Message) error {
+	if m.Size() > p.maxSize-framing {
+		return fmt.Errorf("%w: it has %d bytes, and max_payload or the stream's max_msg_size allows %d", sdk.ErrTooLarge, m.Size(), p.maxSize-framing)
 	}
-	for chunk := range slices.Chunk(msgs, maxBatch) {
-		if p.broken == nil {
-			p.broken = p.store(ctx, chunk)
-		}
-	}
-	batch.ResolveRest(p.broken)
-	return p.broken
+	return nil
 }
 
-func (p *producer) store(ctx context.Context, msgs []*nats.Msg) error {
-	id, last := rand.Text(), msgs[len(msgs)-1]
-	for i, msg := range msgs {
-		msg.Header.Set("Nats-Batch-Id", id)
-		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		if msg == last {
-			msg.Header.Set("Nats-Batch-Commit", "1")
-		} else if err := p.conn.PublishMsg(msg); err != nil {
-			return err
-		}
-	}
-	reply, err := request(ctx, p.conn, last)
+// write sends one fast batch, which the server ends at the first message that it misses or rejects.
+// With plain publishes, it would go on to store the next.
+func (p *producer) write(ctx context.Context, messages []*sdk.Message) (int, error) {
+	id := nats.InboxPrefix + rand.Text()[:16]
+	replies := make(chan *nats.Msg, 2*len(messages)+2)
+	subscription, err := p.conn.ChanSubscribe(id+".>", replies)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	var ack struct{ Error *jetstream.APIError }
-	if err := json.Unmarshal(reply.Data, &ack); err != nil || ack.Error == nil {
-		return err
+	defer subscription.Unsubscribe() //nolint:errcheck // It fails only with the connection.
+	msg, plain := nats.NewMsg(""), p.subjects+"0"
+	for i, m := range messages {
+		operation := extendBatch
+		if i == len(messages)-1 {
+			operation = commitBatch
+		} else if i == 0 {
+			operation = startBatch
+		}
+		msg.Subject, msg.Reply = plain, id+".500.fail."+strconv.Itoa(i+1)+operation
+		if p.partitioned {
+			msg.Subject = p.subjects + strconv.Itoa(m.Partition)
+		}
+		encode(msg, m, p.maxSize)
+		if err := p.conn.PublishMsg(msg); err != nil {
+			return 0, err
+		}
 	}
-	return ack.Error
+	confirmed, err := p.await(ctx, replies)
+	if err != nil {
+		err = fmt.Errorf("publish to %s*: %w", p.subjects, err)
+	}
+	return min(confirmed, len(messages)), err
 }
 
-func (*producer) Close(context.Context) error { return nil }
-
-func request(ctx context.Context, conn *nats.Conn, msg *nats.Msg) (*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, replyWait)
-	defer cancel()
-	return conn.RequestMsgWithContext(ctx, msg)
+// await reads replies until one ends the batch. Its error counts only if some messages are not confirmed.
+func (p *producer) await(ctx context.Context, replies <-chan *nats.Msg) (confirmed int, err error) {
+	err = errors.New("the server missed a message")
+	for {
+		reply, lost := p.conn.next(ctx, replies)
+		if lost != nil {
+			return confirmed, lost
+		}
+		var answer struct {
+			Type       string
+			Seq, Count int
+			Error      *jetstream.APIError
+		}
+		if json.Unmarshal(reply.Data, &answer) != nil {
+			return confirmed, jetstream.ErrNoStreamResponse
+		}
+		if answer.Error != nil {
+			err, answer.Count = answer.Error, 0
+		}
+		switch answer.Type {
+		case "ack":
+			confirmed = answer.Seq
+		case "":
+			return max(confirmed, answer.Count), err
+		}
+	}
 }

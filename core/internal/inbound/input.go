@@ -14,6 +14,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/core/internal/share"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/core/internal/work"
@@ -144,6 +145,10 @@ func (in *Input) Prepare(ctx context.Context) error {
 				break
 			}
 		}
+	}
+	if err := plan.CheckInput(&binder.Spec, c, in.specs); err != nil {
+		in.specs = nil
+		return in.Wrap(err)
 	}
 	in.Observer.Describe(telemetry.Process, binder.System, in.Binding.Name, in.Binding.Destination, in.Binding.Group)
 	in.binder.Store(binder)

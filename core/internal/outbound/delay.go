@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -32,7 +33,7 @@ func (o *Output) checkLimits(m *sdk.Message) error {
 	if m.Delay > 0 && !o.Binder().Spec.Capabilities.Delay {
 		m = new(delay.OnLadder(o.spec, *m))
 	}
-	return o.set.Codec.CheckLimits(m)
+	return cmp.Or(o.set.Codec.CheckLimits(m), o.Binder().Spec.Limits.CheckMessage(m))
 }
 
 // bindProducer adds the ladder, if the output's delays need one.

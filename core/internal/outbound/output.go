@@ -84,6 +84,9 @@ func (o *Output) Prepare(ctx context.Context) error {
 	if binder.Spec.Capabilities.HeaderModes {
 		o.spec.HeaderMode = p.HeaderMode
 	}
+	if err := plan.CheckOutput(&binder.Spec, o.spec); err != nil {
+		return o.wrap(err)
+	}
 	o.callback, _ = plan.Lookup(o.set.Callbacks, o.Aliases)
 	o.Observer.Describe(telemetry.Send, binder.System, o.Binding.Name, o.Binding.Destination, "")
 	o.binder.Store(binder)

@@ -1,8 +1,11 @@
-package sdk
+// Package serial makes a producer that keeps order by having one request under way.
+package serial
 
 import (
 	"context"
 	"errors"
+
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // These bound one call of a serial producer's store, and what waits for it.
@@ -14,48 +17,48 @@ const (
 
 var errProducerClosed = errors.New("the producer was closed before the broker confirmed the message")
 
-// Store is a broker's side of [NewSerialProducer].
+// Store is a broker's side of [NewProducer].
 type Store struct {
 	// Check returns the refusal of a message that the broker cannot take, or nil.
-	Check func(*Message) error
+	Check func(*sdk.Message) error
 	// Write stores messages in order, and returns how many the broker has
 	// confirmed, from the first. If that is not all, its error breaks the
 	// producer. It must return when its context ends.
-	Write func(context.Context, []*Message) (int, error)
+	Write func(context.Context, []*sdk.Message) (int, error)
 	// Close is called once, after the last Write.
 	Close func() error
 }
 
-// NewSerialProducer returns a producer for a broker that could reject one
+// NewProducer returns a producer for a broker that could reject one
 // request and accept the next, which would break the order. It has one Write
 // under way, and gives the next all the batches that have gathered meanwhile.
-func NewSerialProducer(store Store) Producer {
-	p := &serialProducer{store: store, queue: make(chan *Batch, maxQueuedBatches), done: make(chan struct{})}
+func NewProducer(store Store) sdk.Producer {
+	p := &producer{store: store, queue: make(chan *sdk.Batch, maxQueuedBatches), done: make(chan struct{})}
 	p.ctx, p.fail = context.WithCancelCause(context.Background())
 	go p.run()
 	return p
 }
 
-type serialProducer struct {
+type producer struct {
 	store Store
-	queue chan *Batch
+	queue chan *sdk.Batch
 	done  chan struct{}
 	// ctx ends when the producer breaks, with the reason as its cause.
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
 	// The next Write. Only run touches these.
-	messages []*Message
+	messages []*sdk.Message
 	origins  []origin
 	bytes    int
 }
 
 type origin struct {
-	batch *Batch
+	batch *sdk.Batch
 	index int
 }
 
-func (p *serialProducer) Send(ctx context.Context, batch *Batch) error {
+func (p *producer) Send(ctx context.Context, batch *sdk.Batch) error {
 	if p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
@@ -67,7 +70,7 @@ func (p *serialProducer) Send(ctx context.Context, batch *Batch) error {
 	}
 }
 
-func (p *serialProducer) run() {
+func (p *producer) run() {
 	defer close(p.done)
 	for batch := range p.queue {
 		for i := range batch.Messages {
@@ -79,7 +82,7 @@ func (p *serialProducer) run() {
 	}
 }
 
-func (p *serialProducer) add(batch *Batch, index int) {
+func (p *producer) add(batch *sdk.Batch, index int) {
 	m := &batch.Messages[index]
 	if refusal := p.store.Check(m); refusal != nil {
 		batch.Resolve(index, refusal)
@@ -91,7 +94,7 @@ func (p *serialProducer) add(batch *Batch, index int) {
 	}
 }
 
-func (p *serialProducer) write() {
+func (p *producer) write() {
 	var confirmed int
 	if len(p.messages) > 0 && p.ctx.Err() == nil {
 		var err error
@@ -111,7 +114,7 @@ func (p *serialProducer) write() {
 	p.messages, p.origins, p.bytes = p.messages[:0], p.origins[:0], 0
 }
 
-func (p *serialProducer) Close(ctx context.Context) error {
+func (p *producer) Close(ctx context.Context) error {
 	defer p.fail(errProducerClosed)
 	defer context.AfterFunc(ctx, func() { p.fail(errProducerClosed) })()
 	close(p.queue)

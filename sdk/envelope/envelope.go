@@ -1,13 +1,16 @@
-package sdk
+// Package envelope writes a whole message as bytes, and reads it back.
+package envelope
 
 import (
 	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/streamhost/streamhost/sdk"
 )
 
-// MessageOverhead is the most that [AppendMessage] adds to [Message.Size].
-const MessageOverhead = 5 * 6
+// Overhead is the most that [Append] adds to [sdk.Message.Size].
+const Overhead = 5 * 6
 
 // The fields of the protocol's Message. They are a stored format.
 const (
@@ -18,9 +21,9 @@ const (
 	routeField       = 6
 )
 
-// AppendMessage appends a message's payload, key, content type, headers and
+// Append appends a message's payload, key, content type, headers and
 // route, for a broker that carries only bytes. The form is the protocol's Message.
-func AppendMessage(to []byte, m *Message) []byte {
+func Append(to []byte, m *sdk.Message) []byte {
 	if m.Payload != nil {
 		to = protowire.AppendBytes(protowire.AppendTag(to, payloadField, protowire.BytesType), m.Payload)
 	}
@@ -28,7 +31,7 @@ func AppendMessage(to []byte, m *Message) []byte {
 		to = protowire.AppendBytes(protowire.AppendTag(to, keyField, protowire.BytesType), m.Key)
 	}
 	to = appendText(to, contentTypeField, m.ContentType)
-	to = appendText(to, headersField, m.Headers.packed)
+	to = appendText(to, headersField, m.Headers.Packed())
 	return appendText(to, routeField, m.Route)
 }
 
@@ -39,14 +42,14 @@ func appendText(to []byte, field protowire.Number, text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(to, field, protowire.BytesType), text)
 }
 
-// ParseMessage reads what [AppendMessage] wrote. The payload and key point into
-// data, and the partition is [NoPartition]. Put its error in [Delivery.Fault].
-func ParseMessage(data []byte) (Message, error) {
-	m := Message{Partition: NoPartition}
+// Parse reads what [Append] wrote. The payload and key point into
+// data, and the partition is [sdk.NoPartition]. Put its error in [sdk.Delivery.Fault].
+func Parse(data []byte) (sdk.Message, error) {
+	m := sdk.Message{Partition: sdk.NoPartition}
 	for len(data) > 0 {
 		field, kind, length := protowire.ConsumeField(data)
 		if length < 0 {
-			return Message{}, fmt.Errorf("unreadable message: %w", protowire.ParseError(length))
+			return sdk.Message{}, fmt.Errorf("unreadable message: %w", protowire.ParseError(length))
 		}
 		_, _, tagLength := protowire.ConsumeTag(data)
 		value, _ := protowire.ConsumeBytes(data[tagLength:length:length])
@@ -64,9 +67,9 @@ func ParseMessage(data []byte) (Message, error) {
 		case routeField:
 			m.Route = string(value)
 		case headersField:
-			headers, err := UnpackHeaders(string(value))
+			headers, err := sdk.UnpackHeaders(string(value))
 			if err != nil {
-				return Message{}, fmt.Errorf("unreadable headers: %w", err)
+				return sdk.Message{}, fmt.Errorf("unreadable headers: %w", err)
 			}
 			m.Headers = headers
 		}

@@ -1,4 +1,5 @@
-package sdk
+// Package names fits destinations and groups to the names that a broker allows.
+package names
 
 import (
 	"crypto/sha256"
@@ -6,8 +7,8 @@ import (
 	"strings"
 )
 
-// NameRule says which names a broker allows, besides those of ASCII letters and digits.
-type NameRule struct {
+// Rule says which names a broker allows, besides those of ASCII letters and digits.
+type Rule struct {
 	// Punctuation is allowed too. Leave out what the binder puts between names.
 	Punctuation string
 	// Mark starts an escape. It is punctuation that the broker allows.
@@ -21,7 +22,7 @@ type NameRule struct {
 // Escape gives each name its own among those that the rule allows. Any other
 // byte becomes the mark and two hexadecimal digits. A name that is then too long
 // is cut, and ends with two marks and a hash. The result is the same in every release.
-func (r NameRule) Escape(name string) string {
+func (r Rule) Escape(name string) string {
 	var escaped []byte
 	for _, c := range []byte(name) {
 		if r.allows(c) {
@@ -38,7 +39,7 @@ func (r NameRule) Escape(name string) string {
 	return string(escaped[:r.MaxBytes-len(suffix)]) + suffix
 }
 
-func (r NameRule) allows(c byte) bool {
+func (r Rule) allows(c byte) bool {
 	if 'A' <= c && c <= 'Z' {
 		return !r.IgnoresCase
 	}

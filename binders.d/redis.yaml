@@ -1,0 +1,3 @@
+types: [redis, valkey]
+command: streamhost-redis
+lacks: [delay, expiry]
