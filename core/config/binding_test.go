@@ -265,3 +265,22 @@ func TestPartitioningDefaultsDependOnTheRoot(t *testing.T) {
 		}
 	}
 }
+
+func TestConsumerPartitionCount(t *testing.T) {
+	const own, all = "streamhost.bindings.in.consumer.", "streamhost.default.consumer."
+	count := func(settings ...string) int {
+		return binding(t, load(t, env("INSTANCE_INDEX=7"), config.Set(settings...)), "in").Consumer.PartitionCount
+	}
+	equal(t, count(own+"partitioned=true", own+"partition-count=4", "streamhost.instance-count=2"), 4)
+	equal(t, count(all+"partition-count=4"), 0)
+	equal(t, count(all+"partition-count=4", own+"partitioned=true"), 4)
+	equal(t, count(all+"partition-count=4", own+"partitioned=true", own+"instance-index=1"), 0)
+	for want, settings := range map[string][]string{
+		"needs consumer.partitioned": {own + "partition-count=4"},
+		"remove one":                 {own + "partitioned=true", own + "partition-count=4", own + "instance-index=1"},
+		"from 0 to 4096":             {own + "partitioned=true", own + "partition-count=-1"},
+	} {
+		_, err := tryLoad(config.Set(settings...))
+		fails(t, err, "partition-count", want)
+	}
+}

@@ -1,10 +1,6 @@
 spring.cloud.function.definition: read;average
 spring.cloud.stream:
   default-binder: memory
-  # One instance takes all three partitions. To scale out on a real broker, run
-  # three with --set spring.cloud.stream.instance-index-list=N instead.
-  instance-count: 3
-  instance-index-list: 0,1,2
   bindings:
     read-out-0:
       destination: readings
@@ -18,5 +14,7 @@ spring.cloud.stream:
       destination: readings
       group: averages
       consumer:
+        # One instance takes all three partitions. On a real broker, more instances share them.
         partitioned: true
+        partition-count: 3
         concurrency: 3

@@ -3,6 +3,8 @@ package consume
 import (
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -19,7 +21,7 @@ const (
 // yield waits until a partition that follows the instances has no consumer that lacks the lock, such as
 // Spring's. Only the count of consumers shows one. It returns how many it has given up waiting for.
 func (c *consumer) yield(ctx context.Context) (lifeless int) {
-	began, moved, before, logged := time.Now(), time.Now(), 0, false
+	began, moved, before, fewest, logged := time.Now(), time.Now(), 0, math.MaxInt, false
 	for {
 		state, err := c.inspect(ctx)
 		if err != nil || state.Consumers == 0 {
@@ -28,10 +30,10 @@ func (c *consumer) yield(ctx context.Context) (lifeless int) {
 		if state.Messages == 0 || state.Messages < before {
 			moved = time.Now()
 		}
-		before = state.Messages
+		before, fewest = state.Messages, min(fewest, state.Consumers)
 		stuck := time.Since(moved) > lifelessTime
 		switch {
-		case stuck && c.quorum:
+		case stuck && c.quorum && state.Consumers == fewest: // One that has come meanwhile is alive.
 			c.client.Log.Warn("reading beside another consumer, which seems to take no messages; if it does, order is lost", "queue", c.Queue)
 			return state.Consumers
 		case stuck:
@@ -43,7 +45,9 @@ func (c *consumer) yield(ctx context.Context) (lifeless int) {
 			logged = true
 			c.client.Log.Info("leaving a partition to another program's consumer", "queue", c.Queue)
 		}
-		wake.Sleep(ctx, min(20*time.Millisecond+time.Since(began)/10, foreignInterval))
+		// The jitter keeps apart members that have no lock to do so.
+		pause := min(20*time.Millisecond+time.Since(began)/10, foreignInterval)
+		wake.Sleep(ctx, pause/2+rand.N(pause/2))
 	}
 }
 
