@@ -88,9 +88,9 @@ func (r *roster) Rank(ctx context.Context) (rank, members int, _ error) {
 	found, err := client.Acquire(ctx, func() ([2]int, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		members, err := r.count()
+		members, err := r.count(ctx)
 		if err == nil && (r.rank == sdk.NoRank || r.rank >= members) {
-			err = r.moveDown(members)
+			err = r.moveDown(ctx, members)
 		}
 		if r.rank >= members {
 			return [2]int{sdk.NoRank, members}, err
@@ -100,12 +100,12 @@ func (r *roster) Rank(ctx context.Context) (rank, members int, _ error) {
 	return found[0], found[1], err
 }
 
-func (r *roster) count() (members int, err error) {
+func (r *roster) count(ctx context.Context) (members int, err error) {
 	if r.closed {
 		return 0, client.ErrClosed
 	}
 	if r.joined == nil {
-		if r.joined, err = topology.Join(r.conn, r.base+".members"); err != nil {
+		if r.joined, err = topology.Join(ctx, r.conn, r.base+".members"); err != nil {
 			return 0, err
 		}
 	}
@@ -116,9 +116,9 @@ func (r *roster) count() (members int, err error) {
 }
 
 // moveDown takes the lowest free rank, if any is below the count. So when a member goes, only the last one's rank changes.
-func (r *roster) moveDown(members int) error {
+func (r *roster) moveDown(ctx context.Context, members int) error {
 	for rank := range members {
-		held, err := topology.TryLock(r.conn, r.base+".member-"+strconv.Itoa(rank))
+		held, err := topology.TryLock(ctx, r.conn, r.base+".member-"+strconv.Itoa(rank))
 		if errors.Is(err, topology.ErrTaken) {
 			continue
 		} else if err != nil {

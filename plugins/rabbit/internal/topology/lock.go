@@ -42,13 +42,13 @@ func (h *Held) Holders() (int, error) {
 }
 
 // Join takes a lock that any number may hold.
-func Join(conn *client.Conn, name string) (*Held, error) {
-	return hold(context.Background(), conn, name, false)
+func Join(ctx context.Context, conn *client.Conn, name string) (*Held, error) {
+	return hold(ctx, conn, name, false)
 }
 
 // TryLock is [Lock] with [ErrTaken] in place of the wait.
-func TryLock(conn *client.Conn, name string) (*Held, error) {
-	return hold(context.Background(), conn, name, true)
+func TryLock(ctx context.Context, conn *client.Conn, name string) (*Held, error) {
+	return hold(ctx, conn, name, true)
 }
 
 func hold(ctx context.Context, conn *client.Conn, name string, alone bool) (held *Held, err error) {
