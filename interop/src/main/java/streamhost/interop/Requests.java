@@ -105,7 +105,7 @@ interface Requests {
 
         @Bean
         NewTopic questions() {
-            return new NewTopic(run + "-to-java", 1, (short) 1);
+            return new NewTopic(run + "-to-java", 3, (short) 1);
         }
 
         @KafkaListener(topics = "${RUN}-to-java", groupId = "${RUN}-java", properties = "auto.offset.reset=earliest")
