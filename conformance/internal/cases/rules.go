@@ -45,6 +45,8 @@ var rules = []rule{
 	{"5.3", "Each partition has one owner in a group: the member with that instance index, unless the binder declares Rebalances."},
 	{"5.4", "A partition's next owner starts with what the last one left unsettled, in order, whether it closed, died or was cut off."},
 	{"5.5", "Required groups and consumers that are not partitioned get the messages of every partition."},
+	{"5.6", "Rosters: a group's rosters rank its live members from 0, and count the messages and consumers of each partition."},
+	{"5.7", "Rosters: a consumer with a PartitionCount delivers nothing while its partition has another consumer."},
 
 	{"6.1", "A message that was acked, along with all before it, does not return after its consumer has closed. Acks come in any order."},
 	{"6.2", "A message that was not settled returns after its consumer has closed, even if later ones were acked. Those may return too."},

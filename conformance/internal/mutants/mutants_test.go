@@ -13,7 +13,7 @@ import (
 )
 
 func allMutants() []mutant {
-	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants,
+	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants, rosterMutants,
 		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants)
 }
 

@@ -48,6 +48,9 @@ func (b *refBinder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sd
 		b.broker.consumerSpec(&spec, b)
 	}
 	t := b.broker.topic(spec.Destination)
+	if spec.Roster {
+		return t.bindRoster(spec), nil
+	}
 	c := &refConsumer{
 		binder: b, topic: t, spec: spec, held: map[sdk.Token]*refRecord{}, recalled: map[int]bool{},
 		arrived: wake.NewSignal(), lock: make(chan struct{}, 1),
@@ -107,7 +110,7 @@ func (c *refConsumer) eligible(record *refRecord) bool {
 	if eligible := c.topic.broker.eligible; eligible != nil {
 		return eligible(c, record)
 	}
-	return c.owns(record) && (!c.binder.can.FairPartitions || c.withinShare(record))
+	return c.owns(record) && c.hasTurn() && (!c.binder.can.FairPartitions || c.withinShare(record))
 }
 
 func (c *refConsumer) owns(record *refRecord) bool {

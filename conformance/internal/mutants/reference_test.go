@@ -24,6 +24,7 @@ import (
 var (
 	queueCapabilities = sdk.Capabilities{
 		Durable: true, Shared: true, Watches: true, CountsFetched: true, Delay: true, Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
+		Rosters: true,
 	}
 	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true}
 
@@ -81,6 +82,7 @@ type refRecord struct {
 type refQueue struct {
 	ready   []*refRecord
 	members []*refConsumer
+	rosters []*refRoster
 	// returns marks a return path, which gets nothing that is published.
 	returns bool
 	turn    int

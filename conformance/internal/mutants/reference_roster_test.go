@@ -1,0 +1,78 @@
+package mutants
+
+import (
+	"context"
+	"slices"
+
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var rosterMutants = []mutant{
+	{name: "each roster has its own group", aimedAt: "rosters/ranks rosters/partitions", consumerSpec: func(spec *sdk.ConsumerSpec, _ *refBinder) {
+		if spec.Roster {
+			spec.Group = spec.MemberID
+		}
+	}},
+	{name: "shared partitions have no owner", aimedAt: "rosters/alone", consumerSpec: func(spec *sdk.ConsumerSpec, _ *refBinder) {
+		if !spec.Roster {
+			spec.PartitionCount = 0
+		}
+	}},
+}
+
+type refRoster struct {
+	sdk.NoDeliveries
+	topic *refTopic
+	queue *refQueue
+	count int
+}
+
+func (t *refTopic) bindRoster(spec sdk.ConsumerSpec) *refRoster {
+	r := &refRoster{topic: t, count: spec.InstanceCount}
+	t.change(func() {
+		r.queue = t.queue(spec.Group, false)
+		for partition := range spec.PartitionCount {
+			r.queue.covers[partition] = true
+		}
+	})
+	return r
+}
+
+func (r *refRoster) Rank(context.Context) (rank, members int, _ error) {
+	r.topic.change(func() {
+		if !slices.Contains(r.queue.rosters, r) {
+			r.queue.rosters = append(r.queue.rosters, r)
+		}
+		rank, members = slices.Index(r.queue.rosters, r), len(r.queue.rosters)
+	})
+	return rank, members, nil
+}
+
+func (r *refRoster) Partitions(context.Context) ([]sdk.PartitionState, error) {
+	partitions := make([]sdk.PartitionState, r.count)
+	r.topic.change(func() {
+		for _, record := range r.queue.ready {
+			partitions[record.Partition].Messages++
+		}
+		for _, member := range r.queue.members {
+			partitions[member.spec.InstanceIndex].Consumers++
+		}
+	})
+	return partitions, nil
+}
+
+func (r *refRoster) Close(context.Context) error {
+	r.topic.change(func() {
+		r.queue.rosters = slices.DeleteFunc(r.queue.rosters, func(other *refRoster) bool { return other == r })
+	})
+	return nil
+}
+
+// hasTurn is false for a consumer that must be alone on its partition, and came after another.
+func (c *refConsumer) hasTurn() bool {
+	if c.spec.PartitionCount == 0 {
+		return true
+	}
+	first := slices.IndexFunc(c.queue.members, func(other *refConsumer) bool { return other.spec.InstanceIndex == c.spec.InstanceIndex })
+	return c.queue.members[first] == c
+}
