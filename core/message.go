@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/outbound"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -61,6 +63,7 @@ type Metadata struct {
 	Redelivered bool
 	// unwrapped is set if the payload is the data of a structured event.
 	unwrapped bool
+	serdes    *message.Serdes
 }
 
 func (m *Metadata) describe(from message.Message) {
@@ -75,7 +78,7 @@ func (m *Metadata) describe(from message.Message) {
 		m.Retries, m.LastError = from.Retry.Count, from.Retry.Error
 	}
 	if from.Origin != nil {
-		m.Binding, m.Group = from.Origin.Binding, from.Origin.Group
+		m.Binding, m.Group, m.serdes = from.Origin.Binding, from.Origin.Group, from.Origin.Serdes
 	}
 }
 
@@ -103,7 +106,7 @@ func (h *Host) messageOf(m Message[[]byte], origin *message.Origin) message.Mess
 // Decode decodes a message as the host would for a handler of T. It is for
 // middleware, error handlers and parked messages.
 func Decode[T any](h *Host, m Message[[]byte]) (Message[T], error) {
-	return decode[T](h.messageOf(m, &message.Origin{Binding: m.Binding, Group: m.Group}))
+	return decode[T](h.messageOf(m, &message.Origin{Binding: m.Binding, Group: m.Group, Serdes: m.serdes}))
 }
 
 func decode[T any](from message.Message) (m Message[T], err error) {
@@ -163,11 +166,26 @@ func (r Reply) reply() Reply { return r }
 
 // reply lets a handler send a Message, with its headers, key and content type.
 func (m Message[T]) reply() Reply {
+	if _, isBytes := any(&m.Payload).(*[]byte); !isBytes && m.serdes.Of(serde.Value) != nil {
+		m.ContentType = "" // it describes the bytes, and no converter writes it
+	}
 	options := outbound.Forward(m.Headers, m.Key, m.ContentType)
 	if m.unwrapped && m.Event != nil {
 		options = append(options, outbound.DerivedEvent(cloudevent.Attributes(*m.Event)))
 	}
 	return Reply{m.Payload, options}
+}
+
+// sentType returns the type of the payloads that a T stands for, as far as that is known before a send.
+func sentType[T any]() reflect.Type {
+	t := reflect.TypeFor[T]()
+	if !t.Implements(reflect.TypeFor[interface{ reply() Reply }]()) {
+		return t
+	} else if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	payload, _ := t.FieldByName("Payload")
+	return payload.Type
 }
 
 // unwrap turns a payload that is a [Reply] or a [Message] into what it holds, and its options.

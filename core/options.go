@@ -51,8 +51,11 @@ type Converter interface {
 }
 
 // WithConverter converts the payloads of a media type, such as text/csv, or of
-// a pattern, such as application/*+avro.
+// a pattern, such as application/*+avro. It may be a [MessageConverter].
 func WithConverter(mediaType string, converter Converter) Option {
+	if c, ok := converter.(MessageConverter); ok {
+		converter = perMessage{MessageConverter: c}
+	}
 	return func(h *Host) error { return h.inner.Codec.Register(mediaType, converter) }
 }
 
@@ -87,7 +90,9 @@ func (h *Host) withMiddlewareFor(originOf func(context.Context) *message.Origin,
 		if origin == nil {
 			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
 		}
-		return inner(ctx, h.messageOf(m, origin))
+		from := h.messageOf(m, origin)
+		from.Context = ctx
+		return inner(ctx, from)
 	})
 	for _, middleware := range slices.Backward(h.middleware) {
 		handler = middleware(handler)

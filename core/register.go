@@ -35,7 +35,7 @@ func Process[T, R any](h *Host, input, output string, process func(context.Conte
 	if output == "" {
 		h.inner.AddFunctions(fmt.Errorf("the processor of %q has no output; name one, or use core.Consume", input))
 	}
-	h.addFunction(input, input, output, function.Function{Conditions: compilers(conditions), Handler: func(next function.Sink) message.Handler {
+	h.addFunction(input, input, output, function.Function{Results: sentType[R](), Conditions: compilers(conditions), Handler: func(next function.Sink) message.Handler {
 		return decoding(func(ctx context.Context, from message.Message, m Message[T]) error {
 			result, err := process(ctx, m)
 			if err != nil {
@@ -55,7 +55,7 @@ func Function[T, R any](h *Host, name string, process func(context.Context, Mess
 // Supply calls a function on the schedule of its output's producer.poller, and
 // sends the results, which are as for [Process]. The output is named as for [Output].
 func Supply[R any](h *Host, name string, supply func(context.Context) (R, error)) {
-	h.addFunction(name, "", name, function.Function{Handler: func(next function.Sink) message.Handler {
+	h.addFunction(name, "", name, function.Function{Results: sentType[R](), Handler: func(next function.Sink) message.Handler {
 		return func(ctx context.Context, from message.Message) error {
 			result, err := supply(ctx)
 			if err != nil {

@@ -25,6 +25,8 @@ func Output[T any](h *Host, name string) *Sender[T] {
 	out, err := h.inner.Output(name)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", ErrRefused, err)
+	} else {
+		out.Expect(sentType[T]())
 	}
 	return &Sender[T]{out, err}
 }

@@ -34,8 +34,8 @@ func CopyHeaders(headers Headers) SendOption {
 	return outbound.CopyHeaders(headers)
 }
 
-// Key sets the message's key: bytes as they are, and anything else as text. A
-// nil key sets none.
+// Key sets the message's key: bytes as they are, and anything else as text,
+// unless the output has a key.serializer for a schema registry. A nil key sets none.
 func Key[K any](key K) SendOption {
 	switch key := any(key).(type) {
 	case string:
@@ -60,7 +60,7 @@ func keyOf(key any) SendOption {
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
 		return outbound.Key(string(v.Bytes()))
 	}
-	return outbound.Key(fmt.Sprint(key))
+	return outbound.TypedKey(fmt.Sprint(key), key)
 }
 
 // ID sets the message's id, in place of the one that the host makes. Receivers may

@@ -85,7 +85,7 @@ func (h *Host) Bindings() []BindingStatus {
 		s := statusOf(out.Binding, out.Observer, out)
 		s.Dynamic = out.Dynamic()
 		if s.State != Stopped {
-			s.Err = out.Problem.Get()
+			s.Err = cmp.Or(out.Problem.Get(), out.Serdes().Problem())
 		}
 		all = append(all, s)
 	}

@@ -61,7 +61,7 @@ func (i Item[T]) unit() *work.Unit {
 // output name, what comes out is only acked. The sequence ends when the input
 // stops, and the pipeline is made anew when it starts again.
 func Stream[T, R any](h *Host, inputName, outputName string, pipeline func(iter.Seq[Item[T]]) iter.Seq[Item[R]]) {
-	h.addFunction(inputName, inputName, outputName, function.Function{Dispatcher: func(_ *inbound.Input, next function.Sink) inbound.Dispatcher {
+	h.addFunction(inputName, inputName, outputName, function.Function{Results: sentType[R](), Dispatcher: func(_ *inbound.Input, next function.Sink) inbound.Dispatcher {
 		return inbound.Stream(decoder[T](h), func(ctx context.Context, messages iter.Seq2[Message[T], *work.Unit]) {
 			items := func(yield func(Item[T]) bool) {
 				messages(func(m Message[T], unit *work.Unit) bool { return yield(Item[T]{m, &Receipt{unit: unit}}) })

@@ -136,6 +136,21 @@ const (
 	RoleRequeue Role = "requeue"
 )
 
+// Roles for the options that hold the properties of a broker's Java client. The host takes
+// those for a schema registry out of them. Options under [Spec.Prefixes] give way to the other
+// binder options, those to a binding's, and earlier ones to later ones.
+const (
+	// RoleProperties (map) has properties for both sides, and the next two for one.
+	RoleProperties         Role = "properties"
+	RoleProducerProperties Role = "producer-properties"
+	RoleConsumerProperties Role = "consumer-properties"
+	// RoleKeySerializer (text) and those that follow set the one property of that name.
+	RoleKeySerializer     Role = "key.serializer"
+	RoleValueSerializer   Role = "value.serializer"
+	RoleKeyDeserializer   Role = "key.deserializer"
+	RoleValueDeserializer Role = "value.deserializer"
+)
+
 // OptionsOf declares an option for each field of the struct T that has an
 // option tag. A nested struct adds a level to the name, and an embedded one
 // adds its fields.

@@ -47,6 +47,8 @@ type parked struct {
 	filter parkedFilter
 	// gap is the least time between two messages that are changed.
 	gap time.Duration
+	// undecoded is set once a schema registry has failed.
+	undecoded bool
 }
 
 func (a *app) openParked(ctx context.Context, name, group string, filter parkedFilter) (*parked, error) {
@@ -82,6 +84,11 @@ func (p *parked) visit(ctx context.Context, verdict core.Verdict, show func(*cor
 	}
 	err = p.host.VisitParked(ctx, p.Name, func(m core.ParkedMessage) (core.Verdict, error) {
 		seen.Add(1)
+		if show != nil || p.filter.payload != "" {
+			if err := p.showFields(ctx, &m); err != nil {
+				return core.Keep, err
+			}
+		}
 		switch {
 		case ctx.Err() != nil:
 			return core.Keep, ctx.Err()

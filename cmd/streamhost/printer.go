@@ -63,6 +63,7 @@ func newPrinter(appendLine func([]byte, *core.Message[[]byte]) []byte, count int
 }
 
 func (p *printer) handle(ctx context.Context, m core.Message[[]byte]) error {
+	m, _ = core.AsJSON(ctx, m) // the input has waited for the schemas, and bytes will do if one is gone again
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {

@@ -32,7 +32,8 @@ func (a *app) sendCommand() *cobra.Command {
 		Short: "Send each line of standard input",
 		Long: `Send each line of standard input to a binding, or else a destination.
 
-A line is sent as it stands, and blank lines are skipped. The exit code is 0
+A line is sent as it stands, unless the binding has a schema registry: then it is
+JSON for the subject's latest schema. Blank lines are skipped. The exit code is 0
 only when the broker has confirmed them all. The first line that fails stops
 the command, which says how far it came.`,
 		Example: `  streamhost send orders < orders.jsonl

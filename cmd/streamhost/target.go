@@ -76,6 +76,7 @@ func (t *target) set(key string, value any) {
 func (t *target) asOutput() {
 	t.set("producer.auto-startup", true)
 	t.mirror("producer", t.plugin.spec.ProducerOptions)
+	t.mirrorSerialization(false)
 }
 
 // asInput lets the binding receive for a group, or for none, even if it was written as an output.
@@ -86,6 +87,7 @@ func (t *target) asInput(group string) {
 	t.set("consumer.auto-startup", true)
 	t.set("consumer.batch-mode", false)
 	t.mirror("consumer", t.plugin.spec.ConsumerOptions)
+	t.mirrorSerialization(true)
 	instances := t.Consumer.InstanceCount
 	switch p := t.Producer; {
 	case group == "":

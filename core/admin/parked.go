@@ -57,6 +57,7 @@ func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
 	}
 	list := listing{IDs: []string{}, Offset: offset, PageSize: pageSize, Messages: []preview{}}
 	size := 0
+	var undecoded error // once a schema registry has failed, payloads are shown as they are stored
 	err = h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
 		list.More = len(list.IDs) == maxListed || size >= maxListedBytes
 		if list.More {
@@ -64,7 +65,11 @@ func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
 		}
 		id := idOf(&m)
 		if len(list.IDs) >= offset && len(list.Messages) < pageSize {
-			list.Messages = append(list.Messages, previewOf(id, &m))
+			shown := m
+			if undecoded == nil {
+				shown.Message, undecoded = core.AsJSON(r.Context(), m.Message)
+			}
+			list.Messages = append(list.Messages, previewOf(id, &shown))
 		}
 		list.IDs, size = append(list.IDs, id), size+len(m.Payload)
 		return core.Keep, nil

@@ -23,6 +23,8 @@ type Binding struct {
 	// Binder is empty if the binding names none; see [Config.BinderFor].
 	Binder                 string
 	ErrorHandlerDefinition string
+	// Serialization has the properties for a schema registry. They may hold secrets.
+	Serialization map[string]string
 	// Declared reports whether the configuration mentions the binding.
 	Declared bool
 	Consumer Consumer
@@ -171,6 +173,9 @@ func (c *Config) binding(name string, r *property.Report) (Binding, *pick.Picker
 		Group: strings.TrimSpace(keys.Group), ContentType: cmp.Or(strings.TrimSpace(keys.ContentType), "application/json"),
 		Binder: strings.TrimSpace(keys.Binder), ErrorHandlerDefinition: strings.TrimSpace(keys.ErrorHandlerDefinition),
 		Consumer: keys.Consumer.Consumer, Producer: keys.Producer.Producer,
+	}
+	if len(keys.Serialization) > 0 {
+		b.Serialization = keys.Serialization
 	}
 	b.Consumer.HeaderMode, b.Consumer.WindowBytes = keys.Consumer.headerMode(), int(keys.Consumer.MaxBytes)
 	b.Producer.HeaderMode, b.Producer.WindowBytes = keys.Producer.headerMode(), int(keys.Producer.MaxBytes)

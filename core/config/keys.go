@@ -46,7 +46,7 @@ type streamKeys struct {
 	_ sdk.Ignored `option:"output-bindings" alias:"source" doc:"An output is bound when the application or a pipe asks for it."`
 	_ sdk.Ignored `option:"pollable-source" doc:"A polled input is bound when the application asks for it."`
 	_ sdk.Ignored `option:"sendto" doc:"It is a message header, not a setting."`
-	_ sdk.Ignored `option:"schema" alias:"schema-registry-client" doc:"There is no schema registry client. Register a converter for the content type."`
+	_ sdk.Ignored `option:"schema" alias:"schema-registry-client" doc:"It is for Spring Cloud's own schema registry. For Confluent's, set a binding's serialization."`
 	_ sdk.Ignored `option:"metrics" doc:"Metrics are not sent to a destination."`
 	_ sdk.Ignored `option:"integration" doc:"There is no Spring Integration here."`
 }
@@ -58,6 +58,8 @@ type bindingKeys struct {
 	ContentType            string `option:"content-type" default:"application/json" doc:"How payloads are converted, unless a message says otherwise."`
 	Binder                 string `option:"binder" doc:"The binder, or type of binder."`
 	ErrorHandlerDefinition string `option:"error-handler-definition" doc:"The registered error handler that gets messages whose attempts are used up."`
+
+	Serialization map[string]string `option:"serialization" doc:"The properties of Confluent's serializers, such as value.serializer and schema.registry.url, on any binder."`
 
 	Consumer consumerKeys `option:"consumer"`
 	Producer producerKeys `option:"producer"`

@@ -20,7 +20,7 @@ func (protobufConverter) Marshal(v any) ([]byte, error) {
 }
 
 func (protobufConverter) Unmarshal(data []byte, into any) error {
-	if m, ok := as[proto.Message](into); ok {
+	if m, ok := As[proto.Message](into); ok {
 		return proto.Unmarshal(data, m)
 	}
 	return errNotProtobuf

@@ -62,7 +62,7 @@ func (jsonConverter) Unmarshal(data []byte, into any) error {
 	if len(data) == 0 && !isAny(into) {
 		return errors.New("the body is empty")
 	}
-	if m, ok := as[proto.Message](into); ok {
+	if m, ok := As[proto.Message](into); ok {
 		return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, m)
 	}
 	err := jsonv2.Unmarshal(data, into, strictJSON)
@@ -87,7 +87,7 @@ func isAny(into any) bool {
 // readsRaw fills a string or byte slice with the body. As in Spring, a body
 // that is one JSON string loses its quotes on the way into a string.
 func readsRaw(data []byte, into any) bool {
-	if _, custom := as[json.Unmarshaler](into); custom {
+	if _, custom := As[json.Unmarshaler](into); custom {
 		return false
 	}
 	if bytes.HasPrefix(TrimJSON(data), []byte(`"`)) && targetType(into).Kind() == reflect.String {

@@ -58,6 +58,12 @@ func (g *guarded) Unmarshal(data []byte, into any) (err error) {
 	return g.inner.Unmarshal(data, into)
 }
 
+// Replace returns a converter from [Registry.For] with what replace makes of the one that was registered.
+func Replace(c Converter, replace func(Converter) Converter) Converter {
+	g := c.(*guarded)
+	return &guarded{g.media, replace(g.inner)}
+}
+
 // name quotes the media type, which may come from a message.
 func (g *guarded) name() string {
 	return fmt.Sprintf("%.100q", g.media)
@@ -103,7 +109,7 @@ func (octetConverter) Marshal(v any) ([]byte, error) {
 }
 
 func (octetConverter) Unmarshal(data []byte, into any) error {
-	if u, ok := as[encoding.BinaryUnmarshaler](into); ok {
+	if u, ok := As[encoding.BinaryUnmarshaler](into); ok {
 		return u.UnmarshalBinary(data)
 	}
 	if (opaqueConverter{}).Unmarshal(data, into) == nil {
@@ -173,8 +179,8 @@ func allocate(into any) reflect.Value {
 	return v
 }
 
-// as returns the target behind into as an I, if it is one.
-func as[I any](into any) (I, bool) {
+// As returns the target behind into as an I, if it is one.
+func As[I any](into any) (I, bool) {
 	if _, ok := reflect.Zero(reflect.PointerTo(targetType(into))).Interface().(I); !ok {
 		var none I
 		return none, false

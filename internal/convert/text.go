@@ -33,7 +33,7 @@ func (textConverter) Unmarshal(data []byte, into any) error {
 	if setText(data, into) {
 		return nil
 	}
-	if u, ok := as[encoding.TextUnmarshaler](into); ok {
+	if u, ok := As[encoding.TextUnmarshaler](into); ok {
 		return u.UnmarshalText(data)
 	}
 	return jsonConverter{}.Unmarshal(data, into)
@@ -66,7 +66,7 @@ func (c xmlConverter) Unmarshal(data []byte, into any) error {
 		return nil
 	}
 	if kind := targetType(into).Kind(); kind == reflect.Map || kind == reflect.Interface {
-		if _, ok := as[xml.Unmarshaler](into); !ok {
+		if _, ok := As[xml.Unmarshaler](into); !ok {
 			return errNoConverter
 		}
 	}

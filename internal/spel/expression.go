@@ -150,8 +150,14 @@ func header(env, name any) (any, bool) {
 		return nil, false
 	}
 	v, ok := env.(*scope).message.Header(text)
+	if failed, is := v.(Failed); is {
+		panic(failure{failed.Err})
+	}
 	return normalize(v), ok
 }
+
+// Failed stands for a header that could not be read, and fails the expression that asks for it.
+type Failed struct{ Err error }
 
 // fail ends parsing or evaluation with an error. Functions report by panic
 // because that is the one way that expr calls them without allocating; its

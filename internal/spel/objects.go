@@ -242,6 +242,9 @@ func (table *fieldTable) add(t reflect.Type, prefix []int, enclosing []reflect.T
 			keepShallower(table.exact, name, path)
 			keepShallower(table.folded, strings.ToLower(name), path)
 			keepShallower(table.folded, strings.ToLower(f.Name), path)
+			if inSchema, _, _ := strings.Cut(f.Tag.Get("avro"), ","); inSchema != "" {
+				keepShallower(table.folded, strings.ToLower(inSchema), path)
+			}
 		}
 	}
 }

@@ -10,9 +10,9 @@ import (
 type binderOptions struct {
 	Brokers            []string           `option:"brokers" doc:"Brokers to ask first, as host or host:port. Without it, spring.kafka.bootstrap-servers, and then localhost."`
 	DefaultBrokerPort  int                `option:"default-broker-port" default:"9092" doc:"The port of brokers that name none."`
-	Configuration      map[string]string  `option:"configuration,secret" doc:"Client properties for all bindings."`
-	ConsumerProperties map[string]string  `option:"consumer-properties,secret" doc:"Client properties for all inputs."`
-	ProducerProperties map[string]string  `option:"producer-properties,secret" doc:"Client properties for all outputs."`
+	Configuration      map[string]string  `option:"configuration,secret" role:"properties" doc:"Client properties for all bindings."`
+	ConsumerProperties map[string]string  `option:"consumer-properties,secret" role:"consumer-properties" doc:"Client properties for all inputs."`
+	ProducerProperties map[string]string  `option:"producer-properties,secret" role:"producer-properties" doc:"Client properties for all outputs."`
 	Headers            []string           `option:"headers" doc:"The headers to embed beside the standard ones, in header mode embeddedHeaders. Without it, all are embedded."`
 	RequiredAcks       string             `option:"required-acks" default:"all" doc:"The replicas that must store a record: all (or -1), or 1."`
 	AutoCreateTopics   bool               `option:"auto-create-topics" default:"true" doc:"Create topics that are missing, dead-letter topics included."`
@@ -61,7 +61,7 @@ type jaasOptions struct {
 
 // bindingOptions are those that inputs, outputs and dead-letter outputs share.
 type bindingOptions struct {
-	Configuration map[string]string   `option:"configuration,secret" doc:"Client properties for this binding."`
+	Configuration map[string]string   `option:"configuration,secret" role:"properties" doc:"Client properties for this binding."`
 	Topic         client.TopicOptions `option:"topic"`
 
 	_ sdk.Refused `option:"transaction-manager" doc:"A Java transaction manager cannot run here. Set the binder's transaction.transaction-id-prefix, or use the outbox for a database."`

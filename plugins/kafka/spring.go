@@ -38,6 +38,8 @@ var springNames = map[string][][2]string{
 	}),
 }
 
+var springRoles = map[string]sdk.Role{"": sdk.RoleProperties, "consumer.": sdk.RoleConsumerProperties, "producer.": sdk.RoleProducerProperties}
+
 const springPrefix = "spring.kafka"
 
 // springOptions declares each of springNames as the property that it stands for.
@@ -56,7 +58,7 @@ func springOptions() []sdk.Option {
 			}
 			options = append(options, option)
 		}
-		options = append(options, sdk.Option{Name: prefix + "properties", Type: sdk.TypeMap, Secret: true, Doc: "Client properties."})
+		options = append(options, sdk.Option{Name: prefix + "properties", Type: sdk.TypeMap, Secret: true, Role: springRoles[side], Doc: "Client properties."})
 	}
 	return options
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/streamhost/streamhost/internal/launcher"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/internal/registry"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -53,6 +54,8 @@ type Binder struct {
 	standIn bool
 	// lacksDelay is set on a stand-in for a binder that does not delay messages itself.
 	lacksDelay bool
+	// values are its options as they are set, with those that the host takes out.
+	values sdk.Options
 	// opened is closed once the other fields are set.
 	opened chan struct{}
 	err    error
@@ -164,7 +167,8 @@ func (s *Set) open(ctx context.Context, b *Binder) error {
 	b.Spec = plugin.Spec
 	var warnings []string
 	if !b.standIn {
-		settings.Options, warnings, err = b.Config.Options(b.Spec)
+		b.values, warnings, err = b.Config.Options(b.Spec)
+		settings.Options = serde.ForBinder(b.Spec.BinderOptions, b.values)
 	}
 	if err == nil {
 		s.Warn(warnings...)

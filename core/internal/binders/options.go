@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -14,7 +15,17 @@ import (
 type Options struct {
 	Values   sdk.Options
 	Warnings []string
-	declared []sdk.Option
+	// Serialization has the properties for a schema registry, or is nil. Values lacks them.
+	Serialization map[string]string
+	declared      []sdk.Option
+}
+
+func (o *Options) takeSerialization(b *Binder, binding config.Binding, input, native bool) {
+	var warnings []string
+	o.Serialization, warnings = serde.Binding{
+		Input: input, Native: native, Own: binding.Serialization, Spec: b.Spec, BinderValues: b.values, Values: o.Values,
+	}.Properties()
+	o.Values, o.Warnings = serde.ForBinder(o.declared, o.Values), append(o.Warnings, warnings...)
 }
 
 // ProducerOptions checks and returns an output's.
@@ -24,6 +35,7 @@ func (b *Binder) ProducerOptions(binding config.Binding) (o Options, err error) 
 		return o, nil
 	}
 	o.Values, o.Warnings, err = b.Config.ProducerOptions(b.Spec, binding.Name)
+	o.takeSerialization(b, binding, false, binding.Producer.NativeEncoding)
 	return o, errors.Join(err, b.checkHeaderMode("producer", binding.Producer.HeaderMode))
 }
 
@@ -34,6 +46,7 @@ func (b *Binder) ConsumerOptions(binding config.Binding) (o Options, err error) 
 		return o, nil
 	}
 	o.Values, o.Warnings, err = b.Config.ConsumerOptions(b.Spec, binding.Name)
+	o.takeSerialization(b, binding, true, binding.Consumer.NativeDecoding)
 	return o, errors.Join(err, b.checkHeaderMode("consumer", binding.Consumer.HeaderMode))
 }
 

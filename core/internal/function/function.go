@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
@@ -22,6 +23,8 @@ type Function struct {
 	// Handler returns the function as a handler that passes its results to next.
 	Handler    func(next Sink) message.Handler
 	Conditions []Condition
+	// Results is the type of its results, or nil.
+	Results reflect.Type
 	// Dispatcher replaces Handler in a function that takes over its input.
 	Dispatcher func(in *inbound.Input, next Sink) inbound.Dispatcher
 }
@@ -68,6 +71,9 @@ func (b Builder) sink(chain plan.Chain) (Sink, error) {
 		return nil, nil
 	}
 	out, err := b.Outputs.Get(*chain.Output)
+	if err == nil {
+		out.Expect(b.Functions[chain.Functions[len(chain.Functions)-1]].Results)
+	}
 	return func(ctx context.Context, _ message.Message, payload any, options []outbound.Option) error {
 		return out.SendResult(ctx, outbound.PayloadOf(payload), options)
 	}, err

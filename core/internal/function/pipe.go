@@ -12,6 +12,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/outbound"
 	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/internal/spel"
 )
 
@@ -68,12 +69,25 @@ func (p pipe) pass(ctx context.Context, m message.Message) error {
 		// The result can share the payload's memory, and may reach the application's functions.
 		m.Raw.Payload = bytes.Clone(m.Raw.Payload)
 		value, err := p.transform.Eval(new(m))
+		if err == nil && p.to.Serdes().Of(serde.Value) != nil {
+			value, err = message.Plain(value)
+		}
 		if err != nil {
 			return failure.MarkDefault(fmt.Errorf("transform: %w", err), failure.Permanent)
 		}
 		payload, contentType = outbound.PayloadOf(value), "" // the output's describes the new payload
+	} else if m.Serdes().Of(serde.Value) != nil && (m.Event == nil || !m.Event.Structured) {
+		body, err := m.Serdes().Translate(ctx, serde.Value, m.Raw.Payload, p.to.Serdes())
+		if err != nil {
+			return err
+		}
+		payload.Body, contentType = body, "application/json"
 	}
-	options := outbound.Forward(m.Raw.Headers, m.Raw.Key, contentType)
+	key, err := m.Serdes().Translate(ctx, serde.Key, m.Raw.Key, p.to.Serdes())
+	if err != nil {
+		return err
+	}
+	options := outbound.Forward(m.Raw.Headers, key, contentType)
 	switch {
 	case m.Event == nil:
 	case p.transform == nil:

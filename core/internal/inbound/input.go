@@ -106,6 +106,9 @@ func (in *Input) Prepare(ctx context.Context) error {
 		in.env.Binders.Warn(fmt.Sprintf("input %q is a stream, whose operators consumer.handler-timeout does not limit", in.Binding.Name))
 	}
 	in.origin = message.Origin{Binding: in.Binding.Name, Group: in.Binding.Group, MetadataHeaders: binder.Spec.MetadataHeaders}
+	if in.origin.Serdes, err = in.env.Codec.OpenSerdes(options.Serialization, in.Observer.Stalled); err != nil {
+		return in.Wrap(err)
+	}
 	in.policy = failure.Policy{
 		MaxAttempts: c.MaxAttempts, InitialWait: c.BackOffInitialInterval, MaxWait: c.BackOffMaxInterval,
 		Multiplier: c.BackOffMultiplier, Recovers: in.ErrorHandler != nil,

@@ -132,13 +132,20 @@ func (s *session) receive(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.queue.push(s.admit(received))
-		// A revocation can overtake its deliveries.
-		if s.revocations.Load() != nil && slices.ContainsFunc(received, func(d sdk.Delivery) bool { return s.revoked(&d) }) {
-			s.releaseRevoked()
+		if r.input.origin.Serdes != nil {
+			received = s.awaitSchemas(ctx, received)
 		}
+		s.push(received)
 	}
 	return ctx.Err()
+}
+
+func (s *session) push(received []sdk.Delivery) {
+	s.run.queue.push(s.admit(received))
+	// A revocation can overtake its deliveries.
+	if s.revocations.Load() != nil && slices.ContainsFunc(received, func(d sdk.Delivery) bool { return s.revoked(&d) }) {
+		s.releaseRevoked()
+	}
 }
 
 func (s *session) windowUsedUp() bool {
@@ -166,7 +173,7 @@ func (s *session) admit(received []sdk.Delivery) (first *delivery) {
 		d.identity = message.Identify(&d.message)
 		d.takeRetry()
 		if err := in.inspect(d); err != nil {
-			d.fail(failure.Mark(err, failure.Permanent))
+			d.fail(failure.MarkDefault(err, failure.Permanent))
 		}
 		d.size = d.message.Size()
 		*last, last, slab, bytes = d, &d.next, slab[1:], bytes+d.size

@@ -25,7 +25,7 @@ func (in *Input) Problem() error {
 	if r == nil {
 		return nil
 	}
-	errs := []error{r.fault.Get()}
+	errs := []error{r.fault.Get(), in.origin.Serdes.Problem()}
 	for _, sub := range r.subscriptions {
 		errs = append(errs, sub.problem.Get(), sub.settling.Get())
 	}

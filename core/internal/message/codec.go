@@ -2,13 +2,16 @@ package message
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -22,8 +25,9 @@ const (
 type Codec struct {
 	converters *convert.Registry
 	maxSize    int
-	// custom is set once the application has added a converter.
-	custom bool
+	// custom is set once the application has added a converter, and perMessage once that is a [PerMessage].
+	custom, perMessage bool
+	serdes             sync.Map // serdeKey -> serde.Serde
 }
 
 // NewCodec returns a codec with the built-in converters.
@@ -32,9 +36,32 @@ func NewCodec(maxSize int) *Codec { return &Codec{converters: convert.NewRegistr
 // Register adds an application's converter.
 func (c *Codec) Register(mediaType string, converter convert.Converter) error {
 	if converter != nil {
+		_, perMessage := converter.(PerMessage)
+		c.perMessage = c.perMessage || perMessage
 		c.custom, converter = true, fallible{converter}
 	}
 	return c.converters.Register(mediaType, converter)
+}
+
+// PerMessage is a converter that needs to see the whole message.
+type PerMessage interface {
+	For(*Message) convert.Converter
+}
+
+// converter returns the one for a content type, as it applies to a message.
+func (m *Message) converter(contentType string) (convert.Converter, error) {
+	converter, err := m.Codec.converters.For(contentType)
+	if err != nil || !m.Codec.perMessage {
+		return converter, err
+	}
+	shown := new(*m)
+	return convert.Replace(converter, func(registered convert.Converter) convert.Converter {
+		own, _ := registered.(fallible)
+		if each, ok := own.Converter.(PerMessage); ok {
+			return fallible{each.For(shown)}
+		}
+		return registered
+	}), nil
 }
 
 // fallible is an application's converter. It may depend on a service, so unlike
@@ -69,10 +96,23 @@ func (c *Codec) CheckLimits(m *sdk.Message) error {
 
 // Encode returns the body for a payload, which is null for nil. It shares no memory with the payload.
 func (c *Codec) Encode(contentType string, payload any) ([]byte, error) {
+	return c.EncodeIn(context.Background(), &sdk.Message{ContentType: contentType}, "", "", payload)
+}
+
+// EncodeIn is [Codec.Encode] for the payload of a message that an output is building.
+func (c *Codec) EncodeIn(ctx context.Context, in *sdk.Message, binding, destination string, payload any) ([]byte, error) {
+	m := Message{Context: ctx, Codec: c, Attempt: 1}
+	if c.perMessage {
+		m.Raw, m.Origin = &sdk.Delivery{Message: *in, Source: destination}, &Origin{Binding: binding}
+	}
+	return m.encode(in.ContentType, payload)
+}
+
+func (m *Message) encode(contentType string, payload any) ([]byte, error) {
 	if IsNil(payload) {
 		return nil, nil
 	}
-	converter, err := c.converters.For(contentType)
+	converter, err := m.converter(contentType)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +121,7 @@ func (c *Codec) Encode(contentType string, payload any) ([]byte, error) {
 		return nil, fmt.Errorf("cannot encode %T as %s: %w", payload, contentType, err)
 	}
 	kind := reflect.Indirect(reflect.ValueOf(payload)).Kind()
-	if !c.custom && (kind == reflect.Struct || kind == reflect.Map) && convert.IsJSON(contentType) {
+	if !m.Codec.custom && (kind == reflect.Struct || kind == reflect.Map) && convert.IsJSON(contentType) {
 		return body, nil
 	}
 	return append([]byte{}, body...), nil // it may be the payload's own bytes
@@ -91,18 +131,28 @@ func (c *Codec) Encode(contentType string, payload any) ([]byte, error) {
 // whose payload is used again once it is settled.
 func Decode[T any](m Message) (payload T, err error) {
 	var body []byte
+	values, contentType := m.Serdes().Of(serde.Value), m.Raw.ContentType
+	if values != nil && m.Value != nil { // a function's result, which the input's format does not describe
+		contentType = ""
+	}
 	if m.Value == nil {
 		body = m.Raw.Payload
 	} else if value, ok := m.Value.(T); ok {
 		return value, nil
-	} else if body, err = m.Codec.Encode(m.Raw.ContentType, m.Value); err != nil {
+	} else if body, err = m.encode(contentType, m.Value); err != nil {
 		return payload, failure.MarkDefault(err, failure.Permanent)
 	}
 	if raw, ok := any(&payload).(*[]byte); ok {
 		*raw = bytes.Clone(body)
 		return payload, nil
 	}
-	payload, err = unmarshal[T](m.Codec, m.Raw.ContentType, body)
+	if values != nil && (m.Value == nil || serde.Framed(body)) {
+		if payload, err = deserialize[T](m.Ctx(), values, body); err != nil {
+			err = blame(fmt.Errorf("cannot decode the value into %s: %w", reflect.TypeFor[T](), err))
+		}
+		return payload, err
+	}
+	payload, err = unmarshal[T](&m, contentType, body)
 	if err != nil {
 		err = fmt.Errorf("cannot decode %s into %s: %w", m.Raw.ContentType, reflect.TypeFor[T](), err)
 		return payload, failure.MarkDefault(err, failure.Permanent)
@@ -114,7 +164,7 @@ func Decode[T any](m Message) (payload T, err error) {
 // values gets the elements of a JSON array. It is nil for any other payload.
 func DecodeElements[T any](m Message) []*T {
 	kind := reflect.TypeFor[T]().Kind()
-	if kind != reflect.Struct && kind != reflect.Pointer && kind != reflect.Map || !convert.IsJSON(m.Raw.ContentType) {
+	if kind != reflect.Struct && kind != reflect.Pointer && kind != reflect.Map || !convert.IsJSON(m.Raw.ContentType) || m.Serdes().Of(serde.Value) != nil && m.Value == nil {
 		return nil
 	}
 	elements, err := Decode[[]*T](m)
@@ -127,7 +177,7 @@ func DecodeElements[T any](m Message) []*T {
 var errNull = errors.New("the payload is null; use a pointer to receive such messages")
 
 // unmarshal stands apart from Decode because its result escapes to the heap.
-func unmarshal[T any](c *Codec, contentType string, body []byte) (payload T, err error) {
+func unmarshal[T any](m *Message, contentType string, body []byte) (payload T, err error) {
 	kind := reflect.TypeFor[T]().Kind()
 	if body == nil || kind != reflect.String && convert.IsNull(contentType, body) {
 		if !nillable(kind) {
@@ -135,9 +185,19 @@ func unmarshal[T any](c *Codec, contentType string, body []byte) (payload T, err
 		}
 		return payload, err
 	}
-	converter, err := c.converters.For(contentType)
+	converter, err := m.converter(contentType)
 	if err == nil {
 		err = converter.Unmarshal(body, &payload)
+	}
+	return payload, err
+}
+
+// deserialize is unmarshal for a schema registry's formats.
+func deserialize[T any](ctx context.Context, with serde.Serde, body []byte) (payload T, err error) {
+	if body != nil {
+		err = with.Decode(ctx, body, &payload)
+	} else if !nillable(reflect.TypeFor[T]().Kind()) {
+		err = errNull
 	}
 	return payload, err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/internal/convert"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/internal/spel"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -24,12 +25,23 @@ type Message struct {
 	Retry *sdk.Retry
 	// Attempt counts from 1.
 	Attempt int
+	// Context is that of the attempt or send, for converters. It may be nil.
+	Context context.Context
+}
+
+// Ctx is never nil.
+func (m *Message) Ctx() context.Context {
+	if m.Context == nil {
+		return context.Background()
+	}
+	return m.Context
 }
 
 // Origin describes an input.
 type Origin struct {
 	Binding, Group  string
 	MetadataHeaders map[string]sdk.Field
+	Serdes          *Serdes
 }
 
 // Handler handles a message. Its context derives from the attempt's unit of work.
@@ -79,6 +91,9 @@ func (m *Message) Payload() (any, error) {
 		return m.Value, nil
 	case d.Payload == nil:
 		return nil, nil
+	case m.Serdes().Of(serde.Value) != nil:
+		text, err := m.Serdes().JSON(m.Ctx(), serde.Value, d.Payload)
+		return spel.JSON(text), err
 	case convert.IsJSON(d.ContentType):
 		text, err := convert.UTF8(d.ContentType, d.Payload)
 		return spel.JSON(text), err
@@ -108,6 +123,13 @@ func (m *Message) Header(name string) (any, bool) {
 	}
 	switch m.Origin.MetadataHeaders[name] {
 	case sdk.FieldKey:
+		if m.Serdes().Of(serde.Key) != nil && d.Key != nil {
+			text, err := m.Serdes().JSON(m.Ctx(), serde.Key, d.Key)
+			if err != nil {
+				return spel.Failed{Err: err}, true
+			}
+			return spel.JSON(text), true
+		}
 		return d.Key, d.Key != nil
 	case sdk.FieldPartition:
 		return int32(d.Partition), true

@@ -48,9 +48,15 @@ func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a 
 // build makes the message that the binder gets, which shares no memory with the sender's.
 func (e *entry) build(ctx context.Context, payload Payload, options []Option) error {
 	o, m := e.output, &e.message
-	id, err := e.compose(ctx, payload, options)
+	var id string
+	var err error
+	if o.origin.Serdes != nil {
+		id, err = e.composePatiently(ctx, payload, options)
+	} else if id, err = e.compose(ctx, payload, options); err != nil {
+		err = o.refused(err)
+	}
 	if err != nil {
-		return o.refused(err)
+		return err
 	}
 	var span telemetry.Span
 	m.Headers, span = o.Observer.StartSend(ctx, id, m.Headers)
@@ -74,12 +80,12 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	o, m := e.output, &e.message
 	m.ContentType, m.Payload = o.Binding.ContentType, bytes.Clone(payload.Body)
 	own, err := Apply(m, options)
-	if err == nil && payload.Value != nil {
-		m.Payload, err = o.set.Codec.Encode(m.ContentType, payload.Value)
+	if err == nil && (payload.Value != nil || o.origin.Serdes != nil) {
+		err = e.encode(ctx, payload.Value, options)
 	}
 	a := &o.addressing
 	if err == nil && (a.route != nil || a.key != nil || a.delay != nil || a.partitioner != nil) {
-		err = e.address(payload.Value)
+		err = e.address(ctx, payload.Value)
 	}
 	// Expressions may read an input's routing headers, but the broker must not obey them.
 	m.Headers = withoutCopied(m.Headers, own, a.routingHeaders)
@@ -100,7 +106,7 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	return id, nil
 }
 
-func (e *entry) address(value any) (err error) {
+func (e *entry) address(ctx context.Context, value any) (err error) {
 	a, m := &e.output.addressing, &e.message
 	shown := &struct { // one allocation for both
 		view message.Message
@@ -108,6 +114,7 @@ func (e *entry) address(value any) (err error) {
 	}{raw: sdk.Delivery{Message: *m}}
 	view := &shown.view
 	view.Raw, view.Codec, view.Attempt = &shown.raw, e.output.set.Codec, 1
+	view.Context, view.Origin = ctx, &e.output.origin
 	if _, isText := value.(string); !isText { // text may be JSON, whose fields expressions should see
 		view.Value = value
 	}
@@ -117,7 +124,7 @@ func (e *entry) address(value any) (err error) {
 		}
 	}
 	if a.key != nil {
-		if m.Key, err = evalKey(a.key, view); err != nil {
+		if m.Key, err = e.evalKey(view); err != nil {
 			return fmt.Errorf("message key: %w", err)
 		}
 	}

@@ -60,6 +60,9 @@ func (o *Output) startLoop(retryInterval time.Duration) *sendLoop {
 
 func (l *sendLoop) bindFirst(ctx context.Context, retryInterval time.Duration) (producer sdk.Producer, bound bool) {
 	l.bindErr = l.Prepare(ctx)
+	if l.bindErr == nil {
+		l.bindErr = l.checkSchemas(ctx)
+	}
 	if l.bindErr != nil {
 		return nil, false
 	}

@@ -57,6 +57,11 @@ func Without(names []string) Option { return Option{kind: optionWithout, value: 
 // Key sets the key.
 func Key(key string) Option { return Option{kind: optionKey, text: key} }
 
+// TypedKey is [Key] with the value that the text stands for, which a schema may encode.
+func TypedKey(text string, value any) Option {
+	return Option{kind: optionKey, text: text, value: value}
+}
+
 // ContentType sets the content type, unless it is empty.
 func ContentType(contentType string) Option {
 	return Option{kind: optionContentType, text: contentType}

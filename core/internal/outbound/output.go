@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
@@ -32,8 +34,10 @@ type Output struct {
 	// These are set by Prepare, binder last.
 	spec       sdk.ProducerSpec
 	addressing addressing
-	callback   func(*sdk.Delivery, error)
-	binder     atomic.Pointer[binders.Binder]
+	// origin has only the output's serdes, by which expressions read what it has encoded.
+	origin   message.Origin
+	callback func(*sdk.Delivery, error)
+	binder   atomic.Pointer[binders.Binder]
 	// ready is set once the partition count is known.
 	ready atomic.Bool
 
@@ -43,6 +47,7 @@ type Output struct {
 	// controlled is set once the output has been bound, or stopped on purpose, so that a send does not start it.
 	controlled bool
 	loop       *sendLoop
+	expected   []reflect.Type
 }
 
 func (s *Set) newOutput(planned plan.Output) *Output {
@@ -71,6 +76,9 @@ func (o *Output) Prepare(ctx context.Context) error {
 	o.set.Binders.Warn(options.Warnings...)
 	if err == nil {
 		o.addressing, err = o.compileAddressing(options, binder.Spec)
+	}
+	if err == nil {
+		o.origin.Serdes, err = o.set.Codec.OpenSerdes(options.Serialization, o.Observer.Stalled)
 	}
 	if err != nil {
 		return o.wrap(err)

@@ -28,9 +28,10 @@ type Properties struct {
 	BufferMemory       sdk.Size      `option:"buffer.memory" default:"32MB" doc:"The unconfirmed bytes at which an output blocks."`
 	DeliveryTimeout    time.Duration `option:"delivery.timeout.ms" default:"30000" doc:"How long a partition is tried on a reachable cluster before the host binds again, and sends again what is still wanted."`
 	TransactionTimeout time.Duration `option:"transaction.timeout.ms" default:"10000" doc:"How long a transaction may stay open, and so how long one of a lost member holds up readers."`
-	KeySerializer      string        `option:"key.serializer" doc:"One of Kafka's standard serializers, for keys."`
-	ValueSerializer    string        `option:"value.serializer" doc:"One of Kafka's standard serializers, for outputs with use-native-encoding."`
-	ValueDeserializer  string        `option:"value.deserializer" doc:"One of Kafka's standard deserializers, for inputs with use-native-decoding."`
+	KeySerializer      string        `option:"key.serializer" role:"key.serializer" doc:"One of Kafka's or Confluent's serializers, for keys."`
+	KeyDeserializer    string        `option:"key.deserializer" role:"key.deserializer" doc:"One of Confluent's deserializers, for keys. With any other, keys arrive as bytes."`
+	ValueSerializer    string        `option:"value.serializer" role:"value.serializer" doc:"One of Kafka's or Confluent's serializers, for outputs with use-native-encoding."`
+	ValueDeserializer  string        `option:"value.deserializer" role:"value.deserializer" doc:"One of Kafka's or Confluent's deserializers, for inputs with use-native-decoding."`
 
 	OffsetReset      string        `option:"auto.offset.reset" choices:"earliest,latest,none" doc:"Where a new group starts; none makes that an error."`
 	Isolation        string        `option:"isolation.level" default:"read_committed" choices:"read_committed,read_uncommitted" doc:"Whether records of open and aborted transactions are delivered."`
@@ -55,7 +56,6 @@ type Properties struct {
 	_ sdk.Ignored `option:"max.poll.records" doc:"The host's window bounds what is delivered."`
 	_ sdk.Ignored `option:"batch.size" alias:"linger.ms,max.in.flight.requests.per.connection" doc:"Each broker has one request in flight, and the next carries whatever is queued."`
 	_ sdk.Ignored `option:"retries" alias:"retry.backoff.ms,retry.backoff.max.ms,reconnect.backoff.ms,reconnect.backoff.max.ms,max.block.ms" doc:"The host sends again until the caller's deadline."`
-	_ sdk.Ignored `option:"key.deserializer" doc:"Keys arrive as bytes."`
 	_ sdk.Ignored `option:"allow.auto.create.topics" doc:"The binder's auto-create-topics decides."`
 }
 

@@ -35,7 +35,7 @@ func FindFormat(property, class string) (Format, error) {
 		return Format{property, name, width}, nil
 	}
 	return Format{}, fmt.Errorf("%w: %s %s cannot run here; use one of Kafka's own for text, bytes, numbers or booleans, "+
-		"and let the application or a converter make the bytes", sdk.ErrInvalid, property, class)
+		"or Confluent's, or let the application or a converter make the bytes", sdk.ErrInvalid, property, class)
 }
 
 // serialize turns text into the format. Null stays null.
