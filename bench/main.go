@@ -140,7 +140,7 @@ func (o *options) runAll(ctx context.Context, chosen []scenario, kept *record) e
 	now := newRecord()
 	for i, s := range chosen {
 		fmt.Printf("\n[%d/%d, %s] %s\n", i+1, len(chosen), time.Since(began).Round(time.Second), s.name)
-		runs, err := o.runScenario(ctx, r, s)
+		runs, err := withRegistry(ctx, s, func() (runs, error) { return o.runScenario(ctx, r, s) })
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
+	_ "github.com/streamhost/streamhost/core/schemaregistry" // for typedAvro
 	kafkabinder "github.com/streamhost/streamhost/plugins/kafka"
 	memorybinder "github.com/streamhost/streamhost/plugins/memory"
 	natsbinder "github.com/streamhost/streamhost/plugins/nats"
@@ -27,6 +28,7 @@ import (
 // The features that take code. All others are settings.
 const (
 	typedJSON     = "typed JSON"
+	typedAvro     = "typed Avro"
 	whenHeader    = "condition on a header"
 	whenPayload   = "condition on the payload"
 	ifFunction    = "condition in Go"
@@ -121,7 +123,7 @@ func (h *host) registerOutputs() {
 	for key := range j.Keys {
 		h.keyed = append(h.keyed, append([]core.SendOption{core.Key(strconv.Itoa(key))}, h.options...))
 	}
-	if j.Feature == typedJSON {
+	if j.Feature == typedJSON || j.Feature == typedAvro {
 		h.orders = core.Output[order](h.Host, "out")
 		h.pad = string(template(j.Size)[orderOverhead-2 : j.Size-2])
 		return
@@ -156,7 +158,7 @@ func (h *host) registerInputs() {
 		return
 	}
 	switch h.job.Feature {
-	case typedJSON:
+	case typedJSON, typedAvro:
 		core.Consume(h.Host, "in", func(_ context.Context, m core.Message[order]) error {
 			h.tally.add(m.Payload.N-numberBase, len(m.Payload.Pad)+orderOverhead, rightHeader(&m.Metadata))
 			return nil

@@ -108,7 +108,9 @@ func libraryCases(broker string) []contestant {
 		})
 	}
 	return slices.Concat(cases,
-		features(c, typedJSON, whenHeader, whenPayload, ifFunction, windows, otelMetrics),
+		features(c, typedJSON),
+		[]contestant{c.with(typedAvro, useAvro)},
+		features(c, whenHeader, whenPayload, ifFunction, windows, otelMetrics),
 		[]contestant{c.with("polling, window of 256", func(j *job) {
 			j.Feature = polling
 			set("default.consumer.window=256")(j)

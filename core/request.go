@@ -31,6 +31,8 @@ func Ask[Q, A any](h *Host, name string) *Asker[Q, A] {
 	asker, err := h.inner.Asker(name)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", ErrRefused, err)
+	} else {
+		Output[Q](h, name) // so that its schema is checked at the start
 	}
 	return &Asker[Q, A]{h, asker, err}
 }

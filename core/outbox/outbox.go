@@ -122,6 +122,8 @@ func Output[T, Tx any](b *Outbox[Tx], name string) *Sender[Tx, T] {
 	out, err := host.Of(b.host).Output(name)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", core.ErrRefused, err)
+	} else {
+		core.Output[T](b.host, name) // so that its schema is checked at the start
 	}
 	return &Sender[Tx, T]{b, out, err}
 }

@@ -48,7 +48,12 @@ func TestABadMessageIsParkedAloneOnEveryBinder(t *testing.T) {
 			wantEqual(t, statsOf(h, "in").Retried, 0)
 
 			page := httptest.NewRecorder()
-			admin.Handler(h).ServeHTTP(page, httptest.NewRequest("GET", "http://localhost/parked/in", nil))
+			const token = "a-token-for-this-test"
+			handler, err := admin.NewHandler(h, admin.Options{Token: token})
+			testkit.Must(t, err)
+			request := httptest.NewRequestWithContext(t.Context(), "GET", "http://localhost/api/parked/in", nil)
+			request.Header.Set("Authorization", "Bearer "+token)
+			handler.ServeHTTP(page, request)
 			for _, want := range []string{"not in the registry", "longer than its schema", "wire format", `"payload":"{\"n\":9}"`} {
 				if !strings.Contains(page.Body.String(), want) {
 					t.Errorf("the page lacks %s: %s", want, page.Body)
@@ -207,4 +212,39 @@ func TestSettingsThatCannotWorkAreNamed(t *testing.T) {
 			t.Errorf("the secret is in %v", err)
 		}
 	}
+}
+
+func TestRequestsAndRepliesHaveSchemas(t *testing.T) {
+	t.Parallel()
+	type total struct{ Sum int }
+	r := newRig(t)
+	h := r.host(bindings, "streamhost.bindings.raw.serialization.value.serializer=avro")
+	core.Answer(h, "in", func(_ context.Context, m core.Message[item]) (total, error) { return total{m.Payload.N + 1}, nil })
+	asker := core.Ask[item, total](h, "raw")
+	r.start(h)
+	answer, err := asker.Ask(t.Context(), item{1})
+	testkit.Must(t, err)
+	wantEqual(t, answer, total{2})
+	_, err = r.api.SchemaByVersion(t.Context(), r.name+".replies-value", 1)
+	testkit.Must(t, err)
+}
+
+func TestARetryKeepsItsBytes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	header := r.register(r.name+"-other", sr.TypeAvro, itemSchema)
+	h := r.host(bindings, "streamhost.bindings.in.consumer.retry-delays=1s")
+	var tries testkit.List[item]
+	core.Consume(h, "in", func(_ context.Context, m core.Message[item]) error {
+		if tries.Add(m.Payload); tries.Len() == 1 {
+			return os.ErrInvalid
+		}
+		return nil
+	})
+	raw := core.Output[[]byte](h, "raw")
+	r.start(h)
+	testkit.Must(t, raw.Send(t.Context(), itemBody(header, 5)))
+	wantEqual(t, fmt.Sprint(awaitAll(t, &tries, 2)), "[{5} {5}]")
+	_, err := r.api.SubjectVersions(t.Context(), r.name+"-value")
+	testkit.WantError(t, err, nil, "not found")
 }

@@ -42,7 +42,9 @@ func TestEveryFormWaitsForTheRegistry(t *testing.T) {
 		pairs    []string
 		register func(*core.Host, func(context.Context, core.Message[item]) error)
 	}
-	consume := func(h *core.Host, handle func(context.Context, core.Message[item]) error) { core.Consume(h, "in", handle) }
+	consume := func(h *core.Host, handle func(context.Context, core.Message[item]) error) {
+		core.Consume(h, "in", handle)
+	}
 	for name, f := range map[string]form{
 		"single":          {register: consume},
 		"handler timeout": {[]string{"streamhost.bindings.in.consumer.handler-timeout=10s"}, consume},
@@ -53,7 +55,9 @@ func TestEveryFormWaitsForTheRegistry(t *testing.T) {
 			core.Consume(h, "in", func(context.Context, core.Message[[]byte]) error { return nil })
 		}},
 		"router": {[]string{"spring.cloud.function.routing-expression=payload.n >= 0 ? 'f' : 'g'", "streamhost.function.bindings.functionRouter-in-0=in"},
-			func(h *core.Host, handle func(context.Context, core.Message[item]) error) { core.Consume(h, "f", handle) }},
+			func(h *core.Host, handle func(context.Context, core.Message[item]) error) {
+				core.Consume(h, "f", handle)
+			}},
 		"batch": {register: func(h *core.Host, handle func(context.Context, core.Message[item]) error) {
 			core.ConsumeBatch(h, "in", func(ctx context.Context, batch []core.Message[item]) error {
 				for _, m := range batch {

@@ -32,7 +32,7 @@ var Plugin = sdk.Plugin{
 		},
 		BinderOptions:   slices.Concat(sdk.OptionsOf[binderOptions](), springOptions(), keystore.BundleOptions()),
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
-		ConsumerOptions: withRefusedProperties(sdk.OptionsOf[consumerOptions]()),
+		ConsumerOptions: withRefusedProperties(inputOptions()),
 		RoutingHeaders:  record.RoutingHeaders,
 		EventPrefix:     record.EventPrefix,
 		Replies: sdk.Replies{

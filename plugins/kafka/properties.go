@@ -35,6 +35,17 @@ func withRefusedProperties(options []sdk.Option) []sdk.Option {
 	return options
 }
 
+// inputOptions keeps the properties of dead-letter copies from passing for the input's own.
+func inputOptions() []sdk.Option {
+	options := sdk.OptionsOf[consumerOptions]()
+	for i, option := range options {
+		if option.Name == "dlq-producer-properties.configuration" {
+			options[i].Role = sdk.RoleProducerProperties
+		}
+	}
+	return options
+}
+
 // mergeProperties merges the client properties of one side, "consumer" or
 // "producer", in Spring's order, with a binding's own on top.
 func (b *binder) mergeProperties(side string, binding map[string]string) sdk.Options {

@@ -13,7 +13,7 @@ import (
 
 type transactionOptions struct {
 	Prefix        string            `option:"transaction-id-prefix" role:"transactions" doc:"Turns transactions on: each input commits its results, parked copies and offsets together. Replicas can share one prefix."`
-	Configuration map[string]string `option:"producer.configuration,secret" doc:"Client properties for transactions and all outputs, once there is a prefix."`
+	Configuration map[string]string `option:"producer.configuration,secret" role:"producer-properties" doc:"Client properties for transactions and all outputs, once there is a prefix."`
 	Compression   string            `option:"producer.compression-type" choices:"none,gzip,snappy,lz4,zstd" doc:"How a transaction's record batches are compressed. Without it, compression.type decides."`
 
 	_ sdk.Ignored `option:"producer" doc:"Only its configuration and compression-type apply; set the rest on each output."`

@@ -103,8 +103,10 @@ func (s *Serdes) wait(change int, why error) {
 // Await repeats a try for as long as the registry is unavailable and the context lasts, and returns its last error.
 func (s *Serdes) Await(ctx context.Context, try func() error) error {
 	err := try()
-	if !errors.Is(err, serde.ErrUnavailable) || ctx.Err() != nil {
+	if !errors.Is(err, serde.ErrUnavailable) {
 		return err
+	} else if ctx.Err() != nil {
+		return blame(err)
 	}
 	s.wait(1, err)
 	defer s.wait(-1, nil)
@@ -114,6 +116,9 @@ func (s *Serdes) Await(ctx context.Context, try func() error) error {
 			err = next
 			s.wait(0, err)
 		}
+	}
+	if errors.Is(err, serde.ErrUnavailable) {
+		return blame(err)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ func (o *Output) Serdes() *message.Serdes {
 	return o.origin.Serdes
 }
 
+func (o *Output) subject() string { return cmp.Or(o.Subject, o.Binding.Destination) }
+
 // checkSchemas leaves it to the sends to wait for a registry that is down.
 func (o *Output) checkSchemas(ctx context.Context) error {
 	values := o.Serdes().Of(serde.Value)
@@ -38,7 +41,7 @@ func (o *Output) checkSchemas(ctx context.Context) error {
 	expected := o.expected
 	o.mu.Unlock()
 	for i := 0; i < len(expected) && values != nil; i++ {
-		switch err := values.Check(ctx, o.Binding.Destination, expected[i]); {
+		switch err := values.Check(ctx, o.subject(), expected[i]); {
 		case errors.Is(err, serde.ErrUnavailable) && (!errors.Is(err, serde.ErrLogin) || isClosed(o.set.Started)):
 			o.Observer.Log.Warn("cannot check the output's schemas yet", "error", err)
 			return nil
@@ -117,7 +120,7 @@ func (e *entry) serialize(ctx context.Context, with serde.Serde, value any) ([]b
 	if message.IsNil(value) {
 		return nil, nil
 	}
-	data, err := with.Encode(ctx, e.output.Binding.Destination, value)
+	data, err := with.Encode(ctx, e.output.subject(), value)
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode %T: %w", value, err)
 	}

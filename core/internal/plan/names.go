@@ -54,6 +54,8 @@ type Output struct {
 	Aliases []string
 	// RepliesFor names the input whose replies it carries, if it does.
 	RepliesFor string
+	// Subject stands for the destination in a schema registry, if that is made up anew for each asker.
+	Subject string
 }
 
 // ResolveOutput finds the output for a name in code.

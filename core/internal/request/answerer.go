@@ -75,7 +75,7 @@ func replyOutput(input config.Binding, destination string, number int) plan.Outp
 		AutoStartup: true, PartitionCount: 1, AllowUnroutable: true, Window: p.Window, WindowBytes: p.WindowBytes,
 		HeaderMode: input.Consumer.HeaderMode, NativeEncoding: p.NativeEncoding,
 	}
-	return plan.Output{Binding: b, Aliases: []string{b.Name}, RepliesFor: input.Name}
+	return plan.Output{Binding: b, Aliases: []string{b.Name}, RepliesFor: input.Name, Subject: replies.Destination(input.Destination)}
 }
 
 // Reply is where the reply to one request goes.

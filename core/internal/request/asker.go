@@ -34,10 +34,11 @@ type Asker struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	// starting guards what Start sets: convention, reconnector and reading.
+	// starting guards what Start sets: convention, serdes, reconnector and reading.
 	starting    *semaphore.Weighted
 	started     atomic.Bool
 	convention  convention
+	serdes      *message.Serdes
 	reconnector binders.Reconnector[*listener]
 	reading     sync.WaitGroup
 
@@ -104,6 +105,9 @@ func (a *Asker) prepare(ctx context.Context) error {
 		return err
 	}
 	options, err := binder.ConsumerOptions(binding)
+	if err == nil {
+		a.serdes, err = a.outputs.Codec.OpenSerdes(options.Serialization, a.output.Observer.Stalled)
+	}
 	if err != nil {
 		return err
 	}
@@ -214,7 +218,7 @@ func (a *Asker) Ask(ctx context.Context, payload outbound.Payload, options []out
 	}
 	select {
 	case d := <-reply:
-		return a.open(&d, l.address)
+		return a.open(ctx, &d, l.address)
 	case <-ctx.Done():
 		return message.Message{}, a.wrap(fmt.Errorf("%w: %w", ErrNoReply, context.Cause(ctx)))
 	}
@@ -244,7 +248,7 @@ func (a *Asker) await(ctx context.Context) (l *listener, _ error) {
 	return nil, fmt.Errorf("cannot receive replies (%w): %w", cmp.Or(a.problem.Get(), errors.New("not started")), ctx.Err())
 }
 
-func (a *Asker) open(d *sdk.Delivery, address string) (message.Message, error) {
+func (a *Asker) open(ctx context.Context, d *sdk.Delivery, address string) (message.Message, error) {
 	if text := textOf(d.Headers, replies.ErrorHeader); text != "" {
 		return message.Message{}, &RemoteError{text}
 	}
@@ -252,12 +256,18 @@ func (a *Asker) open(d *sdk.Delivery, address string) (message.Message, error) {
 	if d.Fault != "" {
 		err = errors.New(d.Fault)
 	}
+	if received := time.Now(); err == nil && a.serdes != nil {
+		err = a.serdes.Await(ctx, func() error {
+			_, err := a.serdes.Fetch(ctx, []sdk.Delivery{*d}, received)
+			return err
+		})
+	}
 	if err != nil {
 		return message.Message{}, a.wrap(fmt.Errorf("cannot read the reply: %w", err))
 	}
 	binding := a.output.Binding
 	message.Complete(d, address, binding.ContentType)
-	return message.Message{Raw: d, Identity: message.Identify(d), Codec: a.outputs.Codec, Origin: &message.Origin{Binding: binding.Name}, Attempt: 1}, nil
+	return message.Message{Raw: d, Identity: message.Identify(d), Codec: a.outputs.Codec, Origin: &message.Origin{Binding: binding.Name, Serdes: a.serdes}, Attempt: 1}, nil
 }
 
 // Close fails the requests that still wait.
