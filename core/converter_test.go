@@ -64,7 +64,7 @@ func TestOnlyThatImportLinksTheFormats(t *testing.T) {
 	linked := func(packages ...string) int {
 		list, err := exec.CommandContext(t.Context(), "go", append([]string{"list", "-deps"}, packages...)...).Output()
 		must(t, err)
-		return len(regexp.MustCompile(`(?m)^.*(twmb/|avro|protocompile|jsonschema|golang-lru|schemaregistry).*$`).FindAll(list, -1))
+		return len(regexp.MustCompile(`(?m)^.*(twmb/|avro|protocompile|jhump|jsonschema|golang-lru|schemaregistry).*$`).FindAll(list, -1))
 	}
 	equal(t, linked(".", "./admin", "./config", "./streamtest", "../plugins/...", "../examples/first"), 0)
 	if linked("../cmd/streamhost") == 0 {

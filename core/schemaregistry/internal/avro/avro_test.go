@@ -103,10 +103,13 @@ func TestUnionsAndSharedTypes(t *testing.T) {
 		{"name":"b","type":"P"},{"name":"u","type":["null","long","string","P"]}`), `{"a":{"x":1,"y":2},"b":{"x":3,"y":4},"u":"text"}`, want)
 
 	const events = `[{"type":"record","name":"Paid","fields":[{"name":"cents","type":"int"}]},{"type":"record","name":"Sent","fields":[{"name":"to","type":"string"}]}]`
-	wantRead(t, events, `{"to":"Oslo"}`, struct {
+	wantRead(t, events, `{"Sent":{"to":"Oslo"}}`, struct {
 		Cents int
 		To    string
 	}{To: "Oslo"})
+	if text, err := mustParse(t, events).JSON([]byte("\x02\x08Oslo")); string(text) != `{"Sent":{"to":"Oslo"}}` {
+		t.Errorf("got %s and %v", text, err)
+	}
 }
 
 type everything struct {

@@ -80,10 +80,10 @@ func (d *deriver) node(t reflect.Type, options string) (n avro.SchemaNode, err e
 		return avro.SchemaNode{Type: "union", Branches: []avro.SchemaNode{{Type: "null"}, n}}, err
 	case (kind == reflect.Slice || kind == reflect.Array) && t.Elem().Kind() != reflect.Uint8:
 		n, err = d.node(t.Elem(), options)
-		return avro.SchemaNode{Type: "array", Items: &n}, err
+		return avro.SchemaNode{Type: "array", Items: new(n)}, err
 	case kind == reflect.Map && t.Key().Kind() == reflect.String:
 		n, err = d.node(t.Elem(), options)
-		return avro.SchemaNode{Type: "map", Values: &n}, err
+		return avro.SchemaNode{Type: "map", Values: new(n)}, err
 	case logical != nil:
 		return logicalNode(logical), nil
 	case t == reflect.TypeFor[time.Time]():

@@ -14,9 +14,13 @@ type node struct {
 	children []*node
 	item     *node
 	decimal  bool
+	// objects counts a union's branches that are objects in JSON.
+	objects int
 }
 
 func (n *node) isRecord() bool { return n.Type == "record" || n.Type == "error" }
+
+func (n *node) isObject() bool { return n.isRecord() || n.Type == "map" }
 
 func (n *node) fullName() string { return qualify(n.Namespace, n.Name) }
 
@@ -60,6 +64,9 @@ func (l *linker) link(from *avro.SchemaNode, namespace string) *node {
 	case "union":
 		for i := range from.Branches {
 			n.children = append(n.children, l.link(&from.Branches[i], namespace))
+			if n.children[i].isObject() {
+				n.objects++
+			}
 		}
 	case "array":
 		n.item, l.repeats = l.link(from.Items, namespace), true

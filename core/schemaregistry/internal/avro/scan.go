@@ -1,6 +1,7 @@
 package avro
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -21,7 +22,8 @@ const (
 var errCorrupt = errors.New("the body does not match its schema")
 
 // scanner passes over a body within a budget, and may write it as JSON. That differs from
-// Avro's own JSON where expressions need it to: unions are bare, and decimals are numbers.
+// Avro's own JSON where expressions need it to: decimals are numbers, and a
+// union is bare unless a name has to tell its records apart.
 type scanner struct {
 	format.Budget
 	rest []byte
@@ -98,7 +100,7 @@ func (s *scanner) write(text string) {
 
 // quote replaces what is not UTF-8, as Java does.
 func quote[T string | []byte](s *scanner, text T) {
-	if !s.spend(1, len(text)) || s.out == nil {
+	if !s.spend(1, len(text)+len(`""`)) || s.out == nil {
 		return
 	}
 	for i := range len(text) {
@@ -145,16 +147,28 @@ func (s *scanner) value(n *node, depth int) {
 		}
 	case "union":
 		if i, ok := s.index(len(n.children)); ok {
-			if n.children[i].isRecord() { // which a pointer may hold
-				s.spend(1, s.itemSize)
-			}
-			s.value(n.children[i], depth+1)
+			s.branch(n, n.children[i], depth)
 		}
 	case "array", "map":
 		s.items(n, depth)
 	default:
 		s.record(n, depth)
 	}
+}
+
+func (s *scanner) branch(union, chosen *node, depth int) {
+	if chosen.isRecord() { // which a pointer may hold
+		s.spend(1, s.itemSize)
+	}
+	if s.out == nil || union.objects < 2 || !chosen.isObject() {
+		s.value(chosen, depth+1)
+		return
+	}
+	s.write("{")
+	quote(s, cmp.Or(chosen.fullName(), chosen.Type))
+	s.write(":")
+	s.value(chosen, depth+1)
+	s.write("}")
 }
 
 func (s *scanner) float(f float64, bits int) {

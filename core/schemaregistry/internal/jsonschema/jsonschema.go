@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 
 	derive "github.com/google/jsonschema-go/jsonschema"
@@ -132,7 +134,21 @@ func describe(t reflect.Type, record string) (*format.Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; give %s the method JSONSchema() string", err, t)
 	}
+	allowNilMaps(derived)
 	derived.Schema, derived.Title = "http://json-schema.org/draft-07/schema#", cmp.Or(record, t.Name())
 	text, err := json.Marshal(derived)
 	return &format.Source{Name: derived.Title, Text: string(text)}, err
+}
+
+// allowNilMaps admits the null that Go writes for one.
+func allowNilMaps(s *derive.Schema) {
+	if s == nil {
+		return
+	}
+	if s.Type == "object" && s.AdditionalProperties != nil && s.AdditionalProperties.Not == nil {
+		s.Type, s.Types = "", []string{"null", "object"}
+	}
+	for _, inner := range append(slices.Collect(maps.Values(s.Properties)), s.Items, s.AdditionalProperties) {
+		allowNilMaps(inner)
+	}
 }

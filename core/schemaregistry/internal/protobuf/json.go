@@ -41,10 +41,6 @@ type plain struct{ err error }
 
 func (p *plain) message(m protoreflect.Message) any {
 	descriptor := m.Descriptor()
-	if descriptor.IsPlaceholder() {
-		p.err = fmt.Errorf("the schema has no reference for %s; import its generated package", descriptor.FullName())
-		return nil
-	}
 	if descriptor.FullName().Parent() == "google.protobuf" {
 		text, err := protojson.Marshal(m.Interface())
 		if err != nil {
@@ -55,7 +51,9 @@ func (p *plain) message(m protoreflect.Message) any {
 	object := map[string]any{}
 	for i := range descriptor.Fields().Len() {
 		field := descriptor.Fields().Get(i)
-		if field.HasPresence() && !m.Has(field) {
+		if missing := field.Message(); missing != nil && missing.IsPlaceholder() {
+			p.err = fmt.Errorf("the schema has no reference for %s; import its generated package", missing.Name())
+		} else if field.HasPresence() && !m.Has(field) {
 			object[field.TextName()] = nil
 		} else {
 			object[field.TextName()] = p.field(field, m.Get(field))

@@ -26,16 +26,6 @@ type schema struct {
 	maxSize int
 }
 
-// indexable leaves out the entries of maps, which a schema's source does not show.
-func indexable(messages protoreflect.MessageDescriptors) (all []protoreflect.MessageDescriptor) {
-	for i := range messages.Len() {
-		if m := messages.Get(i); !m.IsMapEntry() {
-			all = append(all, m)
-		}
-	}
-	return all
-}
-
 // split reads the indexes. None stands for the first message.
 func (s *schema) split(body []byte) (message protoreflect.MessageDescriptor, rest []byte, _ error) {
 	count, size := binary.Varint(body)
@@ -45,11 +35,10 @@ func (s *schema) split(body []byte) (message protoreflect.MessageDescriptor, res
 	message, rest = s.file.Messages().Get(0), body[size:]
 	for among := s.file.Messages(); count > 0; count-- {
 		index, size := binary.Varint(rest)
-		choices := indexable(among)
-		if size <= 0 || index < 0 || index >= int64(len(choices)) {
+		if size <= 0 || index < 0 || index >= int64(among.Len()) {
 			return nil, nil, errIndexes
 		}
-		message, rest = choices[index], rest[size:]
+		message, rest = among.Get(int(index)), rest[size:]
 		among = message.Messages()
 	}
 	return message, rest, nil
@@ -59,8 +48,8 @@ func (s *schema) split(body []byte) (message protoreflect.MessageDescriptor, res
 func (s *schema) find(name protoreflect.FullName) (protoreflect.MessageDescriptor, []byte, error) {
 	var search func(protoreflect.MessageDescriptors, []int64) (protoreflect.MessageDescriptor, []int64)
 	search = func(among protoreflect.MessageDescriptors, path []int64) (protoreflect.MessageDescriptor, []int64) {
-		for i, m := range indexable(among) {
-			below := append(slices.Clip(path), int64(i))
+		for i := range among.Len() {
+			m, below := among.Get(i), append(slices.Clip(path), int64(i))
 			if name == "" || m.FullName() == name {
 				return m, below
 			} else if found, at := search(m.Messages(), below); found != nil {

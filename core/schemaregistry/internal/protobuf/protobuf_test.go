@@ -88,3 +88,16 @@ func TestManySmallMessagesAreRefused(t *testing.T) {
 	_, err := s.JSON(body)
 	testkit.WantError(t, err, nil, "max-message-size")
 }
+
+func TestEntriesOfMapsCountOnlyWhereTheyAreSpelledOut(t *testing.T) {
+	for entry, body := range map[string]string{
+		`map<string, string> labels = 1;`: "\x04\x00\x00",
+		`repeated .M.LabelsEntry labels = 1; message LabelsEntry { option map_entry = true; string key = 1; string value = 2; }`: "\x04\x00\x02",
+	} {
+		s, err := parse(&format.Source{Text: `syntax = "proto3"; message M { ` + entry + ` message Line { optional int32 n = 1; } }`}, format.Options{MaxSize: 1 << 20})
+		testkit.Must(t, err)
+		if text, err := s.JSON([]byte(body)); string(text) != `{"n":null}` {
+			t.Errorf("%s: got %s and %v", entry, text, err)
+		}
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/bufbuild/protocompile/options"
 	"github.com/bufbuild/protocompile/parser"
 	"github.com/bufbuild/protocompile/reporter"
+	"github.com/jhump/protoreflect/v2/protoprint"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -63,12 +64,30 @@ func parseFile(text string) (*descriptorpb.FileDescriptorProto, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := parser.ResultFromAST(tree, true, handler)
+	result, err := parser.ResultFromAST(tree, false, handler) // Java spells out the entries of maps, which protoc forbids
 	if err != nil {
 		return nil, err
 	}
+	moveEntriesLast(result.FileDescriptorProto().GetMessageType())
 	_, err = options.InterpretUnlinkedOptions(result)
 	return result.FileDescriptorProto(), err
+}
+
+// moveEntriesLast keeps the messages that the parser makes for maps from counting among those of the source.
+func moveEntriesLast(messages []*descriptorpb.DescriptorProto) {
+	for _, m := range messages {
+		slices.SortStableFunc(m.GetNestedType(), func(a, b *descriptorpb.DescriptorProto) int {
+			return rank(a.GetOptions().GetMapEntry()) - rank(b.GetOptions().GetMapEntry())
+		})
+		moveEntriesLast(m.GetNestedType())
+	}
+}
+
+func rank(last bool) int {
+	if last {
+		return 1
+	}
+	return 0
 }
 
 // resolver finds a schema's references, and then the files that the program links.
@@ -117,12 +136,20 @@ func describe(t reflect.Type, _ string) (*format.Source, error) {
 	return source, nil
 }
 
+// printer puts nested messages before any map, so that their indexes are the same however a client counts its entries.
+var printer = protoprint.Printer{
+	Compact: true, ForceFullyQualifiedNames: true,
+	CustomSortFunction: func(a, b protoprint.Element) bool {
+		return a.Kind() != protoprint.KindField && b.Kind() == protoprint.KindField
+	},
+}
+
 func sourceOf(file protoreflect.FileDescriptor, made map[string]*format.Source) (*format.Source, error) {
 	if source := made[file.Path()]; source != nil {
 		return source, nil
 	}
-	binary, err := proto.MarshalOptions{Deterministic: true}.Marshal(protodesc.ToFileDescriptorProto(file))
-	source := &format.Source{Name: file.Path(), Text: base64.StdEncoding.EncodeToString(binary)}
+	text, err := printer.PrintProtoToString(file)
+	source := &format.Source{Name: file.Path(), Text: text}
 	made[file.Path()] = source
 	for i := 0; i < file.Imports().Len() && err == nil; i++ {
 		if imported := file.Imports().Get(i); !isBuiltIn(imported.Path()) && !imported.IsPlaceholder() {
