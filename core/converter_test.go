@@ -31,8 +31,8 @@ func (signing) UnmarshalMessage(ctx context.Context, m core.Metadata, body []byt
 
 func TestAConverterCanHaveTheContextAndTheMetadata(t *testing.T) {
 	h := newRig(t).hostWith([]core.Option{core.WithConverter("text/x-signed", signing{})},
-		"streamhost.bindings.out.destination=d", "streamhost.bindings.out.content-type=text/x-signed",
-		"streamhost.bindings.in.destination=d", "streamhost.bindings.in.group=g")
+		"bindings.out.destination=d", "bindings.out.content-type=text/x-signed",
+		"bindings.in.destination=d", "bindings.in.group=g")
 	got := make(chan string, 1)
 	core.Consume(h, "in", func(_ context.Context, m core.Message[string]) error {
 		key, err := core.DecodeKey[int](m.Metadata)
@@ -48,13 +48,13 @@ func TestAConverterCanHaveTheContextAndTheMetadata(t *testing.T) {
 func TestConfluentsSerializersNameTheImportThatTheyNeed(t *testing.T) {
 	const class = "io.confluent.kafka.serializers.KafkaAvro"
 	for _, pairs := range [][]string{
-		{"streamhost.bindings.b.serialization.value.serializer=protobuf"},
+		{"bindings.b.serialization.value.serializer=protobuf"},
 		{"spring.kafka.producer.key-serializer=" + class + "Serializer"},
-		{"streamhost.kafka.bindings.b.consumer.configuration.value.deserializer=" + class + "Deserializer"},
+		{"kafka.bindings.b.consumer.configuration.value.deserializer=" + class + "Deserializer"},
 		{"spring.kafka.consumer.value-deserializer=org.springframework.kafka.support.serializer.ErrorHandlingDeserializer",
 			"spring.kafka.consumer.properties.spring.deserializer.value.delegate.class=" + class + "Deserializer"},
 	} {
-		cfg := load(t, append(pairs, "streamhost.bindings.b.binder=kafka", "streamhost.bindings.b.consumer.use-native-decoding=true")...)
+		cfg := load(t, append(pairs, "bindings.b.binder=kafka", "bindings.b.consumer.use-native-decoding=true")...)
 		_, err := core.Check(t.Context(), cfg, core.WithBinder(kafka.Plugin))
 		mentions(t, err, `import _ "github.com/streamhost/streamhost/core/schemaregistry"`)
 	}

@@ -6,6 +6,7 @@ import decimal
 import json
 import sys
 import time
+import types
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
@@ -15,8 +16,17 @@ from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, Proto
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pool, json_format, message_factory, timestamp_pb2
 
+
+class Registry(SchemaRegistryClient):
+    """Apicurio gives a Protobuf schema in binary by its id, but not by its version, as the client asks for references."""
+
+    def get_version(self, subject_name, version="latest", deleted=False, fmt=None):
+        found = super().get_version(subject_name, version, deleted, fmt)
+        return types.SimpleNamespace(schema=self.get_schema(found.schema_id, None, fmt)) if fmt else found
+
+
 request = json.load(sys.stdin)
-registry = SchemaRegistryClient({"url": request["Registry"]})
+registry = Registry({"url": request["Registry"]})
 topic, kind = request["Topic"], request["Format"]
 
 
