@@ -194,7 +194,7 @@ func (o *options) runner(r *rig, s scenario, c contestant) *runner {
 
 // runScenario interleaves the contestants, and starts each round with another.
 func (o *options) runScenario(ctx context.Context, r *rig, s scenario) (all runs, failures error) {
-	rounds := cmp.Or(o.rounds, map[bool]int{false: 5, true: 1}[o.wide])
+	rounds := cmp.Or(o.rounds, s.mostRounds, map[bool]int{false: 5, true: 1}[o.wide])
 	runners := make([]*runner, len(s.contestants))
 	for i, c := range s.contestants {
 		runners[i] = o.runner(r, s, c)

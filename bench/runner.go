@@ -80,6 +80,9 @@ type runner struct {
 // measure makes runs until one is long enough to count, and sizes each by the speed of the last.
 func (r *runner) measure(ctx context.Context) (figures, error) {
 	j := &r.job
+	if j.Mode == relaying {
+		return r.measureRelay(ctx)
+	}
 	most := min(maxMessages/2, maxBytes/j.Size)
 	if j.Count == 0 {
 		j.Count = max(1, min(int(2000*r.span), 8<<20/j.Size))

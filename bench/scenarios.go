@@ -70,6 +70,8 @@ type scenario struct {
 	paced       bool // also measures latency
 	contestants []contestant
 	targets     []target
+	// mostRounds bounds the default, unless it is zero.
+	mostRounds int
 }
 
 // everyRound is false for a contestant that is only there to be seen.
@@ -161,7 +163,7 @@ func scenarios() []scenario {
 	var all []scenario
 	add := func(f field, name string, contestants []contestant, targets ...target) {
 		paced := f.mode == endToEnd && f.callers == pipelined
-		all = append(all, scenario{brokerNames[f.broker] + " " + name, paced, contestants, targets})
+		all = append(all, scenario{name: brokerNames[f.broker] + " " + name, paced: paced, contestants: contestants, targets: targets})
 	}
 	nearRaw := []target{faster(0.9, "raw client", rawClient), faster(1, bestTuned, tuned)}
 	pastSpring := []target{
@@ -239,5 +241,5 @@ func scenarios() []scenario {
 		pair[0].job.Cold, pair[1].job.Cold = true, true
 		add(f, "start to first message", pair, faster(10, sameFile, springTuned))
 	}
-	return all
+	return append(all, outboxScenarios()...)
 }

@@ -43,6 +43,13 @@ func work() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return err
 	}
+	if j.Mode == relaying {
+		f, err := timeRelay(j)
+		if err != nil {
+			return err
+		}
+		return json.NewEncoder(os.Stdout).Encode(f)
+	}
 	t := newTally(j)
 	own := t
 	if j.Observed {

@@ -47,6 +47,7 @@ func run() (err error) {
 	o := options{out: os.Stdout, version: current}
 	brokers := flag.String("broker", "", "the set-ups to use, one after another: "+setupNames()+"\n(default: all that have faults; in other modes rabbit,kafka)")
 	flag.IntVar(&o.messages, "messages", 10_000, "the least messages to confirm")
+	flag.IntVar(&o.transfers, "transfers", 210_000, "the least transfers, in the set-ups that move money")
 	flag.IntVar(&o.faults, "faults", 0, "how many faults to inject in each set-up (default: its own number)")
 	flag.IntVar(&o.rate, "rate", 0, "messages a second (default: the set-up's own)")
 	flag.BoolFunc("released", "run the released host and plugins", func(string) error {

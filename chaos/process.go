@@ -27,6 +27,8 @@ const patience = 2 * time.Minute
 
 // spec says how to start an application.
 type spec struct {
+	// program is app unless it is set.
+	program string
 	role    string
 	version version
 	// input and output name its bindings.
@@ -71,7 +73,7 @@ func (r *rig) launch(s spec) (*process, error) {
 		os.WriteFile(p.files+".properties", []byte(settings), 0o600)); err != nil {
 		return nil, err
 	}
-	p.cmd = exec.Command(filepath.Join(r.bin, string(s.version), "app"), append([]string{
+	p.cmd = exec.Command(filepath.Join(r.bin, string(s.version), cmp.Or(s.program, "app")), append([]string{
 		"-role", s.role, "-incarnation", n, "-config", p.files + ".properties", "-journal", p.files + ".journal",
 	}, s.args...)...)
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "TMPDIR="+p.sockets), log

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/internal/testbroker"
 )
 
 const (
@@ -32,6 +33,7 @@ type options struct {
 	setup                  setup
 	version                version
 	messages, faults, rate int
+	transfers              int
 	seed                   uint64
 	only                   []string
 	gap, duration          time.Duration
@@ -44,6 +46,7 @@ type options struct {
 type rig struct {
 	options
 	broker    *broker
+	database  *testbroker.Cluster // only where money moves
 	sockets   string
 	processes []*process
 	// pipeline is the sender, the processor and two members, as they run now.

@@ -38,6 +38,8 @@ type setup struct {
 	scales bool
 	// waits has every message delayed, and some retried.
 	waits bool
+	// movesMoney runs two services on PostgreSQL, in place of the pipeline.
+	movesMoney bool
 	// faults has how many of each kind a default run injects. Longer runs keep the proportions.
 	faults map[string]int
 }
@@ -78,6 +80,8 @@ var setups = []setup{
 	{name: "scale-quorum", binder: rabbit, nodes: 1, rate: 1000, scales: true, quorum: true},
 	{name: "rabbit-waits", binder: rabbit, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
 	{name: "kafka-waits", binder: kafka, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
+	{name: "transfers-rabbit", binder: rabbit, nodes: 1, movesMoney: true, faults: transferFaults},
+	{name: "transfers-kafka", binder: kafka, nodes: 1, movesMoney: true, faults: transferFaults},
 	{name: memory, binder: memory},
 }
 
@@ -107,6 +111,9 @@ var injectors = map[string]func(*fault, context.Context) error{
 	"kill-broker":     (*fault).killBroker,
 	"restart-broker":  (*fault).restartBroker,
 	"kill-leader":     (*fault).killLeader,
+
+	"outlast-lease": (*fault).outlastLease,
+	"kill-database": (*fault).killDatabase,
 
 	"memory-alarm": (*fault).memoryAlarm,
 	"full-queue":   (*fault).fullQueue,
