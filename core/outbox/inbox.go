@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/internal/failure"
@@ -190,6 +191,13 @@ func (b *Outbox[Tx]) checkInputs() error {
 		}
 		if !usesInbox {
 			continue
+		}
+		var delays time.Duration
+		for _, delay := range in.Binding.Consumer.RetryDelays {
+			delays += delay
+		}
+		if delays >= b.settings.retention {
+			mistakes = append(mistakes, in.Wrap(fmt.Errorf("consumer.retry-delays add up to %s, and the inbox forgets an id after %s; raise outbox.Retention", delays, b.settings.retention)))
 		}
 		if in.Binding.Group == "" {
 			mistakes = append(mistakes, in.Wrap(errors.New("the inbox needs a group, whose members share the records; set the binding's group")))

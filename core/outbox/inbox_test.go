@@ -142,6 +142,24 @@ func TestAnExpressionSuppliesAMissingID(t *testing.T) {
 	equal(t, r.count("effects"), 2)
 }
 
+func TestARetryIsTheSameMessageToTheInbox(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t, freshPostgres(t))
+	app, box := r.app("bindings.in.consumer.retry-delays=10ms")
+	var calls atomic.Int64
+	outbox.Consume(box, "in", func(ctx context.Context, tx *sql.Tx, m core.Message[payment]) error {
+		if calls.Add(1) == 1 {
+			return errors.New("boom")
+		}
+		return r.apply(ctx, tx, m)
+	})
+	app.Send("in", payment{1}, core.ID("x"))
+	r.awaitCount("effects", 1)
+	app.Send("in", payment{1}, core.ID("x"))
+	wantParked(t, app)
+	equal(t, calls.Load(), 2)
+}
+
 func TestWhatCouldBeLostFailsTheAttempt(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t, freshPostgres(t))
@@ -165,8 +183,9 @@ func TestStartUpRefusesAnInboxThatCannotWork(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t, freshPostgres(t))
 	for setting, mention := range map[string]string{
-		"bindings.in.group=":           "needs a group",
-		"function.definition=twice|in": "cannot follow another function",
+		"bindings.in.group=":                        "needs a group",
+		"bindings.in.consumer.retry-delays=20m,40m": "raise outbox.Retention",
+		"function.definition=twice|in":              "cannot follow another function",
 	} {
 		i := r.instance(r.host(setting), outbox.Retention(time.Hour))
 		if strings.Contains(setting, "twice") {

@@ -227,6 +227,36 @@ func TestARowNeverGoesToAnotherDestination(t *testing.T) {
 	equal(t, r.drained(), []string{"a1"})
 }
 
+func TestARowThatItsBindingNoLongerAllowsIsSetAside(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t, freshPostgres(t))
+	for setting, reason := range map[string]string{"partition-key-expression=1": "has no partition", "max-delay=1s": "max-delay"} {
+		old := r.start()
+		own, tx := old.begin()
+		must(t, outbox.Send(t.Context(), own, old.out, []byte("x"), core.Delay(time.Hour)))
+		must(t, old.host.Shutdown(t.Context()))
+		must(t, tx.Commit(t.Context()))
+		changed := r.start("bindings.out.producer." + setting)
+		changed.awaitStatus(func(s core.OutboxStatus) bool { return s.SetAside == 1 && strings.Contains(s.Stall, reason) })
+		must(t, changed.host.Shutdown(t.Context()))
+		run(t, r.sql, "DELETE FROM streamhost_outbox")
+	}
+}
+
+// More rows than a page's bytes allow.
+func TestLargeRowsAreSentInOrder(t *testing.T) {
+	t.Parallel()
+	r := onPgx(t, freshPostgres(t))
+	var texts []string
+	for _, text := range numbered("a", 20) {
+		texts = append(texts, text+strings.Repeat(" ", 1<<20))
+	}
+	r.start().commit(texts...)
+	if !slices.Equal(r.drained(), texts) {
+		t.Error("the messages differ")
+	}
+}
+
 func TestAnotherInstanceSendsToADynamicDestination(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t, freshPostgres(t))

@@ -41,8 +41,9 @@ var Postgres = &Dialect{
 	session: `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
 		SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan;
 		SET LOCAL synchronous_commit = off; SET LOCAL idle_in_transaction_session_timeout = '10s'`,
+	// The planner may take the list for a mere filter, so the range bounds what it reads.
 	among: func(column string, numbers []int64) (string, []any) {
-		return fmt.Sprintf("%s = ANY (?::text::bigint[]) AND %[1]s BETWEEN ? AND ?", column),
+		return fmt.Sprintf("%s = ANY (?::bigint[]) AND %[1]s BETWEEN ? AND ?", column),
 			[]any{"{" + commas(numbers) + "}", slices.Min(numbers), slices.Max(numbers)}
 	},
 	hasTable:  `SELECT 1 WHERE to_regclass(coalesce(quote_ident(nullif(?::text, '')) || '.', '') || quote_ident(?::text)) IS NOT NULL`,

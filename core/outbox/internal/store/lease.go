@@ -69,7 +69,7 @@ type Scan struct {
 // Ready returns the next ready rows.
 func (l *Lease) Ready(ctx context.Context, scan *Scan, limit int) ([]Row, error) {
 	return l.page(ctx, scan, limit, `CASE WHEN o.order_key = 0 THEN 0 ELSE coalesce(
-		(SELECT 1 FROM {outbox} h {by key} WHERE h.order_key = o.order_key AND h.state IN (1, 2) LIMIT 1), 0) END`, `state = 0`, ``)
+		(SELECT 1 FROM {outbox} h {by key} WHERE h.order_key = o.order_key AND h.state BETWEEN 1 AND 2 LIMIT 1), 0) END`, `state = 0`, ``)
 }
 
 // Due returns the next postponed rows whose time has come.
