@@ -14,7 +14,7 @@ import (
 
 // Cases lists them.
 func Cases() []probe.Case {
-	return slices.Concat(nameCases, contentCases, limitCases, optionCases, interleavingCases, parkCases)
+	return slices.Concat(nameCases, contentCases, limitCases, optionCases, interleavingCases, parkCases, apartCases)
 }
 
 // spellings are what escaping, folding and patterns tend to confuse.
@@ -35,7 +35,15 @@ var nameCases = []probe.Case{
 			d := p.DestinationNamed(stretch(p.Name+"-Orders.v2_EU-", "x", probe.AtMost(100, limits.DestinationBytes)))
 			g := d.GroupNamed(stretch(p.Name+"-Billing.v2_EU-", "y", probe.AtMost(100, limits.GroupBytes)))
 			out := d.Producer(probe.Requiring(g))
-			g.Join().Gets(out.Send(2)...)
+			m, ids := g.Join(), out.Send(2)
+			got := m.Gets(ids...)
+			// The names that the host derives for parking would pass a declared limit.
+			if limits.DestinationBytes == 0 && limits.GroupBytes == 0 {
+				m.WithReturns()
+				m.Park(got...)
+				g.Replay(sdk.Return, ids...)
+				g.Gets(slices.Concat(ids, ids)...)
+			}
 		},
 	},
 	{

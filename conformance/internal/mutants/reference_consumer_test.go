@@ -259,7 +259,7 @@ func (c *refConsumer) act(record *refRecord, s sdk.Settlement) {
 
 func (c *refConsumer) Backlog(context.Context) (count int64, _ error) {
 	c.topic.change(func() {
-		count = int64(len(c.queue.ready) + len(c.fetched))
+		count = int64(len(c.fetched) + len(slices.DeleteFunc(slices.Clone(c.queue.ready), func(r *refRecord) bool { return !c.owns(r) })))
 		if c.topic.broker.backlog != nil {
 			count = c.topic.broker.backlog(c)
 		}
@@ -304,7 +304,10 @@ func (c *refConsumer) disconnect() {
 	}
 }
 
-func (c *refConsumer) Close(context.Context) error {
+func (c *refConsumer) Close(ctx context.Context) error {
+	if closing := c.topic.broker.closingConsumer; closing != nil && closing(ctx) != nil {
+		return ctx.Err()
+	}
 	c.topic.change(func() {
 		if !c.broken && !c.binder.dead {
 			orElse(c.topic.broker.closeConsumer, (*refConsumer).disconnect)(c)

@@ -51,12 +51,14 @@ type mutant struct {
 	settleAll     func(context.Context, *refConsumer, []sdk.Settlement) ([]sdk.Failure, error)
 	stale         func(*refConsumer, sdk.Settlement) error
 	// act replaces what one action does.
-	action        sdk.Action
-	act           func(*refConsumer, *refRecord, sdk.Settlement)
-	backlog       func(*refConsumer) int64
-	watch         func(context.Context) error
-	closeConsumer func(*refConsumer)
-	loseConsumer  func(*refConsumer)
+	action  sdk.Action
+	act     func(*refConsumer, *refRecord, sdk.Settlement)
+	backlog func(*refConsumer) int64
+	watch   func(context.Context) error
+	// closingConsumer comes first in Close, which ends there if it fails.
+	closingConsumer func(context.Context) error
+	closeConsumer   func(*refConsumer)
+	loseConsumer    func(*refConsumer)
 }
 
 // judge runs the suite on a mutant in virtual time, where waiting costs nothing.

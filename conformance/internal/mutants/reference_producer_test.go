@@ -109,7 +109,7 @@ func (p *refProducer) store(message sdk.Message) error {
 	if p.spec.HeaderMode != sdk.NativeHeaders {
 		message.Headers = sdk.Headers{}
 	}
-	record := &refRecord{Message: message, sender: p.binder, sent: time.Now()}
+	record := &refRecord{Message: message, producer: p, sender: p.binder, sent: time.Now()}
 	if message.TTL > 0 {
 		record.expires = time.Now().Add(message.TTL)
 	}

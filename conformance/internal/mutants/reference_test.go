@@ -70,6 +70,7 @@ type refTopic struct {
 type refRecord struct {
 	sdk.Message
 	serial     int
+	producer   *refProducer
 	sender     *refBinder
 	sent       time.Time
 	expires    time.Time

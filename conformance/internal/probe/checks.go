@@ -43,7 +43,7 @@ func (m *Member) checkContent(d *Delivery) {
 	if v := difference(from.message, d); v != nil {
 		m.p.End(v)
 	}
-	if !from.producer.Spec.Partitioned || !m.Spec.Partitioned || m.Spec.Parked || m.Spec.Returned {
+	if !from.producer.Spec.Partitioned || !m.Spec.Partitioned && !m.p.Caps.Rebalances || m.Spec.Parked || m.Spec.Returned {
 		return
 	}
 	switch want := from.message.Partition; {
