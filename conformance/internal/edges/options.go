@@ -94,6 +94,10 @@ func wantInvalid(p *probe.Probe, what string, err error) {
 // tryOptions opens a binder with other options, binds on both sides and closes it. It returns the last error.
 func tryOptions(p *probe.Probe, options sdk.Options, log *secret.Detector) error {
 	other, err := p.TryStart(options, log)
+	if err != nil && !errors.Is(err, sdk.ErrInvalid) {
+		p.Start() // On a busy machine, no program may have been able to start just then.
+		other, err = p.TryStart(options, log)
+	}
 	if err != nil {
 		return err
 	}

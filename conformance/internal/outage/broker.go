@@ -12,6 +12,9 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
+// commandTime is how long a command may take, which is generous since it says nothing of the binder.
+const commandTime = 10 * time.Minute
+
 var (
 	restartable = []probe.Need{probe.Restartable}
 	cuttable    = []probe.Need{probe.Cuttable}
@@ -162,7 +165,7 @@ func command(p *probe.Probe, what string, run func(context.Context) error) {
 	if network != nil {
 		opened = network.Accepted()
 	}
-	ctx, cancel := context.WithTimeout(p.Ctx, 2*p.Patience())
+	ctx, cancel := context.WithTimeout(p.Ctx, commandTime)
 	defer cancel()
 	if err := run(ctx); err != nil {
 		wrong(" failed: " + err.Error())

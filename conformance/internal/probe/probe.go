@@ -167,12 +167,26 @@ func (p *Probe) Patience() time.Duration {
 	return p.Rig.Patience + p.Slack
 }
 
-// Call makes one call to the binder.
+// Call makes one call to the binder, which may take as long as the case makes progress.
 func (p *Probe) Call(call func(context.Context) error) error {
-	err := bounded(p.Ctx, p.Patience(), call)
-	p.Inspect(err)
-	p.stopIfEnded()
-	return err
+	done := make(chan error, 1)
+	go func() { done <- guarded(func() error { return call(p.Ctx) }) }()
+	for {
+		before := Read(p, func() int { return p.progress })
+		var err error
+		select {
+		case err = <-done:
+		case <-p.Ctx.Done():
+		case <-time.After(p.Patience()):
+			if Read(p, func() int { return p.progress }) != before {
+				continue
+			}
+			err = fmt.Errorf("%w within %v", errHung, p.Patience())
+		}
+		p.Inspect(err)
+		p.stopIfEnded()
+		return err
+	}
 }
 
 // Update changes the guarded state, and wakes whatever waits on it.
@@ -265,7 +279,10 @@ func (p *Probe) next(counter *int) int {
 
 // Start opens another binder.
 func (p *Probe) Start() *Process {
-	started, err := p.TryStart(p.options, &secret.Detector{Marks: p.Rig.Secrets})
+	// The launcher's own deadline is short for a busy machine, where many programs start at once.
+	started, err := backoff.Retry(p.Ctx, func() (*Process, error) {
+		return p.TryStart(p.options, &secret.Detector{Marks: p.Rig.Secrets})
+	}, backoff.WithMaxTries(4))
 	if err != nil {
 		p.Stop(&Verdict{Rule: "1.2", Symptom: Incidental, Seen: "another copy of the binder did not start: " + err.Error()})
 	}

@@ -3,7 +3,6 @@ package probe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -183,10 +182,7 @@ func (o *Producer) Post(messages ...sdk.Message) *PostedBatch {
 	})
 	if err := p.Call(func(ctx context.Context) error {
 		return o.calling.Pass(ctx, func() error { return o.Bound.Send(ctx, batch) })
-	}); errors.Is(err, errHung) {
-		// It may be waiting for room, which is progress as long as others arrive.
-		p.Outcomes(f)
-	} else if err != nil {
+	}); err != nil {
 		batch.ResolveRest(fmt.Errorf("from Send: %w", err))
 	}
 	return f

@@ -88,7 +88,6 @@ var volumeCases = []probe.Case{
 		Cause: "Batches beyond some number in flight are dropped, or take a second way to the broker.",
 		Fits:  probe.Missing | probe.Disorder,
 		Run: func(p *probe.Probe) {
-			p.Slack = p.Rig.Patience // for Close to wait for them all
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
 			batches := out.Pipeline(p.Size(300, 1100, 5000), 1)
