@@ -9,6 +9,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/function"
 	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/window"
 	"github.com/streamhost/streamhost/core/internal/work"
 )
 
@@ -131,7 +132,7 @@ func Window[T any](items iter.Seq[Item[T]], count int, wait time.Duration) iter.
 		panic("core.Window needs a count, a wait, or both")
 	}
 	return func(yield func(Item[[]T]) bool) {
-		for gathered := range inbound.Windows(items, count, wait, Item[T].unit) {
+		for gathered := range window.Gather(items, count, wait, Item[T].unit) {
 			payloads := make([]T, len(gathered))
 			for i, item := range gathered {
 				payloads[i] = item.Payload

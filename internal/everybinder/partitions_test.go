@@ -3,6 +3,7 @@ package everybinder
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"slices"
 	"strings"
@@ -239,6 +240,26 @@ func TestADelayedRetryGoesToItsPartitionsNewOwner(t *testing.T) {
 		testkit.Must(t, first.Shutdown(patient(t)))
 		if got := slices.Sorted(slices.Values(await(t, &returned, 6))); !slices.Equal(got, []int{0, 1, 2, 3, 4, 5}) {
 			t.Errorf("in the end, the second instance got %v", got)
+		}
+	})
+}
+
+func TestAnOpenWindowDoesNotKeepAPartition(t *testing.T) {
+	onSharedBrokers(t, withRosters, func(t *testing.T, g *instances) {
+		var gathered, second testkit.List[int]
+		out := g.sender()
+		g.start(following+"bindings.sums: {destination: NAME, producer.allow-unroutable: true}", func(h *core.Host) {
+			core.Stream(h, "in", "sums", func(items iter.Seq[core.Item[int]]) iter.Seq[core.Item[[]int]] {
+				return core.Window(core.Filter(items, func(n int) bool { gathered.Add(n); return true }), 100, 0)
+			})
+		}, g.options...)
+		for _, n := range []int{5, 11, 17} {
+			testkit.Must(t, out.Send(patient(t), n))
+		}
+		await(t, &gathered, 3)
+		g.join(following, func(m core.Message[int]) error { second.Add(m.Payload); return nil })
+		if got := await(t, &second, 3); !slices.Equal(got, []int{5, 11, 17}) {
+			t.Errorf("the second instance got %v", got)
 		}
 	})
 }

@@ -187,8 +187,8 @@ func (handler BatchHandler[M]) call(ctx context.Context, messages []M) (single m
 	return single, err
 }
 
-// errUnfinished fails the messages that a stream still has when it ends, or when their partition moves.
-var errUnfinished = failure.Mark(errors.New("the stream did not finish with it"), failure.Requeue)
+// ErrUnfinished fails the messages that a stream still has when it ends, or when their partition moves.
+var ErrUnfinished = failure.Mark(errors.New("the stream did not finish with it"), failure.Requeue)
 
 // Stream gives a pipeline the sequence of the input's messages. Each comes with a
 // reference to its unit, which the pipeline must resolve.
@@ -220,7 +220,7 @@ func source[M any](r *run, decoder Decoder[M]) iter.Seq2[M, *work.Unit] {
 				if open {
 					open = yield(m, unit)
 				} else {
-					unit.Resolve(errUnfinished)
+					unit.Resolve(ErrUnfinished)
 				}
 			}
 		}

@@ -105,8 +105,8 @@ func (w *worker) canBatch(d *delivery) bool {
 	return len(w.deliveries) == 0 || d.commitsWith(w.deliveries[0])
 }
 
-// commitTogether is commitsWith for two units, either of which may be nil.
-func commitTogether(a, b *work.Unit) bool {
+// CommitTogether is commitsWith for two units, either of which may be nil.
+func CommitTogether(a, b *work.Unit) bool {
 	for first := range a.Inputs() {
 		for second := range b.Inputs() {
 			return first.(*delivery).commitsWith(second.(*delivery))

@@ -1,15 +1,15 @@
-package inbound
+// Package window gathers the items of a stream, by count and by time.
+package window
 
 import (
 	"fmt"
 	"iter"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/inbound"
 	"github.com/streamhost/streamhost/core/internal/work"
-	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
@@ -19,10 +19,10 @@ const watchAfter = 50 * time.Millisecond
 // Item is a value in a stream. Done resolves its reference to its unit.
 type Item interface{ Done(error) }
 
-// Windows gathers items until there are count of them, or until wait has passed
+// Gather gathers items until there are count of them, or until wait has passed
 // since the first. It fails those that are revoked, or left at the end. unitOf
 // is nil for an item that stands for no input.
-func Windows[I Item](items iter.Seq[I], count int, wait time.Duration, unitOf func(I) *work.Unit) iter.Seq[[]I] {
+func Gather[I Item](items iter.Seq[I], count int, wait time.Duration, unitOf func(I) *work.Unit) iter.Seq[[]I] {
 	return func(yield func([]I) bool) {
 		w := &window[I]{count: count, wait: wait, unitOf: unitOf, back: make(chan struct{})}
 		arrivals, stop := readAhead(items, w.giveBack)
@@ -30,7 +30,7 @@ func Windows[I Item](items iter.Seq[I], count int, wait time.Duration, unitOf fu
 		defer stop()
 		defer func() {
 			for _, item := range append(w.take(), w.early...) {
-				item.Done(errUnfinished)
+				item.Done(inbound.ErrUnfinished)
 			}
 		}()
 		for w.fill() {
@@ -133,13 +133,13 @@ type window[I Item] struct {
 
 // add reports whether the item fills the window. It stops a stream that would otherwise wait for ever.
 func (w *window[I]) add(item I) (full bool) {
-	if revocations := revocationsOf(w.unitOf(item)); w.revocations == nil && revocations != nil {
+	if revocations := inbound.RevocationsOf(w.unitOf(item)); w.revocations == nil && revocations != nil {
 		w.revocations, w.revoked = revocations, revocations.Next()
 	}
 	if w.giveBack(item) {
 		return false
 	}
-	if len(w.items) > 0 && !commitTogether(w.unitOf(w.items[0]), w.unitOf(item)) {
+	if len(w.items) > 0 && !inbound.CommitTogether(w.unitOf(w.items[0]), w.unitOf(item)) {
 		w.early = slices.Insert(w.early, 0, item)
 		return true
 	}
@@ -156,7 +156,7 @@ func (w *window[I]) add(item I) (full bool) {
 
 func (w *window[I]) pin() {
 	for ; w.wait <= 0 && w.pinned < len(w.items); w.pinned++ {
-		if err := pin(w.unitOf(w.items[w.pinned])); err != nil {
+		if err := inbound.Pin(w.unitOf(w.items[w.pinned])); err != nil {
 			panic(failure.Fatal{Err: fmt.Errorf("a window of %d %w", w.count, err)})
 		}
 	}
@@ -166,7 +166,7 @@ func (w *window[I]) pin() {
 func (w *window[I]) take() []I {
 	items := w.items
 	for _, item := range items[:w.pinned] {
-		unpin(w.unitOf(item))
+		inbound.Unpin(w.unitOf(item))
 	}
 	w.items, w.pinned = nil, 0
 	return items
@@ -189,7 +189,7 @@ func (w *window[I]) giveBack(item I) bool {
 	if unit.Any(func(input work.Input) bool { return !input.Revoked() }) {
 		unit.Withdraw() // for the order of the partitions that stay
 	}
-	item.Done(errUnfinished)
+	item.Done(inbound.ErrUnfinished)
 	return true
 }
 
@@ -219,7 +219,7 @@ func readAhead[I Item](items iter.Seq[I], skip func(I) bool) (arrivals <-chan I,
 		close(stopped)
 		go func() {
 			for item := range channel {
-				item.Done(errUnfinished)
+				item.Done(inbound.ErrUnfinished)
 			}
 		}()
 		select {
@@ -230,51 +230,4 @@ func readAhead[I Item](items iter.Seq[I], skip func(I) bool) (arrivals <-chan I,
 		default:
 		}
 	}
-}
-
-// pinned counts the deliveries that only further ones can set free, as in a window by count.
-type pinned struct {
-	mu sync.Mutex
-	sdk.Limit
-}
-
-// pin notes that a unit waits for further messages. It fails if so many now do that none can come.
-func pin(unit *work.Unit) error {
-	for input := range unit.Inputs() {
-		d := input.(*delivery)
-		// All may come from one subscription, so they must fit the window of one.
-		pinned, window := d.pin(1), d.session.subscription.spec.Window
-		if pinned.Messages >= window.Messages || pinned.Bytes >= window.Bytes {
-			return fmt.Errorf("does not fit the input's %d messages and %d bytes; raise consumer.window or consumer.window-bytes", window.Messages, window.Bytes)
-		}
-	}
-	return nil
-}
-
-// unpin undoes pin.
-func unpin(unit *work.Unit) {
-	for input := range unit.Inputs() {
-		input.(*delivery).pin(-1)
-	}
-}
-
-func (d *delivery) pin(change int32) sdk.Limit {
-	p := &d.session.run.pinned
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	was := d.pins > 0
-	d.pins += change
-	if was != (d.pins > 0) {
-		p.Messages += int(change)
-		p.Bytes += int(change) * d.size
-	}
-	return p.Limit
-}
-
-// revocationsOf returns what is raised when inputs like the unit's are revoked. It is nil for a unit without inputs.
-func revocationsOf(unit *work.Unit) *wake.Broadcast {
-	for input := range unit.Inputs() {
-		return &input.(*delivery).session.run.changed
-	}
-	return nil
 }
