@@ -3,7 +3,9 @@ package core_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -151,6 +153,44 @@ func TestTheLadderIsOnTime(t *testing.T) {
 		}
 		time.Sleep(15 * time.Hour)
 		equal(t, lateness.all(), make([]time.Duration, 2*len(waits)))
+		must(t, host.Shutdown(t.Context()))
+	})
+}
+
+// unbindable is a broker at which no more producers can be bound while it is broken.
+type unbindable struct {
+	sdk.Binder
+	broken *atomic.Bool
+}
+
+func (u unbindable) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
+	if spec.Destination == "d" && u.broken.Swap(true) {
+		return nil, fmt.Errorf("%w: not allowed", sdk.ErrInvalid)
+	}
+	return u.Binder.BindProducer(ctx, spec)
+}
+
+func TestWhatCannotBeMovedWaitsAndItsOutputSaysWhy(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var broken atomic.Bool
+		plain := sdk.Plugin{Spec: sdk.Spec{Name: "plain"}, Open: func(ctx context.Context, config sdk.Config) (sdk.Binder, error) {
+			inner, err := memory.Plugin.Open(ctx, config)
+			return unbindable{inner, &broken}, err
+		}}
+		host, err := core.New(load(t, "default-binder=plain", "bindings.out.destination=d", "bindings.out.producer.max-delay=1d",
+			"bindings.in.destination=d", "bindings.in.group=g"), core.WithBinder(plain))
+		must(t, err)
+		var got seen[int]
+		core.Consume(host, "in", got.handle)
+		must(t, host.Start(t.Context()))
+		must(t, host.Send(t.Context(), "out", 7, core.Delay(time.Second)))
+		time.Sleep(time.Minute)
+		mentions(t, errors.New(status(t, host, "out").Stall), "delayed messages do not move", "not allowed")
+
+		broken.Store(false)
+		time.Sleep(time.Minute)
+		equal(t, got.all(), []int{7})
+		equal(t, status(t, host, "out").Stall, "")
 		must(t, host.Shutdown(t.Context()))
 	})
 }

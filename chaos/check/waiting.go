@@ -16,6 +16,8 @@ type Waits struct {
 	Lost []journal.ID
 	// Early deliveries came before their delay or retry was due.
 	Early []journal.Entry
+	// Lateness has how long after that each other first delivery came, in order of length.
+	Lateness []time.Duration
 }
 
 // JudgeWaits takes the sender's delay, and the members' two retry delays.
@@ -48,10 +50,11 @@ func JudgeWaits(entries []journal.Entry, delay time.Duration, retries [2]time.Du
 			w.Early = append(w.Early, e)
 		case again:
 			w.Duplicates++
-		case round > 0:
-			w.Retries++
+		default:
+			w.Retries, w.Lateness = w.Retries+min(round, 1), append(w.Lateness, time.Duration(e.At-due))
 		}
 	}
+	slices.Sort(w.Lateness)
 	for s := range first {
 		if s.event != journal.Confirmed {
 			continue
@@ -68,5 +71,9 @@ func JudgeWaits(entries []journal.Entry, delay time.Duration, retries [2]time.Du
 func (w Waits) OK() bool { return w.Retries > 0 && len(w.Lost)+len(w.Early) == 0 }
 
 func (w Waits) String() string {
-	return fmt.Sprintf("%d delayed messages confirmed, %d retries, %d duplicates; %d lost, %d early", w.Confirmed, w.Retries, w.Duplicates, len(w.Lost), len(w.Early))
+	text := fmt.Sprintf("%d delayed messages confirmed, %d retries, %d duplicates; %d lost, %d early", w.Confirmed, w.Retries, w.Duplicates, len(w.Lost), len(w.Early))
+	if len(w.Lateness) > 0 {
+		text += fmt.Sprintf("; half were at most %s late", w.Lateness[len(w.Lateness)/2].Round(time.Millisecond))
+	}
+	return text
 }

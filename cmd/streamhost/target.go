@@ -86,6 +86,7 @@ func (t *target) asInput(group string) {
 	t.set("error-handler-definition", "")
 	t.set("consumer.auto-startup", true)
 	t.set("consumer.batch-mode", false)
+	t.set("consumer.retry-delays", "none")
 	t.mirror("consumer", t.plugin.spec.ConsumerOptions)
 	t.mirrorSerialization(true)
 	instances := t.Consumer.InstanceCount
@@ -165,6 +166,11 @@ func (t *target) mirror(side string, declared []sdk.Option) {
 
 // newHost returns a host that gives up at once when the broker cannot be reached.
 func (t *target) newHost() (*core.Host, error) {
+	for _, name := range t.cfg.BindingNames() { // a host starts these by itself, to move what is due
+		if other, err := t.cfg.Binding(name); err == nil && other.Name != t.Name && other.Producer.MaxDelay > 0 {
+			t.pairs = append(t.pairs, fmt.Sprintf("streamhost.bindings[%s].producer.auto-startup=false", name))
+		}
+	}
 	// The host prefers NAME-in-0 and NAME-out-0 to NAME, so both are made to mean it.
 	cfg, err := t.app.load(config.Set(t.pairs...), config.Set(
 		fmt.Sprintf("streamhost.function.bindings[%s-in-0]=%[1]s", t.Name),

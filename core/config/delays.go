@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"github.com/streamhost/streamhost/core/config/internal/pick"
@@ -15,7 +16,10 @@ const retryDelaysKey = "consumer.retry-delays"
 // readDelays sets [Consumer.RetryDelays], and checks [Producer.MaxDelay].
 func (b *Binding) readDelays(p *pick.Picker, retryDelays []string) {
 	p.Require(b.Producer.MaxDelay > 0 && b.Producer.MaxDelay <= MaxDelay, "producer.max-delay", "want a duration above 0 and up to 365d, such as 7d")
-	p.Require(len(retryDelays) > 0, retryDelaysKey, "want at least one delay, as in 10s,1m,1h; without this key there are no delayed retries")
+	p.Require(len(retryDelays) > 0, retryDelaysKey, "want at least one delay, as in 10s,1m,1h, or none")
+	if slices.Equal(retryDelays, []string{"none"}) {
+		return
+	}
 	for _, item := range retryDelays {
 		text, _ := sdk.Option{Type: sdk.TypeDuration}.Normalize(item)
 		delay, _ := time.ParseDuration(text) // zero for what is no duration

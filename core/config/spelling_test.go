@@ -131,7 +131,7 @@ func TestEverySpellingResolvesAlike(t *testing.T) {
 			b.Declared, b.Destination, b.Group = true, word.Draw(t, "destination"), word.Draw(t, "group")
 			b.Producer.RequiredGroups = rapid.SliceOfN(word, 1, 12).Draw(t, "groups")
 			b.Consumer.MaxAttempts, b.Consumer.HeaderMode, b.Consumer.AutoStartup = rapid.IntRange(1, 99).Draw(t, "attempts"), sdk.EmbeddedHeaders, false
-			b.Consumer.BackOffMaxInterval, b.Producer.WindowBytes = 90*time.Second, 1<<20
+			b.Consumer.BackOffMaxInterval, b.Producer.WindowBytes, b.Consumer.MaxAttemptsSet = 90*time.Second, 1<<20, true
 			want[name], wantOptions[name] = b, sdk.Options{"prefetch": b.Group[len(b.Group)-1:], "quorum.enabled": "true"}
 
 			s.write("bindings.*.destination", name, b.Destination)

@@ -25,6 +25,9 @@ var binders = map[string]func(t *testing.T, destination string) []string{
 	"memory": func(*testing.T, string) []string { return nil },
 	"rabbit": shared(rabbit.Plugin),
 	"kafka":  shared(kafka.Plugin),
+	"redis": func(t *testing.T, _ string) []string {
+		return []string{"streamhost.redis.binder.url=" + testbroker.PrivateValkey(t, testbroker.Options{}).Addr()}
+	},
 	"nats": func(t *testing.T, _ string) []string {
 		return []string{"streamhost.nats.binder.url=" + testbroker.PrivateNATS(t, testbroker.Options{}).Addr()}
 	},

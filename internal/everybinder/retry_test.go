@@ -245,7 +245,7 @@ func TestARetryComesBackToItsPartition(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryBinder(t, func(t *testing.T, b *broker) {
-				if name == "shared" && b.binder == "nats" {
+				if name == "shared" && (b.binder == "nats" || b.binder == "redis") {
 					t.Skip("its partitions do not follow the instances")
 				}
 				var got calls

@@ -83,6 +83,12 @@ func TestStartUpListsTheWaitingTopicsThatItMayNotCreate(t *testing.T) {
 	testkit.WantError(t, err, nil, "retry-delays", "retention.ms=-1", `"return.`+stem+`"`, `"retry.`+stem+`.500ms"`, `"retry.`+stem+`.12h"`, `"retry.`+stem+`.used"`)
 }
 
+func TestAWaitingTopicThatCouldLoseRecordsStopsStartUp(t *testing.T) {
+	r := newRig(t)
+	r.createTopic("retry."+r.topic+"."+r.group+".1h", 1, "retention.ms=86400000")
+	testkit.WantError(t, r.retryingHost(nil).Start(r.ctx), nil, ".1h", "retention.ms=86400000")
+}
+
 func TestAnInputThatNeverRetriesMakesNoTopic(t *testing.T) {
 	r := newRig(t)
 	cfg := must(config.Load(config.NoSearch(), config.Environ(nil), config.Set("streamhost.default-binder=kafka", "streamhost.kafka.binder.brokers="+r.address,

@@ -23,7 +23,7 @@ func (h *Host) addDelayingOutputs(inputs []Input) {
 	for _, name := range h.Config.BindingNames() {
 		b, err := h.Config.Binding(name)
 		isInput := b.Group != "" || strings.Contains(name, "-in-") || slices.ContainsFunc(inputs, func(in Input) bool { return in.Binding.Name == b.Name })
-		if err == nil && b.Producer.MaxDelay > 0 && !isInput {
+		if err == nil && b.Producer.MaxDelay > 0 && b.Producer.AutoStartup && !isInput {
 			_, _ = h.Outputs.Named(name, plan.Never) // a mistake in it is for whoever uses it to report
 		}
 	}

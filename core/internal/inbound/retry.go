@@ -36,7 +36,7 @@ func NewMover(env *Env, binder *binders.Binder, spec sdk.ConsumerSpec, observer 
 	spec.Transactional = binder.Transactional
 	in := New(env, config.Binding{Name: spec.Binding})
 	in.Observer, in.Dispatcher, in.concurrency, in.specs = observer, Single(handler), 1, []sdk.ConsumerSpec{spec}
-	in.policy = failure.Policy{MaxAttempts: 1, Last: failure.Release}
+	in.policy = failure.Policy{MaxAttempts: 1, InitialWait: binders.MaxRebindWait, MaxWait: binders.MaxRebindWait, Multiplier: 1, Last: failure.Release}
 	in.binder.Store(binder)
 	return in
 }

@@ -108,7 +108,10 @@ func (s *Set) move(l *ladder) {
 func (l *ladder) moveOne(ctx context.Context, m message.Message) error {
 	moved := m.Raw.Message
 	moved.Delay = delay.Moving
-	return l.output.Copy(ctx, &moved)
+	if err := l.output.Copy(ctx, &moved); err != nil {
+		return errors.New(err.Error()) // the output is not bound, which is no fault of this message's and must not park it
+	}
+	return nil
 }
 
 func (s *Set) keepTrying(problem *binders.Problem, try func(context.Context) error) {
@@ -128,12 +131,12 @@ func (s *Set) Stall(binder *binders.Binder, destination, group string) string {
 		return ""
 	}
 	l.output.CheckProgress()
-	reason := l.output.Observer.Stall()
+	reason := cmp.Or(l.output.Observer.Stall(), lasting(&l.output.Problem))
 	for _, m := range movers {
 		m.problem.Set(cmp.Or(m.unbound.Get(), m.Problem()))
 		reason = cmp.Or(reason, m.Observer.Stall(), lasting(&m.problem))
 	}
-	if movers == nil {
+	if movers == nil && !errors.Is(l.unsought.Get(), sdk.ErrInvalid) { // nothing waits where nothing can be made
 		reason = cmp.Or(reason, lasting(&l.unsought))
 	}
 	if reason == "" {

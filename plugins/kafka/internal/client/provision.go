@@ -219,26 +219,35 @@ func (c *Cluster) alterTopic(ctx context.Context, plan TopicPlan) error {
 }
 
 // MaxRecordBytes returns a topic's limit on size, or 0 if this client may not see it.
-func (c *Cluster) MaxRecordBytes(ctx context.Context, topic string) (limit int, err error) {
-	request := &sarama.DescribeConfigsRequest{
-		Version: 2, Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{MaxMessageBytes}}},
+func (c *Cluster) MaxRecordBytes(ctx context.Context, topic string) (int, error) {
+	settings, err := c.TopicSettings(ctx, topic, MaxMessageBytes)
+	if err != nil || len(settings) == 0 {
+		return 0, err
 	}
-	err = c.Retry(ctx, func() error {
+	return strconv.Atoi(settings[MaxMessageBytes])
+}
+
+// TopicSettings returns some of a topic's configuration, or nothing if this client may not see it.
+func (c *Cluster) TopicSettings(ctx context.Context, topic string, names ...string) (map[string]string, error) {
+	request := &sarama.DescribeConfigsRequest{
+		Version: 2, Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: names}},
+	}
+	settings := map[string]string{}
+	err := c.Retry(ctx, func() error {
 		response, err := AskAny(ctx, c, (*sarama.Broker).DescribeConfigs, request)
 		if err != nil || len(response.Resources) == 0 {
 			return err
 		}
 		result := response.Resources[0]
-		if len(result.Configs) == 0 {
-			return Check(sarama.KError(result.ErrorCode), "topic", topic)
+		for _, entry := range result.Configs {
+			settings[entry.Name] = entry.Value
 		}
-		limit, err = strconv.Atoi(result.Configs[0].Value)
-		return err
+		return Check(sarama.KError(result.ErrorCode), "topic", topic)
 	})
 	if IsAny(err, sarama.ErrTopicAuthorizationFailed) {
-		return 0, nil
+		return nil, nil
 	}
-	return limit, err
+	return settings, err
 }
 
 // DeleteTopics returns once the topics are gone.

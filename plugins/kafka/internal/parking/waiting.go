@@ -3,7 +3,9 @@ package parking
 import (
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -77,7 +79,7 @@ func (in *Input) PrepareWaiting(ctx context.Context, spec sdk.ProducerSpec) (pro
 	spec.Destination = waitingTopic(spec.Destination, spec.ReturnTo, spec.Waiting)
 	plan, err := in.planWaiting(ctx, spec.Destination)
 	if err == nil {
-		err = in.checkCreatable(ctx, plan.Name)
+		err = in.checkTopic(ctx, plan.Name)
 	}
 	if err != nil {
 		return produce.Config{}, err
@@ -106,14 +108,21 @@ func (in *Input) planWaiting(ctx context.Context, name string) (plan client.Topi
 	return plan, err
 }
 
-// checkCreatable says how to make a missing topic, if the binder may not.
-func (in *Input) checkCreatable(ctx context.Context, topic string) error {
-	if in.Provisioner.Create {
-		return nil
+// checkTopic refuses a topic that could lose a waiting record, and a missing one that the binder may not make.
+func (in *Input) checkTopic(ctx context.Context, topic string) error {
+	const needs = "retention.ms=-1, retention.bytes=-1 and cleanup.policy=delete"
+	switch count, err := in.CopyCluster.AwaitPartitions(ctx, topic, 0); {
+	case err != nil, count == 0 && in.Provisioner.Create:
+		return err
+	case count == 0:
+		return client.Invalid("topic %q does not exist, and auto-create-topics is off; create it with %s", topic, needs)
 	}
-	count, err := in.CopyCluster.AwaitPartitions(ctx, topic, 0)
-	if err == nil && count == 0 {
-		return client.Invalid("topic %q does not exist, and auto-create-topics is off; create it with retention.ms=-1, retention.bytes=-1 and cleanup.policy=delete", topic)
+	wanted := keepForever()
+	settings, err := in.CopyCluster.TopicSettings(ctx, topic, slices.Collect(maps.Keys(wanted))...)
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if want, matters := wanted[name]; matters && settings[name] != want {
+			return client.Invalid("topic %q has %s=%s, which could delete a waiting message; give it %s", topic, name, settings[name], needs)
+		}
 	}
 	return err
 }
@@ -142,7 +151,7 @@ func (in *Input) PrepareReturns(ctx context.Context, spec sdk.ProducerSpec) (pro
 
 func (w *returnWriter) provision(ctx context.Context, source string) (err error) {
 	topic := returnTopic(source, w.in.Spec.Group)
-	if err := w.in.checkCreatable(ctx, topic); err != nil {
+	if err := w.in.checkTopic(ctx, topic); err != nil {
 		return err
 	}
 	if w.in.Provisioner.Create {
