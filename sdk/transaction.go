@@ -7,7 +7,7 @@ import (
 
 // Transactor is a [Consumer] that stores messages and settles deliveries in one
 // step. See [ConsumerSpec.Transactional]. Transact overlaps other methods as
-// Settle does, and never overlaps Settle, which the host then uses only for [Release].
+// Settle does, and never overlaps Settle, which works as on any consumer.
 type Transactor interface {
 	// Transact makes all of a transaction take effect, or none of it. It commits
 	// only while the deliveries are still this member's, so that no other member

@@ -14,7 +14,7 @@ import (
 
 func allMutants() []mutant {
 	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants, rosterMutants,
-		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants)
+		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants)
 }
 
 const thoroughOnly = "half-open/is-noticed"

@@ -51,10 +51,11 @@ type mutant struct {
 	settleAll     func(context.Context, *refConsumer, []sdk.Settlement) ([]sdk.Failure, error)
 	stale         func(*refConsumer, sdk.Settlement) error
 	// act replaces what one action does.
-	action  sdk.Action
-	act     func(*refConsumer, *refRecord, sdk.Settlement)
-	backlog func(*refConsumer) int64
-	watch   func(context.Context) error
+	action   sdk.Action
+	act      func(*refConsumer, *refRecord, sdk.Settlement)
+	transact func(*refTransaction) error
+	backlog  func(*refConsumer) int64
+	watch    func(context.Context) error
 	// closingConsumer comes first in Close, which ends there if it fails.
 	closingConsumer func(context.Context) error
 	closeConsumer   func(*refConsumer)

@@ -24,9 +24,10 @@ import (
 var (
 	queueCapabilities = sdk.Capabilities{
 		Durable: true, Shared: true, Watches: true, CountsFetched: true, Delay: true, Expiry: true, HeaderModes: true, Parks: true, ReplaysToGroup: true,
-		Rosters: true,
+		Transactions: true,
+		Rosters:      true,
 	}
-	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true}
+	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true, Transactions: true}
 
 	leaseCapabilities = sdk.Capabilities{
 		Durable: true, Shared: true, Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
