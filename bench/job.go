@@ -38,6 +38,8 @@ type job struct {
 	Unordered bool
 	// Observed times a processor by reading its output, since a command cannot be watched from inside.
 	Observed bool
+	// Committed makes the plain client read only what transactions have committed.
+	Committed bool
 	// Cold times the first message of a new process, and nothing else.
 	Cold bool
 
@@ -77,7 +79,7 @@ func (j job) lanes() int {
 
 // raw is a job for the plain client on one destination, to fill or read it.
 func (j job) raw(m mode, destination string) job {
-	return job{Client: "raw", Broker: j.Broker, URL: j.URL, Mode: m, Size: j.Size, Headers: j.Headers, In: destination, Out: destination, Group: j.Group}
+	return job{Client: "raw", Broker: j.Broker, URL: j.URL, Mode: m, Size: j.Size, Headers: j.Headers, In: destination, Out: destination, Group: j.Group, Committed: j.Committed}
 }
 
 func (j job) queue(destination string) string { return destination + "." + j.Group }

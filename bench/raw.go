@@ -228,7 +228,11 @@ func (r *raw) kafkaOutput() error {
 }
 
 func (r *raw) kafkaInput() error {
-	member, err := sarama.NewConsumerGroup(kafkaBrokers(), rawGroup(r.job.In), saramaConfig(sarama.NewConfig(), true))
+	config := saramaConfig(sarama.NewConfig(), true)
+	if r.job.Committed {
+		config.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
+	member, err := sarama.NewConsumerGroup(kafkaBrokers(), rawGroup(r.job.In), config)
 	if err != nil {
 		return err
 	}

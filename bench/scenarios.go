@@ -176,6 +176,8 @@ func scenarios() []scenario {
 		add(f, "ordered processor", f.all(f.spring(), f.raw()), faster(5, bestTuned, tuned))
 	}
 
+	all = append(all, transactionScenario())
+
 	f := field{kafka, consume, 0}
 	add(f, "consume", f.all(f.raw()), faster(2.5, bestTunedGo, goTuned))
 	f = field{kafka, publish, pipelined}

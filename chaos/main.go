@@ -46,8 +46,8 @@ func main() {
 func run() (err error) {
 	o := options{out: os.Stdout, version: current}
 	brokers := flag.String("broker", "", "the set-ups to use, one after another: "+setupNames()+"\n(default: all that have faults; in other modes rabbit,kafka)")
-	flag.IntVar(&o.messages, "messages", 10_000, "the least messages to confirm")
 	flag.IntVar(&o.transfers, "transfers", 210_000, "the least transfers, in the set-ups that move money")
+	flag.IntVar(&o.messages, "messages", 0, "the least messages to confirm (default: 10000, or the set-up's own number)")
 	flag.IntVar(&o.faults, "faults", 0, "how many faults to inject in each set-up (default: its own number)")
 	flag.IntVar(&o.rate, "rate", 0, "messages a second (default: the set-up's own)")
 	flag.BoolFunc("released", "run the released host and plugins", func(string) error {
@@ -58,7 +58,7 @@ func run() (err error) {
 	flag.Func("only", "inject only these kinds of fault, separated by commas", func(list string) error {
 		o.only = strings.Split(list, ",")
 		for _, kind := range o.only {
-			if injectors[kind] == nil {
+			if injectors[kind] == nil && transactionFaults[kind] == nil {
 				return fmt.Errorf("there is no fault %q", kind)
 			}
 		}
@@ -130,6 +130,8 @@ func (o options) choose(list, mode string) (chosen []setup, _ error) {
 			return nil, fmt.Errorf("there is no set-up %q: use %s", name, setupNames())
 		case mode == "faults" && len(o.kinds()) == 0 && (!s.scales || len(o.only) > 0):
 			continue
+		case s.run != nil && mode != "faults":
+			return nil, fmt.Errorf("the set-up %s suits only the mode faults", s.name)
 		case s.binder == memory && mode != "bindings":
 			return nil, errors.New("processes cannot share the memory binder, so it suits only the mode bindings")
 		case s.nodes > 1 && (mode == "soak" || mode == "upgrade"):

@@ -61,7 +61,7 @@ type rig struct {
 // withRig runs work on a fresh broker, and ends whatever it started.
 func withRig(ctx context.Context, o options, work func(*rig, context.Context) error) (err error) {
 	r := &rig{options: o, lastHandledIn: map[int]int64{}}
-	r.rate = cmp.Or(o.rate, o.setup.rate)
+	r.rate, r.messages = cmp.Or(o.rate, o.setup.rate), cmp.Or(o.messages, o.setup.messages, 10_000)
 	if r.sockets, err = os.MkdirTemp("", "chaos"); err != nil {
 		return err
 	}

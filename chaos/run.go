@@ -15,6 +15,9 @@ import (
 )
 
 func (r *rig) chaos(ctx context.Context) error {
+	if r.setup.run != nil {
+		return r.setup.run(r, ctx)
+	}
 	if r.setup.scales {
 		return r.scale(ctx)
 	}

@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	role        = flag.String("role", "", "sender, processor, member, retrier, failing, stalled, lister, parked or many")
+	role        = flag.String("role", "", "sender, processor, transactor, member, retrier, failing, stalled, lister, parked or many")
 	configFile  = flag.String("config", "", "the configuration file")
 	journalFile = flag.String("journal", "", "the journal, which must exist")
 	incarnation = flag.Int("incarnation", 0, "a number that no other sender of the run has")
@@ -49,6 +49,8 @@ type app struct {
 	slow atomic.Int64
 	// stick makes the next handler that can get stuck do so, and stuck keeps it so.
 	stick, stuck atomic.Bool
+	// hurries frees a transactor from its rate.
+	hurries atomic.Bool
 }
 
 func main() {
@@ -114,6 +116,8 @@ func (a *app) execute(command string) error {
 		d, err := time.ParseDuration(argument)
 		a.slow.Store(int64(d))
 		return err
+	case "hurry":
+		a.hurries.Store(true)
 	case "stick":
 		a.stick.Store(true)
 	case "unstick":

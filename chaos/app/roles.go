@@ -66,6 +66,8 @@ func (a *app) register() func(context.Context) {
 			a.record(journal.Processed, m)
 			return m.Payload, nil
 		})
+	case "transactor":
+		a.registerTransactor()
 	case "member":
 		core.Consume(a.host, "sink", a.handle)
 	case "retrier":
