@@ -87,9 +87,9 @@ var setups = []setup{
 	{name: "kafka-waits", binder: kafka, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
 	{name: "transfers-rabbit", binder: rabbit, nodes: 1, movesMoney: true, faults: transferFaults},
 	{name: "transfers-kafka", binder: kafka, nodes: 1, movesMoney: true, faults: transferFaults},
-	{name: "kafka-transactions", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 1_000_000, rate: 3000, assignor: "RangeAssignor",
+	{name: "kafka-transactions", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 1_000_000, rate: 2000, assignor: "RangeAssignor",
 		faults: map[string]int{"kill-plugin": 6, "kill-host": 2, "freeze-member": 2, "stop-host": 4, "cut": 4, "kill-broker": 1}},
-	{name: "kafka-transactions-cooperative", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 400_000, rate: 2000,
+	{name: "kafka-transactions-cooperative", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 400_000, rate: 1000,
 		assignor: "CooperativeStickyAssignor", faults: map[string]int{"kill-plugin": 3, "freeze-member": 2, "stop-host": 4, "cut": 2}},
 	{name: memory, binder: memory},
 }

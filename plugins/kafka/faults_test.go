@@ -96,6 +96,8 @@ func TestFaults(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 		})
 	})
+	t.Run("lost answers repeat no transaction", func(t *testing.T) { testTransactionsWithLostAnswers(t, address, p) })
+	t.Run("a denied transaction loses nothing", func(t *testing.T) { testDeniedTransactions(t, address, login) })
 	t.Run("deliveries stop while commits hang", func(t *testing.T) {
 		r := rigOn(t, address)
 		r.send(r.producer(1), numbered(0, 1000)...)

@@ -51,24 +51,28 @@ func (in *input) transact(topic string, settled []sdk.Settlement, results ...str
 
 // readCommitted returns a topic's values by partition, as the plain client sees them once no transaction is open.
 func (r *rig) readCommitted(topic string) (values [][]string) {
-	const end = "the end"
 	config := plainConfig()
 	config.Consumer.IsolationLevel = sarama.ReadCommitted
-	consumer := must(sarama.NewConsumer([]string{r.address}, config))
-	defer func() { _ = consumer.Close() }()
+	client := must(sarama.NewClient([]string{r.address}, config))
+	defer func() { _ = client.Close() }()
+	consumer, producer := must(sarama.NewConsumerFromClient(client)), must(sarama.NewSyncProducerFromClient(client))
+	defer func() { _ = producer.Close() }()
 	values = make([][]string, r.partitions(topic))
 	for partition := range values {
-		r.write(topic, int32(partition), end)
+		_, end, err := producer.SendMessage(&sarama.ProducerMessage{Topic: topic, Partition: int32(partition)}) // an empty record, to read up to
+		r.ok(err)
 		reader := must(consumer.ConsumePartition(topic, int32(partition), sarama.OffsetOldest))
-		for !slices.Contains(values[partition][max(0, len(values[partition])-1):], end) {
+		for offset := int64(-1); offset < end; {
 			select {
 			case record := <-reader.Messages():
-				values[partition] = append(values[partition], string(record.Value))
+				offset = record.Offset
+				if record.Value != nil {
+					values[partition] = append(values[partition], string(record.Value))
+				}
 			case <-r.ctx.Done():
 				r.Fatalf("partition %d of %s has an open transaction", partition, topic)
 			}
 		}
-		values[partition] = values[partition][:len(values[partition])-1]
 		r.ok(reader.Close())
 	}
 	return values

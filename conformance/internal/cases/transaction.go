@@ -113,7 +113,7 @@ var transactionCases = []probe.Case{
 			in, group := p.Pipe()
 			out, g := p.Pipe()
 			ids, result := in.Send(1), out.Numbered(1)
-			old := group.Join(probe.Transactional, probe.Manual)
+			old := joinIfFenced(p, group, probe.Manual)
 			held := old.Take(probe.DefaultWindow)
 			// A broker may leave the message with the old member, which is then the one to commit.
 			heir := group.Destination.GroupNamed(group.Name).Join(probe.Replacing(old))
@@ -141,6 +141,16 @@ func transacting(p *probe.Probe, n int) probe.Holder {
 	for i := range messages {
 		messages[i].Key = []byte("held")
 	}
-	ids, m := out.Put(messages...), g.Join(probe.Transactional)
+	ids, m := out.Put(messages...), joinIfFenced(p, g)
 	return probe.Holder{Member: m, Out: out, IDs: ids, Got: m.Gets(ids...)}
+}
+
+// joinIfFenced skips the case if the binder refuses transactions on this broker, or with these settings.
+func joinIfFenced(p *probe.Probe, g *probe.Group, options ...probe.MemberOption) *probe.Member {
+	m, err := g.TryJoin(append(options, probe.Transactional)...)
+	if errors.Is(err, sdk.ErrInvalid) {
+		p.Skip("the binder refuses transactions here: " + err.Error())
+	}
+	p.Must("BindConsumer", err)
+	return m
 }

@@ -19,7 +19,7 @@ func (s *session) chooseCommitter() {
 		return
 	}
 	s.transactions = transaction.New(transaction.Session{
-		Binder: in.Binder(), Window: sub.spec.Window,
+		Binder: in.Binder(), Window: sub.spec.Window, Returned: sub.spec.Returned,
 		Revoked: func(partition int) sdk.Token {
 			if r := s.revocation(partition); r != nil {
 				return sdk.Token(r.revoked.Load())

@@ -45,6 +45,8 @@ type Delivery interface {
 type Session struct {
 	Binder *binders.Binder
 	Window sdk.Limit
+	// Returned is set for a return path, where messages from several sources may share a partition.
+	Returned bool
 	// Revoked returns the last token of a partition that the binder has asked back, or zero.
 	Revoked func(partition int) sdk.Token
 	// Freed gives room back to the window.

@@ -54,7 +54,11 @@ func (c *Committer) Admit(each func(admit func(Delivery, *sdk.Delivery, int) *In
 	defer c.mu.Unlock()
 	var p *partition
 	each(func(d Delivery, message *sdk.Delivery, size int) *Input {
-		if id := (partitionID{message.Source, message.Partition}); p == nil || p.partitionID != id {
+		id := partitionID{message.Source, message.Partition}
+		if c.Returned {
+			id.source = ""
+		}
+		if p == nil || p.partitionID != id {
 			if c.partitions[id] == nil {
 				c.partitions[id] = &partition{partitionID: id}
 			}
