@@ -110,10 +110,11 @@ var transactionCases = []probe.Case{
 		ID: "transaction/fenced", Rule: "20.4", Needs: []probe.Need{probe.Transactions},
 		Cause: "Only the binder's own memory says whether a delivery is still this member's. The broker must check, in the commit.",
 		Run: func(p *probe.Probe) {
+			p.SkipUnlessFenced()
 			in, group := p.Pipe()
 			out, g := p.Pipe()
 			ids, result := in.Send(1), out.Numbered(1)
-			old := joinIfFenced(p, group, probe.Manual)
+			old := group.Join(probe.Transactional, probe.Manual)
 			held := old.Take(probe.DefaultWindow)
 			// A broker may leave the message with the old member, which is then the one to commit.
 			heir := group.Destination.GroupNamed(group.Name).Join(probe.Replacing(old))
@@ -136,21 +137,12 @@ var transactionCases = []probe.Case{
 
 // transacting returns a transactional member that holds n messages of one partition.
 func transacting(p *probe.Probe, n int) probe.Holder {
+	p.SkipUnlessFenced()
 	out, g := p.Pipe()
 	messages := out.Numbered(n)
 	for i := range messages {
 		messages[i].Key = []byte("held")
 	}
-	ids, m := out.Put(messages...), joinIfFenced(p, g)
+	ids, m := out.Put(messages...), g.Join(probe.Transactional)
 	return probe.Holder{Member: m, Out: out, IDs: ids, Got: m.Gets(ids...)}
-}
-
-// joinIfFenced skips the case if the binder refuses transactions on this broker, or with these settings.
-func joinIfFenced(p *probe.Probe, g *probe.Group, options ...probe.MemberOption) *probe.Member {
-	m, err := g.TryJoin(append(options, probe.Transactional)...)
-	if errors.Is(err, sdk.ErrInvalid) {
-		p.Skip("the binder refuses transactions here: " + err.Error())
-	}
-	p.Must("BindConsumer", err)
-	return m
 }
