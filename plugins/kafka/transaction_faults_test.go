@@ -69,7 +69,7 @@ func (r *rig) wantOnlyTransactions(topic string) {
 func testTransactionsWithLostAnswers(t *testing.T, address string, through *proxy) {
 	needsKafka(t, "2.5", "a transaction")
 	const records = 20_000
-	p := rigOn(t, address).processors(records)
+	p := rigOn(t, address).processors(records, "spring.cloud.stream.kafka.default.consumer.recovery-interval=100")
 	p.start()
 	for i := range 20 {
 		p.advance(300)
