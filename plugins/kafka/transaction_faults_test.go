@@ -7,6 +7,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
@@ -66,7 +67,7 @@ func (r *rig) wantOnlyTransactions(topic string) {
 }
 
 // The broker acts on whichever request is under way, and its answer never arrives.
-func testTransactionsWithLostAnswers(t *testing.T, address string, through *proxy) {
+func testTransactionsWithLostAnswers(t *testing.T, address string, through *faultproxy.Proxy) {
 	needsKafka(t, "2.5", "a transaction")
 	const records = 20_000
 	p := rigOn(t, address).processors(records, "spring.cloud.stream.kafka.default.consumer.recovery-interval=100")
@@ -74,10 +75,10 @@ func testTransactionsWithLostAnswers(t *testing.T, address string, through *prox
 	for i := range 20 {
 		p.advance(300)
 		time.Sleep(time.Duration(i) * time.Millisecond)
-		through.stalled.Store(true)
+		through.Impair(faultproxy.Fault{DropAnswers: true})
 		time.Sleep(30 * time.Millisecond)
-		p.ok(through.cut(p.ctx))
-		through.stalled.Store(false)
+		through.Cut()
+		through.Impair(faultproxy.Fault{})
 	}
 	uncut := rigOn(t, address)
 	p.client, p.admin = uncut.client, uncut.admin

@@ -91,10 +91,10 @@ var rules = []rule{
 	{"12.2", "NoPartitions: a partitioned binding fails with ErrInvalid."},
 	{"12.3", "Duplicates: most acked messages do not return."},
 
-	{"20.1", "Transact stores its messages as their producers would, and applies its acks and parks. Settle works on a transactional consumer as on any."},
-	{"20.2", "A stale token or a refused message aborts the transaction, and is named. Nothing of it takes effect, or reaches a transactional consumer."},
-	{"20.3", "Whenever the binder's process dies, a transaction takes effect wholly or not at all."},
-	{"20.4", "Of the members that are given one message, only one can commit it."},
+	{"13.1", "Transact stores its messages as their producers would, and applies its acks and parks. Settle works on a transactional consumer as on any."},
+	{"13.2", "A stale token or a refused message aborts the transaction, and is named. Nothing of it takes effect, or reaches a transactional consumer."},
+	{"13.3", "Whenever the binder's process dies, a transaction takes effect wholly or not at all."},
+	{"13.4", "Of the members that are given one message, only one can commit it."},
 }
 
 func RuleText(number string) string {

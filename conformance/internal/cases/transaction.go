@@ -11,7 +11,7 @@ import (
 
 var transactionCases = []probe.Case{
 	{
-		ID: "transaction/commits", Rule: "20.1", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/commits", Rule: "13.1", Needs: []probe.Need{probe.Transactions},
 		Cause: "The acks are left out of the transaction, or an output is not treated as its producer would be.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 6)
@@ -32,7 +32,7 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/parks", Rule: "20.1", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/parks", Rule: "13.1", Needs: []probe.Need{probe.Transactions},
 		Cause: "Every settlement of a transaction is taken for an ack.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 3)
@@ -43,7 +43,7 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/stale-token", Rule: "20.2", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/stale-token", Rule: "13.2", Needs: []probe.Need{probe.Transactions},
 		Cause: "Tokens are checked one by one, as in Settle, after the messages are stored.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 2)
@@ -61,7 +61,7 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/refused-message", Rule: "20.2", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/refused-message", Rule: "13.2", Needs: []probe.Need{probe.Transactions},
 		Cause: "What was written before the refusal is committed with the next transaction, or is delivered although it was aborted.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 2)
@@ -81,7 +81,7 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/kill", Rule: "20.3", Needs: []probe.Need{probe.Transactions, probe.Durable, probe.Killable},
+		ID: "transaction/kill", Rule: "13.3", Needs: []probe.Need{probe.Transactions, probe.Durable, probe.Killable},
 		Cause: "The messages and the acks reach the broker in two steps.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 40)
@@ -107,17 +107,16 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/fenced", Rule: "20.4", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/fenced", Rule: "13.4", Needs: []probe.Need{probe.Transactions},
 		Cause: "Only the binder's own memory says whether a delivery is still this member's. The broker must check, in the commit.",
 		Run: func(p *probe.Probe) {
-			p.SkipUnlessFenced()
 			in, group := p.Pipe()
 			out, g := p.Pipe()
 			ids, result := in.Send(1), out.Numbered(1)
-			old := group.Join(probe.Transactional, probe.Manual)
+			old := joinIfFenced(p, group, probe.Manual)
 			held := old.Take(probe.DefaultWindow)
 			// A broker may leave the message with the old member, which is then the one to commit.
-			heir := group.Destination.GroupNamed(group.Name).Join(probe.Replacing(old))
+			heir := group.Afresh().Join(probe.Replacing(old))
 			moved := p.WatchFor(2*time.Second, func() bool { return len(heir.All) > 0 })
 			if moved {
 				heir.Commit(heir.Gets(ids...), out.Results(result...))
@@ -137,12 +136,21 @@ var transactionCases = []probe.Case{
 
 // transacting returns a transactional member that holds n messages of one partition.
 func transacting(p *probe.Probe, n int) probe.Holder {
-	p.SkipUnlessFenced()
 	out, g := p.Pipe()
 	messages := out.Numbered(n)
 	for i := range messages {
 		messages[i].Key = []byte("held")
 	}
-	ids, m := out.Put(messages...), g.Join(probe.Transactional)
+	ids, m := out.Put(messages...), joinIfFenced(p, g)
 	return probe.Holder{Member: m, Out: out, IDs: ids, Got: m.Gets(ids...)}
+}
+
+// joinIfFenced skips the case if the binder refuses transactions on this broker, or with these settings.
+func joinIfFenced(p *probe.Probe, g *probe.Group, options ...probe.MemberOption) *probe.Member {
+	m, err := g.TryJoin(append(options, probe.Transactional)...)
+	if errors.Is(err, sdk.ErrInvalid) {
+		p.Skip("the binder refuses transactions here: " + err.Error())
+	}
+	p.Must("BindConsumer", err)
+	return m
 }

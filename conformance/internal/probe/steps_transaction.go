@@ -14,24 +14,6 @@ var Transactions = Capability("Transactions")
 // Transactional binds a member that has transactions, and gets only what is committed.
 func Transactional(m *Member) { m.Spec.Transactional = true }
 
-// SkipUnlessFenced skips the case if the binder refuses transactions on this broker, or with these settings.
-func (p *Probe) SkipUnlessFenced() {
-	g := p.Destination().Group("trial")
-	err := p.Call(func(ctx context.Context) error {
-		consumer, err := p.Home.Binder.BindConsumer(ctx, sdk.ConsumerSpec{
-			Binding: "conformance-in", Destination: g.Destination.Name, Group: g.Name, MemberID: g.Name, InstanceCount: 1, Concurrency: 1,
-			Window: DefaultWindow, Options: p.Rig.ConsumerOptions, Recall: func(int, sdk.Token) {}, Transactional: true,
-		})
-		if err != nil {
-			return err
-		}
-		return consumer.Close(ctx)
-	})
-	if errors.Is(err, sdk.ErrInvalid) {
-		p.Stop(&Verdict{Skip: true, Seen: "the binder refuses transactions here: " + err.Error()})
-	}
-}
-
 // Results are messages for a transaction, which go where the producer's would.
 func (o *Producer) Results(messages ...sdk.Message) sdk.Output {
 	return sdk.Output{Spec: o.Spec, Messages: messages}
