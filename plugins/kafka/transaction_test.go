@@ -126,6 +126,7 @@ func TestAMemberThatHasLostItsPartitionCannotCommit(t *testing.T) {
 	zombie := r.bindConsumer(r.transactionalSpec("configuration[group.instance.id]=zombie",
 		"configuration[heartbeat.interval.ms]=20000", "configuration[session.timeout.ms]=60000"))
 	held := zombie.take(1)
+	time.Sleep(2 * time.Second) // a new member's first heartbeats come quickly, and would warn it
 	left := must(r.admin.RemoveMemberFromConsumerGroup(r.group, []string{"zombie"}))
 	if left.Err != sarama.ErrNoError || left.Members[0].Err != sarama.ErrNoError {
 		t.Fatalf("the member was not removed: %+v", left)
