@@ -38,7 +38,7 @@ func (c *Conn) renewToken(token string) {
 	defer cancel()
 	closed := c.NotifyClose(make(chan *amqp.Error, 1))
 	go func() {
-		<-closed
+		_ = CloseReason(closed)
 		cancel()
 	}()
 	tokens, log := c.client.broker.tokens, c.client.Log
