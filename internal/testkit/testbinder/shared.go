@@ -3,13 +3,11 @@ package testbinder
 import (
 	"context"
 	"errors"
-	"io"
-	"net"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
@@ -73,18 +71,18 @@ func (l Leased) checkLogins(t *testing.T) {
 // checkCrashes has a lease that outlasts the test. The second member dies with part of what the first has left.
 func (l Leased) checkCrashes(t *testing.T, spec sdk.ConsumerSpec) {
 	server := l.Start(t, testbroker.Options{})
-	join := func(window int) (*Member, *relay) {
-		link := newRelay(t, server)
-		return Open(t, l.Plugin, sdk.Options{"url": link.url, l.LeaseOption: "1h"}).Join(spec, window), link
+	join := func(window int) (*Member, *faultproxy.Proxy) {
+		link, url := relay(t, server)
+		return Open(t, l.Plugin, sdk.Options{"url": url, l.LeaseOption: "1h"}).Join(spec, window), link
 	}
 	Open(t, l.Plugin, sdk.Options{"url": server.Addr()}).Send(sdk.ProducerSpec{}, strings.Split("abcdefghijkl", "")...)
 	first, link := join(6)
 	first.Ack(first.Expect("a", "b", "c", "d", "e", "f")[2])
 	first.Expect("g")
-	link.cut()
+	link.Cut()
 	second, link := join(2)
 	second.Expect("a", "b")
-	link.cut()
+	link.Cut()
 	third, _ := join(20)
 	third.Expect(strings.Split("abdefghijkl", "")...)
 }
@@ -92,10 +90,10 @@ func (l Leased) checkCrashes(t *testing.T, spec sdk.ConsumerSpec) {
 func (l Leased) checkSilence(t *testing.T, spec sdk.ConsumerSpec) {
 	const lease = 3 * time.Second
 	server := l.Start(t, testbroker.Options{})
-	link := newRelay(t, server)
+	link, url := relay(t, server)
 	direct := Open(t, l.Plugin, sdk.Options{"url": server.Addr(), l.LeaseOption: lease.String()})
 	direct.Send(sdk.ProducerSpec{}, "a", "b", "c", "d")
-	owner := Open(t, l.Plugin, sdk.Options{"url": link.url, l.LeaseOption: lease.String()}).Join(spec, 2)
+	owner := Open(t, l.Plugin, sdk.Options{"url": url, l.LeaseOption: lease.String()}).Join(spec, 2)
 	owner.Expect("a", "b")
 
 	var stalls testkit.List[string]
@@ -106,14 +104,12 @@ func (l Leased) checkSilence(t *testing.T, spec sdk.ConsumerSpec) {
 	_, err := heir.Receive(ctx, sdk.Limit{Messages: 1, Bytes: 1})
 	testkit.WantError(t, err, context.DeadlineExceeded)
 
-	link.flow.Lock()
-	thaw := sync.OnceFunc(link.flow.Unlock)
-	defer thaw()
+	link.Impair(faultproxy.Fault{Hold: true})
 	heir.Expect("a", "b", "c", "d")
 	if said := stalls.All(); len(said) != 2 || !strings.Contains(said[0], "owns partition 0") || said[1] != "" {
 		t.Errorf("the heir's stalls were %q", said)
 	}
-	thaw()
+	link.Impair(faultproxy.Fault{})
 	ctx, cancel = context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
 	if err := owner.Consumer.(sdk.Watcher).Watch(ctx); ctx.Err() != nil {
@@ -121,43 +117,10 @@ func (l Leased) checkSilence(t *testing.T, spec sdk.ConsumerSpec) {
 	}
 }
 
-// relay carries connections to a server. They stand still while flow is locked.
-type relay struct {
-	url  string
-	cut  context.CancelFunc
-	flow sync.RWMutex
-}
-
-func newRelay(t *testing.T, server *testbroker.Cluster) *relay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+// relay returns a proxy, and the server's URL through it.
+func relay(t *testing.T, server *testbroker.Cluster) (*faultproxy.Proxy, string) {
+	proxy, err := faultproxy.Listen("127.0.0.1:0", server.Nodes[0].HostPort)
 	testkit.Must(t, err)
-	ctx, cut := context.WithCancel(t.Context())
-	context.AfterFunc(ctx, func() { listener.Close() })
-	r := &relay{url: strings.Replace(server.Addr(), server.Nodes[0].HostPort, listener.Addr().String(), 1), cut: cut}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if upstream, err := net.Dial("tcp", server.Nodes[0].HostPort); err == nil {
-				context.AfterFunc(ctx, func() { client.Close(); upstream.Close() })
-				go r.carry(client, upstream)
-				go r.carry(upstream, client)
-			}
-		}
-	}()
-	return r
-}
-
-func (r *relay) carry(to, from net.Conn) {
-	defer to.Close()
-	_, _ = io.Copy(gated{to, &r.flow}, from)
-}
-
-type gated struct {
-	io.Writer
-	flow *sync.RWMutex
-}
-
-func (g gated) Write(data []byte) (int, error) {
-	g.flow.RLock()
-	defer g.flow.RUnlock()
-	return g.Writer.Write(data)
+	t.Cleanup(proxy.Close)
+	return proxy, strings.Replace(server.Addr(), server.Nodes[0].HostPort, proxy.Addr(), 1)
 }
