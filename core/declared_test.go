@@ -31,7 +31,7 @@ func TestSettingsThatTheBinderDeclaresItCannotHonour(t *testing.T) {
 		"required group":      {can: sdk.Capabilities{DropsUnroutable: true}, settings: "bindings.out.producer.required-groups=g"},
 		"accepted loss":       {can: sdk.Capabilities{DropsUnroutable: true}, settings: "bindings.out.producer.allow-unroutable=true"},
 		"at every limit": {
-			limits:   sdk.Limits{Partitions: 4, DestinationBytes: len("d.g.return"), GroupBytes: len("g.return")},
+			limits:   sdk.Limits{Partitions: 4, DestinationBytes: len("d.g.retry.500ms"), GroupBytes: len("g.retry.500ms")},
 			settings: partitionedIn + " " + partitionedOut,
 		},
 		"many instances":      {limits: sdk.Limits{Partitions: 3}, settings: partitionedIn, want: "limit of 3"},
@@ -39,6 +39,7 @@ func TestSettingsThatTheBinderDeclaresItCannotHonour(t *testing.T) {
 		"long destination":    {limits: sdk.Limits{DestinationBytes: 10}, settings: "bindings.out.destination=elevenbytes", want: "elevenbytes"},
 		"long required group": {limits: sdk.Limits{GroupBytes: 10}, settings: "bindings.out.producer.required-groups=elevenbytes", want: "elevenbytes"},
 		"long dead letters":   {limits: sdk.Limits{DestinationBytes: 6}, want: "d.g.dlq"},
+		"long retry name":     {limits: sdk.Limits{GroupBytes: 11}, want: "g.retry.500ms"},
 		"long return path":    {limits: sdk.Limits{GroupBytes: 7}, want: "g.return"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -125,7 +125,12 @@ func (b *Inbox[T]) take(limit Limit) ([]Delivery, error) {
 		bytes += next.size
 	}
 	clear(b.waiting[:len(deliveries)])
-	b.waiting, b.taken = b.waiting[len(deliveries):], deliveries
+	if len(deliveries) == len(b.waiting) {
+		b.waiting = b.waiting[:0] // its memory serves again
+	} else {
+		b.waiting = b.waiting[len(deliveries):]
+	}
+	b.taken = deliveries
 	return deliveries, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/streamhost/streamhost/internal/delay"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -36,7 +37,7 @@ func Destination(destination, group string) string {
 	return destination + "." + groupName(group) + ".dlq"
 }
 
-// CheckNames refuses a subscription whose parked messages or return path would get a name past the binder's limits.
+// CheckNames refuses a subscription whose parked messages, retries or return path would get a name past the binder's limits.
 func CheckNames(binder *sdk.Spec, input sdk.ConsumerSpec, parks bool) error {
 	var err error
 	can := binder.Capabilities
@@ -44,10 +45,12 @@ func CheckNames(binder *sdk.Spec, input sdk.ConsumerSpec, parks bool) error {
 		err = binder.CheckConsumer(sdk.ConsumerSpec{Destination: Destination(input.Destination, input.Group), Group: groupName(input.Group)})
 	}
 	if err == nil && input.Group != "" && !can.ReplaysToGroup && !can.Returns {
-		err = binder.CheckConsumer(returnPath(input))
+		var retries sdk.ConsumerSpec
+		retries.Destination, retries.Group = delay.Plain(input.Destination, input.Group, delay.Rungs[0].Name) // the longest
+		err = cmp.Or(binder.CheckConsumer(returnPath(input)), binder.CheckConsumer(retries))
 	}
 	if err != nil {
-		return fmt.Errorf("parking makes a name from the destination and the group: %w", err)
+		return fmt.Errorf("parking and retries make names from the destination and the group: %w", err)
 	}
 	return nil
 }

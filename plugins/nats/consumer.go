@@ -25,8 +25,14 @@ const (
 // What a member sends to a delivery's reply subject.
 const ack, nak, inProgress = "+ACK", "-NAK", "+WPI"
 
+// lease is a message that the member holds.
+type lease struct {
+	reply    string
+	sequence uint64
+}
+
 type consumer struct {
-	*sdk.Inbox[string] // of reply subjects
+	*sdk.Inbox[lease]
 	*options
 	conn         *connection
 	stream, name string
@@ -46,7 +52,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		return nil, err
 	}
 	c := &consumer{
-		Inbox: sdk.NewInbox[string](spec.Window), options: &b.options, conn: conn, stream: streamName(spec.Destination),
+		Inbox: sdk.NewInbox[lease](spec.Window), options: &b.options, conn: conn, stream: streamName(spec.Destination),
 		partition: sdk.NoPartition, anonymous: spec.Group == "", pulled: make(chan *nats.Msg, 2*maxPull),
 	}
 	config := jetstream.ConsumerConfig{Durable: groupName(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}
@@ -78,24 +84,36 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 		return fmt.Errorf("join %s: %w", c.name, err)
 	}
 	var last uint64
+	var foreign sdk.HeaderBuilder
+	var held map[uint64]bool // made at most once for each pull
 	put := func(msg *nats.Msg, meta *nats.MsgMetadata) error {
 		if c.partition != sdk.NoPartition && last != 0 && meta.Sequence.Consumer > last+1 {
 			return errors.New("a message of the partition was lost on its way, or went to another member")
 		}
 		last = meta.Sequence.Consumer
+		if meta.NumDelivered > 1 && held == nil {
+			held = map[uint64]bool{}
+			for _, l := range c.Unsettled() {
+				held[l.sequence] = true
+			}
+		}
+		if held[meta.Sequence.Stream] {
+			return nil // its renewal came late, and the first delivery's ack still counts
+		}
 		d := sdk.Delivery{Offset: int64(meta.Sequence.Stream), Time: meta.Timestamp, Redelivered: meta.NumDelivered > 1}
 		var fault error
-		if d.Message, fault = decode(msg); fault != nil {
+		if d.Message, fault = decode(msg, &foreign); fault != nil {
 			d.Fault = "unreadable Streamhost header: " + fault.Error()
 		}
 		d.Partition = c.partition
 		if d.ID() == "" { // the time tells a stream from an earlier one with its name
-			d.BrokerID = fmt.Sprintf("%s-%d-%d", c.stream, d.Offset, d.Time.UnixNano())
+			d.BrokerID = c.stream + "-" + strconv.FormatInt(d.Offset, 10) + "-" + strconv.FormatInt(d.Time.UnixNano(), 10)
 		}
-		c.Put(d, msg.Reply)
+		c.Put(d, lease{msg.Reply, meta.Sequence.Stream})
 		return nil
 	}
 	for {
+		held = nil
 		room, err := c.Room(ctx)
 		if err == nil {
 			_, err = c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
@@ -141,10 +159,10 @@ func (c *consumer) pull(ctx context.Context, limit sdk.Limit, wait time.Duration
 }
 
 // answer settles deliveries, or renews their leases, without waiting.
-func (c *consumer) answer(replies []string, text string) (err error) {
+func (c *consumer) answer(leases []lease, text string) (err error) {
 	data := []byte(text)
-	for _, reply := range replies {
-		err = cmp.Or(err, c.conn.Publish(reply, data))
+	for _, l := range leases {
+		err = cmp.Or(err, c.conn.Publish(l.reply, data))
 	}
 	return err
 }
@@ -161,12 +179,12 @@ func (c *consumer) confirm(ctx context.Context) error {
 }
 
 // renew also notices that the group was deleted, although nothing is pulled.
-func (c *consumer) renew(ctx context.Context, replies []string) error {
-	return cmp.Or(c.answer(replies, inProgress), c.confirm(ctx))
+func (c *consumer) renew(ctx context.Context, leases []lease) error {
+	return cmp.Or(c.answer(leases, inProgress), c.confirm(ctx))
 }
 
 func (c *consumer) Settle(_ context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
-	return c.SettleBatch(settlements, func(replies []string) error { return c.answer(replies, ack) })
+	return c.SettleBatch(settlements, func(leases []lease) error { return c.answer(leases, ack) })
 }
 
 func (c *consumer) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
@@ -200,11 +218,11 @@ func (c *consumer) Close(ctx context.Context) error {
 	if err := cmp.Or(c.inbox.Drain(), c.confirm(ctx)); err != nil || c.partition != sdk.NoPartition {
 		return err // a partition's next owner takes what is left
 	}
-	replies := c.Unsettled()
+	leases := c.Unsettled()
 	for len(c.pulled) > 0 {
 		if msg := <-c.pulled; msg.Reply != "" {
-			replies = append(replies, msg.Reply)
+			leases = append(leases, lease{reply: msg.Reply})
 		}
 	}
-	return cmp.Or(c.answer(replies, nak), c.confirm(ctx))
+	return cmp.Or(c.answer(leases, nak), c.confirm(ctx))
 }

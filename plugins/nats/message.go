@@ -52,7 +52,7 @@ func encode(msg *nats.Msg, m *sdk.Message, maxSize int) {
 }
 
 // decode makes text headers of those that other software has added, but for the server's own.
-func decode(msg *nats.Msg) (m sdk.Message, fault error) {
+func decode(msg *nats.Msg, foreign *sdk.HeaderBuilder) (m sdk.Message, fault error) {
 	if msg.Header[wholeHeader] != nil {
 		m, fault = envelope.Parse(msg.Data)
 		if fault != nil {
@@ -64,7 +64,6 @@ func decode(msg *nats.Msg) (m sdk.Message, fault error) {
 	if m.Payload == nil {
 		m.Payload = []byte{}
 	}
-	var foreign sdk.HeaderBuilder
 	for name, values := range msg.Header {
 		if !strings.HasPrefix(name, "Streamhost-") {
 			if !strings.HasPrefix(name, "Nats-") {
@@ -87,7 +86,7 @@ func decode(msg *nats.Msg) (m sdk.Message, fault error) {
 		}
 	}
 	if headers := foreign.Headers(); headers.Len() > 0 {
-		m.ContentType, m.Headers = cmp.Or(m.ContentType, headers.Text("Content-Type")), headers.With(m.Headers)
+		m.ContentType, m.Headers = cmp.Or(m.ContentType, headers.Text("Content-Type")), m.Headers.With(headers)
 	}
 	return m, fault
 }

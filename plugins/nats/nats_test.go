@@ -128,3 +128,16 @@ func TestCredentials(t *testing.T) {
 	testkit.WantError(t, send(must(nkeys.CreateAccount())), sdk.ErrInvalid)
 	testkit.Must(t, send(account))
 }
+
+func TestAHeldMessageWhoseLeaseRanOutIsNotDeliveredTwice(t *testing.T) {
+	client, js := start(t, jetstream.StreamConfig{AllowBatchPublish: true})
+	client.Send(sdk.ProducerSpec{}, "a")
+	member := client.Join(sdk.ConsumerSpec{Group: "g"}, 2)
+	first := member.Expect("a")
+	must(js.Conn().Request("$JS.ACK.d.g.1.1.1.0.0", []byte("-NAK"), testkit.Patience)) // as its expiry would
+	client.Send(sdk.ProducerSpec{}, "b")
+	member.Ack(append(first, member.Expect("b")...)...)
+	if info := must(js.Consumer(t.Context(), "d", "g")).CachedInfo(); info.Delivered.Consumer != 3 || info.NumAckPending != 0 {
+		t.Errorf("%d deliveries left %d messages pending", info.Delivered.Consumer, info.NumAckPending)
+	}
+}

@@ -129,6 +129,7 @@ func (c *consumer) awaitTurn(ctx context.Context, stalled func(string)) (standin
 // and a member whose lease has run out delivers no more.
 func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 	s, err := c.awaitTurn(ctx, stalled)
+	var foreign sdk.HeaderBuilder
 	largest, busy := 1<<20, 1 // guesses for the next read: a message's size, and the streams that have any
 	for err == nil {
 		var room sdk.Limit
@@ -150,7 +151,7 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 			largest, busy = max(largest/4, 1), streams
 		}
 		for (claiming || s.abandoned == 0) && len(entries) > 0 && room.Messages > 0 && room.Bytes > 0 {
-			d := entries[0].delivery(c.partition)
+			d := entries[0].delivery(c.partition, &foreign)
 			c.Put(d, entries[0].address)
 			entries, largest = entries[1:], max(largest, d.Size())
 			room.Messages, room.Bytes = room.Messages-1, room.Bytes-d.Size()
@@ -193,7 +194,7 @@ func await(conn redis.Conn) error {
 
 func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
 	return c.SettleBatch(settlements, func(acked []address) error {
-		byStream := map[any][]any{}
+		byStream := map[string][]any{}
 		for _, a := range acked {
 			byStream[a.stream] = append(byStream[a.stream], a.id)
 		}

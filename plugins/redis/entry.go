@@ -2,7 +2,7 @@ package redis
 
 import (
 	"bytes"
-	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,8 +12,11 @@ import (
 	"github.com/streamhost/streamhost/sdk/envelope"
 )
 
-// address is where an entry lies, boxed once for the commands that name it.
-type address struct{ stream, id any }
+// address is where an entry lies.
+type address struct {
+	stream string
+	id     any // as the reply had it
+}
 
 type entry struct {
 	address
@@ -25,9 +28,9 @@ type entry struct {
 // entriesOf reads the reply of XREADGROUP, or of the script's claim.
 func entriesOf(reply any) (entries []entry, streams int) {
 	for _, stream := range list(reply) {
-		key, items := list(stream)[0], list(list(stream)[1])
-		name, _ := redis.String(key, nil)
-		key = name // unlike bytes, it can be compared
+		key, _ := redis.String(list(stream)[0], nil)
+		items := list(list(stream)[1])
+		entries = slices.Grow(entries, len(items))
 		for _, item := range items {
 			parts := list(item)
 			e := entry{address: address{key, parts[0]}, fields: list(parts[1])}
@@ -46,11 +49,10 @@ func list(reply any) []any {
 }
 
 // delivery makes text headers of the fields that other software has added.
-func (e *entry) delivery(partition int) sdk.Delivery {
+func (e *entry) delivery(partition int, foreign *sdk.HeaderBuilder) sdk.Delivery {
 	var (
 		d       sdk.Delivery
 		payload []byte
-		foreign sdk.HeaderBuilder
 	)
 	for i := 0; i+1 < len(e.fields); i += 2 {
 		name, _ := e.fields[i].([]byte)
@@ -67,15 +69,15 @@ func (e *entry) delivery(partition int) sdk.Delivery {
 			foreign.AddText(string(name), string(value))
 		}
 	}
-	if headers := foreign.Headers(); headers.Len() > 0 {
-		d.Headers = headers.With(d.Headers)
+	if headers := foreign.Headers(); headers != (sdk.Headers{}) {
+		d.Headers = d.Headers.With(headers)
 	}
 	id, _ := e.id.([]byte)
 	stamp, _, _ := bytes.Cut(id, []byte("-"))
 	millis, _ := strconv.ParseInt(string(stamp), 10, 64)
 	d.Payload, d.Partition, d.Time, d.Redelivered = payload, partition, time.UnixMilli(millis), e.deliveries > 0
 	if d.ID() == "" {
-		d.BrokerID = fmt.Sprintf("%s/%s", e.stream, id)
+		d.BrokerID = e.stream + "/" + string(id)
 	}
 	return d
 }

@@ -10,7 +10,7 @@ import (
 
 // These bound one call of a serial producer's store, and what waits for it.
 const (
-	maxStoreMessages = 4096
+	maxStoreMessages = 2048 // half of an output's window, so that the host fills the rest meanwhile
 	maxStoreBytes    = 4 << 20
 	maxQueuedBatches = 4096
 )
