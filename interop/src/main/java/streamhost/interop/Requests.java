@@ -110,8 +110,9 @@ interface Requests {
 
         @KafkaListener(topics = "${RUN}-to-java", groupId = "${RUN}-java", properties = "auto.offset.reset=earliest")
         @SendTo
-        String answer(String question) {
-            return "Java answers " + question;
+        byte[] answer(String question) {
+            // The Kafka binder makes bytes the default of Boot's own template.
+            return ("Java answers " + question).getBytes(StandardCharsets.UTF_8);
         }
     }
 }
