@@ -21,9 +21,6 @@ func (r *rig) chaos(ctx context.Context) error {
 	if r.setup.scales {
 		return r.scale(ctx)
 	}
-	if r.setup.movesMoney {
-		return r.moveMoney(ctx)
-	}
 	return r.inject(ctx, r.plan(rand.New(rand.NewPCG(r.seed, 0))))
 }
 

@@ -38,8 +38,6 @@ type setup struct {
 	scales bool
 	// waits has every message delayed, and some retried.
 	waits bool
-	// movesMoney runs two services on PostgreSQL, in place of the pipeline.
-	movesMoney bool
 	// run, if set, takes the place of the usual pipeline, and messages is then how many it handles by default.
 	run      func(*rig, context.Context) error
 	messages int
@@ -85,8 +83,8 @@ var setups = []setup{
 	{name: "scale-quorum", binder: rabbit, nodes: 1, rate: 1000, scales: true, quorum: true},
 	{name: "rabbit-waits", binder: rabbit, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
 	{name: "kafka-waits", binder: kafka, nodes: 1, rate: 500, waits: true, faults: waitingFaults},
-	{name: "transfers-rabbit", binder: rabbit, nodes: 1, movesMoney: true, faults: transferFaults},
-	{name: "transfers-kafka", binder: kafka, nodes: 1, movesMoney: true, faults: transferFaults},
+	{name: "transfers-rabbit", binder: rabbit, nodes: 1, run: (*rig).moveMoney, faults: transferFaults},
+	{name: "transfers-kafka", binder: kafka, nodes: 1, run: (*rig).moveMoney, faults: transferFaults},
 	{name: "kafka-transactions", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 1_000_000, rate: 2000, assignor: "RangeAssignor",
 		faults: map[string]int{"kill-plugin": 6, "kill-host": 2, "freeze-member": 2, "stop-host": 4, "cut": 4, "kill-broker": 1}},
 	{name: "kafka-transactions-cooperative", binder: kafka, nodes: 1, run: (*rig).transactions, messages: 400_000, rate: 1000,

@@ -16,6 +16,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/chaos/journal"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 )
 
 const (
@@ -49,7 +50,9 @@ var transactionFaults = map[string]func(*fault, context.Context) error{
 // midTransaction strikes while the link is slow, when a member is nearly always within a transaction.
 func (f *fault) midTransaction(ctx context.Context, strike func() error) error {
 	slowed := make(chan error, 1)
-	go func() { slowed <- f.broker.impair(ctx, 600*time.Millisecond, "latency", `"latency": 20`) }()
+	go func() {
+		slowed <- f.broker.impair(ctx, 600*time.Millisecond, faultproxy.Fault{Latency: 20 * time.Millisecond})
+	}()
 	return errors.Join(sleep(ctx, f.upTo(550*time.Millisecond)), strike(), <-slowed)
 }
 
