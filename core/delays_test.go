@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -152,7 +153,9 @@ func TestTheLadderIsOnTime(t *testing.T) {
 			must(t, host.Send(t.Context(), "out", wait, core.Delay(wait)))
 		}
 		time.Sleep(15 * time.Hour)
-		equal(t, lateness.all(), make([]time.Duration, 2*len(waits)))
+		if all := lateness.all(); len(all) != 2*len(waits) || slices.Min(all) < 0 || slices.Max(all) >= 50*time.Millisecond {
+			t.Errorf("they were late by %v", all)
+		}
 		must(t, host.Shutdown(t.Context()))
 	})
 }

@@ -14,6 +14,9 @@ import (
 // that leaves its rung sooner than it was to is only written to a rung again.
 const maxHold = 15 * time.Minute
 
+// tick is what the times of leaving are rounded up to, so that messages leave in batches.
+const tick = 50 * time.Millisecond
+
 // Holder keeps the deliveries at the head of a rung from the host until it is time for them to
 // leave, so that no handler, transaction or rebalance waits for them. They count against the window.
 type Holder struct {
@@ -104,7 +107,7 @@ func (h *Holder) fill(ctx context.Context, from sdk.Consumer, room sdk.Limit) er
 	for _, d := range received {
 		var until time.Time
 		if milliseconds, ok := d.Headers.Int(untilHeader); ok && !h.isRecalled(&d) {
-			until = time.UnixMilli(min(milliseconds, latest.UnixMilli()))
+			until = time.UnixMilli(min(milliseconds, latest.UnixMilli())).Add(tick - 1).Truncate(tick)
 		}
 		if h.last != nil && d.Partition != sdk.NoPartition && !h.isRecalled(&d) {
 			until = slices.MaxFunc([]time.Time{until, h.last[d.Partition]}, time.Time.Compare)
