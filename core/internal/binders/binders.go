@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/internal/launcher"
@@ -69,8 +70,18 @@ func (b *Binder) State() launcher.State {
 	return b.Supervisor.State()
 }
 
-// Delays reports whether the configured binder delays messages itself.
-func (b *Binder) Delays() bool { return b.Spec.Capabilities.Delay && !b.lacksDelay }
+// CheckDelay refuses a delay that an output with the given max-delay cannot provide.
+func (b *Binder) CheckDelay(wait, limit time.Duration) error {
+	switch {
+	case wait < 0:
+		return fmt.Errorf("a delay cannot be negative, and this one is %s", wait)
+	case limit > 0 && wait > limit:
+		return fmt.Errorf("the delay is %s, and producer.max-delay is %s", wait, limit)
+	case limit == 0 && wait > 0 && (!b.Spec.Capabilities.Delay || b.lacksDelay):
+		return fmt.Errorf("the %s binder cannot delay a message by itself; set producer.max-delay, as in 7d, and the host does", b.Config.Type)
+	}
+	return nil
+}
 
 // NewSet returns a set that has opened nothing.
 func NewSet(cfg *config.Config) *Set {

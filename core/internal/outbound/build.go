@@ -101,7 +101,7 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	case m.TTL > 0 && !binder.Capabilities.Expiry:
 		return "", fmt.Errorf("the %s binder cannot expire a message", o.Binder().Config.Type)
 	case m.Delay != 0:
-		return id, o.checkDelay(m.Delay)
+		return id, o.Binder().CheckDelay(m.Delay, o.Binding.Producer.MaxDelay)
 	}
 	return id, nil
 }

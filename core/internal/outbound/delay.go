@@ -3,8 +3,6 @@ package outbound
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"time"
 
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/binders"
@@ -14,19 +12,6 @@ import (
 	"github.com/streamhost/streamhost/internal/delay"
 	"github.com/streamhost/streamhost/sdk"
 )
-
-// checkDelay refuses a delay that the output cannot provide.
-func (o *Output) checkDelay(wait time.Duration) error {
-	switch limit := o.Binding.Producer.MaxDelay; {
-	case wait < 0:
-		return fmt.Errorf("a delay cannot be negative, and this one is %s", wait)
-	case limit > 0 && wait > limit:
-		return fmt.Errorf("the delay is %s, and producer.max-delay is %s", wait, limit)
-	case limit == 0 && wait > 0 && !o.Binder().Delays():
-		return fmt.Errorf("the %s binder cannot delay a message by itself; set producer.max-delay, as in 7d, and the host does", o.Binder().Config.Type)
-	}
-	return nil
-}
 
 // checkLimits refuses a message that is too large, or would be while it waits.
 func (o *Output) checkLimits(m *sdk.Message) error {

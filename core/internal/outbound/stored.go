@@ -84,7 +84,7 @@ func (s *Set) SendStored(ctx context.Context, m *Stored) (*Outcome, error) {
 	if o.addressing.partitioner != nil && m.Partitions == 0 {
 		return Failed(o.refused(fmt.Errorf("the message was stored before %q was partitioned, and has no partition", m.Output))), nil
 	}
-	if err := o.checkDelay(m.Delay); err != nil {
+	if err := o.Binder().CheckDelay(m.Delay, o.Binding.Producer.MaxDelay); err != nil {
 		return Failed(o.refused(err)), nil
 	}
 	e.enqueue(ctx)
