@@ -80,10 +80,11 @@ func TestTransactionsWaitForAPausedOrMissingOutput(t *testing.T) {
 		host, results := transactional(t, "bindings.results.consumer.auto-startup=false")
 		core.Process(host, "in", "out", passOn)
 		must(t, host.Start(t.Context()))
-		feed(t, host, "feed", 1, 2)
+		must(t, host.Send(t.Context(), "feed", 1))
+		time.Sleep(100 * time.Millisecond)
 		mentions(t, host.Ready(t.Context()), "results wait", "required-groups")
 		must(t, host.StartBinding(t.Context(), "results"))
-		time.Sleep(time.Second)
+		feed(t, host, "feed", 2) // before the first is tried again
 		must(t, host.Ready(t.Context()))
 		must(t, host.Pause("out"))
 		feed(t, host, "feed", 3)

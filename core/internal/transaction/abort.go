@@ -35,6 +35,7 @@ func (c *Committer) blame(t attempted, aborted *sdk.AbortError) (stuck, _ error)
 	for _, v := range verdicts {
 		if v.failure == nil {
 			c.delay(v.origin.Input)
+			v.origin.resultsWait = true
 			stuck = fmt.Errorf("results wait: %w", v.refusal)
 			continue
 		}

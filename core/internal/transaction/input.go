@@ -42,9 +42,9 @@ type Input struct {
 	action sdk.Action
 	// A doomed input is released however it ends, since one that must commit before or with it has been.
 	doomed bool
-	// delayed keeps it out of transactions for a while.
-	delayed      bool
-	picked, done bool
+	// delayed keeps it out of transactions for a while. If its results wait, later ones must not overtake them.
+	delayed, resultsWait bool
+	picked, done         bool
 }
 
 // Admit takes a session's deliveries. each must pass them to admit in their order, with their sizes.
@@ -166,7 +166,7 @@ func (c *Committer) pick(budget int) (picked []*Input, more bool) {
 		for used := 0; p.picked < len(p.inputs); p.picked++ {
 			in := p.inputs[p.picked]
 			ready := in.action != 0 && !in.doomed && !in.delayed
-			if !ready && p.ordered() {
+			if !ready && p.ordered() || in.resultsWait {
 				break
 			} else if !ready {
 				continue

@@ -85,7 +85,7 @@ func (c *Committer) resume() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, in := range c.delayed {
-		in.delayed = false
+		in.delayed, in.resultsWait = false, false
 		if in.token <= c.Revoked(in.partition.number) {
 			c.doom(in)
 		}
