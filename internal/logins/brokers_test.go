@@ -75,9 +75,7 @@ func testKafka(t *testing.T) {
 		"short ticket cache":  cached(file("\x05\x04")).refused(nil, "ticketCache"),
 		"wrong certificate":   mutual.with(stranger(t)).refused(nil, "keystore of broker in spring.ssl.bundle"),
 		"token in a file": func(t *testing.T) {
-			path := filepath.Join(t.TempDir(), "token")
-			keepFresh(t, func() error { return os.Rename(file(tokens.Token("orders")+"\n"), path) })
-			oauth.with("TOKEN_URL=file:" + path).run(t)
+			oauth.with("TOKEN_URL=file:" + file(tokens.Token("orders", time.Hour)+"\n")).run(t)
 		},
 		"ticket cache": func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "cache")

@@ -75,15 +75,15 @@ func (s *TokenServer) issue(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"error":"invalid_client","error_description":%q}`, "not the secret: "+secret+r.FormValue("client_secret"))
 	default:
 		s.Issued.Add(1)
-		fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":%d}`, s.Token(r.FormValue("scope")), int(s.life.Seconds()))
+		fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer","expires_in":%d}`, s.Token(r.FormValue("scope"), s.life), int(s.life.Seconds()))
 	}
 }
 
 // Token signs one for both brokers.
-func (s *TokenServer) Token(scope string) string {
+func (s *TokenServer) Token(scope string, life time.Duration) string {
 	now := time.Now()
 	claims, _ := json.Marshal(map[string]any{
-		"iss": "test", "sub": User, "aud": []string{"kafka", "rabbitmq"}, "scope": scope, "jti": rand.Text(), "iat": now.Unix(), "exp": now.Add(s.life).Unix(),
+		"iss": "test", "sub": User, "aud": []string{"kafka", "rabbitmq"}, "scope": scope, "jti": rand.Text(), "iat": now.Unix(), "exp": now.Add(life).Unix(),
 	})
 	signed := jwtPart([]byte(`{"alg":"RS256","typ":"JWT","kid":"test"}`)) + "." + jwtPart(claims)
 	digest := sha256.Sum256([]byte(signed))
