@@ -46,7 +46,6 @@ func main() {
 func run() (err error) {
 	o := options{out: os.Stdout, version: current}
 	brokers := flag.String("broker", "", "the set-ups to use, one after another: "+setupNames()+"\n(default: all that have faults; in other modes rabbit,kafka)")
-	flag.IntVar(&o.transfers, "transfers", 210_000, "the least transfers, in the set-ups that move money")
 	flag.IntVar(&o.messages, "messages", 0, "the least messages to confirm (default: 10000, or the set-up's own number)")
 	flag.IntVar(&o.faults, "faults", 0, "how many faults to inject in each set-up (default: its own number)")
 	flag.IntVar(&o.rate, "rate", 0, "messages a second (default: the set-up's own)")

@@ -33,7 +33,6 @@ type options struct {
 	setup                  setup
 	version                version
 	messages, faults, rate int
-	transfers              int
 	seed                   uint64
 	only                   []string
 	gap, duration          time.Duration

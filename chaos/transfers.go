@@ -103,7 +103,7 @@ func (r *rig) transfer(ctx context.Context, db *sql.DB) error {
 		return err
 	}
 	plan, random, earlier := r.plan(rand.New(rand.NewPCG(r.seed, 0))), rand.New(rand.NewPCG(r.seed, 1)), map[string]int{}
-	share := r.transfers/len(plan) + 1
+	share := r.messages/len(plan) + 1
 	for i, kind := range plan {
 		f := &fault{rig: r, random: random, earlier: earlier[kind], turn: int(r.seed%12) + earlier[kind]}
 		earlier[kind]++

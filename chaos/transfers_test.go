@@ -18,7 +18,7 @@ func TestShortTransfers(t *testing.T) {
 	testbroker.Postgres(t)
 	t.Parallel()
 	s, _ := setupNamed("transfers-rabbit")
-	o := options{setup: s, version: current, seed: 1, faults: 4, transfers: 4000, bin: t.TempDir(), only: []string{"kill-host", "kill-plugin", "kill-database"}}
+	o := options{setup: s, version: current, seed: 1, faults: 4, messages: 4000, bin: t.TempDir(), only: []string{"kill-host", "kill-plugin", "kill-database"}}
 	need(t, current.build(t.Context(), o.bin))
 	shortRun(t, o, func(r *rig, ctx context.Context) error {
 		return r.withBooks(ctx, func(db *sql.DB) error {
