@@ -204,7 +204,8 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return max(0, int64(info.NumPending)+int64(info.NumAckPending+c.Waiting()-len(c.Unsettled()))), nil
+	received := len(c.Unsettled()) - c.Waiting()
+	return max(0, int64(info.NumPending)+int64(info.NumAckPending-received)), nil
 }
 
 func (c *consumer) Close(ctx context.Context) error {

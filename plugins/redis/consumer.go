@@ -210,7 +210,8 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	count, err := redis.Int64(c.binder.once(ctx, func(conn redis.Conn) (any, error) { return script.Do(conn, c.args("backlog")...) }))
-	return count + int64(c.Waiting()), err
+	received := len(c.Unsettled()) - c.Waiting()
+	return max(0, count-int64(received)), err
 }
 
 // Close need give nothing back: the others claim what a member leaves.

@@ -60,11 +60,12 @@ type binder struct {
 	options
 	log    *slog.Logger
 	warned sync.Once
+	spare  chan redis.Conn
 	tls    *keystore.Reloader
 }
 
 func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
-	b := &binder{log: config.Logger}
+	b := &binder{log: config.Logger, spare: make(chan redis.Conn)}
 	if err := config.Options.Decode(&b.options); err != nil {
 		return nil, err
 	}
@@ -144,9 +145,30 @@ func (b *binder) Ping(ctx context.Context) error {
 	return err
 }
 
-func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) error {
-	_, err := b.once(ctx, func(conn redis.Conn) (any, error) { return script.Do(conn, scopeOf(destination).args("delete")...) })
-	return err
+// Delete leaves its connection to a call that follows at once, since the host deletes many names for each group.
+func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) (err error) {
+	var conn redis.Conn
+	select {
+	case conn = <-b.spare:
+	case <-time.After(time.Millisecond):
+		if conn, err = b.dial(ctx); err != nil {
+			return err
+		}
+	}
+	stop := closeWith(ctx, conn)
+	_, err = script.Do(conn, scopeOf(destination).args("delete")...)
+	if !stop() || err != nil {
+		_ = conn.Close()
+		return err
+	}
+	go func() {
+		select {
+		case b.spare <- conn:
+		case <-time.After(pollWait):
+			_ = conn.Close()
+		}
+	}()
+	return nil
 }
 
 func (*binder) Close(context.Context) error { return nil }

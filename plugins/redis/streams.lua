@@ -131,8 +131,10 @@ function operations.claim(count)
   return reply
 end
 
+-- backlog includes what the member holds, since only that knows what is still on its way to it.
 function operations.backlog()
   local count = 0
+  known[member] = false
   for _, key in ipairs(streams(partition)) do
     for _, g in ipairs(xinfo('GROUPS', key)) do
       if g.name == group then
