@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -229,14 +230,16 @@ func TestRequestsAndRepliesHaveSchemas(t *testing.T) {
 	testkit.Must(t, err)
 }
 
-func TestARetryKeepsItsBytes(t *testing.T) {
+func TestRetriesAndDelaysKeepTheirBytes(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	header := r.register(r.name+"-other", sr.TypeAvro, itemSchema)
-	h := r.host(bindings, "streamhost.bindings.in.consumer.retry-delays=1s")
+	h := r.host(bindings, append(r.on("kafka"), "streamhost.bindings.in.consumer.retry-delays=1s", "streamhost.bindings.out.producer.max-delay=1s")...)
+	later, out := collect[item](h, "check"), core.Output[item](h, "out")
 	var tries testkit.List[item]
 	core.Consume(h, "in", func(_ context.Context, m core.Message[item]) error {
-		if tries.Add(m.Payload); tries.Len() == 1 {
+		tries.Add(m.Payload)
+		if tries.Len() == 1 {
 			return os.ErrInvalid
 		}
 		return nil
@@ -244,6 +247,8 @@ func TestARetryKeepsItsBytes(t *testing.T) {
 	raw := core.Output[[]byte](h, "raw")
 	r.start(h)
 	testkit.Must(t, raw.Send(t.Context(), itemBody(header, 5)))
+	testkit.Must(t, out.Send(t.Context(), item{6}, core.Delay(time.Second)))
+	wantEqual(t, awaitAll(t, later, 1)[0].Payload, item{6})
 	wantEqual(t, fmt.Sprint(awaitAll(t, &tries, 2)), "[{5} {5}]")
 	_, err := r.api.SubjectVersions(t.Context(), r.name+"-value")
 	testkit.WantError(t, err, nil, "not found")

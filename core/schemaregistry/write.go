@@ -203,7 +203,7 @@ func (r *registry) latest(ctx context.Context, subject string) (parsed, error) {
 	case found.Type != types[r.Format]:
 		return parsed{}, fmt.Errorf("the subject %q has a schema of type %s, and %s.serializer is for %s", subject, found.Type, r.part, r.Format)
 	case found.HasRules:
-		return parsed{}, fmt.Errorf("the subject %q has rules for its data, such as encryption, which cannot run here", subject)
+		return parsed{}, fmt.Errorf("the subject %q %w", subject, client.ErrRules)
 	}
 	return r.parse(found)
 }

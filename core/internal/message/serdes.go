@@ -167,6 +167,30 @@ func (s *Serdes) JSON(ctx context.Context, part serde.Part, data []byte) ([]byte
 	return text, nil
 }
 
+// Encode returns a part in the wire format, which it must have. Nil stays null.
+func (s *Serdes) Encode(ctx context.Context, part serde.Part, destination string, value any) ([]byte, error) {
+	if IsNil(value) {
+		return nil, nil
+	}
+	data, err := s.Of(part).Encode(ctx, destination, value)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encode %T as the %s: %w", value, part, err)
+	}
+	return data, nil
+}
+
+// EvalKey encodes an expression's result as the key.
+func (s *Serdes) EvalKey(expression *spel.Expression, m *Message, destination string) ([]byte, error) {
+	key, err := expression.Eval(m)
+	if err == nil {
+		key, err = Plain(key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.Encode(m.Ctx(), serde.Key, destination, key)
+}
+
 // Translate returns a part as an output is to take it. It keeps its schema only where that means the same.
 func (s *Serdes) Translate(ctx context.Context, part serde.Part, data []byte, to *Serdes) ([]byte, error) {
 	switch {

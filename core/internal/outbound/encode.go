@@ -85,11 +85,11 @@ var errWithdrawn = errors.New("withdrawn")
 // encode gives the message its body, and its key's final form unless an expression is to.
 func (e *entry) encode(ctx context.Context, value any, options []Option) (err error) {
 	o, m := e.output, &e.message
-	if values := o.origin.Serdes.Of(serde.Value); values != nil {
+	if o.origin.Serdes.Of(serde.Value) != nil {
 		if value == nil && m.Payload != nil {
 			value = m.Payload
 		}
-		m.Payload, err = e.serialize(ctx, values, value)
+		m.Payload, err = o.origin.Serdes.Encode(ctx, serde.Value, o.subject(), value)
 		// Confluent's serializers give a record no content type, and JSON would be the wrong one.
 		switch m.ContentType = o.Binding.ContentType; {
 		case !convert.IsJSON(m.ContentType):
@@ -101,7 +101,7 @@ func (e *entry) encode(ctx context.Context, value any, options []Option) (err er
 	} else if value != nil {
 		m.Payload, err = o.set.Codec.EncodeIn(ctx, m, o.Binding.Name, o.Binding.Destination, value)
 	}
-	if keys := o.origin.Serdes.Of(serde.Key); keys != nil && err == nil && m.Key != nil && o.addressing.key == nil {
+	if o.origin.Serdes.Of(serde.Key) != nil && err == nil && m.Key != nil && o.addressing.key == nil {
 		var key any
 		for i := range options {
 			if options[i].kind == optionKey {
@@ -111,34 +111,16 @@ func (e *entry) encode(ctx context.Context, value any, options []Option) (err er
 		if key == nil {
 			key = m.Key
 		}
-		m.Key, err = e.serialize(ctx, keys, key)
+		m.Key, err = o.origin.Serdes.Encode(ctx, serde.Key, o.subject(), key)
 	}
 	return err
 }
 
-func (e *entry) serialize(ctx context.Context, with serde.Serde, value any) ([]byte, error) {
-	if message.IsNil(value) {
-		return nil, nil
-	}
-	data, err := with.Encode(ctx, e.output.subject(), value)
-	if err != nil {
-		return nil, fmt.Errorf("cannot encode %T: %w", value, err)
-	}
-	return data, nil
-}
-
 // evalKey applies the output's key expression.
 func (e *entry) evalKey(view *message.Message) ([]byte, error) {
-	expression, keys := e.output.addressing.key, e.output.origin.Serdes.Of(serde.Key)
-	if keys == nil {
-		return evalKey(expression, view)
+	o := e.output
+	if o.origin.Serdes.Of(serde.Key) == nil {
+		return evalKey(o.addressing.key, view)
 	}
-	key, err := expression.Eval(view)
-	if err == nil {
-		key, err = message.Plain(key)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return e.serialize(view.Context, keys, key)
+	return o.origin.Serdes.EvalKey(o.addressing.key, view, o.subject())
 }

@@ -7,6 +7,7 @@ import json
 import sys
 import time
 import types
+import urllib.request
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
@@ -22,7 +23,10 @@ class Registry(SchemaRegistryClient):
 
     def get_version(self, subject_name, version="latest", deleted=False, fmt=None):
         found = super().get_version(subject_name, version, deleted, fmt)
-        return types.SimpleNamespace(schema=self.get_schema(found.schema_id, None, fmt)) if fmt else found
+        if not fmt:
+            return found
+        with urllib.request.urlopen(f"{request['Registry']}/schemas/ids/{found.schema_id}?format={fmt}") as answer:
+            return types.SimpleNamespace(schema=Schema(json.load(answer)["schema"], "PROTOBUF", found.schema.references))
 
 
 request = json.load(sys.stdin)

@@ -22,6 +22,9 @@ const maxReferences = 256
 // ErrNotFound is the registry's word that it has no such subject or schema.
 var ErrNotFound = errors.New("not in the registry")
 
+// ErrRules keeps a field that should be encrypted from being written in the clear.
+var ErrRules = errors.New("has rules for its data, such as encryption, which cannot run here")
+
 // Client is safe for concurrent use. It holds no connection between requests, which are rare.
 type Client struct {
 	api *sr.Client
@@ -61,8 +64,12 @@ func (c *Client) complete(ctx context.Context, id int, found sr.Schema) (Schema,
 		return Schema{}, fmt.Errorf("%w: %s answered without a schema; check schema.registry.url", serde.ErrUnavailable, c.address)
 	}
 	s := Schema{ID: id, Type: found.Type, Source: &format.Source{Text: found.Schema}}
-	s.HasRules = found.SchemaRuleSet != nil && len(found.SchemaRuleSet.DomainRules) > 0
+	s.HasRules = hasRules(found)
 	return s, c.addReferences(ctx, s.Source, found.References, map[sr.SchemaReference]*format.Source{})
+}
+
+func hasRules(s sr.Schema) bool {
+	return s.SchemaRuleSet != nil && len(s.SchemaRuleSet.DomainRules) > 0
 }
 
 func (c *Client) addReferences(ctx context.Context, to *format.Source, references []sr.SchemaReference, known map[sr.SchemaReference]*format.Source) error {
@@ -107,6 +114,9 @@ func (c *Client) Register(ctx context.Context, subject string, source *format.So
 			schema.References = append(schema.References, sr.SchemaReference{Name: reference.Name, Subject: reference.Name, Version: versions[reference]})
 		}
 		found, err := c.register(ctx, under, schema, r.Create, each != source)
+		if err == nil && hasRules(found.Schema) {
+			return fmt.Errorf("the subject %q %w", under, ErrRules)
+		}
 		id, versions[each] = found.ID, found.Version
 		return err
 	})
