@@ -68,15 +68,15 @@ func fetchApicurio(ctx context.Context, dir string) error {
 	return os.Remove(archive)
 }
 
-// ConfluentPython returns a Python that has Confluent's client and serializers.
+// ConfluentPython returns a Python that has Confluent's client and serializers, and protoc.
 func ConfluentPython(ctx context.Context) (string, error) {
-	dir, err := install(ctx, "confluent-kafka-2.16.2", func(dir string) error {
+	dir, err := install(ctx, "confluent-kafka-2.16.2-protoc", func(dir string) error {
 		python, err := findProgram("python3", "install it (apt install python3-venv)")
 		if err == nil {
 			_, err = runTool(ctx, nil, python, "-m", "venv", dir)
 		}
 		if err == nil {
-			_, err = runTool(ctx, nil, filepath.Join(dir, "bin", "pip"), "install", "--quiet", confluentClient)
+			_, err = runTool(ctx, nil, filepath.Join(dir, "bin", "pip"), "install", "--quiet", confluentClient, "grpcio-tools")
 		}
 		return err
 	})

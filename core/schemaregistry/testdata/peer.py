@@ -4,10 +4,12 @@ import base64
 import datetime
 import decimal
 import json
+import pathlib
+import subprocess
 import sys
+import tempfile
 import time
 import types
-import urllib.request
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
@@ -15,18 +17,31 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
-from google.protobuf import descriptor_pool, json_format, message_factory, timestamp_pb2
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory, timestamp_pb2
 
 
 class Registry(SchemaRegistryClient):
-    """Apicurio gives a Protobuf schema in binary by its id, but not by its version, as the client asks for references."""
+    """The client asks for Protobuf schemas as descriptors in base64, which Apicurio cannot give. So protoc compiles their source."""
+
+    def save(self, folder, name, schema):
+        pathlib.Path(folder, name).write_text(schema.schema_str)
+        for reference in schema.references or []:
+            self.save(folder, reference.name, self.get_version(reference.subject, reference.version).schema)
+
+    def compiled(self, schema):
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(folder, "root.proto", schema)
+            subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-I.", "--descriptor_set_out=set", "root.proto"], cwd=folder, check=True)
+            file = descriptor_pb2.FileDescriptorSet.FromString(pathlib.Path(folder, "set").read_bytes()).file[0]
+        return Schema(base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF", schema.references)
+
+    def get_schema(self, schema_id, subject_name=None, fmt=None):
+        found = super().get_schema(schema_id, subject_name)
+        return self.compiled(found) if fmt else found
 
     def get_version(self, subject_name, version="latest", deleted=False, fmt=None):
-        found = super().get_version(subject_name, version, deleted, fmt)
-        if not fmt:
-            return found
-        with urllib.request.urlopen(f"{request['Registry']}/schemas/ids/{found.schema_id}?format={fmt}") as answer:
-            return types.SimpleNamespace(schema=Schema(json.load(answer)["schema"], "PROTOBUF", found.schema.references))
+        found = super().get_version(subject_name, version, deleted)
+        return types.SimpleNamespace(schema=self.compiled(found.schema)) if fmt else found
 
 
 request = json.load(sys.stdin)
