@@ -112,10 +112,12 @@ func measure(budget *format.Budget, message protoreflect.MessageDescriptor, body
 		}
 		_, _, tagSize := protowire.ConsumeTag(body)
 		content := body[tagSize:size]
-		if wireType == protowire.BytesType {
+		switch wireType {
+		case protowire.BytesType:
 			content, _ = protowire.ConsumeBytes(content)
-		} else if wireType == protowire.StartGroupType {
+		case protowire.StartGroupType:
 			content, _ = protowire.ConsumeGroup(number, content)
+		default:
 		}
 		body = body[size:]
 		switch field := fields.ByNumber(number); {
