@@ -121,6 +121,8 @@ func TestSendsWaitForTheRegistry(t *testing.T) {
 			pairs := []string{"streamhost.bindings.in.serialization.value.deserializer=", "streamhost.bindings.in.consumer.back-off-initial-interval=10ms"}
 			if how == "result with a handler timeout" {
 				pairs = append(pairs, "streamhost.bindings.in.consumer.handler-timeout=200ms")
+			} else if how == "send" {
+				pairs = append(pairs, "streamhost.send-timeout=300ms")
 			}
 			h := r.host(bindings, pairs...)
 			got, raw, out := collect[item](h, "check"), core.Output[item](h, "raw"), core.Output[item](h, "out")
@@ -142,10 +144,10 @@ func TestSendsWaitForTheRegistry(t *testing.T) {
 			r.start(h)
 			switch how {
 			case "send":
-				short, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+				testkit.WantError(t, out.Send(t.Context(), item{1}), core.ErrUnconfirmed, "schema registry")
+				patient, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 				defer cancel()
-				testkit.WantError(t, out.Send(short, item{1}), core.ErrUnconfirmed, "schema registry")
-				go func() { _ = out.Send(t.Context(), item{7}) }()
+				go func() { _ = out.Send(patient, item{7}) }()
 			case "supplier":
 			default:
 				testkit.Must(t, raw.Send(t.Context(), item{7}))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/internal/convert"
 	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/sdk"
@@ -54,8 +55,11 @@ func (o *Output) checkSchemas(ctx context.Context) error {
 
 // composePatiently waits while a schema registry is down, as a send does for a broker.
 func (e *entry) composePatiently(ctx context.Context, payload Payload, options []Option) (id string, err error) {
-	limited, cancel := e.limit(ctx)
-	defer cancel()
+	limited := &message.LazyDeadline{Context: ctx}
+	if e.deadline != 0 {
+		limited.Left = max(e.deadline.Since(telemetry.Now()), 1)
+	}
+	defer limited.Release()
 	o := e.output
 	err = o.origin.Serdes.Await(limited, func() (err error) {
 		e.message = sdk.Message{}
