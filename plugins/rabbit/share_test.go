@@ -3,6 +3,7 @@ package rabbit_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -19,14 +20,16 @@ import (
 )
 
 // host returns one that has not started, whose bindings in and out are on the fixture's destination.
-func (f *fixture) host(settings ...string) *core.Host {
+func (f *fixture) host(settings ...string) *core.Host { return f.hostLogging(f.Output(), settings...) }
+
+func (f *fixture) hostLogging(log io.Writer, settings ...string) *core.Host {
 	all := []string{"spring.rabbitmq.addresses=" + testbroker.Rabbit(f), "streamhost.default-binder=rabbit", "streamhost.bindings.in.group=" + group,
 		"streamhost.bindings.in.destination=" + f.name, "streamhost.bindings.out.destination=" + f.name}
 	for _, setting := range settings {
 		all = append(all, "streamhost."+setting)
 	}
 	cfg := must(config.Load(config.NoSearch(), config.Environ(nil), config.Set(all...)))(f)
-	host := must(core.New(cfg, core.WithBinder(rabbit.Plugin), core.WithLogger(slog.New(slog.NewTextHandler(f.Output(), nil)))))(f)
+	host := must(core.New(cfg, core.WithBinder(rabbit.Plugin), core.WithLogger(slog.New(slog.NewTextHandler(log, nil)))))(f)
 	f.Cleanup(func() { check(f, host.Shutdown(context.Background())) })
 	return host
 }
@@ -57,8 +60,9 @@ func TestSharedPartitionsYieldToAForeignConsumer(t *testing.T) {
 			contested := f.queue + "-1"
 			var ours testkit.List[string]
 			var theirs testkit.List[amqp.Delivery]
+			var log testkit.Transcript
 			start := func() *core.Host {
-				host := f.host("bindings.in.consumer.partitioned=true", "bindings.in.consumer.partition-count=2", "rabbit.default.consumer.quorum.enabled="+quorum)
+				host := f.hostLogging(&log, "bindings.in.consumer.partitioned=true", "bindings.in.consumer.partition-count=2", "rabbit.default.consumer.quorum.enabled="+quorum)
 				core.Consume(host, "in", func(_ context.Context, m core.Message[string]) error { ours.Add(m.Payload); return nil })
 				check(t, host.Start(f.ctx))
 				return host
@@ -74,6 +78,7 @@ func TestSharedPartitionsYieldToAForeignConsumer(t *testing.T) {
 			await("before")
 
 			leave := f.foreign(contested, &theirs)
+			testkit.Eventually(t, "the host yields", func() bool { return strings.Contains(log.String(), "leaving a partition to another program") })
 			f.wantConsumers(contested, 1)
 			// One that starts later leaves it the partition too.
 			check(t, host.Shutdown(f.ctx))
