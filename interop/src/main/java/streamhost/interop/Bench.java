@@ -64,6 +64,7 @@ class Bench {
 
     /** Returns, and so lets the inputs be acked, once every copy is confirmed. */
     void relay(String output, List<byte[]> payloads) {
+        received.begin();
         var outcomes = payloads.stream().map(payload -> sender.send(output, payload, Map.of(), true));
         CompletableFuture.allOf(outcomes.toArray(CompletableFuture[]::new)).join();
         payloads.forEach(this::count);
@@ -155,6 +156,13 @@ class Bench {
             }
         }
 
+        /** Starts the clock ahead of a batch, whose messages are all counted at its end. */
+        synchronized void begin() {
+            if (first == 0) {
+                first = now();
+            }
+        }
+
         synchronized void add(long since, int number) {
             if (count == latencies.length) {
                 return;
@@ -164,7 +172,7 @@ class Bench {
                 seen.set(number);
             }
             last = now();
-            if (count == 0) {
+            if (first == 0) {
                 first = last;
             }
             latencies[count++] = last - since;
