@@ -168,9 +168,11 @@ func (c *Committer) pick(budget int) (picked []*Input, more bool) {
 			ready := in.action != 0 && !in.doomed && !in.delayed
 			if !ready && p.ordered() || in.resultsWait {
 				break
-			} else if !ready {
+			}
+			if !ready {
 				continue
-			} else if used > budget/active {
+			}
+			if used > budget/active {
 				more = true
 				break
 			}
