@@ -3,10 +3,12 @@ package outbox_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"log/slog"
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	_ "github.com/go-sql-driver/mysql"
@@ -78,13 +80,15 @@ type rig[Tx any] struct {
 	sql    *sql.DB
 	db     outbox.Database[Tx]
 	broker *broker
+	// options are for each host.
+	options []core.Option
 }
 
 func newRig[Tx any](t *testing.T, plain *sql.DB, db outbox.Database[Tx]) *rig[Tx] {
 	inner, err := memory.Plugin.Open(t.Context(), sdk.Config{Logger: slog.Default()})
 	must(t, err)
 	t.Cleanup(func() { must(t, inner.Close(context.Background())) })
-	return &rig[Tx]{t, plain, db, &broker{Binder: inner}}
+	return &rig[Tx]{T: t, sql: plain, db: db, broker: &broker{Binder: inner}}
 }
 
 func load(t *testing.T, pairs ...string) *config.Config {
@@ -105,7 +109,8 @@ func (r *rig[Tx]) host(pairs ...string) *core.Host {
 }
 
 func (r *rig[Tx]) hostOn(plugin sdk.Plugin, pairs ...string) *core.Host {
-	h, err := core.New(load(r.T, pairs...), core.WithBinder(plugin), core.WithLogger(slog.New(slog.NewTextHandler(r.Output(), nil))))
+	options := []core.Option{core.WithBinder(plugin), core.WithLogger(slog.New(slog.NewTextHandler(r.Output(), nil)))}
+	h, err := core.New(load(r.T, pairs...), append(options, r.options...)...)
 	must(r, err)
 	r.Cleanup(func() { _ = h.Shutdown(context.Background()) })
 	return h
@@ -209,10 +214,20 @@ func (b *broker) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	case b.down != nil:
 		return nil, b.down
 	}
-	return producer{b}, nil
+	return producer{b, new(atomic.Bool)}, nil
 }
 
-type producer struct{ *broker }
+type producer struct {
+	*broker
+	unanswered *atomic.Bool
+}
+
+func (p producer) Close(ctx context.Context) error {
+	if p.unanswered.Load() {
+		<-ctx.Done()
+	}
+	return nil
+}
 
 func (producer) PartitionCount() int { return 7 }
 
@@ -225,13 +240,19 @@ func (p producer) Send(_ context.Context, batch *sdk.Batch) error {
 		if verdict != nil {
 			err = verdict(string(m.Payload))
 		}
-		if err == nil {
+		if errors.Is(err, errSilent) {
+			p.unanswered.Store(true)
+			continue
+		} else if err == nil {
 			p.stored.Add(m.Clone())
 		}
 		batch.Resolve(i, err)
 	}
 	return nil
 }
+
+// errSilent is the verdict of a broker that never answers.
+var errSilent = errors.New("no answer")
 
 // refusing is a verdict against some texts.
 func refusing(err error, prefix string) func(string) error {

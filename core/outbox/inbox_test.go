@@ -142,6 +142,36 @@ func TestAnExpressionSuppliesAMissingID(t *testing.T) {
 	equal(t, r.count("effects"), 2)
 }
 
+func TestAnExpressionKeepsEveryDigitOfAnID(t *testing.T) {
+	t.Parallel()
+	app, box := onPostgres(t, freshPostgres(t)).app()
+	var ids testkit.List[string]
+	outbox.Consume(box, "in", func(_ context.Context, _ *sql.Tx, m core.Message[[]byte]) error {
+		ids.Add(m.ID)
+		return nil
+	}, outbox.IDExpression("payload.n"))
+	want := []string{"9007199254740992", "9007199254740993", "123456789012345678901234567890", "123456789012345678901234567891"}
+	for _, n := range want {
+		app.Send("in", []byte(`{"n":`+n+`}`))
+	}
+	app.Wait()
+	equal(t, ids.All(), want)
+}
+
+func TestAHandlerTimeoutCostsNoAttemptWhileTheInboxCannotRecord(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t, freshPostgres(t))
+	app, box := r.app("bindings.in.consumer.max-attempts=1", "bindings.in.consumer.handler-timeout=1s")
+	outbox.Consume(box, "in", r.apply)
+	app.Start()
+	run(t, r.sql, "ALTER TABLE streamhost_inbox RENAME TO away")
+	app.Send("in", payment{1})
+	testkit.Eventually(t, "a requeue", func() bool { return app.Host.Bindings()[0].Requeued > 0 })
+	run(t, r.sql, "ALTER TABLE away RENAME TO streamhost_inbox")
+	wantParked(t, app)
+	equal(t, r.count("effects"), 1)
+}
+
 func TestARetryIsTheSameMessageToTheInbox(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t, freshPostgres(t))

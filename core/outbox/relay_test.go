@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -196,6 +197,27 @@ func TestSendingGoesOnWhileTheBrokerIsDown(t *testing.T) {
 	r.broker.setDown(nil)
 	equal(t, r.drained(), []string{"-1", "-2"})
 	equal(t, r.broker.stored.All()[0].Partition, 5) // of the seven that the destination has
+}
+
+func TestShutdownDoesNotWaitOutABrokerForRowsThatStayInTheTable(t *testing.T) {
+	t.Parallel()
+	for name, verdict := range map[string]error{"silent": errSilent, "failing": errors.New("connection reset")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := onPostgres(t, freshPostgres(t))
+			r.broker.judge(refusing(verdict, "b"))
+			i := r.start("shutdown-grace=1h", "send-timeout=1h")
+			i.commit("a1", "b1", "b2")
+			testkit.Eventually(t, "a message at the broker", func() bool { return r.broker.stored.Len() > 0 })
+			ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+			defer cancel()
+			must(t, errors.Join(i.host.Shutdown(ctx), ctx.Err()))
+			equal(t, []int{r.count("streamhost_outbox"), r.count("streamhost_lease")}, []int{2, 0})
+			r.broker.judge(nil)
+			r.start()
+			equal(t, r.drained(), []string{"a1", "b1", "b2"})
+		})
+	}
 }
 
 func TestAFullQueueIsOnlyProbed(t *testing.T) {

@@ -188,9 +188,8 @@ func (o *Output) drain(ctx context.Context, state state) error {
 		return nil
 	}
 	o.buffer.changed.Until(ctx, func() bool { return o.buffer.empty() || !isClosed(loop.bound) || isClosed(loop.done) })
-	ctx, cancel := binders.Lingering(ctx)
-	defer cancel()
-	defer context.AfterFunc(ctx, loop.abort)()
+	// The producer can only have messages left that nobody waits for.
+	defer time.AfterFunc(binders.CloseTime, loop.abort).Stop()
 	loop.stop()
 	<-loop.done
 	return o.wrap(loop.closeErr)

@@ -54,6 +54,7 @@ type entry struct {
 	claimed atomic.Bool
 	mode    mode
 	routed  bool
+	relayed bool
 	// choice is zero unless the output is partitioned.
 	choice choice
 

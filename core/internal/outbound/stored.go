@@ -76,7 +76,7 @@ func (s *Set) SendStored(ctx context.Context, m *Stored) (*Outcome, error) {
 		return nil, err
 	}
 	defer o.release()
-	e := &entry{output: o, started: telemetry.Now(), message: m.Message, routed: m.Route != "", choice: choice{m.Selected, m.Partitions}}
+	e := &entry{output: o, started: telemetry.Now(), message: m.Message, routed: m.Route != "", relayed: true, choice: choice{m.Selected, m.Partitions}}
 	e.deadline = e.started + telemetry.Instant(s.Config.SendTimeout)
 	if err := e.awaitReady(ctx); err != nil {
 		return nil, err
@@ -89,6 +89,17 @@ func (s *Set) SendStored(ctx context.Context, m *Stored) (*Outcome, error) {
 	}
 	e.enqueue(ctx)
 	return &e.Outcome, nil
+}
+
+// AbandonStored ends the stored messages that are under way as unconfirmed.
+func (s *Set) AbandonStored() {
+	for _, o := range s.All() {
+		for _, e := range o.buffer.unfinished() {
+			if e.relayed {
+				e.fail(o.unconfirmed(errShutDown))
+			}
+		}
+	}
 }
 
 // outputFor never lets a binding that was renamed or pointed elsewhere change where a message goes.

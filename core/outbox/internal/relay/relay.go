@@ -63,8 +63,9 @@ func (r *Relay) Start(quit, grace context.Context) {
 	r.running.Go(r.prune)
 }
 
-// Close implements [host.Relay]. What is not sent by then stays in the table.
+// Close implements [host.Relay]. It waits only briefly for a broker, since what is not confirmed stays in the table.
 func (r *Relay) Close(grace context.Context) error {
+	defer time.AfterFunc(binders.CloseTime, r.outputs.AbandonStored).Stop()
 	binders.Wait(grace, &r.running)
 	return nil
 }
