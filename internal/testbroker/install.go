@@ -48,15 +48,7 @@ func rabbitServer(ctx context.Context, opts Options) (string, error) {
 		return findProgram(chosen, "install it, or choose another RabbitMQ server")
 	}
 	rabbitVersion := cmp.Or(chosenVersion, defaultRabbitVersion)
-	dir, err := install(ctx, "rabbitmq-"+rabbitVersion, func(dir string) error {
-		mamba, err := findProgram("micromamba", "install it or RabbitMQ (apt install rabbitmq-server), or set "+EnvRabbit)
-		if err != nil {
-			return err
-		}
-		_, err = runTool(ctx, nil, mamba, "create", "--yes", "--quiet", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+rabbitVersion)
-		return err
-	})
+	dir, err := installConda(ctx, "rabbitmq", "rabbitmq-server", rabbitVersion, "or RabbitMQ (apt install rabbitmq-server), or set "+EnvRabbit)
 	if err == nil {
 		return filepath.Join(dir, "bin", "rabbitmq-server"), nil
 	}
@@ -138,4 +130,16 @@ func findProgram(name, advice string) (string, error) {
 		return "", fmt.Errorf("%w: %s not found: %s", ErrUnavailable, name, advice)
 	}
 	return filepath.Abs(path)
+}
+
+// installConda returns the folder of a package from conda-forge. advice says what to do without micromamba.
+func installConda(ctx context.Context, name, pkg, release, advice string) (string, error) {
+	return install(ctx, name+"-"+release, func(dir string) error {
+		mamba, err := findProgram("micromamba", "install it, "+advice)
+		if err != nil {
+			return err
+		}
+		_, err = runTool(ctx, nil, mamba, "create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg+"="+release)
+		return err
+	})
 }

@@ -30,13 +30,7 @@ func PrivateKDC(t testing.TB, life time.Duration) *KDC {
 	t.Helper()
 	k := &KDC{}
 	private(t, EnvKafka, func(ctx context.Context, opts Options) (_ *Cluster, err error) {
-		k.prefix, err = install(ctx, "krb5-"+krb5Version, func(dir string) error {
-			mamba, err := findProgram("micromamba", "install it, for MIT Kerberos")
-			if err == nil {
-				_, err = runTool(ctx, nil, mamba, "create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge", "krb5="+krb5Version)
-			}
-			return err
-		})
+		k.prefix, err = installConda(ctx, "krb5", "krb5", krb5Version, "for MIT Kerberos")
 		if err != nil {
 			return nil, err
 		}

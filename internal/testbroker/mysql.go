@@ -20,15 +20,7 @@ func PrivateMySQL(t testing.TB) *Cluster {
 // StartMySQL installs MySQL if need be, and starts one server. Its address is a data source name
 // that lacks only the database's name at its end.
 func StartMySQL(ctx context.Context, opts Options) (*Cluster, error) {
-	dir, err := install(ctx, "mysql-"+mySQLVersion, func(dir string) error {
-		mamba, err := findProgram("micromamba", "install it, to fetch MySQL")
-		if err != nil {
-			return err
-		}
-		_, err = runTool(ctx, nil, mamba, "create", "--yes", "--quiet", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "mysql-server="+mySQLVersion)
-		return err
-	})
+	dir, err := installConda(ctx, "mysql", "mysql-server", mySQLVersion, "to fetch MySQL")
 	if err != nil {
 		return nil, err
 	}

@@ -58,14 +58,6 @@ func valkeyServer(ctx context.Context, release string) (string, error) {
 	if chosen := os.Getenv(EnvRedisServer); chosen != "" {
 		return findProgram(chosen, "install it, or unset "+EnvRedisServer)
 	}
-	dir, err := install(ctx, "valkey-"+release, func(dir string) error {
-		mamba, err := findProgram("micromamba", "install it, or install Redis (apt install redis-server) and set "+EnvRedisServer)
-		if err != nil {
-			return err
-		}
-		_, err = runTool(ctx, nil, mamba, "create", "--yes", "--quiet", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "valkey-server="+release)
-		return err
-	})
+	dir, err := installConda(ctx, "valkey", "valkey-server", release, "or install Redis (apt install redis-server) and set "+EnvRedisServer)
 	return filepath.Join(dir, "bin", "valkey-server"), err
 }
