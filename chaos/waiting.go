@@ -28,29 +28,10 @@ func (r *rig) startWaitingPipeline(ctx context.Context) error {
 		return spec{role: "retrier", input: "sink", settings: slices.Concat(source, r.input("sink", first, partitions),
 			binding("sink", fmt.Sprintf("consumer.retry-delays=%s,%s", retryDelays[0], retryDelays[1])))}
 	}
-	err := r.startAll(ctx, []spec{
+	return r.startAll(ctx, []spec{
 		{role: "sender", output: "source", settings: source,
 			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(r.rate * 3600), "-delay", sendDelay.String()}},
 		member("0,2"), member("1,3"),
-	})
-	if err != nil {
-		return err
-	}
-	// The faults wait until every delay queue is made. RabbitMQ can leave one unusable if it is killed while it makes it.
-	return await(ctx, "a second retry in each partition", func() (bool, error) {
-		retried := map[int]bool{}
-		for _, p := range r.pipeline[1:] {
-			entries, err := journal.Read(p.files+".journal", 0)
-			if err != nil {
-				return false, err
-			}
-			for _, e := range entries {
-				if e.Event == journal.Handled && e.ID.Failures() == len(retryDelays) {
-					retried[e.ID.Partition()] = true
-				}
-			}
-		}
-		return len(retried) == journal.Partitions, nil
 	})
 }
 

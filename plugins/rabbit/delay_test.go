@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -107,4 +108,24 @@ func TestDelayedMessagesOfTheFirstReleaseArrive(t *testing.T) {
 	}
 	f.producer(nil).send(texts("last")...)
 	in.expect("last")
+}
+
+// RabbitMQ records a quorum queue before it starts it. If it is killed in between, it starts
+// the queue at its next boot, as this does, and the queue never elects a leader.
+func testHalfMadeDelayQueues(f *fixture, node *testbroker.Node) {
+	f.needsVersion4()
+	in, out := f.consumer(nil), f.producer(nil)
+	wantDelay(in, out, 50*time.Millisecond)
+	must(node.Ctl(f.ctx, "eval", fmt.Sprintf(`
+		[begin
+			ok = ra:force_delete_server(quorum_queues, amqqueue:get_pid(Q)),
+			{[_], []} = rabbit_quorum_queue:recover(<<"/">>, [Q])
+		end || Q <- rabbit_amqqueue:list(<<"/">>), {resource, _, _, <<"%s.delay.", _/binary>>} <- [amqqueue:get_name(Q)]].`, f.name)))(f)
+
+	// What follows a broker's restart: new connections.
+	f.binder = openBinder(f, sdk.Options{"addresses": node.Addr})
+	out = f.producer(nil)
+	wantDelay(in, out, 50*time.Millisecond)
+	wantDelay(in, out, 50*time.Millisecond)
+	f.wantCount(f.name+".delay.40ms.spare", 0)
 }

@@ -37,6 +37,7 @@ func TestOnAPrivateNode(t *testing.T) {
 		testPermissions(newFixture(t, node.Addr, sdk.Options{"addresses": limited.String()}))
 	})
 	t.Run("unroutable when due", func(t *testing.T) { testUnroutableWhenDue(newFixture(t, node.Addr, nil)) })
+	t.Run("half-made delay queues", func(t *testing.T) { testHalfMadeDelayQueues(newFixture(t, node.Addr, nil), node) })
 	t.Run("consumer timeout", func(t *testing.T) {
 		f := newFixture(t, node.Addr, nil)
 		f.needsVersion4()

@@ -19,6 +19,8 @@ const closeTimeout = 2 * time.Second
 type Conn struct {
 	*amqp.Connection
 	Address, Username string
+	// Answering has the names of the delay queues that have been found to answer since the connection was made.
+	Answering sync.Map
 
 	client *Client
 	socket *socket

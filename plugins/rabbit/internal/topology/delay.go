@@ -30,6 +30,10 @@ const (
 	// trustFor is how long a queue is taken to exist once it has been declared.
 	trustFor = 5 * time.Second
 
+	// spareSuffix names the queue that stands in for a rung's own, and spareValue is its header's value.
+	spareSuffix = ".spare"
+	spareValue  = int32(1)
+
 	// MinHold is the shortest wait that is worth a hold queue.
 	MinHold = delayStep << 7
 )
@@ -59,6 +63,8 @@ type Ladder struct {
 	checked time.Time
 	// owners has the routing key of each queue on rung 0, or nil where it is not to be had.
 	owners map[string]*string
+	// spared has a bit for each rung whose own queue did not answer.
+	spared uint32
 }
 
 // NewLadder returns the ladder of an exchange, and declares nothing yet.
@@ -120,12 +126,27 @@ func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table
 	}
 	for rest := rungs; rest != 0; rest &= rest - 1 {
 		rung := bits.TrailingZeros32(rest)
-		headers[rungHeader(rung)] = true
-		if err := l.declare(ctx, c, rung, l.waitQueue(l.name(rung), rung), true); err != nil {
+		value, err := l.declareRung(ctx, c, rung)
+		if err != nil {
 			return "", err
 		}
+		headers[rungHeader(rung)] = value
 	}
 	return l.name(bits.Len32(rungs|1) - 1), nil
+}
+
+// declareRung returns the header value that leads to a rung's queue, or to a spare if that does not
+// answer. It cannot be deleted and made again: one that has messages and lacks a majority looks the same.
+func (l *Ladder) declareRung(ctx context.Context, c *client.Client, rung int) (any, error) {
+	if l.spared&(1<<rung) == 0 {
+		err := l.declare(ctx, c, rung, l.waitQueue(l.name(rung), rung), true)
+		if !errors.Is(err, errNoLeader) {
+			return true, err
+		}
+		c.Log.Warn("delayed messages wait in a spare queue", "error", err)
+		l.spared |= 1 << rung
+	}
+	return spareValue, l.declare(ctx, c, rung, l.waitQueue(l.name(rung)+spareSuffix, rung), spareValue)
 }
 
 // claim reports whether a key has a queue of its own. Those that do not share one.
@@ -136,7 +157,10 @@ func (l *Ladder) claim(ctx context.Context, c *client.Client, name, key string) 
 	q := l.waitQueue(name, 0)
 	q.arguments["x-dead-letter-routing-key"] = key
 	err := l.declare(ctx, c, 0, q, key)
-	if errors.Is(err, sdk.ErrInvalid) {
+	if errors.Is(err, errNoLeader) {
+		c.Log.Warn("delayed messages wait in a shared queue", "error", err)
+	}
+	if errors.Is(err, sdk.ErrInvalid) || errors.Is(err, errNoLeader) {
 		l.owners[name] = nil
 		return false, nil
 	}
@@ -181,20 +205,6 @@ func (l *Ladder) declare(ctx context.Context, c *client.Client, rung int, q queu
 	})
 }
 
-// declareWaitQueue also renews the lease that an expires policy gives the queue. Only a read does
-// that, and a read counts against the message that it finds, so the queue must be empty.
-func (a *Admin) declareWaitQueue(q queue) error {
-	if err := a.declareQueue(q); err != nil {
-		return err
-	}
-	if state, err := a.Inspect(q.name); err == nil && state.Messages == 0 {
-		if message, found, _ := a.channel.Get(q.name, false); found {
-			_ = message.Nack(false, true)
-		}
-	}
-	return nil
-}
-
 // HoldFor returns as much of a wait, which is at least [MinHold], as one rung provides.
 func HoldFor(wait time.Duration) time.Duration {
 	return delayStep << (bits.Len64(uint64(min(wait, MaxDelay)/delayStep)) - 1)
@@ -214,7 +224,7 @@ func (a *Admin) DeclareHold(home string, hold time.Duration) error {
 func (l *Ladder) remove(a *Admin, key string, partitions int) error {
 	var errs []error
 	for rung := 0; rung < delayRungs && a.findExchange(l.name(rung)) == nil; rung++ {
-		errs = append(errs, a.DeleteQueue(l.name(rung)), a.deleteExchange(l.name(rung)))
+		errs = append(errs, a.DeleteQueue(l.name(rung)), a.DeleteQueue(l.name(rung)+spareSuffix), a.deleteExchange(l.name(rung)))
 	}
 	if len(errs) == 0 {
 		return nil
@@ -228,7 +238,7 @@ func (l *Ladder) remove(a *Admin, key string, partitions int) error {
 	return errors.Join(errs...)
 }
 
-var delaySuffix = regexp.MustCompile(`\.delay(-or-discard)?\.\d+ms(\.\d+)?$`)
+var delaySuffix = regexp.MustCompile(`\.delay(-or-discard)?\.\d+ms(\.\d+|\.spare)?$`)
 
 // CutDelaySuffix reports whether delayed messages pass through a queue or exchange, and on their way to what.
 func CutDelaySuffix(name string) (before string, found bool) {
