@@ -14,5 +14,5 @@ import (
 // All lists the suite in the order of its reports.
 func All() []probe.Case {
 	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, rosterCases, settleCases,
-		flowCases, parkCases, replayCases, featureCases, edges.Cases(), scale.Cases(), outage.Cases(), model.Cases(), transactionCases)
+		flowCases, parkCases, replayCases, waitingCases, featureCases, edges.Cases(), scale.Cases(), outage.Cases(), model.Cases(), transactionCases)
 }

@@ -67,6 +67,8 @@ var rules = []rule{
 	{"8.4", "No other group gets a replayed message, and no header keeps a message from a group."},
 	{"8.5", "A message that has come back can be parked and replayed again. On a return path its rounds are counted."},
 	{"8.6", "A replay to the source reaches the group's own subscription."},
+	{"8.7", "Waits: a message that is sent with ReturnTo reaches that group's return path with its retry header, and no other group."},
+	{"8.8", "Waits, without Delay: a waiting destination keeps what is sent to it for a consumer that binds later, and for nobody else."},
 
 	{"9.1", "Retains: a group gets what was sent before it existed."},
 	{"9.2", "Rebalances: the partitions are spread over the members, as these come and go."},

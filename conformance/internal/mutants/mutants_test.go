@@ -14,7 +14,7 @@ import (
 
 func allMutants() []mutant {
 	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants, rosterMutants,
-		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants)
+		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants, waitingMutants)
 }
 
 const thoroughOnly = "half-open/is-noticed"
@@ -31,7 +31,7 @@ func TestReferencePassesEveryCase(t *testing.T) {
 	onlyParks := func(spec *sdk.Spec) { spec.Capabilities.ReplaysToGroup = false }
 	for _, reference := range []mutant{
 		{name: "queue"}, {name: "log", log: true}, returning(mutant{name: "returns"}), {name: "parks", spec: onlyParks},
-		{name: "fair", log: true, spec: declareFair}, {name: "leases", leases: true}, {name: "few partitions", spec: declarePartitionLimit},
+		{name: "waits", spec: declareWaits}, {name: "fair", log: true, spec: declareFair}, {name: "leases", leases: true}, {name: "few partitions", spec: declarePartitionLimit},
 	} {
 		report := judge(t, reference, func(target *conformance.Target) {
 			// For make mutants, each kind of broker is tried at full size.

@@ -81,8 +81,8 @@ func (c *refConsumer) subscribe() {
 	}
 	c.founder = c.topic.queues[c.queueName()] == nil
 	c.queue = c.topic.queue(c.queueName(), c.topic.broker.log && c.spec.Group != "")
-	if c.spec.Returned {
-		c.queue = c.topic.returnPath(c.spec.Group)
+	if c.spec.Returned || c.binder.can.Waits && c.spec.Waiting != "" {
+		c.queue = c.topic.returnPath(c.spec.Group + c.spec.Waiting)
 	}
 	c.queue.members = append(c.queue.members, c)
 	if c.spec.Partitioned {

@@ -116,6 +116,8 @@ func (p *refProducer) store(message sdk.Message) error {
 	switch {
 	case message.Size() > refMaxBytes:
 		return sdk.ErrTooLarge
+	case p.binder.can.Waits && p.spec.ReturnTo+p.spec.Waiting != "":
+		p.topic.returnPath(p.spec.ReturnTo + p.spec.Waiting).add(p.topic.renumbered(record))
 	case !p.topic.publish(record) && !p.spec.AllowUnroutable:
 		return sdk.ErrUnroutable
 	}
