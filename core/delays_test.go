@@ -29,6 +29,7 @@ func TestRoundsOfAttempts(t *testing.T) {
 		"max-attempts in each": {[]string{"retry-delays=1h", "max-attempts=2"}, errBusy, [][2]int{{0, 1}, {0, 2}, {1, 1}, {1, 2}}},
 		"asked, in place":      {[]string{"retry-delays=1h", "max-attempts=5"}, core.RetryAfter(time.Hour, errBusy), [][2]int{{0, 1}, {1, 1}}},
 		"asked, alone":         {[]string{"max-attempts=1"}, core.RetryAfter(time.Hour, errBusy), [][2]int{{0, 1}, {1, 1}}},
+		"after a timeout":      {[]string{"retry-delays=1h", "handler-timeout=1ns"}, errBusy, [][2]int{{0, 1}, {1, 1}}},
 		"permanent":            {[]string{"retry-delays=1h"}, core.RetryAfter(time.Hour, core.Permanent(errBusy)), [][2]int{{0, 1}}},
 	} {
 		t.Run(name, func(t *testing.T) {

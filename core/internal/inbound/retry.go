@@ -88,13 +88,13 @@ func (w *worker) postpone(d *delivery) {
 		f.Delay = 0
 	}
 	unit.Begin(d.traced(), d, d.session.committer)
-	err := guarded(unit, d, func(ctx context.Context, m message.Message) error {
-		if d.untyped {
-			m.Raw = new(d.message)
-			m.Raw.ContentType = "" // so that it is read as the binding then says
-		}
-		return in.Postpone(ctx, d.session.subscription.spec.Destination, m, f.Delay, f.postponed)
-	})
+	m := d.view()
+	if d.untyped {
+		m.Raw = new(d.message)
+		m.Raw.ContentType = "" // so that it is read as the binding then says
+	}
+	// This may wait for a bind, and is no handler, so consumer.handler-timeout does not apply.
+	err := in.Postpone(unit, d.session.subscription.spec.Destination, m, f.Delay, f.postponed)
 	if !w.end(d, unit, err) {
 		d.putBack()
 	}
