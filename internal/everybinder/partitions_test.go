@@ -52,9 +52,10 @@ func onSharedBrokers(t *testing.T, names []string, test func(*testing.T, *instan
 			case "rabbit":
 				testbroker.DeleteAfter(t, rabbit.Plugin, g.name, sharedPartitions, g.name+"-a")
 			}
-			if variant == "transactions" {
+			switch variant {
+			case "transactions":
 				g.settings = append(g.settings, "streamhost.memory.binder.transactions=true")
-			} else if variant == "quorum" {
+			case "quorum":
 				g.settings = append(g.settings, "streamhost.rabbit.default.consumer.quorum.enabled=true", "streamhost.rabbit.default.producer.quorum.enabled=true")
 			}
 			test(t, g)
@@ -158,10 +159,11 @@ func TestAPartitionStaysUntilItsHandlerReturns(t *testing.T) {
 		var stuck atomic.Bool
 		var second testkit.List[int]
 		g.join(following, func(m core.Message[int]) error {
-			if m.Payload == 5 {
+			switch m.Payload {
+			case 5:
 				stuck.Store(true)
 				<-release
-			} else if m.Payload == 4 {
+			case 4:
 				return errors.New("a back-off does not keep a partition")
 			}
 			return nil

@@ -35,7 +35,9 @@ func patient(t *testing.T) context.Context {
 func TestManyRequestsGetTheirOwnReplies(t *testing.T) {
 	onEveryBinder(t, func(t *testing.T, b *broker) {
 		first := b.start(requestBindings, func(h *core.Host) {
-			core.Answer(h, "answer", func(_ context.Context, m core.Message[int]) (string, error) { return fmt.Sprint("for ", m.Payload), nil })
+			core.Answer(h, "answer", func(_ context.Context, m core.Message[int]) (string, error) {
+				return fmt.Sprint("for ", m.Payload), nil
+			})
 		})
 		// This asker is made after the start. Where replies share a destination, it sees the other's too.
 		askers := []*core.Asker[int, string]{core.Ask[int, string](first, "ask")}

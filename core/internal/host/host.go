@@ -181,7 +181,7 @@ func (h *Host) bind(ctx context.Context) error {
 		err = binders.BindAll(ctx, h.allAskers(), (*request.Asker).Start)
 	}
 	if err == nil {
-		err = binders.BindAll(ctx, h.inputs, h.autoStart)
+		err = binders.BindAll(ctx, h.inputs, func(in Input, ctx context.Context) error { return h.autoStart(ctx, in) })
 	}
 	if err == nil && h.Telemetry.Meters != nil {
 		h.metrics, err = h.Telemetry.Meters.Register(h.collect)

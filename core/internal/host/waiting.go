@@ -10,7 +10,7 @@ import (
 )
 
 // autoStart starts an input and its retries, in that order, since their destinations are modelled on the input's.
-func (h *Host) autoStart(in Input, ctx context.Context) error {
+func (h *Host) autoStart(ctx context.Context, in Input) error {
 	if err := in.AutoStart(ctx); err != nil || !in.Binding.Consumer.AutoStartup {
 		return err
 	}

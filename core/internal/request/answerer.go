@@ -129,7 +129,7 @@ func (a *Answerer) replyingWithError(own errorHandler) errorHandler {
 			err = failure.UnlessSkip(own(ctx, m, cause))
 		}
 		reply, unaddressed := a.To(m)
-		options := append(reply.options, outbound.TextHeader(replies.ErrorHeader, replies.ErrorText(cause)))
+		options := slices.Concat(reply.options, []outbound.Option{outbound.TextHeader(replies.ErrorHeader, replies.ErrorText(cause))})
 		switch {
 		case unaddressed != nil && own == nil:
 			return cause
