@@ -145,3 +145,24 @@ func TestEventsComeBackAsTheyWereSent(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOutputsExpressionsSeeAnEventsData(t *testing.T) {
+	eachMode(t, func(t *testing.T, send func(*streamtest.App)) {
+		app := streamtest.New(t, load(t, "bindings.in.group=g", "pipes.a.from=in", "pipes.a.to=out", "bindings.out.producer.partition-count=8",
+			"bindings.out.producer.partition-key-expression=payload.id"))
+		core.Pipes(app.Host)
+		app.Start()
+		send(app)
+		equal(t, streamtest.Receive[order](app, "out").Partition, 3)
+	})
+}
+
+func TestAResultDoesNotClaimToBeTheEnvelopeWhoseHeadersItCopies(t *testing.T) {
+	app := streamtest.New(t, load(t, "bindings.in.group=g"))
+	core.Process(app.Host, "in", "out", func(_ context.Context, m core.Message[order]) (core.Reply, error) {
+		return core.ReplyWith(m.Payload, core.CopyHeaders(m.Headers)), nil
+	})
+	app.Start()
+	app.Send("in", []byte(envelope), structured, core.Header("content-type", []byte("application/cloudevents+json")))
+	equal(t, streamtest.Receive[order](app, "out").Headers.Len(), 0)
+}

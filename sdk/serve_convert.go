@@ -11,6 +11,7 @@ func encodeSpec(spec Spec) *pb.DescribeResponse {
 	can := spec.Capabilities
 	encoded := &pb.DescribeResponse{
 		Name: spec.Name, Version: spec.Version, Prefixes: spec.Prefixes, RoutingHeaders: spec.RoutingHeaders, EventPrefix: spec.EventPrefix,
+		KeyHeader: spec.KeyHeader,
 		Capabilities: &pb.Capabilities{
 			Seeks: can.Seeks, Durable: can.Durable, Shared: can.Shared, Retains: can.Retains, Rebalances: can.Rebalances,
 			Delay: can.Delay, Expiry: can.Expiry, HeaderModes: can.HeaderModes,

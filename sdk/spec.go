@@ -26,6 +26,8 @@ type Spec struct {
 	// RoutingHeaders are the headers by which a sender can choose where or when a
 	// message goes. The host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string
+	// KeyHeader is the one among them that gives a key to a message without one, if any does.
+	KeyHeader string
 	// Replies is the broker's convention for request and reply, if it has one.
 	Replies Replies
 	// EventPrefix starts the names of a CloudEvent's attributes among the headers:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
@@ -252,4 +254,48 @@ func TestRetriesAndDelaysKeepTheirBytes(t *testing.T) {
 	wantEqual(t, fmt.Sprint(awaitAll(t, &tries, 2)), "[{5} {5}]")
 	_, err := r.api.SubjectVersions(t.Context(), r.name+"-value")
 	testkit.WantError(t, err, nil, "not found")
+}
+
+func TestAKeyInAHeaderIsEncoded(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	h := r.host(bindings, append(r.on("kafka"), "streamhost.bindings.out.serialization.key.serializer=avro", "streamhost.bindings.check.serialization.key.deserializer=avro")...)
+	got, out := collect[item](h, "check"), core.Output[item](h, "out")
+	r.start(h)
+	testkit.Must(t, out.Send(t.Context(), item{1}, core.Key("eu")))
+	testkit.Must(t, out.Send(t.Context(), item{2}, core.Header("kafka_messageKey", "eu")))
+	testkit.Must(t, out.Send(t.Context(), item{3}))
+	all := awaitAll(t, got, 3)
+	wantEqual(t, string(all[1].Key), string(all[0].Key))
+	wantEqual(t, all[2].Key == nil, true)
+}
+
+// Apicurio keeps no rules, so a proxy adds them to the latest version, as Confluent's registry shows them.
+func TestASubjectWithRulesIsRefused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.register(r.name+".out-value", sr.TypeAvro, strings.Replace(itemSchema, "}]", `},{"name":"unit","type":"string","default":"kg"}]`, 1))
+	header, registry := r.register(r.name+"-value", sr.TypeAvro, itemSchema), r.newGate()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		answer := httptest.NewRecorder()
+		request.Header.Del("Accept-Encoding")
+		registry.ServeHTTP(answer, request)
+		body := answer.Body.String()
+		if strings.Contains(request.URL.Path, ".out-value/versions/") {
+			body = strings.TrimSuffix(strings.TrimSpace(body), "}") + `,"ruleSet":{"domainRules":[{"name":"pii","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT"}]}}`
+		}
+		w.WriteHeader(answer.Code)
+		_, _ = io.WriteString(w, body)
+	}))
+	t.Cleanup(server.Close)
+	r.url = server.URL
+	h := r.host(bindings)
+	out := core.Output[any](h, "out")
+	r.start(h)
+	for _, payload := range []any{item{1}, map[string]any{"n": 1}, itemBody(header, 1)} {
+		testkit.WantError(t, out.Send(t.Context(), payload), core.ErrRefused, "has rules")
+	}
+	versions, err := r.api.SubjectVersions(t.Context(), r.name+".out-value")
+	testkit.Must(t, err)
+	wantEqual(t, len(versions), 1)
 }

@@ -198,3 +198,27 @@ func TestAMemberThatWaitsHoldsUpNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestATimeoutAfterAWaitForTheRegistryUsesNoAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	g := r.gated()
+	h := r.host(bindings, "streamhost.bindings.in.serialization.value.deserializer=", "streamhost.bindings.in.consumer.handler-timeout=3s")
+	got, raw, out := collect[item](h, "check"), core.Output[item](h, "raw"), core.Output[item](h, "out")
+	core.Consume(h, "in", func(ctx context.Context, m core.Message[item]) error {
+		waits := g.status.Load() != 0
+		err := out.Emit(ctx, m.Payload)
+		if waits { // the wait has left too little for the rest of its work
+			<-ctx.Done()
+		}
+		return err
+	})
+	g.status.Store(http.StatusBadGateway)
+	r.start(h)
+	testkit.Must(t, raw.Send(t.Context(), item{7}))
+	awaitNotReady(t, h, `"out"`, "502")
+	g.status.Store(0)
+	awaitAll(t, got, 1)
+	testkit.Eventually(t, "it is settled", func() bool { s := statsOf(h, "in"); return s.Acked+s.Parked > 0 })
+	wantEqual(t, statsOf(h, "in").Parked, 0)
+}

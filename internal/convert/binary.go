@@ -14,7 +14,7 @@ type protobufConverter struct{}
 
 func (protobufConverter) Marshal(v any) ([]byte, error) {
 	if m, ok := v.(proto.Message); ok {
-		return proto.Marshal(m)
+		return proto.MarshalOptions{Deterministic: true}.Marshal(m) // derived ids depend on the bytes
 	}
 	return nil, errNotProtobuf
 }

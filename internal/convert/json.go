@@ -36,7 +36,11 @@ type jsonConverter struct{}
 
 func (jsonConverter) Marshal(v any) ([]byte, error) {
 	if m, ok := v.(proto.Message); ok {
-		return protojson.Marshal(m)
+		text, err := protojson.Marshal(m)
+		if err == nil { // its blanks differ from build to build, and derived ids depend on the bytes
+			err = (*jsontext.Value)(&text).Compact()
+		}
+		return text, err
 	}
 	if _, custom := v.(json.Marshaler); !custom {
 		if data, ok := rawBody(v); ok {

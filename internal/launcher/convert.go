@@ -14,7 +14,7 @@ func decodeSpec(encoded *pb.DescribeResponse) sdk.Spec {
 	can := encoded.GetCapabilities()
 	spec := sdk.Spec{
 		Name: encoded.GetName(), Version: encoded.GetVersion(), Prefixes: encoded.GetPrefixes(), RoutingHeaders: encoded.GetRoutingHeaders(),
-		EventPrefix: encoded.GetEventPrefix(),
+		EventPrefix: encoded.GetEventPrefix(), KeyHeader: encoded.GetKeyHeader(),
 		Capabilities: sdk.Capabilities{
 			Seeks: can.GetSeeks(), Durable: can.GetDurable(), Shared: can.GetShared(), Retains: can.GetRetains(), Rebalances: can.GetRebalances(),
 			Delay: can.GetDelay(), Expiry: can.GetExpiry(), HeaderModes: can.GetHeaderModes(),

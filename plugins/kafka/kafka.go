@@ -34,6 +34,7 @@ var Plugin = sdk.Plugin{
 		ProducerOptions: withRefusedProperties(sdk.OptionsOf[producerOptions]()),
 		ConsumerOptions: withRefusedProperties(inputOptions()),
 		RoutingHeaders:  record.RoutingHeaders,
+		KeyHeader:       record.KeyHeader,
 		EventPrefix:     record.EventPrefix,
 		Replies: sdk.Replies{
 			AddressHeader: "kafka_replyTopic", CorrelationHeader: "kafka_correlationId", EchoedHeaders: []string{record.ReplyPartitionHeader}, Binary: true,

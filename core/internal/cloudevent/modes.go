@@ -19,10 +19,12 @@ const (
 	// MediaType is that of a structured event.
 	MediaType = "application/cloudevents+json"
 	batchType = "application/cloudevents-batch+json"
+	// OpaqueType is that of data which has no other.
+	OpaqueType = "application/octet-stream"
 	// DefaultPrefix starts the names of attributes in headers, where a broker has no convention.
 	DefaultPrefix = "ce-"
-	// typeHeader is where the protocol bindings put the content type.
-	typeHeader = "content-type"
+	// TypeHeader is where the protocol bindings put the content type.
+	TypeHeader = "content-type"
 )
 
 // prefixes are those of Spring Cloud Function and HTTP, Kafka, and AMQP.
@@ -50,6 +52,16 @@ func Read(m *sdk.Message) *Event {
 		return &Event{Structured: true, Err: errors.New("it is a batch of events; receive it as a slice of a struct with a specversion field")}
 	case strings.Contains(m.Headers.Packed(), versionName):
 		return ReadHeaders(m.Headers, m.ContentType)
+	}
+	return nil
+}
+
+// ReadEnvelope is [Read] for structured mode, and is nil also for an event that cannot be read.
+func ReadEnvelope(m *sdk.Message) *Event {
+	if hasType(m.ContentType, MediaType) {
+		if e := readStructured(m); e.Err == nil {
+			return e
+		}
 	}
 	return nil
 }
@@ -132,7 +144,7 @@ func (e *Event) Strip(m *sdk.Message) {
 	}
 	m.Headers = m.Headers.Without(func(header string) bool {
 		_, isAttribute := attributeOf(header)
-		return isAttribute || strings.EqualFold(header, typeHeader)
+		return isAttribute || strings.EqualFold(header, TypeHeader)
 	})
 }
 
@@ -147,7 +159,7 @@ func (a *Attributes) WriteBinary(m *sdk.Message, prefix string) {
 
 // WriteStructured replaces a message's payload with an envelope that holds it.
 func (a *Attributes) WriteStructured(m *sdk.Message) error {
-	members := map[string]any{dataTypeName: m.ContentType}
+	members := map[string]any{dataTypeName: cmp.Or(m.ContentType, OpaqueType)}
 	for name, value := range a.all() {
 		members[name] = value
 	}

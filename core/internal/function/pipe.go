@@ -14,6 +14,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/internal/spel"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 type pipe struct {
@@ -76,12 +77,12 @@ func (p pipe) pass(ctx context.Context, m message.Message) error {
 			return failure.MarkDefault(fmt.Errorf("transform: %w", err), failure.Permanent)
 		}
 		payload, contentType = outbound.PayloadOf(value), "" // the output's describes the new payload
-	} else if m.Serdes().Of(serde.Value) != nil && (m.Event == nil || !m.Event.Structured) {
-		body, err := m.Serdes().Translate(ctx, serde.Value, m.Raw.Payload, p.to.Serdes())
+	} else if m.Serdes().Of(serde.Value) != nil {
+		translated, err := p.translate(ctx, m)
 		if err != nil {
 			return err
 		}
-		payload.Body, contentType = body, "application/json"
+		payload.Body, contentType = translated.Payload, translated.ContentType
 	}
 	key, err := m.Serdes().Translate(ctx, serde.Key, m.Raw.Key, p.to.Serdes())
 	if err != nil {
@@ -96,4 +97,17 @@ func (p pipe) pass(ctx context.Context, m message.Message) error {
 		options = append(options, outbound.DerivedEvent(m.Event.Attributes))
 	}
 	return p.to.Emit(ctx, payload, options)
+}
+
+// translate returns a payload that has a schema as the output is to take it. An envelope stays around its data.
+func (p pipe) translate(ctx context.Context, m message.Message) (sdk.Message, error) {
+	translated := sdk.Message{ContentType: "application/json"}
+	data, err := m.Data()
+	if err == nil {
+		translated.Payload, err = m.Serdes().Translate(ctx, serde.Value, data.Raw.Payload, p.to.Serdes())
+	}
+	if err == nil && m.Event != nil && m.Event.Structured {
+		err = m.Event.WriteStructured(&translated)
+	}
+	return translated, err
 }

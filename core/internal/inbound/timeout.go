@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/work"
 )
 
@@ -24,11 +25,15 @@ func (in *Input) timed(unit *work.Unit, handler func(context.Context) error) err
 			cancel()
 		}
 	}()
-	err := failure.UnlessSkip(handler(ctx))
+	watched, waited := message.WatchWaits(ctx)
+	err := failure.UnlessSkip(handler(watched))
 	if !errors.Is(context.Cause(ctx), errTimeout) {
 		return err
 	} else if err == nil {
 		err = errTimeout
+	}
+	if waited.Load() { // the time was not all its own, so this uses up no attempt
+		err = failure.Mark(err, failure.Requeue)
 	}
 	return fmt.Errorf("the handler took longer than consumer.handler-timeout, which is %s: %w", limit, err)
 }

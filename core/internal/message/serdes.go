@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -100,12 +101,24 @@ func (s *Serdes) wait(change int, why error) {
 	}
 }
 
+type waitedKey struct{}
+
+// WatchWaits returns a context, and a flag that is set once anything within it has waited for a registry.
+func WatchWaits(ctx context.Context) (context.Context, *atomic.Bool) {
+	waited := new(atomic.Bool)
+	return context.WithValue(ctx, waitedKey{}, waited), waited
+}
+
 // Await repeats a try for as long as the registry is unavailable and the context lasts, and returns its last error.
 func (s *Serdes) Await(ctx context.Context, try func() error) error {
 	err := try()
 	if !errors.Is(err, serde.ErrUnavailable) {
 		return err
-	} else if ctx.Err() != nil {
+	}
+	if waited, watched := ctx.Value(waitedKey{}).(*atomic.Bool); watched {
+		waited.Store(true)
+	}
+	if ctx.Err() != nil {
 		return blame(err)
 	}
 	s.wait(1, err)

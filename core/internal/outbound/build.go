@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/cloudevent"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
+	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/internal/spel"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -89,6 +91,9 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	}
 	// Expressions may read an input's routing headers, but the broker must not obey them.
 	m.Headers = withoutCopied(m.Headers, own, a.routingHeaders)
+	if err == nil && m.Key == nil && o.origin.Serdes.Of(serde.Key) != nil {
+		m.Key, err = o.keyFromHeader(ctx, own)
+	}
 	if err == nil {
 		id, err = e.identify(payload.Value, options, own)
 	}
@@ -115,6 +120,7 @@ func (e *entry) address(ctx context.Context, value any) (err error) {
 	view := &shown.view
 	view.Raw, view.Codec, view.Attempt = &shown.raw, e.output.set.Codec, 1
 	view.Context, view.Origin = ctx, &e.output.origin
+	view.Event = cloudevent.ReadEnvelope(m)
 	if _, isText := value.(string); !isText { // text may be JSON, whose fields expressions should see
 		view.Value = value
 	}

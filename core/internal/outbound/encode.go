@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/streamhost/streamhost/core/internal/cloudevent"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
@@ -90,18 +91,7 @@ var errWithdrawn = errors.New("withdrawn")
 func (e *entry) encode(ctx context.Context, value any, options []Option) (err error) {
 	o, m := e.output, &e.message
 	if o.origin.Serdes.Of(serde.Value) != nil {
-		if value == nil && m.Payload != nil {
-			value = m.Payload
-		}
-		m.Payload, err = o.origin.Serdes.Encode(ctx, serde.Value, o.subject(), value)
-		// Confluent's serializers give a record no content type, and JSON would be the wrong one.
-		switch m.ContentType = o.Binding.ContentType; {
-		case !convert.IsJSON(m.ContentType):
-		case o.Binding.Producer.CloudEvents != "":
-			m.ContentType = "application/octet-stream"
-		default:
-			m.ContentType = ""
-		}
+		err = o.serialize(ctx, m, value)
 	} else if value != nil {
 		m.Payload, err = o.set.Codec.EncodeIn(ctx, m, o.Binding.Name, o.Binding.Destination, value)
 	}
@@ -118,6 +108,36 @@ func (e *entry) encode(ctx context.Context, value any, options []Option) (err er
 		m.Key, err = o.origin.Serdes.Encode(ctx, serde.Key, o.subject(), key)
 	}
 	return err
+}
+
+// serialize writes a payload in the wire format. Of a structured event in bytes, that is the data.
+func (o *Output) serialize(ctx context.Context, m *sdk.Message, value any) (err error) {
+	var event *cloudevent.Event
+	if value == nil {
+		value, event = m.Payload, cloudevent.ReadEnvelope(m)
+	}
+	if event != nil {
+		value = event.Data
+	}
+	m.Payload, err = o.origin.Serdes.Encode(ctx, serde.Value, o.subject(), value)
+	// Confluent's serializers give a record no content type, and JSON would be the wrong one.
+	switch m.ContentType = o.Binding.ContentType; {
+	case !convert.IsJSON(m.ContentType):
+	case o.Binding.Producer.CloudEvents != "":
+		m.ContentType = cloudevent.OpaqueType
+	default:
+		m.ContentType = ""
+	}
+	if event != nil && err == nil {
+		return event.WriteStructured(m)
+	}
+	return err
+}
+
+// keyFromHeader encodes the key that the binder would otherwise take from a header as it is.
+func (o *Output) keyFromHeader(ctx context.Context, own sdk.Headers) ([]byte, error) {
+	key, _ := own.Get(o.Binder().Spec.KeyHeader)
+	return o.origin.Serdes.Encode(ctx, serde.Key, o.subject(), key)
 }
 
 // evalKey applies the output's key expression.

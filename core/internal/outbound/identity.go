@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -52,6 +53,9 @@ func (e *entry) identify(value any, options []Option, own sdk.Headers) (id strin
 	}
 	if id == "" {
 		id = freshID()
+	}
+	if strings.Contains(m.Headers.Packed(), cloudevent.MediaType) { // as copied from an envelope, which this need not be
+		m.Headers = withoutCopied(m.Headers, own, []string{cloudevent.TypeHeader})
 	}
 	if found := cloudevent.Read(m); found != nil || given != nil || o.Binding.Producer.CloudEvents != "" {
 		return id, o.writeEvent(m, id, value, given, found, own)

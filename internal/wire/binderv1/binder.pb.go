@@ -425,6 +425,8 @@ type DescribeResponse struct {
 	// The headers by which a sender can choose where or when a message goes. The
 	// host leaves them out when it copies a received message's headers.
 	RoutingHeaders []string `protobuf:"bytes,9,rep,name=routing_headers,json=routingHeaders,proto3" json:"routing_headers,omitempty"`
+	// The one among them that gives a key to a message without one. Optional.
+	KeyHeader string `protobuf:"bytes,60,opt,name=key_header,json=keyHeader,proto3" json:"key_header,omitempty"`
 	// What starts the names of a CloudEvent's attributes among the headers: "ce_",
 	// "cloudEvents_" or "cloudEvents:". Empty means "ce-".
 	EventPrefix string  `protobuf:"bytes,15,opt,name=event_prefix,json=eventPrefix,proto3" json:"event_prefix,omitempty"`
@@ -526,6 +528,13 @@ func (x *DescribeResponse) GetRoutingHeaders() []string {
 		return x.RoutingHeaders
 	}
 	return nil
+}
+
+func (x *DescribeResponse) GetKeyHeader() string {
+	if x != nil {
+		return x.KeyHeader
+	}
+	return ""
 }
 
 func (x *DescribeResponse) GetEventPrefix() string {
@@ -4786,7 +4795,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0fLifelineRequest\"$\n" +
 	"\x10LifelineResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\"\x11\n" +
-	"\x0fDescribeRequest\"\xe2\x05\n" +
+	"\x0fDescribeRequest\"\x81\x06\n" +
 	"\x10DescribeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12F\n" +
@@ -4796,7 +4805,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x10consumer_options\x18\x06 \x03(\v2\x1c.streamhost.binder.v1.OptionR\x0fconsumerOptions\x12\x1a\n" +
 	"\bprefixes\x18\a \x03(\tR\bprefixes\x12f\n" +
 	"\x10metadata_headers\x18\b \x03(\v2;.streamhost.binder.v1.DescribeResponse.MetadataHeadersEntryR\x0fmetadataHeaders\x12'\n" +
-	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x12!\n" +
+	"\x0frouting_headers\x18\t \x03(\tR\x0eroutingHeaders\x12\x1d\n" +
+	"\n" +
+	"key_header\x18< \x01(\tR\tkeyHeader\x12!\n" +
 	"\fevent_prefix\x18\x0f \x01(\tR\veventPrefix\x124\n" +
 	"\x06limits\x18\n" +
 	" \x01(\v2\x1c.streamhost.binder.v1.LimitsR\x06limits\x127\n" +

@@ -26,6 +26,7 @@ type schema struct {
 	root   *node
 	// repeats is set if one part of the schema can stand for many values.
 	repeats bool
+	hasMaps bool
 	maxSize int
 	readers sync.Map // reflect.Type -> *reader
 }
@@ -45,7 +46,7 @@ func parse(source *format.Source, maxSize int) (*schema, error) {
 	}
 	l := linker{named: map[string]*node{}}
 	s.root = l.link(s.parsed.Root(), "")
-	s.repeats = l.repeats
+	s.repeats, s.hasMaps = l.repeats, l.hasMaps
 	return s, l.err
 }
 
@@ -103,6 +104,11 @@ func (s *schema) resolve(t reflect.Type) (*avro.Schema, error) {
 }
 
 func (s *schema) Encoder(t reflect.Type) (format.Encoder, error) {
+	encode, err := s.encoder(t)
+	return s.sorting(encode), err
+}
+
+func (s *schema) encoder(t reflect.Type) (format.Encoder, error) {
 	if t.Kind() == reflect.Map {
 		return func(out []byte, value any) ([]byte, error) {
 			if err := checkKeys(s.root, value); err != nil {
@@ -177,5 +183,5 @@ func (s *schema) AppendJSON(out, text []byte, _ string) ([]byte, error) {
 	if err := s.parsed.DecodeJSON(text, &value, avro.RejectUnknownKeys(), avro.TaggedUnions()); err != nil {
 		return nil, err
 	}
-	return s.parsed.AppendEncode(out, value)
+	return s.sorting(func(out []byte, value any) ([]byte, error) { return s.parsed.AppendEncode(out, value) })(out, value)
 }

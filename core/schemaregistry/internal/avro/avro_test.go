@@ -215,3 +215,25 @@ func TestNoBodyAllocatesPastTheLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestEqualMapsGiveEqualBytes(t *testing.T) {
+	s := mustParse(t, record(`{"name":"m","type":{"type":"map","values":{"type":"map","values":"long"}}},{"name":"last","type":"long"}`))
+	const text = `{"m":{"a":{"x":1,"y":300,"z":3},"b":{},"c":{"p":4,"q":5},"dd":{"r":6}},"last":7}`
+	type typed struct {
+		M    map[string]map[string]int64
+		Last int64
+	}
+	value, err := read[typed](t, s.parsed.String(), text)
+	testkit.Must(t, err)
+	encode, err := s.Encoder(reflect.TypeFor[typed]())
+	testkit.Must(t, err)
+	for range 20 {
+		fromValue, err := encode([]byte("id"), value)
+		testkit.Must(t, err)
+		fromJSON, err := s.AppendJSON([]byte("id"), []byte(text), "")
+		testkit.Must(t, err)
+		if got, err := s.JSON(fromValue[2:]); string(got) != text || !bytes.Equal(fromValue, fromJSON) {
+			t.Fatalf("got %s and %v, as %x and %x", got, err, fromValue, fromJSON)
+		}
+	}
+}

@@ -44,9 +44,9 @@ func (n *node) unlessNull() *node {
 }
 
 type linker struct {
-	named   map[string]*node
-	repeats bool
-	err     error
+	named            map[string]*node
+	repeats, hasMaps bool
+	err              error
 }
 
 func (l *linker) link(from *avro.SchemaNode, namespace string) *node {
@@ -71,7 +71,7 @@ func (l *linker) link(from *avro.SchemaNode, namespace string) *node {
 	case "array":
 		n.item, l.repeats = l.link(from.Items, namespace), true
 	case "map":
-		n.item, l.repeats = l.link(from.Values, namespace), true
+		n.item, l.repeats, l.hasMaps = l.link(from.Values, namespace), true, true
 	default:
 		for _, name := range []string{qualify(namespace, from.Type), from.Type} {
 			if known := l.named[name]; known != nil {

@@ -1,10 +1,12 @@
 package avro
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -30,6 +32,8 @@ type scanner struct {
 	// out is nil when only measuring.
 	out                             []byte
 	itemSize, recordSize, fieldSize int
+	// sorts puts the entries of maps in order, within the body.
+	sorts bool
 	// err is the first failure, after which all reads give zero.
 	err error
 }
@@ -42,6 +46,22 @@ func (s *schema) measure(body []byte, itemSize int, untyped bool) error {
 	}
 	sc.value(s.root, 0)
 	return sc.err
+}
+
+// sorting gives equal values equal bytes, on which derived ids and the partitions of keys depend.
+func (s *schema) sorting(encode format.Encoder) format.Encoder {
+	if !s.hasMaps {
+		return encode
+	}
+	return func(out []byte, value any) ([]byte, error) {
+		whole, err := encode(out, value)
+		if err != nil {
+			return nil, err
+		}
+		sc := scanner{Budget: format.Budget{Left: math.MaxInt}, rest: whole[len(out):], sorts: true}
+		sc.value(s.root, 0)
+		return whole, sc.err
+	}
 }
 
 func (s *schema) JSON(body []byte) ([]byte, error) {
@@ -239,7 +259,10 @@ func (s *scanner) items(n *node, depth int) {
 			s.fail(errCorrupt)
 		}
 		s.spend(int(count), size)
+		var entries [][]byte
+		block := s.rest
 		for ; count > 0 && s.err == nil; count-- {
+			entry := s.rest
 			s.write(separator)
 			separator = ","
 			if n.Type == "map" {
@@ -247,6 +270,13 @@ func (s *scanner) items(n *node, depth int) {
 				s.write(":")
 			}
 			s.value(n.item, depth+1)
+			if s.sorts && n.Type == "map" {
+				entries = append(entries, entry[:len(entry)-len(s.rest)])
+			}
+		}
+		if len(entries) > 1 {
+			slices.SortFunc(entries, bytes.Compare)
+			copy(block, slices.Concat(entries...))
 		}
 	}
 	s.write(brackets[1:])

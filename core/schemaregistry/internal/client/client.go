@@ -104,6 +104,9 @@ func (c *Client) Register(ctx context.Context, subject string, source *format.So
 	if r.Normalize {
 		ctx = sr.WithParams(ctx, sr.Normalize)
 	}
+	if err := c.refuseRules(ctx, subject); err != nil {
+		return 0, err
+	}
 	versions := map[*format.Source]int{}
 	err := source.Walk(func(each *format.Source) error {
 		schema, under := sr.Schema{Schema: each.Text, Type: r.Type}, each.Name
@@ -129,8 +132,25 @@ func (c *Client) Adopt(ctx context.Context, subject string, id int, create bool)
 	if err != nil {
 		return 0, fmt.Errorf("schema %d: %w", id, c.explain(err))
 	}
+	if !hasRules(schema) { // or else the body's writer has run them
+		if err := c.refuseRules(ctx, subject); err != nil {
+			return 0, err
+		}
+	}
 	found, err := c.register(ctx, subject, schema, create, false)
 	return found.ID, err
+}
+
+// refuseRules goes by the latest version, whose rules a new one inherits.
+func (c *Client) refuseRules(ctx context.Context, subject string) error {
+	latest, err := c.api.SchemaByVersion(ctx, subject, -1)
+	switch err = c.explain(err); {
+	case err != nil && !errors.Is(err, ErrNotFound):
+		return fmt.Errorf("subject %q: %w", subject, err)
+	case hasRules(latest.Schema):
+		return fmt.Errorf("the subject %q %w", subject, ErrRules)
+	}
+	return nil
 }
 
 // register looks first, which needs no right to write.

@@ -101,3 +101,19 @@ func TestEntriesOfMapsCountOnlyWhereTheyAreSpelledOut(t *testing.T) {
 		}
 	}
 }
+
+func TestCommonTypesNeedNoReference(t *testing.T) {
+	s, err := parse(&format.Source{Text: `syntax = "proto3";
+		import "google/type/date.proto"; import "google/type/dayofweek.proto"; import "confluent/type/decimal.proto"; import "confluent/meta.proto";
+		message M { google.type.Date date = 1; google.type.DayOfWeek day = 2; confluent.type.Decimal sum = 3 [(confluent.field_meta) = {doc: "net"}]; }`,
+	}, format.Options{MaxSize: 1 << 20})
+	testkit.Must(t, err)
+	const body = "\x00\x0a\x04\x10\x02\x18\x03\x10\x05\x1a\x05\x0a\x01\x07\x18\x02"
+	text, err := s.JSON([]byte(body))
+	if string(text) != `{"date":{"day":3,"month":2,"year":0},"day":"FRIDAY","sum":{"precision":0,"scale":2,"value":"Bw=="}}` {
+		t.Fatalf("got %s and %v", text, err)
+	}
+	if again, err := s.AppendJSON(nil, text, ""); string(again) != body {
+		t.Errorf("got %x and %v", again, err)
+	}
+}

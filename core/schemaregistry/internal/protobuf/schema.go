@@ -20,6 +20,7 @@ import (
 
 	// A registry takes these files for known, and so has no references to them.
 	_ "google.golang.org/protobuf/types/known/anypb"
+	_ "google.golang.org/protobuf/types/known/apipb"
 	_ "google.golang.org/protobuf/types/known/durationpb"
 	_ "google.golang.org/protobuf/types/known/emptypb"
 	_ "google.golang.org/protobuf/types/known/fieldmaskpb"
@@ -90,18 +91,24 @@ func rank(last bool) int {
 	return 0
 }
 
-// resolver finds a schema's references, and then the files that the program links.
+// resolver finds a schema's references, then the common types, and then the files that the program links.
 type resolver struct{ *protoregistry.Files }
 
 func (r resolver) FindFileByPath(path string) (protoreflect.FileDescriptor, error) {
 	if file, err := r.Files.FindFileByPath(path); err == nil || !isBuiltIn(path) {
 		return file, err
 	}
+	if file, err := commonFiles().FindFileByPath(path); err == nil {
+		return file, nil
+	}
 	return protoregistry.GlobalFiles.FindFileByPath(path)
 }
 
 func (r resolver) FindDescriptorByName(name protoreflect.FullName) (protoreflect.Descriptor, error) {
 	if found, err := r.Files.FindDescriptorByName(name); err == nil {
+		return found, nil
+	}
+	if found, err := commonFiles().FindDescriptorByName(name); err == nil {
 		return found, nil
 	}
 	found, err := protoregistry.GlobalFiles.FindDescriptorByName(name)

@@ -53,7 +53,7 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 		listing = embeddedTypesHeader
 	}
 	listed := d.readClasses(opened.Find(listing))
-	var contentType *sarama.RecordHeader
+	var contentType, otherType *sarama.RecordHeader
 	for _, header := range opened.headers {
 		switch name := view(header.Key); name {
 		case listing:
@@ -63,13 +63,16 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 			into.Rounds, _ = strconv.Atoi(view(header.Value))
 		default:
 			// Clients other than Spring use HTTP's name.
-			if contentType == nil && strings.EqualFold(name, eventTypeHeader) {
-				contentType = header
+			if otherType == nil && strings.EqualFold(name, eventTypeHeader) {
+				otherType = header
 			}
 			d.add(name, header.Value, listed, opened.embedded)
 		}
 	}
 	into.Headers = d.builder.Headers()
+	if contentType == nil || otherType != nil && !bytes.Equal(contentType.Value, otherType.Value) && isEnvelope(otherType.Value, opened.payload) {
+		contentType = otherType
+	}
 	if contentType == nil {
 		return
 	}
@@ -77,6 +80,14 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 		d.writtenType, d.contentType = bytes.Clone(contentType.Value), readContentType(contentType.Value)
 	}
 	into.ContentType = d.contentType
+}
+
+// isEnvelope reports whether a record is a structured CloudEvent. Spring adds its own content type to one
+// that it sends, but also copies an event's headers to results that are none, so the payload has to tell.
+func isEnvelope(contentType, payload []byte) bool {
+	var envelope struct{ SpecVersion string }
+	return strings.HasPrefix(strings.ToLower(readContentType(contentType)), "application/cloudevents+json") &&
+		json.Unmarshal(payload, &envelope) == nil && envelope.SpecVersion != ""
 }
 
 // plainName gives the name of a header that an earlier version stored under another.

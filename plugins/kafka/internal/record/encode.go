@@ -22,7 +22,6 @@ const (
 	typesHeader       = "spring_json_header_types"
 	// embeddedTypesHeader does typesHeader's job among embedded headers, where Spring has none.
 	embeddedTypesHeader = "streamhost_header_types"
-	keyHeader           = "kafka_messageKey"
 	partitionHeader     = "kafka_partitionId"
 	topicHeader         = "kafka_topic"
 	timeHeader          = "kafka_timestamp"
@@ -35,6 +34,9 @@ const (
 	eventTypeHeader = "content-type"
 )
 
+// KeyHeader gives a key to a message that has none.
+const KeyHeader = "kafka_messageKey"
+
 // RoundsHeader counts how often a record has been parked and has come back.
 const RoundsHeader = "streamhost_rounds"
 
@@ -42,12 +44,12 @@ const RoundsHeader = "streamhost_rounds"
 const ReplyPartitionHeader = "kafka_replyPartition"
 
 // RoutingHeaders are those by which a sender chooses a record's place or time.
-var RoutingHeaders = []string{keyHeader, partitionHeader, topicHeader, timeHeader, chosenHeader}
+var RoutingHeaders = []string{KeyHeader, partitionHeader, topicHeader, timeHeader, chosenHeader}
 
 // neverSent reports whether a header describes one delivery or one send, and not the message.
 func neverSent(name string) bool {
 	switch name {
-	case keyHeader, partitionHeader, topicHeader, timeHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
+	case KeyHeader, partitionHeader, topicHeader, timeHeader, typesHeader, embeddedTypesHeader, "deliveryAttempt", "scst_nativeHeadersPresent",
 		"kafka_receivedTopic", "kafka_receivedPartitionId", "kafka_receivedMessageKey", "kafka_receivedTimestamp",
 		"kafka_offset", "kafka_timestampType", "kafka_groupId":
 		return true
@@ -176,7 +178,7 @@ func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routi
 	}
 	for name, value := range message.Headers.All() {
 		switch {
-		case name == keyHeader && value != nil:
+		case name == KeyHeader && value != nil:
 			var isBytes bool
 			key, isBytes = value.([]byte)
 			if !isBytes {
