@@ -107,6 +107,7 @@ func (r *runner) preflight(ctx context.Context) error {
 	r.rig.Proxied = r.target.Proxy != "" || first.Network != nil
 	r.rig.Secrets = slices.Concat(secret.Marks(r.target.Options, first.Spec.BinderOptions),
 		secret.Marks(r.target.ProducerOptions, first.Spec.ProducerOptions), secret.Marks(r.target.ConsumerOptions, first.Spec.ConsumerOptions))
+	r.rig.Secrets = secret.WithEncodings(r.rig.Secrets...)
 	r.rig.Idle <- first
 	p := probe.New(ctx, r.rig, r.prefix+"-0")
 	var bindErr error

@@ -141,6 +141,9 @@ func (b *browser) copyFor(action sdk.Action, m *parked) (route, sdk.Message, err
 		}
 		to.destination, to.group, message.Headers = path.Destination, path.Group, returnedHeaders(&m.Delivery)
 	}
+	if b.binder.can.Parks && m.BrokerID != "" && message.ID() == "" {
+		message.SetID(m.BrokerID) // the copy has another place at the broker
+	}
 	// A binder that rebalances gives some member every partition, and need not have as many.
 	to.partitioned = !b.binder.can.Rebalances && (m.Partition != sdk.NoPartition || b.spec.Partitioned)
 	message.Partition = max(m.Partition, 0)

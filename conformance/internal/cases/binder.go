@@ -24,7 +24,8 @@ var binderCases = []probe.Case{
 			for _, options := range [][]sdk.Option{spec.BinderOptions, spec.ProducerOptions, spec.ConsumerOptions} {
 				checkOptions(p, options)
 			}
-			if can := spec.Capabilities; can.Retains && can.DropsUnroutable || (can.Returns || can.ReplaysToGroup) && !can.Parks {
+			if can := spec.Capabilities; can.Retains && can.DropsUnroutable || (can.Returns || can.ReplaysToGroup) && !can.Parks ||
+				can.NoPartitions && (can.Rosters || can.FairPartitions) {
 				p.Failf("the capabilities %v contradict each other", probe.CapabilityNames(can))
 			}
 			fields := []sdk.Field{sdk.FieldKey, sdk.FieldPartition, sdk.FieldRoute, sdk.FieldSource,

@@ -4,8 +4,10 @@ package cases
 import (
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/combined"
 	"github.com/streamhost/streamhost/conformance/internal/edges"
 	"github.com/streamhost/streamhost/conformance/internal/model"
+	"github.com/streamhost/streamhost/conformance/internal/optional"
 	"github.com/streamhost/streamhost/conformance/internal/outage"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/conformance/internal/scale"
@@ -13,6 +15,6 @@ import (
 
 // All lists the suite in the order of its reports.
 func All() []probe.Case {
-	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, rosterCases, settleCases,
-		flowCases, parkCases, replayCases, waitingCases, featureCases, edges.Cases(), scale.Cases(), outage.Cases(), model.Cases(), transactionCases)
+	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, settleCases,
+		flowCases, parkCases, replayCases, waitingCases, featureCases, edges.Cases(), combined.Cases(), optional.Cases(), scale.Cases(), outage.Cases(), model.Cases())
 }

@@ -15,7 +15,7 @@ var rules = []rule{
 	{"1.8", "Backlog counts the messages that wait for a consumer at the broker."},
 	{"1.9", "Names that differ in any way stay apart, also from those that the binder derives. A name may be refused, unless it is up to 100 letters, digits, dots, hyphens and underscores, and clashes with no other."},
 	{"1.10", "What only a change of configuration can mend fails with ErrInvalid: an unreadable option, a wrong password, a name that the binder cannot use."},
-	{"1.11", "No error and no line of the log shows a secret, and a password's option is declared secret."},
+	{"1.11", "No error and no line of the log shows a secret, even encoded, and a password's option is declared secret."},
 
 	{"2.1", "Every message sent is resolved. A healthy broker confirms and delivers each one, also when two are alike."},
 	{"2.2", "A message is confirmed only once the broker has stored it."},
@@ -31,6 +31,7 @@ var rules = []rule{
 	{"3.5", "Any other header, and a larger key, header or content type, arrives unchanged, or its message is refused. A time may lose its fraction of a second."},
 	{"3.6", "The bytes of a message are never changed once they have been handed over."},
 	{"3.7", "A header whose name the binder uses for itself arrives unchanged and changes no other part, or its message is refused. Declared routing and metadata headers are exempt."},
+	{"3.8", "A BrokerID, where a delivery has one, is the same in each delivery of its message, and no other message of the destination has it."},
 
 	{"4.1", "Every group gets every message, whatever other groups do with theirs."},
 	{"4.2", "The members of a group share its messages: each message goes to one member, and each member gets some."},
@@ -95,8 +96,15 @@ var rules = []rule{
 
 	{"13.1", "Transact stores its messages as their producers would, and applies its acks and parks. Settle works on a transactional consumer as on any."},
 	{"13.2", "A stale token or a refused message aborts the transaction, and is named. Nothing of it takes effect, or reaches a transactional consumer."},
-	{"13.3", "Whenever the binder's process dies, a transaction takes effect wholly or not at all."},
+	{"13.3", "Whenever the binder's process dies or is cut off, a transaction takes effect wholly or not at all, and Transact claims no outcome that it does not know."},
 	{"13.4", "Of the members that are given one message, only one can commit it."},
+
+	{"14.1", "Lag describes each partition of a group: the offset of its next message, how many wait, and how many consumers read it. It disturbs no member and no message."},
+	{"14.2", "Lag creates nothing, and fails with ErrInvalid for a group that has no subscription."},
+	{"14.3", "Seeks: Locate gives each partition's first message from a time on, or its end where there is none, and moves nothing."},
+	{"14.4", "Seeks: after Seek a group gets every message from those offsets on, acked or not, and none before them. No other group moves."},
+	{"14.5", "Seeks: while a group has a member, Seek fails and changes nothing."},
+	{"14.6", "Seeks: an anonymous consumer with Since gets every message from that time on, and none before it."},
 }
 
 func RuleText(number string) string {

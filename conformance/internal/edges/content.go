@@ -196,6 +196,9 @@ var contentCases = []probe.Case{
 			messages := slices.Concat(out.Specimens(), out.Numbered(2), out.Specimens(), out.Numbered(1))
 			for i := range messages {
 				messages[i].Partition = 7 - i // It means nothing to this producer.
+				if p.Caps.Expiry && i%3 == 0 {
+					messages[i].TTL = time.Hour
+				}
 			}
 			ids := out.Put(messages...)
 			for i, d := range g.Join().GetsOnly(out, ids...) {
@@ -206,6 +209,7 @@ var contentCases = []probe.Case{
 					}
 				}
 			}
+			g.InOrder()
 		},
 	},
 	{

@@ -51,7 +51,7 @@ var optionCases = []probe.Case{
 			// The second cannot be parsed within a URL.
 			for _, text := range []string{wrongSecret, wrongSecret + "%zz"} {
 				for name, options := range secret.Replaced(p.Rig.Options, p.Rig.Spec.BinderOptions, text) {
-					seen := &secret.Detector{Marks: []string{wrongSecret}}
+					seen := &secret.Detector{Marks: secret.WithEncodings(wrongSecret)}
 					_, _ = fmt.Fprint(seen, tryOptions(p, options, seen))
 					if leak := seen.Leak(); leak != "" {
 						p.Failf("with a wrong %s, an error or the log shows it: %s", name, leak)

@@ -14,7 +14,8 @@ import (
 
 func allMutants() []mutant {
 	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants, rosterMutants,
-		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants, waitingMutants)
+		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants,
+		waitingMutants, combinedMutants, repeatMutants, callMutants, positionMutants)
 }
 
 const thoroughOnly = "half-open/is-noticed"

@@ -49,7 +49,7 @@ func (b *refBinder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sd
 	}
 	t := b.broker.topic(spec.Destination)
 	if spec.Roster {
-		return t.bindRoster(spec), nil
+		return t.bindRoster(b, spec), nil
 	}
 	c := &refConsumer{
 		binder: b, topic: t, spec: spec, held: map[sdk.Token]*refRecord{}, recalled: map[int]bool{},
@@ -81,6 +81,9 @@ func (c *refConsumer) subscribe() {
 	}
 	c.founder = c.topic.queues[c.queueName()] == nil
 	c.queue = c.topic.queue(c.queueName(), c.topic.broker.log && c.spec.Group != "")
+	if !c.spec.Since.IsZero() {
+		c.queue.add(c.topic.since(c.spec.Since)...)
+	}
 	if c.spec.Returned || c.binder.can.Waits && c.spec.Waiting != "" {
 		c.queue = c.topic.returnPath(c.spec.Group + c.spec.Waiting)
 	}
@@ -177,6 +180,7 @@ func (c *refConsumer) deliverNext() sdk.Delivery {
 	c.token++
 	c.held[c.token] = record
 	d := sdk.Delivery{Message: record.Message, Token: c.token, Redelivered: record.deliveries > 0, Reason: record.reason, Rounds: record.rounds}
+	d.Offset, d.Time, d.BrokerID = record.offset, record.sent, record.id
 	record.deliveries++
 	if c.topic.broker.leases && record.deliveries == 1 && record.serial%5 == 0 && len(c.fetched)+len(c.held) < min(20, c.spec.Window.Messages/2) {
 		repeat := *record
@@ -257,7 +261,10 @@ func (c *refConsumer) act(record *refRecord, s sdk.Settlement) {
 	}
 }
 
-func (c *refConsumer) Backlog(context.Context) (count int64, _ error) {
+func (c *refConsumer) Backlog(ctx context.Context) (count int64, _ error) {
+	if err := c.binder.await(ctx, "Backlog"); err != nil {
+		return 0, err
+	}
 	c.topic.change(func() {
 		count = int64(len(c.fetched) + len(slices.DeleteFunc(slices.Clone(c.queue.ready), func(r *refRecord) bool { return !c.owns(r) })))
 		if c.topic.broker.backlog != nil {

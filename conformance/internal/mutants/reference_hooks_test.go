@@ -23,6 +23,9 @@ type mutant struct {
 	// heartbeat is how long a half-open connection goes unnoticed.
 	heartbeat time.Duration
 
+	// deafIn names a call that waits for the broker without heeding its context.
+	deafIn string
+
 	spec func(*sdk.Spec)
 	// enforced changes the limits that the binder keeps to, and not those that it declares.
 	enforced func(*sdk.Spec)
@@ -54,8 +57,16 @@ type mutant struct {
 	action   sdk.Action
 	act      func(*refConsumer, *refRecord, sdk.Settlement)
 	transact func(*refTransaction) error
-	backlog  func(*refConsumer) int64
-	watch    func(context.Context) error
+	// hopeful reports a transaction as committed when its answer is lost.
+	hopeful bool
+	backlog func(*refConsumer) int64
+	watch   func(context.Context) error
+	// ranked picks the members that a roster counts.
+	ranked func(asking, other *refRoster) bool
+	// lag follows Lag, and located changes the time of Locate.
+	lag     func(*refTopic, sdk.ConsumerSpec, []sdk.Position, error) ([]sdk.Position, error)
+	located func(time.Time) time.Time
+	seek    func(*refSeek) error
 	// closingConsumer comes first in Close, which ends there if it fails.
 	closingConsumer func(context.Context) error
 	closeConsumer   func(*refConsumer)

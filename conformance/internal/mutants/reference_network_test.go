@@ -83,6 +83,14 @@ func (b *refBinder) reach(ctx context.Context) (err error) {
 	return b.awaitAnswer(ctx)
 }
 
+// await is the round trip of one of the calls that are used less.
+func (b *refBinder) await(ctx context.Context, method string) error {
+	if b.broker.deafIn == method {
+		ctx = context.WithoutCancel(ctx)
+	}
+	return b.awaitAnswer(ctx)
+}
+
 func (b *refBinder) awaitAnswer(ctx context.Context) error {
 	var fault faultproxy.Fault
 	switch answered := b.mended.Until(ctx, func() bool { b.broker.locked(func() { fault = b.fault }); return !fault.Hold }); {

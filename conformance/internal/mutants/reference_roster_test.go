@@ -7,28 +7,16 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-var rosterMutants = []mutant{
-	{name: "each roster has its own group", aimedAt: "rosters/ranks rosters/partitions", consumerSpec: func(spec *sdk.ConsumerSpec, _ *refBinder) {
-		if spec.Roster {
-			spec.Group = spec.MemberID
-		}
-	}},
-	{name: "shared partitions have no owner", aimedAt: "rosters/alone", consumerSpec: func(spec *sdk.ConsumerSpec, _ *refBinder) {
-		if !spec.Roster {
-			spec.PartitionCount = 0
-		}
-	}},
-}
-
 type refRoster struct {
 	sdk.NoDeliveries
-	topic *refTopic
-	queue *refQueue
-	count int
+	binder *refBinder
+	topic  *refTopic
+	queue  *refQueue
+	count  int
 }
 
-func (t *refTopic) bindRoster(spec sdk.ConsumerSpec) *refRoster {
-	r := &refRoster{topic: t, count: spec.InstanceCount}
+func (t *refTopic) bindRoster(b *refBinder, spec sdk.ConsumerSpec) *refRoster {
+	r := &refRoster{binder: b, topic: t, count: spec.InstanceCount}
 	t.change(func() {
 		r.queue = t.queue(spec.Group, false)
 		for partition := range spec.PartitionCount {
@@ -38,12 +26,25 @@ func (t *refTopic) bindRoster(spec sdk.ConsumerSpec) *refRoster {
 	return r
 }
 
-func (r *refRoster) Rank(context.Context) (rank, members int, _ error) {
+func (r *refRoster) Rank(ctx context.Context) (rank, members int, _ error) {
+	if err := r.binder.await(ctx, "Rank"); err != nil {
+		return 0, 0, err
+	}
 	r.topic.change(func() {
 		if !slices.Contains(r.queue.rosters, r) {
 			r.queue.rosters = append(r.queue.rosters, r)
 		}
-		rank, members = slices.Index(r.queue.rosters, r), len(r.queue.rosters)
+		var live []*refRoster
+		for _, q := range r.topic.queues {
+			live = append(live, q.rosters...)
+		}
+		live = slices.DeleteFunc(live, func(other *refRoster) bool {
+			if ranked := r.topic.broker.ranked; ranked != nil {
+				return !ranked(r, other)
+			}
+			return other.queue != r.queue || other.binder.dead
+		})
+		rank, members = slices.Index(live, r), len(live)
 	})
 	return rank, members, nil
 }

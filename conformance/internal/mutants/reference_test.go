@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -27,7 +28,7 @@ var (
 		Transactions: true,
 		Rosters:      true,
 	}
-	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true, Transactions: true}
+	logCapabilities = sdk.Capabilities{Durable: true, Shared: true, Retains: true, Rebalances: true, Transactions: true, Seeks: true}
 
 	leaseCapabilities = sdk.Capabilities{
 		Durable: true, Shared: true, Unordered: true, Duplicates: true, ReleaseLosesPlace: true, DropsUnroutable: true, NoPartitions: true,
@@ -62,15 +63,19 @@ type refTopic struct {
 	partitions int
 	serial     int
 	history    []*refRecord
-	queues     map[string]*refQueue
-	parked     map[string]*refQueue
-	producers  []*refProducer
-	consumers  []*refConsumer
+	// ends has the next offset of each partition.
+	ends      map[int]int64
+	queues    map[string]*refQueue
+	parked    map[string]*refQueue
+	producers []*refProducer
+	consumers []*refConsumer
 }
 
 type refRecord struct {
 	sdk.Message
 	serial     int
+	offset     int64
+	id         string
 	producer   *refProducer
 	sender     *refBinder
 	sent       time.Time
@@ -157,7 +162,7 @@ func (b *refBroker) topic(name string) (t *refTopic) {
 	b.locked(func() {
 		t = b.topics[name]
 		if t == nil {
-			t = &refTopic{broker: b, name: name, partitions: 1, queues: map[string]*refQueue{}, parked: map[string]*refQueue{}}
+			t = &refTopic{broker: b, name: name, partitions: 1, ends: map[int]int64{}, queues: map[string]*refQueue{}, parked: map[string]*refQueue{}}
 			b.topics[name] = t
 		}
 	})
@@ -226,6 +231,8 @@ func (t *refTopic) partitionOf(key []byte) int {
 // publish gives a record to every subscription, and reports whether any has or will have it.
 func (t *refTopic) publish(record *refRecord) (routed bool) {
 	record = t.renumbered(record)
+	record.id, record.offset = cmp.Or(record.id, strconv.Itoa(t.serial)), t.ends[record.Partition]
+	t.ends[record.Partition]++
 	t.history = append(t.history, record)
 	for _, q := range t.queues {
 		if q.returns || !t.broker.log && !q.covers[sdk.NoPartition] && !q.covers[record.Partition] {
@@ -298,12 +305,15 @@ type refBinder struct {
 	broker *refBroker
 	can    sdk.Capabilities
 	// checks has the limits that the binder keeps to.
-	checks    sdk.Spec
-	fault     faultproxy.Fault
-	mended    wake.Broadcast
-	carried   int
-	number    int
-	dead      bool
+	checks  sdk.Spec
+	fault   faultproxy.Fault
+	mended  wake.Broadcast
+	carried int
+	number  int
+	dead    bool
+	// gaveUp and pings are for mutants.
+	pings     int
+	gaveUp    bool
 	cuts      int
 	producers []*refProducer
 	consumers []*refConsumer
@@ -342,7 +352,10 @@ func (b *refBinder) Ping(ctx context.Context) (err error) {
 	return err
 }
 
-func (b *refBinder) Delete(_ context.Context, destination string, _ []string, _ int) error {
+func (b *refBinder) Delete(ctx context.Context, destination string, _ []string, _ int) error {
+	if err := b.await(ctx, "Delete"); err != nil {
+		return err
+	}
 	if b.broker.remove != nil {
 		return b.broker.remove(b.broker, destination)
 	}

@@ -23,7 +23,7 @@ var (
 var brokerCases = []probe.Case{
 	{
 		ID: "restart/keeps-messages", Rule: "10.3", Needs: restartable,
-		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, delayed or partitioned ones.",
+		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, replayed, delayed or partitioned ones.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			intercept(p)
@@ -40,6 +40,7 @@ var brokerCases = []probe.Case{
 				messages[1].Delay = 2 * time.Second
 			}
 			ids := out.Put(messages...)
+			checkOthers := storeOtherwise(p)
 			restart(p)
 			// The group is not required again, so it must have lasted.
 			out.Spec.RequiredGroups = nil
@@ -53,6 +54,7 @@ var brokerCases = []probe.Case{
 			g.AckAll()
 			p.Together(len(members), func(i int) { members[i].PersistUntilAcked(ids) })
 			h.Group.Parked().HasOnly(h.IDs[0])
+			checkOthers()
 			confirm(p)
 		},
 	},

@@ -11,7 +11,9 @@ import (
 )
 
 // Cases lists them.
-func Cases() []probe.Case { return slices.Concat(crashCases, killCases, brokerCases, networkCases) }
+func Cases() []probe.Case {
+	return slices.Concat(crashCases, killCases, brokerCases, networkCases, callCases)
+}
 
 var killable = []probe.Need{probe.Durable, probe.Killable}
 

@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
@@ -74,7 +75,9 @@ var crashCases = []probe.Case{
 			h := p.Holding(10)
 			h.Park(h.Got...)
 			p.Crash()
-			h.Group.Parked().HasOnly(h.IDs...)
+			if reason := h.Group.Parked().HasOnly(h.IDs...)[0].Reason; reason != probe.ParkReason {
+				p.Stop(&probe.Verdict{Rule: "10.1", Symptom: probe.Changed, Seen: fmt.Sprintf("after a kill, a parked message has the reason %q", reason)})
+			}
 		},
 	},
 	{

@@ -79,23 +79,15 @@ var networkCases = []probe.Case{
 					p.End(&probe.Verdict{Rule: "2.2", Symptom: probe.Unconfirmed, Seen: "a batch was confirmed while nothing reached the broker"})
 				}
 			})
-			briefly := func(method string, call func(context.Context) error) {
-				p.Must(method+", whose context had ended", p.Call(func(ctx context.Context) error {
-					ctx, cancel := context.WithTimeout(ctx, stallTime/5)
-					defer cancel()
-					p.Inspect(call(ctx))
-					return nil
-				}))
-			}
-			briefly("Send", func(ctx context.Context) (err error) {
+			briefly(p, "Send", func(ctx context.Context) (err error) {
 				if err = out.Bound.Send(ctx, batch); err != nil {
 					batch.ResolveRest(err)
 				}
 				return err
 			})
-			briefly("Receive", func(ctx context.Context) error { _, err := m.Receive(ctx, probe.DefaultWindow); return err })
-			briefly("Ping", p.Home.Binder.(sdk.Pinger).Ping)
-			briefly("BindProducer", func(ctx context.Context) error {
+			briefly(p, "Receive", func(ctx context.Context) error { _, err := m.Receive(ctx, probe.DefaultWindow); return err })
+			briefly(p, "Ping", p.Home.Binder.(sdk.Pinger).Ping)
+			briefly(p, "BindProducer", func(ctx context.Context) error {
 				spec := out.Spec
 				spec.Destination, spec.RequiredGroups = fresh.Name, nil
 				bound, err := p.Home.Binder.BindProducer(ctx, spec)
@@ -104,8 +96,8 @@ var networkCases = []probe.Case{
 				}
 				return err
 			})
-			briefly("Producer.Close", out.Shut)
-			briefly("Consumer.Close", m.Shut)
+			briefly(p, "Producer.Close", out.Shut)
+			briefly(p, "Consumer.Close", m.Shut)
 			p.Eventually(func() string {
 				if resolved.Load() {
 					return ""

@@ -54,6 +54,9 @@ type MemberOption func(*Member)
 // Acking acks each delivery as it comes.
 func Acking(m *Member) { m.policy = sdk.Ack }
 
+// Releasing releases each delivery as it comes.
+func Releasing(m *Member) { m.policy = sdk.Release }
+
 // Manual leaves Receive to the case.
 func Manual(m *Member) { m.manual = true }
 

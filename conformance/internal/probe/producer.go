@@ -158,17 +158,7 @@ func (o *Producer) Label(message sdk.Message) sdk.Message {
 // Post hands over a batch without waiting for its outcomes.
 func (o *Producer) Post(messages ...sdk.Message) *PostedBatch {
 	p, f := o.p, &PostedBatch{Messages: messages}
-	copies := make([]sdk.Message, len(messages))
-	p.Update(func() {
-		for i := range messages {
-			copies[i] = messages[i].Clone()
-			id := idOfMessage(&copies[i])
-			if from, numbered := p.Sent[id]; numbered && from.message == nil {
-				from.message = &copies[i]
-				p.Sent[id] = from
-			}
-		}
-	})
+	copies := p.remember(messages)
 	batch := sdk.NewBatch(messages, func(outcomes []error) {
 		p.checkUntouched(messages, copies)
 		for _, outcome := range outcomes {
@@ -186,6 +176,22 @@ func (o *Producer) Post(messages ...sdk.Message) *PostedBatch {
 		batch.ResolveRest(fmt.Errorf("from Send: %w", err))
 	}
 	return f
+}
+
+// remember returns copies of the messages, with which their deliveries are compared.
+func (p *Probe) remember(messages []sdk.Message) []sdk.Message {
+	copies := make([]sdk.Message, len(messages))
+	p.Update(func() {
+		for i := range messages {
+			copies[i] = messages[i].Clone()
+			id := idOfMessage(&copies[i])
+			if from, numbered := p.Sent[id]; numbered && from.message == nil {
+				from.message = &copies[i]
+				p.Sent[id] = from
+			}
+		}
+	})
+	return copies
 }
 
 // Pipeline posts several batches of numbered messages.

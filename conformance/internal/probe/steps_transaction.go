@@ -16,6 +16,7 @@ func Transactional(m *Member) { m.Spec.Transactional = true }
 
 // Results are messages for a transaction, which go where the producer's would.
 func (o *Producer) Results(messages ...sdk.Message) sdk.Output {
+	o.p.remember(messages)
 	return sdk.Output{Spec: o.Spec, Messages: messages}
 }
 

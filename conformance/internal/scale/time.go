@@ -36,6 +36,8 @@ var timeCases = []probe.Case{
 			p.Pause(p.LongTime())
 			m.Settle(sdk.Ack, got...)
 			g.GetsOnly(out, append(ids, ids[0])...)
+			m.Successor()
+			g.GetsOnly(out, append(ids, ids[0])...)
 		},
 	},
 	{
@@ -177,7 +179,7 @@ var timeCases = []probe.Case{
 	},
 	{
 		ID: "time/parked-lives-on", Rule: "8.2", Slow: true, Needs: []probe.Need{probe.Expires},
-		Cause: "The parked copy keeps the message's time to live.",
+		Cause: "The parked or replayed copy keeps the message's time to live.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -190,7 +192,9 @@ var timeCases = []probe.Case{
 				if p.WatchFor(ttl, func() bool { return len(m.ByID[ids[0]]) > 0 }) || ttl > p.Patience() {
 					m.Park(m.Gets(ids...)...)
 					p.Pause(ttl + time.Second)
-					g.Parked().HasOnly(ids...)
+					m.WithReturns()
+					g.Replay(sdk.Return, ids...)
+					g.Gets(ids[0], ids[0])
 					return
 				}
 			}

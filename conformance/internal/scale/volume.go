@@ -135,7 +135,7 @@ var volumeCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 1100, 5200))
 			p.Crash()
-			h.Group.Join(probe.Replacing(h.Member), probe.Acking).Gets(h.IDs...)
+			returnsInOrder(p, h, probe.Replacing(h.Member))
 		},
 	},
 	{
@@ -289,9 +289,9 @@ var volumeCases = []probe.Case{
 }
 
 // returnsInOrder has a new member take all that the holder has left.
-func returnsInOrder(p *probe.Probe, h probe.Holder) {
+func returnsInOrder(p *probe.Probe, h probe.Holder, options ...probe.MemberOption) {
 	next := h.Group.Afresh()
-	next.Join(probe.Acking).Gets(h.IDs...)
+	next.Join(append(options, probe.Acking)...).Gets(h.IDs...)
 	if probe.KeepsPlace.Met(p.Rig) {
 		next.InOrder()
 	}

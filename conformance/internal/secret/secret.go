@@ -3,7 +3,11 @@
 package secret
 
 import (
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
 	"maps"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,6 +43,24 @@ func Marks(options sdk.Options, declared []sdk.Option) (marks []string) {
 		}
 	}
 	return marks
+}
+
+// WithEncodings adds to the marks the forms that they take in an address, a login
+// header or a dump. The form of a short one could turn up by chance.
+func WithEncodings(marks ...string) []string {
+	all := slices.Clone(marks)
+	for _, mark := range marks {
+		if len(mark) < 10 {
+			continue
+		}
+		all = append(all, url.QueryEscape(mark), hex.EncodeToString([]byte(mark)), strings.Trim(fmt.Sprint([]byte(mark)), "[]"))
+		// Base64 writes three bytes at a time, wherever in a longer text the mark starts.
+		for skipped := range 3 {
+			whole := mark[skipped:]
+			all = append(all, base64.StdEncoding.EncodeToString([]byte(whole[:len(whole)/3*3])))
+		}
+	}
+	return all
 }
 
 var letter, notLetter = regexp.MustCompile(`\pL`), regexp.MustCompile(`\PL`)

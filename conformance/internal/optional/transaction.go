@@ -1,4 +1,4 @@
-package cases
+package optional
 
 import (
 	"errors"
@@ -86,24 +86,27 @@ var transactionCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 40)
 			out, g := p.Pipe()
-			results := out.Numbered(len(h.IDs))
-			h.Commit(h.Got[:1], out.Results(results[0]))
+			second, secondGroup := p.Pipe()
+			results, others := out.Numbered(len(h.IDs)), second.Numbered(len(h.IDs))
+			outputs := func(at int) []sdk.Output { return []sdk.Output{out.Results(results[at]), second.Results(others[at])} }
+			h.Commit(h.Got[:1], outputs(0)...)
 			p.Together(2, func(i int) {
 				if i == 0 {
 					h.Acks(h.IDs[:5]...)
 					p.Crash()
 					return
 				}
-				for at := 1; at < len(h.Got) && h.Transact(p.Ctx, h.Got[at:at+1], out.Results(results[at])) == nil; {
+				for at := 1; at < len(h.Got) && h.Transact(p.Ctx, h.Got[at:at+1], outputs(at)...) == nil; {
 					at++
 				}
 			})
 			heir := h.Group.Join(probe.Replacing(h.Member))
 			heir.Gets(h.Out.Again().Sentinels()...)
 			for _, d := range probe.Read(p, heir.Subjects) {
-				heir.Commit([]*probe.Delivery{d}, out.Results(results[slices.Index(h.IDs, d.ID)]))
+				heir.Commit([]*probe.Delivery{d}, outputs(slices.Index(h.IDs, d.ID))...)
 			}
 			g.Join(probe.Transactional).GetsOnly(out.Again(), probe.IDsOf(results)...)
+			secondGroup.Join(probe.Transactional).GetsOnly(second.Again(), probe.IDsOf(others)...)
 		},
 	},
 	{
@@ -116,7 +119,7 @@ var transactionCases = []probe.Case{
 			old := joinIfFenced(p, group, probe.Manual)
 			held := old.Take(probe.DefaultWindow)
 			// A broker may leave the message with the old member, which is then the one to commit.
-			heir := group.Afresh().Join(probe.Replacing(old))
+			heir := group.Afresh().Join(probe.Replacing(old), probe.Within(p.Elsewhere()))
 			moved := p.WatchFor(2*time.Second, func() bool { return len(heir.All) > 0 })
 			if moved {
 				heir.Commit(heir.Gets(ids...), out.Results(result...))
@@ -141,7 +144,7 @@ func transacting(p *probe.Probe, n int) probe.Holder {
 	for i := range messages {
 		messages[i].Key = []byte("held")
 	}
-	ids, m := out.Put(messages...), joinIfFenced(p, g)
+	ids, m := out.Put(messages...), joinIfFenced(p, g, probe.Window(max(probe.DefaultWindow.Messages, n+8)))
 	return probe.Holder{Member: m, Out: out, IDs: ids, Got: m.Gets(ids...)}
 }
 

@@ -1,0 +1,152 @@
+package combined
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var partitionCases = []probe.Case{
+	{
+		ID: "combined/keys-and-partitions", Rule: "8.3", Needs: []probe.Need{probe.Partitions},
+		Cause: "The key chooses the partition when a message is sent, delayed, released or replayed.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.Partitioned(3))
+			for _, m := range g.Readers(out) {
+				m.WithReturns()
+			}
+			messages := out.Numbered(4 * out.Partitions)
+			for i := range messages {
+				messages[i].Key = fmt.Append(nil, "customer-", i/out.Partitions)
+				if p.Caps.Delay && i < out.Partitions {
+					messages[i].Delay = 100 * time.Millisecond
+				}
+			}
+			ids := out.Put(messages...)
+			var due []string
+			for _, action := range []sdk.Action{sdk.Release, sdk.Park, sdk.Park, sdk.Ack} {
+				due = append(due, ids...)
+				for i, d := range g.Gets(due...)[len(due)-len(ids):] {
+					// A binder that rebalances need not have as many partitions on its return path.
+					if d.Partition != messages[i].Partition && !(d.Member.Spec.Returned && p.Caps.Rebalances) {
+						p.Failf("%s was sent to partition %d with a key, and its delivery %d names partition %d", d.ID, messages[i].Partition, len(due)/len(ids), d.Partition)
+					}
+					d.Member.SettleBecause(probe.ParkReason, action, d)
+				}
+				if action == sdk.Park {
+					g.Replay(sdk.Return, ids...)
+				}
+			}
+		},
+	},
+	{
+		ID: "combined/partitions-grow", Rule: "5.5", Slow: true,
+		Cause: "A consumer or a required group has the partitions that there were when it was bound, and never looks again.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			p.Slack = p.LongTime() / 2 // A client may ask for its partitions only now and then.
+			small, required := p.Pipe(probe.Partitioned(2))
+			d := required.Destination
+			members := []*probe.Member{d.Group("b").Join(probe.Acking), d.Anonymous().Join(probe.Acking)}
+			ids := small.Send(2)
+			for _, m := range members {
+				m.Gets(ids...)
+			}
+			other := p.Elsewhere()
+			large, err := d.TryProducer(probe.Partitioned(5), probe.Requiring(required), func(o *probe.Producer) { o.Process = other })
+			if errors.Is(err, sdk.ErrInvalid) {
+				p.Skip("the binder adds no partitions to a destination: " + err.Error())
+			}
+			p.Must("BindProducer with more partitions", err)
+			ids = append(ids, large.Send(10)...)
+			for _, m := range members {
+				m.Gets(ids...)
+			}
+			required.Readers(large, probe.Acking)
+			required.Gets(ids...)
+		},
+	},
+	{
+		ID: "combined/recalled-again", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances},
+		Cause: "What a member notes of a recall stays after it, or only an ack counts for a recalled delivery.",
+		Fits:  probe.Missing | probe.Surplus,
+		Run: func(p *probe.Probe) {
+			out, g := p.SharedPipe()
+			first := g.Join(func(m *probe.Member) { m.Stubborn = true })
+			var ids []string
+			for _, action := range []sdk.Action{sdk.Ack, sdk.Park, sdk.Ack}[:p.Size(2, 3, 3)] {
+				g.Steady(out, first)
+				sent := out.Send(3 * out.Partitions)
+				held := first.Gets(sent...)
+				ids = append(ids, sent...)
+				p.Update(func() { clear(first.Recalls) })
+				var second *probe.Member
+				p.Together(2, func(i int) {
+					if i == 0 {
+						second = g.Join(probe.Acking)
+						return
+					}
+					p.AwaitThat(func() bool { return len(first.Recalls) > 0 }, "another member joined, and Recall was not called on the one that holds messages")
+					p.Verify(func() string {
+						for _, d := range held {
+							if through, recalled := first.Recalls[d.Partition]; recalled && d.Token > through {
+								return fmt.Sprintf("partition %d was recalled through token %d, while token %d was held", d.Partition, through, d.Token)
+							}
+						}
+						return ""
+					})
+					first.SettleBecause(probe.ParkReason, action, held...)
+				})
+				g.Steady(out, first, second)
+				second.Leave()
+			}
+			g.HasOnly(ids...)
+		},
+	},
+	{
+		ID: "combined/deep-stuck-partition", Rule: "9.7", Needs: []probe.Need{probe.FairPartitions},
+		Cause: "The binder reads only so far past a stuck partition, serves the others only once, or never resumes the stuck one.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			const size = 16
+			out, g := p.Pipe(probe.Partitioned(2))
+			m := g.Join(probe.Window(size), func(m *probe.Member) { m.BeyondWindow = size })
+			var stuck []string
+			for range p.Size(2, 11, 40) {
+				messages := out.NumberedIn(1, 500)
+				for i := range messages {
+					probe.Pad(&messages[i], 1000)
+				}
+				stuck = append(stuck, out.Put(messages...)...)
+			}
+			m.GetsAny(size / 2)
+			for range 3 * size {
+				m.Settle(sdk.Ack, m.Gets(out.Put(out.NumberedIn(0, 1)...)...)...)
+			}
+			m.AckAll()
+			m.Gets(stuck[:10*size]...)
+		},
+	},
+	{
+		ID: "combined/expiry-in-partitions", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		Cause: "Only some queues honour a time to live, or one sweep removes only so many messages.",
+		Fits:  probe.Surplus,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.PartitionedIfAble(3))
+			messages := out.Numbered(p.Size(300, 3300, 9000))
+			for i := range messages {
+				messages[i].TTL = time.Second
+			}
+			ids := out.Send(out.Partitions)
+			out.Put(messages...)
+			ids = append(ids, out.Send(out.Partitions)...)
+			p.Pause(2 * time.Second)
+			g.Readers(out, probe.Acking)
+			g.GetsOnly(out, ids...)
+		},
+	},
+}

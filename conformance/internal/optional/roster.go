@@ -1,0 +1,183 @@
+package optional
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+var (
+	needsRosters       = []probe.Need{probe.Capability("Rosters")}
+	needsSharedRosters = []probe.Need{probe.Capability("Rosters"), probe.Shared, probe.Killable}
+)
+
+var rosterCases = []probe.Case{
+	{
+		ID: "rosters/ranks", Rule: "5.6", Needs: needsRosters,
+		Cause: "Only so many members are ranked, or a rank is kept when a lower one has come free.",
+		Run: func(p *probe.Probe) {
+			g := p.Destination().Group("a")
+			members := joinRosters(g, p.Size(4, 18, 40))
+			awaitRanks(p, members)
+			members[0].Leave()
+			members[2].Leave()
+			members = slices.Concat(members[1:2], members[3:])
+			awaitRanks(p, members)
+			awaitRanks(p, append(members, joinRosters(g, 3)...))
+		},
+	},
+	{
+		ID: "rosters/apart", Rule: "5.6", Needs: needsRosters,
+		Cause: "A roster is named after the destination alone.",
+		Run: func(p *probe.Probe) {
+			d := p.Destination()
+			awaitRanks(p, joinRosters(d.Group("a"), 2), joinRosters(d.Group("A"), 1), joinRosters(d.Group("ab"), 3))
+		},
+	},
+	{
+		ID: "rosters/dead-member", Rule: "5.6", Needs: needsSharedRosters,
+		Cause: "Members are counted within one process, or only Close takes one off the roster.",
+		Run: func(p *probe.Probe) {
+			g := p.Destination().Group("a")
+			victims := joinRosters(g, 1, probe.Within(p.Start()))
+			awaitRanks(p, victims)
+			others := joinRosters(g, 2)
+			awaitRanks(p, slices.Concat(victims, others))
+			p.Kill(victims[0].Process)
+			awaitRanks(p, others)
+		},
+	},
+	{
+		ID: "rosters/lasting", Rule: "5.7", Needs: needsRosters, Slow: true,
+		Cause: "A member's lease on its rank or its partition is not renewed, or a consumer waits only so long for its turn.",
+		Fits:  probe.Surplus | probe.Missing,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.Partitioned(2))
+			members, owner := joinRosters(g, 2), g.Join(probe.Following(0, 2), probe.Acking, probe.Window(2))
+			owner.Acks(out.Put(out.NumberedIn(0, 1)...)...)
+			next := g.Join(probe.Following(0, 2), probe.Acking, probe.Within(p.Elsewhere()))
+			for until := time.Now().Add(p.LongTime()); time.Now().Before(until); p.Pause(time.Second / 4) {
+				awaitRanks(p, members)
+			}
+			g.Acks(out.Put(out.NumberedIn(0, 20)...)...)
+			next.HasOnly()
+			owner.Leave()
+			next.Gets(out.Put(out.NumberedIn(0, 1)...)...)
+		},
+	},
+	{
+		ID: "rosters/partitions", Rule: "5.6", Needs: needsRosters,
+		Cause: "Binding the roster creates no subscriptions, or Partitions counts one page, those of another group, or consumers that have left.",
+		Run: func(p *probe.Probe) {
+			d := p.Destination()
+			g, want := d.Group("a"), make([]sdk.PartitionState, probe.AtMost(p.Size(3, 12, 40), p.Rig.Spec.Limits.Partitions))
+			_, roster := g.JoinRoster(len(want))
+			out := d.Producer(probe.Partitioned(len(want)), probe.Requiring(d.Group("b")))
+			for i := range want {
+				want[i].Messages = 1100 / (i + 1)
+				out.Put(out.NumberedIn(i, want[i].Messages)...)
+			}
+			last := len(want) - 1
+			m := g.Join(probe.Following(last, len(want)), probe.Acking, probe.Within(p.Elsewhere()))
+			m.GetsAny(want[last].Messages)
+			want[last] = sdk.PartitionState{Consumers: 1}
+			awaitPartitions(p, roster, want)
+			m.Leave()
+			want[last].Consumers = 0
+			awaitPartitions(p, roster, want)
+		},
+	},
+	{
+		ID: "rosters/alone", Rule: "5.7", Needs: needsRosters,
+		Cause: "Two consumers of one partition compete for its messages, or all that wait start together.",
+		Fits:  probe.Missing | probe.Surplus,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.Partitioned(2))
+			send := func() []string { return out.Put(out.NumberedIn(0, 10)...) }
+			owner := g.Join(probe.Following(0, 2), probe.Window(2))
+			ids := send()
+			owner.GetsAny(2)
+			waiting := g.JoinAll(2, probe.Following(0, 2), probe.Window(2))
+			ids = append(ids, send()...)
+			// The other partition has no reason to wait.
+			g.Join(probe.Following(1, 2)).Gets(out.Put(out.NumberedIn(1, 1)...)...)
+			owner.AckAll()
+			owner.Acks(ids...)
+			owner.Leave()
+			later := send()
+			heir := g.Gets(later[0])[0].Member
+			p.Pause(probe.HandlerTime)
+			heir.AckAll()
+			heir.Gets(later...)
+			heir.HasOnly(later...)
+			waiting[1-slices.Index(waiting, heir)].HasOnly()
+		},
+	},
+	{
+		ID: "rosters/dead-owner", Rule: "5.7", Needs: needsSharedRosters,
+		Cause: "A partition's lock holds within one process, or only Close frees it.",
+		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.Partitioned(2))
+			owner := g.Join(probe.Following(1, 2), probe.Window(2), probe.Within(p.Start()))
+			ids := out.Put(out.NumberedIn(1, 20)...)
+			owner.GetsAny(2)
+			next := g.Afresh().Join(probe.Following(1, 2), probe.Acking)
+			p.Pause(probe.HandlerTime)
+			next.HasOnly()
+			p.Kill(owner.Process)
+			next.Gets(ids...)
+			if probe.KeepsPlace.Met(p.Rig) {
+				next.InOrder()
+			}
+		},
+	},
+}
+
+func joinRosters(g *probe.Group, n int, options ...probe.MemberOption) []*probe.Member {
+	members := make([]*probe.Member, n)
+	for i := range members {
+		members[i], _ = g.JoinRoster(2, options...)
+	}
+	return members
+}
+
+// awaitRanks waits until each list of members is ranked as a group of its own.
+func awaitRanks(p *probe.Probe, groups ...[]*probe.Member) {
+	// The first round joins them all, so that the second sees any that are mixed up.
+	for _, members := range slices.Concat(groups, groups) {
+		p.Eventually(func() string {
+			ranks, counts := make([]int, len(members)), make([]int, len(members))
+			p.Together(len(members), func(i int) {
+				p.Must("Rank", p.Call(func(ctx context.Context) (err error) {
+					ranks[i], counts[i], err = members[i].Bound.(sdk.Roster).Rank(ctx)
+					return err
+				}))
+			})
+			for i := range members {
+				if !slices.Contains(ranks, i) || counts[i] != len(members) {
+					return fmt.Sprintf("%d members have the ranks %v, and count %v members", len(members), ranks, counts)
+				}
+			}
+			return ""
+		})
+	}
+}
+
+func awaitPartitions(p *probe.Probe, roster sdk.Roster, want []sdk.PartitionState) {
+	p.Eventually(func() string {
+		var got []sdk.PartitionState
+		p.Must("Partitions", p.Call(func(ctx context.Context) (err error) {
+			got, err = roster.Partitions(ctx)
+			return err
+		}))
+		if !slices.Equal(got, want) {
+			return fmt.Sprintf("the partitions are %+v, and should be %+v", got, want)
+		}
+		return ""
+	})
+}

@@ -1,0 +1,61 @@
+package probe
+
+import "github.com/streamhost/streamhost/sdk"
+
+// PartitionedIfAble is Partitioned, unless the binder has no partitions.
+func PartitionedIfAble(count int) ProducerOption {
+	return func(o *Producer) {
+		if !o.p.Caps.NoPartitions {
+			Partitioned(count)(o)
+		}
+	}
+}
+
+// NumberedIn is Numbered, for one partition.
+func (o *Producer) NumberedIn(partition, n int) []sdk.Message {
+	messages := make([]sdk.Message, n)
+	for i := range messages {
+		o.turn = partition
+		messages[i] = o.Numbered(1)[0]
+	}
+	return messages
+}
+
+// Readers binds the fewest members that read each of the producer's partitions as a partition.
+func (g *Group) Readers(out *Producer, options ...MemberOption) []*Member {
+	if !out.Spec.Partitioned || g.p.Caps.Rebalances {
+		return g.JoinAll(1, options...)
+	}
+	return g.Instances(out, options...)
+}
+
+// LeaveAll closes the members at the same time.
+func (p *Probe) LeaveAll(members []*Member) {
+	p.Together(len(members), func(i int) { members[i].Leave() })
+}
+
+// Elsewhere starts another binder if the members of a group can be in different ones, and else returns the case's own.
+func (p *Probe) Elsewhere() *Process {
+	if p.Caps.Shared {
+		return p.Start()
+	}
+	return p.Home
+}
+
+// Following is a member of one of the partitions that follow a group's instances.
+func Following(index, count int) MemberOption {
+	return func(m *Member) {
+		Instance(index, count)(m)
+		m.Spec.PartitionCount = count
+	}
+}
+
+// JoinRoster binds the group's roster.
+func (g *Group) JoinRoster(partitions int, options ...MemberOption) (*Member, sdk.Roster) {
+	m := g.Join(append([]MemberOption{Following(0, partitions), Manual, func(m *Member) { m.Spec.Roster = true }}, options...)...)
+	roster, ok := m.Bound.(sdk.Roster)
+	if !ok {
+		g.p.Failf("the consumer for ConsumerSpec.Roster is no sdk.Roster")
+	}
+	return m, roster
+}
