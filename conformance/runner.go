@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/cases"
+	"github.com/streamhost/streamhost/conformance/internal/interpose"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
 )
@@ -57,7 +58,7 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 		},
 	}
 	if target.Proxy != "" || target.ProxyAt != "" {
-		proxy, options, err := probe.Interpose(target.Options, target.Proxy, target.ProxyAt)
+		proxy, options, err := interpose.Proxy(target.Options, target.Proxy, target.ProxyAt)
 		if err != nil {
 			return nil, err
 		}

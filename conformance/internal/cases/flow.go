@@ -44,13 +44,13 @@ var flowCases = []probe.Case{
 		ID: "flow/limit-by-count", Rule: "7.2",
 		Cause: "Receive returns all that the binder has fetched.",
 		Fits:  probe.OverLimit,
-		Run:   func(p *probe.Probe) { p.KeepsTo(sdk.Limit{Messages: 3, Bytes: 1 << 20}) },
+		Run:   func(p *probe.Probe) { keepsTo(p, sdk.Limit{Messages: 3, Bytes: 1 << 20}) },
 	},
 	{
 		ID: "flow/limit-by-bytes", Rule: "7.2",
 		Cause: "Only the count of the limit is read.",
 		Fits:  probe.OverLimit,
-		Run:   func(p *probe.Probe) { p.KeepsTo(sdk.Limit{Messages: 100, Bytes: 2500}) },
+		Run:   func(p *probe.Probe) { keepsTo(p, sdk.Limit{Messages: 100, Bytes: 2500}) },
 	},
 	{
 		ID: "flow/message-over-window", Rule: "7.2",
@@ -136,4 +136,21 @@ var flowCases = []probe.Case{
 			h.Successor().GetsOnly(h.Out, later...)
 		},
 	},
+}
+
+// keepsTo receives a backlog with one limit, which no call may pass.
+func keepsTo(p *probe.Probe, limit sdk.Limit) {
+	out, g := p.Pipe()
+	messages := out.Padded(40, 1000)
+	for i := range messages[20:] {
+		// These count too.
+		probe.Pad(&messages[i], 10)
+		messages[i].Key, messages[i].Headers = probe.Noise(probe.AtMost(200, p.Rig.Spec.Limits.KeyBytes)), probe.HeadersOf(map[string]any{"bulk": probe.Noise(600)})
+	}
+	ids := out.Put(messages...)
+	m := g.Join(probe.Manual)
+	for probe.Read(p, func() bool { return len(m.Subjects()) < len(ids) }) {
+		m.Take(limit)
+	}
+	m.HasOnly(ids...)
 }

@@ -107,6 +107,7 @@ var rules = []rule{
 	{"14.6", "Seeks: an anonymous consumer with Since gets every message from that time on, and none before it."},
 }
 
+// RuleText is empty for a number that no rule has.
 func RuleText(number string) string {
 	for _, each := range rules {
 		if each.number == number {

@@ -32,7 +32,7 @@ var partitionCases = []probe.Case{
 				due = append(due, ids...)
 				for i, d := range g.Gets(due...)[len(due)-len(ids):] {
 					// A binder that rebalances need not have as many partitions on its return path.
-					if d.Partition != messages[i].Partition && !(d.Member.Spec.Returned && p.Caps.Rebalances) {
+					if d.Partition != messages[i].Partition && (!d.Member.Spec.Returned || !p.Caps.Rebalances) {
 						p.Failf("%s was sent to partition %d with a key, and its delivery %d names partition %d", d.ID, messages[i].Partition, len(due)/len(ids), d.Partition)
 					}
 					d.Member.SettleBecause(probe.ParkReason, action, d)

@@ -155,8 +155,8 @@ var seekCases = []probe.Case{
 			other.Acks(idsOf(h.all)...)
 			other.Leave()
 			for _, at := range h.moments() {
-				to, mover := h.locate(at), p.Elsewhere()
-				p.Must("Seek", p.Call(func(ctx context.Context) error { return h.group.SeekTo(ctx, to, probe.Within(mover)) }))
+				to, seeker := h.locate(at), seekerOf(p, p.Elsewhere())
+				p.Must("Seek", p.Call(func(ctx context.Context) error { return seeker.Seek(ctx, h.group.Spec(), to) }))
 				m := h.group.Afresh().Join()
 				m.GetsOnly(h.out, idsOf(h.from(at))...)
 				m.InOrder()
@@ -174,8 +174,8 @@ var seekCases = []probe.Case{
 			h.ackRest()
 			idle := h.group.Afresh().Join(probe.Within(p.Elsewhere()))
 			idle.Acks(h.out.Sentinels()...)
-			to := h.locate(h.moments()[0])
-			if p.Call(func(ctx context.Context) error { return h.group.SeekTo(ctx, to) }) == nil {
+			to, seeker := h.locate(h.moments()[0]), seekerOf(p, p.Home)
+			if p.Call(func(ctx context.Context) error { return seeker.Seek(ctx, h.group.Spec(), to) }) == nil {
 				p.Failf("Seek succeeded while the group had a member")
 			}
 			idle.GetsOnly(h.out)
@@ -250,11 +250,20 @@ func (h *history) from(at time.Time) []*probe.Delivery {
 }
 
 func (h *history) locate(at time.Time) (positions []sdk.Position) {
+	seeker := seekerOf(h.p, h.p.Home)
 	h.p.Must("Locate", h.p.Call(func(ctx context.Context) (err error) {
-		positions, err = h.group.Locate(ctx, at)
+		positions, err = seeker.Locate(ctx, h.group.Spec(), at)
 		return err
 	}))
 	return positions
+}
+
+func seekerOf(p *probe.Probe, process *probe.Process) sdk.Seeker {
+	seeker, ok := process.Unwrapped.(sdk.Seeker)
+	if !ok {
+		p.Failf("the binder declares Seeks, and is no sdk.Seeker")
+	}
+	return seeker
 }
 
 func idsOf(deliveries []*probe.Delivery) (ids []string) {

@@ -3,15 +3,11 @@ package probe
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
-	"regexp"
-	"strings"
 
+	"github.com/streamhost/streamhost/conformance/internal/interpose"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
 	"github.com/streamhost/streamhost/internal/faultproxy"
-	"github.com/streamhost/streamhost/sdk"
 )
 
 // Network is the way from a binder to its broker: a [faultproxy.Proxy], or the
@@ -27,30 +23,6 @@ type Network interface {
 	Carried() int
 }
 
-var hostAndPort = regexp.MustCompile(`(\[[0-9A-Fa-f:.]+\]|[\w.-]+):\d+`)
-
-// Interpose starts a proxy to the address in an option, and returns options that lead through it.
-func Interpose(options sdk.Options, name, listen string) (*faultproxy.Proxy, sdk.Options, error) {
-	key := name
-	if options[key] == "" && options[name+"[1]"] == "" {
-		key += "[0]"
-	}
-	value := options[key]
-	// What comes before the @ is a login, which may look like an address.
-	login := strings.LastIndexByte(value, '@') + 1
-	found := hostAndPort.FindAllString(value[login:], -1)
-	if len(found) != 1 || len(hostAndPort.FindAllString(value, -1)) > 1 && strings.Contains(value, ",") {
-		return nil, nil, fmt.Errorf("the proxy needs the option %q to be set, and to hold one address with its port, such as localhost:1234", name)
-	}
-	proxy, err := faultproxy.Listen(listen, found[0])
-	if err != nil {
-		return nil, nil, fmt.Errorf("start the proxy: %w", err)
-	}
-	options = maps.Clone(options)
-	options[key] = value[:login] + strings.Replace(value[login:], found[0], proxy.Addr(), 1)
-	return proxy, options, nil
-}
-
 // Intercept leads the case's binders through a proxy, if the run has one. It comes before any binding.
 func (p *Probe) Intercept() {
 	p.proxy = p.Rig.SharedProxy
@@ -58,7 +30,7 @@ func (p *Probe) Intercept() {
 		return
 	}
 	var err error
-	p.proxy, p.options, err = Interpose(p.options, p.Rig.ProxyOption, "")
+	p.proxy, p.options, err = interpose.Proxy(p.options, p.Rig.ProxyOption, "")
 	if err != nil {
 		p.Skip(err.Error())
 	}

@@ -24,8 +24,8 @@ type Process struct {
 	ReusesPayloads bool
 	// Network is set for a linked binder that simulates one.
 	Network Network
-	// unwrapped is the binder without the host's parking.
-	unwrapped sdk.Binder
+	// Unwrapped is the binder without the host's parking.
+	Unwrapped sdk.Binder
 	log       *secret.Detector
 	ended     atomic.Bool
 }
@@ -34,7 +34,7 @@ type launchFunc func(context.Context, sdk.Config) (*Process, error)
 
 // NewProcess adds the host's parking to an open binder.
 func NewProcess(spec sdk.Spec, binder sdk.Binder, kill func()) *Process {
-	return &Process{Spec: spec, Binder: parking.Wrap(binder, spec), Kill: kill, unwrapped: binder}
+	return &Process{Spec: spec, Binder: parking.Wrap(binder, spec), Kill: kill, Unwrapped: binder}
 }
 
 // Stop closes the binder, and leaves no program running even if that fails.

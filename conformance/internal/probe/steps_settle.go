@@ -92,23 +92,6 @@ func (m *Member) Poll(wait time.Duration) (got []*Delivery) {
 	return got
 }
 
-// KeepsTo receives a backlog with one limit, which no call may pass.
-func (p *Probe) KeepsTo(limit sdk.Limit) {
-	out, g := p.Pipe()
-	messages := out.Padded(40, 1000)
-	for i := range messages[20:] {
-		// These count too.
-		Pad(&messages[i], 10)
-		messages[i].Key, messages[i].Headers = Noise(AtMost(200, p.Rig.Spec.Limits.KeyBytes)), HeadersOf(map[string]any{"bulk": Noise(600)})
-	}
-	ids := out.Put(messages...)
-	m := g.Join(Manual)
-	for Read(p, func() bool { return len(m.Subjects()) < len(ids) }) {
-		m.Take(limit)
-	}
-	m.HasOnly(ids...)
-}
-
 // Watch runs Watch. The result ends when it returns, with its error as the cause.
 func (m *Member) Watch(ctx context.Context) context.Context {
 	lost, lose := context.WithCancelCause(context.Background())

@@ -53,7 +53,7 @@ func WithEncodings(marks ...string) []string {
 		if len(mark) < 10 {
 			continue
 		}
-		all = append(all, url.QueryEscape(mark), hex.EncodeToString([]byte(mark)), strings.Trim(fmt.Sprint([]byte(mark)), "[]"))
+		all = append(all, url.QueryEscape(mark), hex.EncodeToString([]byte(mark)), strings.Trim(fmt.Sprintf("%d", []byte(mark)), "[]"))
 		// Base64 writes three bytes at a time, wherever in a longer text the mark starts.
 		for skipped := range 3 {
 			whole := mark[skipped:]
