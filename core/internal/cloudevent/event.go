@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -125,6 +126,26 @@ func (a Attributes) Or(other Attributes) Attributes {
 		Subject: cmp.Or(a.Subject, other.Subject), DataSchema: cmp.Or(a.DataSchema, other.DataSchema),
 		Time: cmp.Or(a.Time, other.Time), Extensions: extensions,
 	}
+}
+
+// Over fills in what an event lacks from an earlier one, which may be nil.
+func (e *Event) Over(earlier *Event) *Event {
+	if earlier == nil {
+		return e
+	}
+	return &Event{Attributes: e.Or(earlier.Attributes), Structured: e.Structured || earlier.Structured, Err: cmp.Or(e.Err, earlier.Err)}
+}
+
+// TypeOf returns the name of a type which the application has declared, as Spring takes a class's.
+func TypeOf(value any, otherwise string) string {
+	t := reflect.TypeOf(value)
+	if t != nil && t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t == nil || t.PkgPath() == "" {
+		return otherwise
+	}
+	return t.String()
 }
 
 var extensionName = regexp.MustCompile(`^[a-z0-9]+$`)

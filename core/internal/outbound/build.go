@@ -92,7 +92,8 @@ func (e *entry) compose(ctx context.Context, payload Payload, options []Option) 
 	// Expressions may read an input's routing headers, but the broker must not obey them.
 	m.Headers = withoutCopied(m.Headers, own, a.routingHeaders)
 	if err == nil && m.Key == nil && o.origin.Serdes.Of(serde.Key) != nil {
-		m.Key, err = o.keyFromHeader(ctx, own)
+		key, _ := own.Get(o.Binder().Spec.KeyHeader) // which the binder would take as it is
+		m.Key, err = o.origin.Serdes.Encode(ctx, serde.Key, o.subject(), key)
 	}
 	if err == nil {
 		id, err = e.identify(payload.Value, options, own)

@@ -134,12 +134,6 @@ func (o *Output) serialize(ctx context.Context, m *sdk.Message, value any) (err 
 	return err
 }
 
-// keyFromHeader encodes the key that the binder would otherwise take from a header as it is.
-func (o *Output) keyFromHeader(ctx context.Context, own sdk.Headers) ([]byte, error) {
-	key, _ := own.Get(o.Binder().Spec.KeyHeader)
-	return o.origin.Serdes.Encode(ctx, serde.Key, o.subject(), key)
-}
-
 // evalKey applies the output's key expression.
 func (e *entry) evalKey(view *message.Message) ([]byte, error) {
 	o := e.output

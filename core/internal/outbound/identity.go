@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,7 +41,7 @@ func (e *entry) identify(value any, options []Option, own sdk.Headers) (id strin
 		case optionID:
 			id = cmp.Or(option.text, id)
 		case optionEvent:
-			given = overlay(option.value.(*cloudevent.Event), given)
+			given = option.value.(*cloudevent.Event).Over(given)
 		}
 	}
 	if given != nil && given.Err != nil {
@@ -63,18 +62,11 @@ func (e *entry) identify(value any, options []Option, own sdk.Headers) (id strin
 	return id, nil
 }
 
-func overlay(e, earlier *cloudevent.Event) *cloudevent.Event {
-	if earlier == nil {
-		return e
-	}
-	return &cloudevent.Event{Attributes: e.Or(earlier.Attributes), Structured: e.Structured || earlier.Structured, Err: cmp.Or(e.Err, earlier.Err)}
-}
-
 // writeEvent combines the attributes that options have given with those found in the message. Either may be nil.
 func (o *Output) writeEvent(m *sdk.Message, id string, value any, given, found *cloudevent.Event, own sdk.Headers) error {
 	mode, event := o.Binding.Producer.CloudEvents, cmp.Or(given, &cloudevent.Event{})
 	defaults := cloudevent.Attributes{
-		ID: id, Source: cmp.Or(o.set.Config.ApplicationName, o.Binding.Name), Type: typeName(value, o.Binding.Destination), Time: time.Now().UTC(),
+		ID: id, Source: cmp.Or(o.set.Config.ApplicationName, o.Binding.Name), Type: cloudevent.TypeOf(value, o.Binding.Destination), Time: time.Now().UTC(),
 	}
 	if found != nil {
 		byHand := found.Structured || cloudevent.ReadHeaders(own, "") != nil
@@ -89,7 +81,7 @@ func (o *Output) writeEvent(m *sdk.Message, id string, value any, given, found *
 			defaults.Time = time.Time{}
 		}
 		found.Strip(m)
-		event = overlay(event, found)
+		event = event.Over(found)
 	}
 	attributes := event.Or(defaults)
 	if mode == config.StructuredEvents || mode == "" && event.Structured {
@@ -99,16 +91,4 @@ func (o *Output) writeEvent(m *sdk.Message, id string, value any, given, found *
 	}
 	attributes.WriteBinary(m, cmp.Or(o.Binder().Spec.EventPrefix, cloudevent.DefaultPrefix))
 	return nil
-}
-
-// typeName returns that of a type which the application has declared, as Spring takes a class's.
-func typeName(value any, otherwise string) string {
-	t := reflect.TypeOf(value)
-	if t != nil && t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t == nil || t.PkgPath() == "" {
-		return otherwise
-	}
-	return t.String()
 }
