@@ -94,9 +94,10 @@ func TestATransactionThatTheBrokerRefusesLeavesNothing(t *testing.T) {
 	settled := settlements(sdk.Ack, in.take(2))
 	settled[1].Action = sdk.Park
 
-	aborted, _ := errors.AsType[*sdk.AbortError](in.transact(results, settled, "a", strings.Repeat("x", 3000), "b"))
+	err := in.transact(results, settled, "a", strings.Repeat("x", 3000), "b")
+	aborted, _ := errors.AsType[*sdk.AbortError](err)
 	if aborted == nil || len(aborted.Messages) != 1 || aborted.Messages[0].Index != 1 || !errors.Is(aborted.Messages[0].Err, sdk.ErrTooLarge) {
-		t.Fatalf("got %+v, want the second result refused", aborted)
+		t.Fatalf("got %v (%+v), want the second result refused", err, aborted)
 	}
 	if at := r.committed(0); at != 0 {
 		t.Errorf("the group is at %d after an abort", at)

@@ -156,7 +156,8 @@ func (w *Writer) finish(buf *Buffer, err error) {
 		buf.trouble, buf.began = nil, time.Time{}
 		w.schedule(buf)
 	case client.Retriable(err) || client.IsAny(err, sarama.ErrInvalidMessage): // the last is a checksum that failed on the way
-		buf.repeated = true
+		// A broker says this before it appends, also when it cannot yet verify a transaction.
+		buf.repeated = buf.repeated || !client.IsAny(err, sarama.ErrNotEnoughReplicas)
 		buf.inDoubt = buf.inDoubt || errors.Is(err, client.ErrNoAnswer) || client.IsAny(err, sarama.ErrRequestTimedOut, sarama.ErrNotEnoughReplicasAfterAppend)
 		buf.hold(err)
 		w.stale.Raise()
@@ -193,7 +194,7 @@ func (w *Writer) conclude(buf *Buffer, block *sarama.ProduceResponseBlock) error
 // renumber starts a new epoch, in which the broker takes nothing for a duplicate of what went before.
 func (w *Writer) renumber(b *Buffer) error {
 	if w.Transaction != nil { // only its coordinator can
-		return fmt.Errorf("topic %q needs a new epoch of the transactional producer", b.Topic)
+		return fmt.Errorf("topic %q %w", b.Topic, ErrNeedsEpoch)
 	}
 	if b.epoch == math.MaxInt16 {
 		return errors.New("the producer id has run out of epochs")

@@ -1,6 +1,13 @@
 package produce
 
-import "github.com/streamhost/streamhost/plugins/kafka/internal/client"
+import (
+	"errors"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+)
+
+// ErrNeedsEpoch breaks a transaction's writer that no longer knows a partition's next sequence number.
+var ErrNeedsEpoch = errors.New("needs a new epoch of the transactional producer")
 
 // Transactional is one epoch of a transactional producer.
 type Transactional struct {

@@ -53,7 +53,7 @@ type Buffer struct {
 	limit    int  // bytes in a batch
 	singly   int  // how many records go alone, to find the one that the broker refuses
 	squeezed bool // the sealed record was too large as it stood
-	repeated bool // the sealed batch has been sent before
+	repeated bool // the sealed batch may have reached the log before
 	inDoubt  bool // and that may well have stored it
 }
 

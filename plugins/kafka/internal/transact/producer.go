@@ -100,9 +100,13 @@ func (p *Producer) Commit(ctx context.Context, parts []Part, by group.Membership
 	if p.broken != nil {
 		return p.broken
 	}
-	limited, cancel := context.WithTimeout(ctx, p.Props.TransactionTimeout)
-	defer cancel()
-	err = p.write(limited, parts, by, commits)
+	err = p.write(ctx, parts, by, commits)
+	if errors.Is(err, produce.ErrNeedsEpoch) { // as when a new leader first is not ready, and then refuses a batch
+		if p.broken = p.renew(ctx); p.broken != nil {
+			return p.broken
+		}
+		err = p.write(ctx, parts, by, commits)
+	}
 	_, refused := errors.AsType[*sdk.AbortError](err)
 	switch {
 	case err == nil:
@@ -118,6 +122,8 @@ func (p *Producer) Commit(ctx context.Context, parts []Part, by group.Membership
 
 // write does all but end the transaction.
 func (p *Producer) write(ctx context.Context, parts []Part, by group.Membership, commits map[client.TopicPartition]group.Commit) error {
+	ctx, cancel := context.WithTimeout(ctx, p.Props.TransactionTimeout)
+	defer cancel()
 	sent := newOutcomes(parts)
 	var records []produce.Record
 	whole := true
