@@ -120,7 +120,7 @@ func (r *rig) transactions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.judgeTransactions(ctx)
+	return r.judgeTransactions(ctx, r.readTopic)
 }
 
 func plainProducerConfig() *sarama.Config {
@@ -196,11 +196,11 @@ func (r *rig) awaitCommits(ctx context.Context, toTheEnd bool) (sum int, _ error
 	return sum, err
 }
 
-func (r *rig) judgeTransactions(ctx context.Context) error {
+func (r *rig) judgeTransactions(ctx context.Context, read func(context.Context, string, sarama.IsolationLevel, func(int)) error) error {
 	counts, latest := make([]int, r.messages), [transactedKeys]int{}
 	var results, disordered, misplaced, written, lost, repeated int
 	err := errors.Join(
-		r.readTopic(ctx, second, sarama.ReadCommitted, func(n int) {
+		read(ctx, second, sarama.ReadCommitted, func(n int) {
 			counts[n]++
 			results++
 			if n < latest[n%transactedKeys] {
@@ -211,13 +211,13 @@ func (r *rig) judgeTransactions(ctx context.Context) error {
 			}
 			latest[n%transactedKeys] = n
 		}),
-		r.readTopic(ctx, "error."+first+"."+group, sarama.ReadCommitted, func(n int) {
+		read(ctx, "error."+first+"."+group, sarama.ReadCommitted, func(n int) {
 			counts[n]++
 			if n%transactedPoison != 0 {
 				misplaced++
 			}
 		}),
-		r.readTopic(ctx, second, sarama.ReadUncommitted, func(int) { written++ }))
+		read(ctx, second, sarama.ReadUncommitted, func(int) { written++ }))
 	if err != nil {
 		return err
 	}
