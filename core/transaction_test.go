@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"log/slog"
 	"testing"
@@ -92,6 +93,26 @@ func TestTransactionsWaitForAPausedOrMissingOutput(t *testing.T) {
 		must(t, host.Resume("out"))
 		time.Sleep(time.Second)
 		equal(t, results.all(), []int{1, 2, 3})
+	})
+}
+
+func TestWindowsThatAlwaysOverlapAreAStall(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		host, results := transactional(t)
+		core.Stream(host, "in", "out", func(items iter.Seq[core.Item[order]]) iter.Seq[core.Item[int]] {
+			return core.Map(core.Window(items, 2, 0), func(pair []order) (int, error) { return pair[0].ID + pair[1].ID, nil })
+		})
+		must(t, host.Start(t.Context()))
+		for _, elements := range [][]order{{{ID: 1}}, {{ID: 2}, {ID: 3}}, {{ID: 4}, {ID: 5}}} {
+			must(t, host.Send(t.Context(), "feed", elements))
+		}
+		time.Sleep(time.Minute)
+		equal(t, len(results.all()), 0)
+		mentions(t, errors.New(status(t, host, "in").Stall), "overlap")
+		must(t, host.Send(t.Context(), "feed", order{ID: 6}))
+		time.Sleep(time.Minute)
+		equal(t, results.all(), []int{3, 7, 11})
+		equal(t, status(t, host, "in").Stall, "")
 	})
 }
 

@@ -94,6 +94,11 @@ func (in *Input) CheckProgress() {
 	var reason string
 	if r := in.run.Load(); r != nil {
 		reason = r.stall()
+		for _, sub := range slices.Concat(r.subscriptions, r.returns) {
+			if s := sub.current.Load(); s != nil && reason == "" {
+				reason = s.transactions.Stall()
+			}
+		}
 	}
 	in.Observer.Stalled(in, reason)
 }

@@ -7,6 +7,7 @@ package transaction
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
@@ -77,6 +78,9 @@ type Committer struct {
 	releases []*Input
 	// delayed are the inputs that have kept a transaction from committing.
 	delayed []*Input
+	// joined has been finished since joinedAt, and was then left out for an input that shares a result with it.
+	joined   *Input
+	joinedAt time.Time
 	// gathered is what has been settled since the last transaction.
 	gathered sdk.Limit
 	// busy is set while transactions follow each other, and so will make room.

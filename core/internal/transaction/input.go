@@ -5,7 +5,9 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -188,7 +190,25 @@ func (c *Committer) pick(budget int) (picked []*Input, more bool) {
 			seen[j] = true
 		}
 	}
-	return slices.DeleteFunc(picked, func(in *Input) bool { return !in.picked }), more
+	leftOut := func(in *Input) bool { return !in.picked }
+	if at := slices.IndexFunc(picked, leftOut); at >= 0 && (c.joined == nil || c.joined.done) {
+		c.joined, c.joinedAt = picked[at], time.Now()
+	}
+	return slices.DeleteFunc(picked, leftOut), more
+}
+
+// Stall says why finished inputs do not commit, once one has long waited for others that
+// share its results. The committer may be nil.
+func (c *Committer) Stall() string {
+	if c == nil {
+		return ""
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.joined == nil || c.joined.done || time.Since(c.joinedAt) < telemetry.StallTime {
+		return ""
+	}
+	return "finished messages cannot commit before others that share a result with them; in a transaction, windows must not always overlap"
 }
 
 // unpick takes a joint's inputs out of the next transaction, with all that can commit only after or with them.
