@@ -128,3 +128,18 @@ func TestASerialProducerGathersAndStopsAtTheFirstLoss(t *testing.T) {
 		}
 	})
 }
+
+func TestASerialProducerGivesARefusalToOneMessage(t *testing.T) {
+	p := serial.NewProducer(serial.Store{
+		Check: func(*sdk.Message) error { return nil },
+		Write: func(context.Context, []*sdk.Message) (int, error) { return 1, sdk.ErrTooLarge },
+		Close: func() error { return nil },
+	})
+	defer p.Close(t.Context())
+	outcomes := append(sdk.SendAndWait(t.Context(), make([]sdk.Message, 3), p.Send), sdk.SendAndWait(t.Context(), make([]sdk.Message, 1), p.Send)...)
+	for i, err := range outcomes {
+		if (err == nil) != (i == 0) || errors.Is(err, sdk.ErrRefused) != (i == 1) {
+			t.Errorf("message %d: %v", i, err)
+		}
+	}
+}

@@ -99,6 +99,9 @@ func (b *Inbox[T]) Waiting() int {
 	return len(b.waiting)
 }
 
+// Received counts the unsettled messages that Receive has returned, for a broker whose backlog includes them.
+func (b *Inbox[T]) Received() int { return b.held.Len() }
+
 // Receive implements [Consumer.Receive].
 func (b *Inbox[T]) Receive(ctx context.Context, limit Limit) ([]Delivery, error) {
 	for ctx.Err() == nil {

@@ -31,6 +31,7 @@ type ProducerSpec struct {
 	ReturnTo string
 	// Waiting sends to the waiting destination of this name, such as "10s": the group's if
 	// ReturnTo is set, and else the destination's. It must keep each message until that is acked.
+	// Without [Capabilities.Waits], Destination is that destination's own name, and one group reads it.
 	Waiting string
 	// PartitionsChanged, unless it is nil, tells the host that the destination
 	// has grown past what [PartitionCounter] reported. It does not block.

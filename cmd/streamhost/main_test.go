@@ -1,7 +1,9 @@
 package main
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -39,7 +41,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("CLOSED", closedAddress(t))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "checksum": checksum},
 	})
 }
 
@@ -56,6 +58,11 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
 	}
+}
+
+// checksum is the script command "checksum FILE", which sets $CHECKSUM, in capitals as some tools print it.
+func checksum(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv("CHECKSUM", fmt.Sprintf("%X", sha256.Sum256([]byte(ts.ReadFile(args[0])))))
 }
 
 // closedAddress returns a loopback address that was listening a moment ago.

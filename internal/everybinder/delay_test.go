@@ -3,10 +3,15 @@ package everybinder
 import (
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/delay"
 	"github.com/streamhost/streamhost/internal/testkit"
 )
 
@@ -80,5 +85,28 @@ func TestOtherHostsMoveWhatAStoppedOneDelayed(t *testing.T) {
 				t.Errorf("message %d came on partition %d", n, m.Partition)
 			}
 		}
+	})
+}
+
+func TestNATSKeepsADelayedMessagePastMaxAgeAndNoLonger(t *testing.T) {
+	b := newBroker(t, "nats")
+	var got calls
+	host := b.start(delaying+"nats.binder.max-age: 1s\n", func(*core.Host) {})
+	testkit.Must(t, host.Send(t.Context(), "out", "late", core.Delay(2*time.Second)))
+	testkit.Must(t, host.Shutdown(t.Context()))
+	time.Sleep(2 * time.Second) // for max-age to pass
+	_, url, _ := strings.Cut(b.settings[0], "=")
+	conn, err := nats.Connect(url)
+	testkit.Must(t, err)
+	defer conn.Close()
+	js, _ := jetstream.New(conn)
+	testkit.Must(t, js.DeleteStream(t.Context(), b.name)) // so that the next one has no max-age
+
+	b.start(delaying, func(h *core.Host) { core.Consume(h, "in", got.handler(nil)); core.Output[string](h, "out") })
+	await(t, &got.List, 1)
+	name, _ := delay.Plain(b.name, "", "2s")
+	testkit.Eventually(t, "the waiting stream keeps the message", func() bool {
+		stream, err := js.Stream(t.Context(), strings.ReplaceAll(name, ".", "%2E"))
+		return err == nil && stream.CachedInfo().State.Msgs == 0
 	})
 }

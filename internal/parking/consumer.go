@@ -134,17 +134,29 @@ func (c *consumer) park(ctx context.Context, settlements []sdk.Settlement) (plai
 		seen[s.Token] = true
 	}
 	acks, unsent := c.mover.move(ctx, c.deadLetters(), moves)
-	// A message near the broker's limit is parked without its reason, rather than block its partition.
-	moves = nil
-	for _, f := range unsent {
-		if d := c.find(f.Token); errors.Is(f.Err, sdk.ErrTooLarge) {
-			moves = append(moves, move{f.Token, copyOf(&d.Message, neededHeaders(d))})
-		} else {
-			failures = append(failures, f)
+	plain = append(plain, acks...)
+	// A message near the broker's limit is parked without its reason, and at last as it came, rather than block its partition.
+	for _, headersOf := range []func(*sdk.Delivery) sdk.Headers{neededHeaders, ownHeaders} {
+		moves = nil
+		for _, f := range unsent {
+			if d := c.find(f.Token); errors.Is(f.Err, sdk.ErrTooLarge) {
+				moves = append(moves, move{f.Token, copyOf(&d.Message, headersOf(d))})
+			} else {
+				failures = append(failures, f)
+			}
 		}
+		acks, unsent = c.mover.move(ctx, c.deadLetters(), moves)
+		plain = append(plain, acks...)
 	}
-	bareAcks, unsent := c.mover.move(ctx, c.deadLetters(), moves)
-	return slices.Concat(plain, acks, bareAcks), append(failures, unsent...)
+	return plain, append(failures, unsent...)
+}
+
+// ownHeaders leaves out the id that [Keep] has added.
+func ownHeaders(d *sdk.Delivery) sdk.Headers {
+	if d.BrokerID != "" && d.ID() == d.BrokerID {
+		return d.Headers.WithoutID()
+	}
+	return d.Headers
 }
 
 // neededHeaders are those of a parked copy that bring it back to where it was.

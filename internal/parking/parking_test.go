@@ -281,6 +281,7 @@ func TestAMessageAtTheLimitIsParkedWithoutItsReason(t *testing.T) {
 		r.send("d", "g", nil)
 		input := r.bind(sdk.ConsumerSpec{Group: "g"})
 		d := r.ready(input)[0]
+		d.Partition, d.BrokerID = 1, "d-1" // nor is there room for these
 		parking.Keep(input, &d)
 		failures, err := input.Settle(r.Context(), []sdk.Settlement{{Token: d.Token, Action: sdk.Park, Reason: "no room"}})
 		r.ok(err)

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -85,6 +86,25 @@ func (b *broker) Delete(_ context.Context, name string, groups []string, _ int) 
 	defer d.mu.Unlock()
 	d.remove(func(q *queue) bool { return slices.Contains(groups, q.group) })
 	return nil
+}
+
+// Lag leaves out the messages that members hold, and those that are delayed.
+func (b *broker) Lag(_ context.Context, spec sdk.ConsumerSpec) (positions []sdk.Position, _ error) {
+	d := b.destination(spec.Destination)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, q := range d.queues {
+		if q.group == spec.Group && (q.partition != sdk.NoPartition) == spec.Partitioned {
+			positions = append(positions, sdk.Position{
+				Destination: spec.Destination, Partition: q.partition, Offset: sdk.NoOffset, Backlog: int64(q.ready()), Consumers: len(q.members),
+			})
+		}
+	}
+	if positions == nil {
+		return nil, fmt.Errorf("%w: the group %q has never read %q; check its name", sdk.ErrInvalid, spec.Group, spec.Destination)
+	}
+	slices.SortFunc(positions, func(a, b sdk.Position) int { return a.Partition - b.Partition })
+	return positions, nil
 }
 
 func (b *broker) Close(context.Context) error {

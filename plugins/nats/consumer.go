@@ -20,6 +20,7 @@ const (
 	maxPull = 1024
 	// maxPullBytes keeps the server from dropping the connection as a slow consumer.
 	maxPullBytes = 4 << 20
+	maxReplyAge  = time.Hour
 )
 
 // What a member sends to a delivery's reply subject.
@@ -47,12 +48,16 @@ type consumer struct {
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	conn, stream, err := b.stream(ctx, spec.Destination)
+	wanted := b.streamConfig(spec.Destination, spec.Waiting)
+	if spec.Replies && strings.HasSuffix(spec.Destination, ".replies") { // any other may have groups too
+		wanted.MaxAge = cmp.Or(min(wanted.MaxAge, maxReplyAge), maxReplyAge)
+	}
+	conn, stream, err := b.stream(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
 	c := &consumer{
-		Inbox: sdk.NewInbox[lease](spec.Window), options: &b.options, conn: conn, stream: streamName(spec.Destination),
+		Inbox: sdk.NewInbox[lease](spec.Window), options: &b.options, conn: conn, stream: wanted.Name,
 		partition: sdk.NoPartition, anonymous: spec.Group == "", pulled: make(chan *nats.Msg, 2*maxPull),
 	}
 	config := jetstream.ConsumerConfig{Durable: groupName(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}
@@ -85,7 +90,9 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 	}
 	var last uint64
 	var foreign sdk.HeaderBuilder
-	var held map[uint64]bool // made at most once for each pull
+	// held is costly to make, so it lasts while pulls bring only its messages.
+	var held map[uint64]bool
+	var skipped int
 	put := func(msg *nats.Msg, meta *nats.MsgMetadata) error {
 		if c.partition != sdk.NoPartition && last != 0 && meta.Sequence.Consumer > last+1 {
 			return errors.New("a message of the partition was lost on its way, or went to another member")
@@ -98,6 +105,7 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 			}
 		}
 		if held[meta.Sequence.Stream] {
+			skipped++
 			return nil // its renewal came late, and the first delivery's ack still counts
 		}
 		d := sdk.Delivery{Offset: int64(meta.Sequence.Stream), Time: meta.Timestamp, Redelivered: meta.NumDelivered > 1}
@@ -113,13 +121,17 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 		return nil
 	}
 	for {
-		held = nil
 		room, err := c.Room(ctx)
-		if err == nil {
-			_, err = c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
-		}
 		if err != nil {
 			return err
+		}
+		skipped = 0
+		count, err := c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
+		if err != nil {
+			return err
+		}
+		if count == 0 || skipped < count {
+			held = nil
 		}
 	}
 }
@@ -204,8 +216,7 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	received := len(c.Unsettled()) - c.Waiting()
-	return max(0, int64(info.NumPending)+int64(info.NumAckPending-received)), nil
+	return max(0, int64(info.NumPending)+int64(info.NumAckPending-c.Received())), nil
 }
 
 func (c *consumer) Close(ctx context.Context) error {

@@ -70,12 +70,8 @@ func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
 			err = fmt.Errorf("%w: url is not like nats://user:password@host:4222; percent-encode the password", sdk.ErrInvalid)
 		}
 	}
-	var stores keystore.Stores
-	if err == nil && b.Bundle != "" {
-		stores, err = keystore.Bundle(config.Options, b.Bundle)
-	}
 	if err == nil {
-		b.tls, err = stores.Open(config.Logger)
+		b.tls, err = keystore.OpenBundle(config, b.Bundle)
 	}
 	return b, err
 }
@@ -137,21 +133,29 @@ func (c *connection) request(ctx context.Context, subject, text string, wait tim
 	return err
 }
 
-// stream creates a destination's stream, and leaves one that exists as it is.
-func (b *binder) stream(ctx context.Context, destination string) (*connection, jetstream.Stream, error) {
+// streamConfig is that of a new stream. A waiting destination has one group, and must keep a message just until that acks it.
+func (b *binder) streamConfig(destination, waiting string) jetstream.StreamConfig {
+	config := jetstream.StreamConfig{
+		Name: streamName(destination), Subjects: []string{subjects(destination) + "*"},
+		Replicas: b.Replicas, MaxAge: b.MaxAge, Discard: jetstream.DiscardNew, AllowBatchPublish: true,
+	}
+	if waiting != "" {
+		config.Retention, config.MaxAge = jetstream.WorkQueuePolicy, 0
+	}
+	return config
+}
+
+// stream creates a stream, and leaves one that exists as it is.
+func (b *binder) stream(ctx context.Context, config jetstream.StreamConfig) (*connection, jetstream.Stream, error) {
 	conn, err := b.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	name := streamName(destination)
-	stream, err := conn.js.Stream(ctx, name)
+	stream, err := conn.js.Stream(ctx, config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = conn.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subjects(destination) + "*"},
-			Replicas: b.Replicas, MaxAge: b.MaxAge, Discard: jetstream.DiscardNew, AllowBatchPublish: true,
-		})
+		stream, err = conn.js.CreateStream(ctx, config)
 	}
-	return conn, stream, explain("stream "+name, err)
+	return conn, stream, explain("stream "+config.Name, err)
 }
 
 func (b *binder) Ping(ctx context.Context) error {

@@ -141,3 +141,42 @@ func TestAHeldMessageWhoseLeaseRanOutIsNotDeliveredTwice(t *testing.T) {
 		t.Errorf("%d deliveries left %d messages pending", info.Delivered.Consumer, info.NumAckPending)
 	}
 }
+
+func TestAServerThatRunsOutOfStorageConfirmsWhatItStored(t *testing.T) {
+	t.Parallel()
+	server := testbroker.PrivateNATS(t, testbroker.Options{Config: []string{fmt.Sprintf("jetstream { store_dir: %q, max_file_store: 20000 }", t.TempDir())}})
+	client := testbinder.Open(t, nats.Plugin, sdk.Options{"url": server.Addr()})
+	outcomes := client.Try(sdk.ProducerSpec{}, slices.Repeat([]sdk.Message{{Payload: make([]byte, 1000)}}, 100)...)
+	confirmed := slices.IndexFunc(outcomes, func(err error) bool { return err != nil })
+	js := must(jetstream.New(must(natsgo.Connect(server.Addr()))))
+	defer js.Conn().Close()
+	if stored := must(js.Stream(t.Context(), "d")).CachedInfo().State.Msgs; stored == 0 || int(stored) != confirmed {
+		t.Errorf("%d messages are stored, and %d confirmed", stored, confirmed)
+	}
+}
+
+func TestAMemberGoesOnAfterAllItsLeasesRanOut(t *testing.T) {
+	const held = 6000
+	client, js := start(t, jetstream.StreamConfig{AllowBatchPublish: true})
+	payloads := slices.Repeat([]string{"a"}, held)
+	client.Send(sdk.ProducerSpec{}, payloads...)
+	member := client.Join(sdk.ConsumerSpec{Group: "g"}, held+1)
+	member.Expect(payloads...)
+	for sequence := 1; sequence <= held; sequence++ {
+		testkit.Must(t, js.Conn().Publish(fmt.Sprintf("$JS.ACK.d.g.1.%d.%[1]d.0.0", sequence), []byte("-NAK")))
+	}
+	must(js.Conn().Request("$JS.ACK.d.g.1.1.1.0.0", []byte("+WPI"), testkit.Patience))
+	client.Send(sdk.ProducerSpec{}, "b")
+	member.Expect("b")
+}
+
+func TestRepliesAreNotKeptForEver(t *testing.T) {
+	client, js := start(t, jetstream.StreamConfig{})
+	for destination, ages := range map[string]bool{"d.replies": true, "shared": false} {
+		spec := sdk.ConsumerSpec{Destination: destination, Replies: true, Window: sdk.Limit{Messages: 1, Bytes: 1}}
+		testkit.Must(t, must(client.BindConsumer(t.Context(), spec)).Close(t.Context()))
+		if age := must(js.Stream(t.Context(), strings.ReplaceAll(destination, ".", "%2E"))).CachedInfo().Config.MaxAge; (age > 0) != ages {
+			t.Errorf("%s keeps messages for %v", destination, age)
+		}
+	}
+}

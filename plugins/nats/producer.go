@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -27,11 +28,14 @@ type producer struct {
 	subjects    string
 	partitioned bool
 	maxSize     int
+	// confirmEvery is 1 until a write has succeeded. A server that runs out of storage does not say how
+	// much of a batch it has stored, so a sender with few confirms would repeat the same start for ever.
+	confirmEvery int
 }
 
 // BindProducer has nothing to do for required groups: a new group starts at the oldest message.
 func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	conn, stream, err := b.stream(ctx, spec.Destination)
+	conn, stream, err := b.stream(ctx, b.streamConfig(spec.Destination, spec.Waiting))
 	if err != nil {
 		return nil, err
 	}
@@ -43,10 +47,11 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 		}
 		config = stream.CachedInfo().Config
 	}
-	if !config.AllowBatchPublish || config.Retention != jetstream.LimitsPolicy {
+	keeps := config.Retention == jetstream.LimitsPolicy || config.Retention == jetstream.WorkQueuePolicy && spec.Waiting != ""
+	if !config.AllowBatchPublish || !keeps {
 		return nil, fmt.Errorf("%w: stream %s needs limits retention, and allow_batched on a server of 2.14 or later", sdk.ErrInvalid, config.Name)
 	}
-	p := &producer{conn: conn, subjects: subjects(spec.Destination), partitioned: spec.Partitioned, maxSize: int(conn.MaxPayload())}
+	p := &producer{conn: conn, subjects: subjects(spec.Destination), partitioned: spec.Partitioned, maxSize: int(conn.MaxPayload()), confirmEvery: 1}
 	if config.MaxMsgSize > 0 {
 		p.maxSize = min(p.maxSize, int(config.MaxMsgSize))
 	}
@@ -70,7 +75,8 @@ func (p *producer) write(ctx context.Context, messages []*sdk.Message) (int, err
 		return 0, err
 	}
 	defer subscription.Unsubscribe() //nolint:errcheck // It fails only with the connection.
-	msg, plain := nats.NewMsg(""), p.subjects+"0"
+	msg, plain, reply := nats.NewMsg(""), p.subjects+"0", fmt.Appendf(nil, "%s.%d.fail.", id, p.confirmEvery)
+	reply, p.confirmEvery = slices.Grow(reply, 32), 500
 	for i, m := range messages {
 		operation := extendBatch
 		if i == len(messages)-1 {
@@ -78,7 +84,7 @@ func (p *producer) write(ctx context.Context, messages []*sdk.Message) (int, err
 		} else if i == 0 {
 			operation = startBatch
 		}
-		msg.Subject, msg.Reply = plain, id+".500.fail."+strconv.Itoa(i+1)+operation
+		msg.Subject, msg.Reply = plain, string(append(strconv.AppendInt(reply, int64(i+1), 10), operation...))
 		if p.partitioned {
 			msg.Subject = p.subjects + strconv.Itoa(m.Partition)
 		}

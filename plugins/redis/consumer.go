@@ -210,8 +210,7 @@ func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]
 
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	count, err := redis.Int64(c.binder.once(ctx, func(conn redis.Conn) (any, error) { return script.Do(conn, c.args("backlog")...) }))
-	received := len(c.Unsettled()) - c.Waiting()
-	return max(0, count-int64(received)), err
+	return max(0, count-int64(c.Received())), err
 }
 
 // Close need give nothing back: the others claim what a member leaves.

@@ -78,16 +78,8 @@ func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
 	case b.Lease < time.Second || b.Retention < 0:
 		return nil, fmt.Errorf("%w: lease must be at least 1s, and retention at least 0", sdk.ErrInvalid)
 	}
-	var (
-		stores keystore.Stores
-		err    error
-	)
-	if b.Bundle != "" {
-		stores, err = keystore.Bundle(config.Options, b.Bundle)
-	}
-	if err == nil {
-		b.tls, err = stores.Open(config.Logger)
-	}
+	var err error
+	b.tls, err = keystore.OpenBundle(config, b.Bundle)
 	return b, err
 }
 

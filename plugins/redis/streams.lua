@@ -131,15 +131,33 @@ function operations.claim(count)
   return reply
 end
 
+-- unread counts what a group has not been given. Where the server cannot tell, it stops at 10000.
+local function unread(key, g)
+  return g.lag or #call('XRANGE', key, '(' .. g['last-delivered-id'], '+', 'COUNT', 10000)
+end
+
+-- lag returns, for each partition that has the group, its number, what is not acked, and the live members.
+function operations.lag()
+  local reply = {}
+  for i, key in ipairs(streams(-1)) do
+    for _, g in ipairs(call('EXISTS', key) == 1 and xinfo('GROUPS', key) or {}) do
+      if g.name == group then
+        local members = 0
+        for _, c in ipairs(xinfo('CONSUMERS', key, group)) do members = members + (alive(c.name) and 1 or 0) end
+        for _, n in ipairs({i - 1, g.pending + unread(key, g), members}) do reply[#reply + 1] = n end
+      end
+    end
+  end
+  return reply
+end
+
 -- backlog includes what the member holds, since only that knows what is still on its way to it.
 function operations.backlog()
   local count = 0
   known[member] = false
   for _, key in ipairs(streams(partition)) do
     for _, g in ipairs(xinfo('GROUPS', key)) do
-      if g.name == group then
-        count = count + abandoned(key) + (g.lag or #call('XRANGE', key, '(' .. g['last-delivered-id'], '+', 'COUNT', 10000))
-      end
+      if g.name == group then count = count + abandoned(key) + unread(key, g) end
     end
   end
   return count

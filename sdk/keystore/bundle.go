@@ -23,6 +23,17 @@ type bundles struct {
 // BundleOptions declares the keys under [BundlePrefix], for [sdk.Spec.BinderOptions].
 func BundleOptions() []sdk.Option { return sdk.OptionsOf[bundles]() }
 
+// OpenBundle opens the bundle with a name. Without a name it trusts the system's authorities.
+func OpenBundle(config sdk.Config, name string) (_ *Reloader, err error) {
+	var stores Stores
+	if name != "" {
+		if stores, err = Bundle(config.Options, name); err != nil {
+			return nil, err
+		}
+	}
+	return stores.Open(config.Logger)
+}
+
 // Bundle returns the stores of the bundle with a name, from a binder's options. Its errors wrap [sdk.ErrInvalid].
 func Bundle(options sdk.Options, name string) (Stores, error) {
 	var all bundles

@@ -2,9 +2,11 @@
 package serial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -23,7 +25,8 @@ type Store struct {
 	Check func(*sdk.Message) error
 	// Write stores messages in order, and returns how many the broker has
 	// confirmed, from the first. If that is not all, its error breaks the
-	// producer. It must return when its context ends.
+	// producer. A refusal is the outcome of the next message alone. It must
+	// return when its context ends.
 	Write func(context.Context, []*sdk.Message) (int, error)
 	// Close is called once, after the last Write.
 	Close func() error
@@ -96,18 +99,23 @@ func (p *producer) add(batch *sdk.Batch, index int) {
 
 func (p *producer) write() {
 	var confirmed int
+	var refusal error
 	if len(p.messages) > 0 && p.ctx.Err() == nil {
 		var err error
 		confirmed, err = p.store.Write(p.ctx, p.messages)
 		if confirmed < len(p.messages) {
-			p.fail(err)
+			p.fail(wire.WithoutRefusal(err)) // those behind it can be sent again
+			if errors.Is(err, sdk.ErrRefused) {
+				refusal = err
+			}
 		}
 	}
 	for _, o := range p.origins[:confirmed] {
 		o.batch.Resolve(o.index, nil)
 	}
 	for _, o := range p.origins[confirmed:] {
-		o.batch.Resolve(o.index, context.Cause(p.ctx))
+		o.batch.Resolve(o.index, cmp.Or(refusal, context.Cause(p.ctx)))
+		refusal = nil
 	}
 	clear(p.messages)
 	clear(p.origins)
