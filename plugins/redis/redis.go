@@ -84,7 +84,7 @@ func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
 }
 
 func (b *binder) dial(ctx context.Context) (redis.Conn, error) {
-	conn, err := redis.DialURLContext(ctx, b.URL,
+	conn, err := redis.DialURLContext(ctx, b.URL, redis.DialContextFunc(dialBuffered),
 		redis.DialTLSConfig(b.tls.Config()), redis.DialReadTimeout(replyWait), redis.DialWriteTimeout(replyWait))
 	return conn, explain("connect to Redis", err)
 }
