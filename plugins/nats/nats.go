@@ -155,6 +155,9 @@ func (b *binder) stream(ctx context.Context, config jetstream.StreamConfig) (*co
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = conn.js.CreateStream(ctx, config)
 	}
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // a process with other settings was first
+		stream, err = conn.js.Stream(ctx, config.Name)
+	}
 	return conn, stream, explain("stream "+config.Name, err)
 }
 
