@@ -1,7 +1,6 @@
 package edges
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -114,7 +113,7 @@ var apartCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			p.Slack = 2 * p.Rig.Patience // A lease or session may have to end first.
 			h := p.Holding(5)
-			h.Bound = hastyClose{h.Bound}
+			h.Hasty = true
 			h.Successor().Gets(h.IDs...)
 		},
 	},
@@ -194,14 +193,4 @@ var apartCases = []probe.Case{
 			}
 		},
 	},
-}
-
-// hastyClose closes a consumer with a context that has ended.
-type hastyClose struct{ sdk.Consumer }
-
-func (h hastyClose) Close(ctx context.Context) error {
-	ended, cancel := context.WithCancel(ctx)
-	cancel()
-	_ = h.Consumer.Close(ended) // It may well report that it did not wait.
-	return nil
 }
