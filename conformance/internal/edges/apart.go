@@ -1,6 +1,7 @@
 package edges
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -113,7 +114,11 @@ var apartCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			p.Slack = 2 * p.Rig.Patience // A lease or session may have to end first.
 			h := p.Holding(5)
-			h.Hasty = true
+			h.StopReceiving()
+			p.Must("stopping Receive", h.Receiving.Pass(p.Ctx, func() error {
+				h.Bound = hastyClose{h.Bound}
+				return nil
+			}))
 			h.Successor().Gets(h.IDs...)
 		},
 	},
@@ -193,4 +198,14 @@ var apartCases = []probe.Case{
 			}
 		},
 	},
+}
+
+// hastyClose closes a consumer with a context that has ended.
+type hastyClose struct{ sdk.Consumer }
+
+func (h hastyClose) Close(ctx context.Context) error {
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	_ = h.Consumer.Close(ended) // It may well report that it did not wait.
+	return nil
 }

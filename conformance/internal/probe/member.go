@@ -23,9 +23,6 @@ var DefaultWindow = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 // has room, and gives back at once what the binder recalls. It holds all else
 // until the case or its policy settles it.
 type Member struct {
-	// Hasty closes the consumer with a context that has ended.
-	Hasty bool
-
 	Received
 	Group   *Group
 	Process *Process
@@ -266,22 +263,12 @@ func (m *Member) Shut(ctx context.Context) error {
 	m.StopReceiving()
 	m.loops.Wait()
 	err := m.Receiving.Pass(ctx, func() error {
-		return m.settling.Pass(ctx, func() error { return m.closeConsumer(ctx) })
+		return m.settling.Pass(ctx, func() error { return m.Bound.Close(ctx) })
 	})
 	if m.Process.ended.Load() {
 		return nil
 	}
 	return err
-}
-
-func (m *Member) closeConsumer(ctx context.Context) error {
-	if !m.Hasty {
-		return m.Bound.Close(ctx)
-	}
-	ended, cancel := context.WithCancel(ctx)
-	cancel()
-	_ = m.Bound.Close(ended) // It may well report that it did not wait.
-	return nil
 }
 
 // Steady sends sentinels until each of the members has had some, which shows
