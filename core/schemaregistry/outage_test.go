@@ -119,9 +119,10 @@ func TestSendsWaitForTheRegistry(t *testing.T) {
 			r := newRig(t)
 			g := r.gated()
 			pairs := []string{"streamhost.bindings.in.serialization.value.deserializer=", "streamhost.bindings.in.consumer.back-off-initial-interval=10ms"}
-			if how == "result with a handler timeout" {
+			switch how {
+			case "result with a handler timeout":
 				pairs = append(pairs, "streamhost.bindings.in.consumer.handler-timeout=200ms")
-			} else if how == "send" {
+			case "send":
 				pairs = append(pairs, "streamhost.send-timeout=300ms")
 			}
 			h := r.host(bindings, pairs...)

@@ -144,7 +144,7 @@ func testRabbit(t *testing.T) {
 			a := oauth.run(t)
 			a.hold()
 			wantRenewals(t, "tokens", int(tokens.Issued.Load()), began)
-			// A busy channel goes on for a minute with an expired token, so only the broker's word shows a renewal.
+			// A busy channel goes on for a while with an expired token, so only the broker's word shows a renewal.
 			if count := strings.Count(cluster.Nodes[0].Log(), "updated secret"); count < 3 {
 				t.Errorf("the broker took %d new tokens on open connections", count)
 			}
