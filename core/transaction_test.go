@@ -119,7 +119,7 @@ func TestWindowsThatAlwaysOverlapAreAStall(t *testing.T) {
 func TestAStopCommitsWhatIsFinished(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		host, results := transactional(t)
-		core.Process(host, "in", "out", func(ctx context.Context, m core.Message[int]) (int, error) {
+		core.Process(host, "in", "out", func(_ context.Context, m core.Message[int]) (int, error) {
 			time.Sleep(1500 * time.Millisecond)
 			return m.Payload, nil
 		})

@@ -26,7 +26,9 @@ func TestOneTraceGoesThroughOutboxesAndInboxes(t *testing.T) {
 	r.options = []core.Option{core.WithTracerProvider(provider)}
 	i := r.instance(r.host("bindings.out.destination=in", "bindings.next.destination=last", "bindings.last.group=g"))
 	next := core.Output[int](i.host, "next")
-	outbox.Consume(i.box, "in", func(ctx context.Context, _ *sql.Tx, _ core.Message[[]byte]) error { return next.Emit(ctx, 1, core.ID("second")) })
+	outbox.Consume(i.box, "in", func(ctx context.Context, _ *sql.Tx, _ core.Message[[]byte]) error {
+		return next.Emit(ctx, 1, core.ID("second"))
+	})
 	core.Consume(i.host, "last", func(context.Context, core.Message[int]) error { return nil })
 	tx, _ := i.started().begin()
 	ctx, request := provider.Tracer("test").Start(t.Context(), "request")
