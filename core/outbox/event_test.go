@@ -14,7 +14,7 @@ func TestAnEventLeavesTheOutboxAsItWasStored(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"binary", "structured"} {
 		r := onPostgres(t, freshPostgres(t))
-		i := r.instance(r.host("bindings.out.producer.cloud-events="+mode, "bindings.in.destination=events"))
+		i := r.instance(r.host("bindings.out.producer.cloud-events="+mode, "bindings.out.destination=in"))
 		var got testkit.List[core.Message[int]]
 		core.Consume(i.host, "in", func(_ context.Context, m core.Message[int]) error { got.Add(m); return nil })
 		own, tx := i.started().begin()
