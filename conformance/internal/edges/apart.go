@@ -2,6 +2,7 @@ package edges
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -145,6 +146,41 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
+		ID: "apart/many-embedded-headers", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		Cause: "The count of embedded headers, or the length of a name, is kept in one byte.",
+		Fits:  probe.Changed,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.EmbeddedHeaders })
+			m := g.Join(func(m *probe.Member) { m.Spec.HeaderMode = sdk.EmbeddedHeaders })
+			for _, headers := range []map[string]any{
+				numberedHeaders(128), numberedHeaders(255), numberedHeaders(256), numberedHeaders(1100), {stretch("", "n", 256): "name"},
+			} {
+				message := sdk.Message{Payload: out.Numbered(1)[0].Payload, Headers: probe.HeadersOf(headers)}
+				if batch := out.Post(message); !errors.Is(p.Outcomes(batch)[0], sdk.ErrRefused) {
+					p.Same(message, m.Gets(p.Confirmed(batch)...)[0])
+				}
+			}
+		},
+	},
+	{
+		ID: "apart/released-at-close", Rule: "6.3",
+		Cause: "The last commit stops at held messages, and passes one that was released and has not come again.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe()
+			messages := out.Numbered(5)
+			for i := range messages {
+				messages[i].Key = []byte("held")
+			}
+			ids, m := out.Put(messages...), g.Join(probe.Manual)
+			for slices.ContainsFunc(ids, func(id string) bool { return probe.Read(p, func() bool { return len(m.ByID[id]) == 0 }) }) {
+				m.Take(probe.DefaultWindow)
+			}
+			m.SettleInTurn([]sdk.Action{sdk.Ack, sdk.Release}, m.Gets(ids...)...)
+			m.Successor().Gets(ids[1], ids[3])
+		},
+	},
+	{
 		ID: "apart/released-backlog", Rule: "9.9", Needs: []probe.Need{probe.CountsFetched},
 		Cause: "The count is of all that was sent less all that was delivered, or is that of the whole group.",
 		Run: func(p *probe.Probe) {
@@ -168,12 +204,12 @@ var apartCases = []probe.Case{
 		Cause: "Beyond the window only the first few partitions are looked at, or each stuck one takes a window.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
-			const size = 64
+			const size = 60 // a multiple of the partitions, so that an even share needs no rounding
 			out, g := p.Pipe(probe.Partitioned(20))
 			m := g.Join(probe.Window(size), func(m *probe.Member) { m.BeyondWindow = size })
 			for partition := range out.Partitions {
 				messages := out.Numbered(1)
-				if partition < 3 {
+				if partition < out.Partitions-2 {
 					messages = out.Numbered(2 * size)
 				}
 				for i := range messages {

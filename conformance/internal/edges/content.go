@@ -46,7 +46,7 @@ var contentCases = []probe.Case{
 	},
 	{
 		ID: "content/lookalikes", Rule: "3.1",
-		Cause: "A payload or key that looks compressed, encoded or null is taken to be so.",
+		Cause: "A payload or key that looks compressed, encoded or null is taken to be so, or text is decoded and written again.",
 		Fits:  probe.Changed,
 		Run: func(p *probe.Probe) {
 			var packed bytes.Buffer
@@ -58,6 +58,9 @@ var contentCases = []probe.Case{
 				"null", "nil", "<nil>", "NULL", "-", "\x00", "\x00\x00\x00\x00", "end\x00", "\xff", "\ufeffmark", " ", "\n", "\"\"", "{}", "007", "aGVsbG8=", "base64:aGk=", "%41+%", `\n\`, "a,b;c=d|e:f",
 			} {
 				messages = append(messages, sdk.Message{Payload: []byte(text), Key: []byte(text)})
+			}
+			for _, contentType := range []string{"text/plain", "text/csv;charset=UTF-8", "application/json", "application/xml"} {
+				messages = append(messages, sdk.Message{Payload: []byte("\ufeff \"e\u0301\"\r\n"), ContentType: contentType})
 			}
 			p.Carries(append(messages, sdk.Message{Payload: []byte("{ \"b\":1.0, \"a\":\"\\u00e9\" }\n"), ContentType: "application/json"},
 				sdk.Message{Payload: []byte("caf\xe9"), ContentType: "text/plain"})...)

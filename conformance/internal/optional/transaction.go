@@ -110,6 +110,22 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
+		ID: "transaction/kill-after-large", Rule: "13.3", Needs: []probe.Need{probe.Transactions, probe.Durable, probe.Killable},
+		Cause: "A large transaction is split, and Transact returns before its last part has reached the broker.",
+		Fits:  probe.Missing | probe.Surplus,
+		Run: func(p *probe.Probe) {
+			h := transacting(p, 3)
+			out, g := p.Pipe()
+			results := out.Numbered(p.Size(150, 1100, 5200))
+			h.Commit(h.Got, out.Results(results...))
+			p.Crash()
+			heir := h.Group.Join(probe.Replacing(h.Member))
+			p.Pause(probe.HandlerTime) // for the broker to take back what the dead member held
+			heir.GetsOnly(h.Out.Again())
+			g.Join(probe.Transactional, probe.Acking).GetsOnly(out.Again(), probe.IDsOf(results)...)
+		},
+	},
+	{
 		ID: "transaction/fenced", Rule: "13.4", Needs: []probe.Need{probe.Transactions},
 		Cause: "Only the binder's own memory says whether a delivery is still this member's. The broker must check, in the commit.",
 		Run: func(p *probe.Probe) {

@@ -108,11 +108,14 @@ var killCases = []probe.Case{
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
-			messages := out.Numbered(2)
-			messages[0].Delay, messages[1].Delay = 2*time.Second, time.Hour
+			delays := []time.Duration{time.Hour, 2 * time.Second, 900 * time.Millisecond, 200 * time.Millisecond, 40 * time.Millisecond}
+			messages := out.Numbered(len(delays))
+			for i := range messages {
+				messages[i].Delay = delays[i]
+			}
 			ids := out.Put(messages...)
 			p.Crash()
-			g.Join().GetsOnly(out.Again(), ids[0])
+			g.Join().GetsOnly(out.Again(), ids[1:]...)
 		},
 	},
 	{

@@ -42,6 +42,62 @@ var networkCases = []probe.Case{
 		},
 	},
 	{
+		ID: "stall/many-confirms-wait", Rule: "2.2", Needs: proxied,
+		Cause: "Only so many batches in flight are tracked, and one that drops out counts as confirmed.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			out, g := p.Pipe()
+			ids := out.Send(1)
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Hold: true})
+			var batches []*probe.PostedBatch
+			p.Together(2, func(i int) {
+				if i == 0 {
+					batches = out.Pipeline(p.Size(140, 1100, 4200), 1)
+					return
+				}
+				p.Pause(2 * stallTime)
+				cutAndHeal(network)
+			})
+			g.Join().PersistUntilAcked(append(ids, out.Persist(batches...)...))
+		},
+	},
+	{
+		ID: "stall/close-waits", Rule: "2.4", Needs: proxied, Slow: true,
+		Cause: "Close has a timeout of its own, whatever its context allows.",
+		Run: func(p *probe.Probe) {
+			network := intercept(p)
+			closed, _ := p.Pipe()
+			open := closed.Again()
+			outs := []*probe.Producer{closed, open}
+			for _, out := range outs {
+				out.Send(1)
+			}
+			p.ExpectOutage()
+			network.Impair(faultproxy.Fault{Hold: true})
+			wait := time.Duration(p.Size(1, 7, 35)) * stallTime
+			p.Slack = wait
+			outcomes := make([]error, len(outs))
+			p.Together(len(outs)+1, func(i int) {
+				if i == len(outs) {
+					p.Pause(wait)
+					network.Impair(faultproxy.Fault{})
+					return
+				}
+				batch := outs[i].Post(outs[i].Numbered(1)...)
+				if outs[i] == closed {
+					_ = p.Call(closed.Shut) // The batch's outcome is what counts.
+				}
+				outcomes[i] = p.Outcomes(batch)[0]
+			})
+			// A binder may give up on any send in a stall, which the open producer shows.
+			if outcomes[0] != nil && outcomes[1] == nil {
+				p.Failf("after a stall of %v an open producer's message was confirmed, and that of a closing one was %s", wait, probe.Fate(outcomes[0]))
+			}
+		},
+	},
+	{
 		ID: "stall/recovers", Rule: "10.4", Needs: proxied,
 		Cause: "A request that has timed out is given up, while the connection goes on with later ones.",
 		Fits:  probe.Unconfirmed,

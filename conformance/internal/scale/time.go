@@ -120,11 +120,23 @@ var timeCases = []probe.Case{
 		},
 	},
 	{
+		ID: "time/retained", Rule: "9.1", Slow: true, Needs: []probe.Need{probe.Retains},
+		Cause: "A new group starts some time ago, and not at the oldest message.",
+		Fits:  probe.Missing,
+		Run: func(p *probe.Probe) {
+			d := p.Destination()
+			out := d.Producer()
+			ids := out.Send(3)
+			p.Pause(p.LongTime())
+			d.Group("a").Join().GetsOnly(out, append(ids, out.Send(1)...)...)
+		},
+	},
+	{
 		ID: "time/recall", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances},
 		Cause: "The binder waits only so long for the settlements that it has recalled.",
 		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
-			handling := min(p.LongTime()*2/3, 45*time.Second)
+			handling := min(p.LongTime()*5/6, 50*time.Second)
 			p.Slack = handling
 			p.Recalls(handling)
 		},
