@@ -3,6 +3,7 @@ package interop
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,10 +30,10 @@ func (s *system) testEvents(t *testing.T, java *process) {
 	})
 	event := core.AsEvent(core.Event{Source: "/go", Type: "born", Subject: "é", Extensions: map[string]any{"tenant": "a"}})
 	outputs := []string{"personEvent-out-0", "structured-out-0"}
-	for _, output := range outputs {
+	for i, output := range outputs {
 		testkit.Must(t, host.Send(bounded(t), output, named{output}, event, core.ID(output)))
-	}
-	for i, m := range java.awaitAcked(t, "personEvent", 2) {
+		await(t, i+1, received.All) // Kafka's partitions keep no order among them
+		m := java.awaitAcked(t, "personEvent", i+1)[i]
 		if got := m.Headers["ce-type"].content() + " " + m.Headers["ce-id"].content(); got != "born "+outputs[i] || !strings.Contains(string(m.Payload.Value), outputs[i]) {
 			t.Errorf("Spring read the event from %s as %v with %v", outputs[i], m.Payload, m.Headers)
 		}
@@ -61,11 +62,23 @@ func (k *kafka) testOfficialSDK(t *testing.T, topic string, sent []string, recei
 	defer func() { _ = client.Close() }()
 	consumer, err := sarama.NewConsumerFromClient(client)
 	testkit.Must(t, err)
-	records, err := consumer.ConsumePartition(topic, 0, sarama.OffsetOldest)
+	partitions, err := client.Partitions(topic)
 	testkit.Must(t, err)
-	defer func() { _ = records.Close() }()
+	var stored testkit.List[*sarama.ConsumerMessage]
+	for _, partition := range partitions {
+		records, err := consumer.ConsumePartition(topic, partition, sarama.OffsetOldest)
+		testkit.Must(t, err)
+		defer records.AsyncClose()
+		go func() {
+			for record := range records.Messages() {
+				stored.Add(record)
+			}
+		}()
+	}
+	records := await(t, len(sent)+1, stored.All) // one is Spring's
 	for i, encoding := range []binding.Encoding{binding.EncodingBinary, binding.EncodingStructured} {
-		m := kafkaevents.NewMessageFromConsumerMessage(<-records.Messages())
+		at := slices.IndexFunc(records, func(record *sarama.ConsumerMessage) bool { return strings.Contains(string(record.Value), sent[i]) })
+		m := kafkaevents.NewMessageFromConsumerMessage(records[at])
 		e, err := binding.ToEvent(t.Context(), m)
 		testkit.Must(t, err)
 		var data named

@@ -204,7 +204,7 @@ var apartCases = []probe.Case{
 		Cause: "Beyond the window only the first few partitions are looked at, or each stuck one takes a window.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
-			const size = 60 // a multiple of the partitions, so that an even share needs no rounding
+			const size = 64 // no multiple of the partitions
 			out, g := p.Pipe(probe.Partitioned(20))
 			m := g.Join(probe.Window(size), func(m *probe.Member) { m.BeyondWindow = size })
 			for partition := range out.Partitions {

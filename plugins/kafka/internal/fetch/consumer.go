@@ -100,7 +100,8 @@ func (c *Consumer) Broken() error { return context.Cause(c.ctx) }
 func (c *Consumer) heldBack(claim *claim) bool {
 	window, all, own, count := c.Spec.Window, c.unsettled, claim.unsettled, len(c.claims)
 	return claim.draining || (all.Messages >= window.Messages || all.Bytes >= window.Bytes) && !c.Spec.Parked &&
-		(own.Messages*count >= window.Messages || own.Bytes*count >= window.Bytes)
+		// Shares that were rounded up would come to more than the second window.
+		(own.Messages >= max(1, window.Messages/count) || own.Bytes*count >= window.Bytes)
 }
 
 // deliver shares the limit among the claims so as to level what each has unsettled.
