@@ -184,7 +184,11 @@ func gone(pid int) bool {
 }
 
 func await(ctx context.Context, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	return awaitFor(ctx, patience, what, done)
+}
+
+func awaitFor(ctx context.Context, limit time.Duration, what string, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for {
 		if ok, err := done(); ok || err != nil {

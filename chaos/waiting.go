@@ -55,7 +55,8 @@ func (r *rig) concludeWaiting(ctx context.Context, faults []check.Fault) error {
 		return err
 	}
 	var verdict check.Waits
-	err := await(ctx, "every message to be handled", func() (bool, error) {
+	// RabbitMQ takes 3 minutes to try again to pass a message to a queue that did not answer.
+	err := awaitFor(ctx, 3*time.Minute+patience, "every message to be handled", func() (bool, error) {
 		run, err := check.Load(r.dir)
 		verdict = check.JudgeWaits(run.Entries, sendDelay, retryDelays)
 		return len(verdict.Lost) == 0, errors.Join(err, sleep(ctx, 500*time.Millisecond))

@@ -116,16 +116,21 @@ func testHalfMadeDelayQueues(f *fixture, node *testbroker.Node) {
 	f.needsVersion4()
 	in, out := f.consumer(nil), f.producer(nil)
 	wantDelay(in, out, 50*time.Millisecond)
+	// This one is in an earlier queue meanwhile, and its way leads through those two.
+	out.send(sdk.Message{Payload: []byte("under way"), Delay: 10290 * time.Millisecond})
 	must(node.Ctl(f.ctx, "eval", fmt.Sprintf(`
 		[begin
 			ok = ra:force_delete_server(quorum_queues, amqqueue:get_pid(Q)),
 			{[_], []} = rabbit_quorum_queue:recover(<<"/">>, [Q])
-		end || Q <- rabbit_amqqueue:list(<<"/">>), {resource, _, _, <<"%s.delay.", _/binary>>} <- [amqqueue:get_name(Q)]].`, f.name)))(f)
+		end || Q <- rabbit_amqqueue:list(<<"/">>), {resource, _, _, <<"%s.delay.", _:2/binary, "ms", _/binary>>} <- [amqqueue:get_name(Q)]].`, f.name)))(f)
 
 	// What follows a broker's restart: new connections.
 	f.binder = openBinder(f, sdk.Options{"addresses": node.Addr})
 	out = f.producer(nil)
-	wantDelay(in, out, 50*time.Millisecond)
+	out.send(sdk.Message{Payload: []byte("later"), Delay: 50 * time.Millisecond})
+	arrived := in.take(2)
+	in.settle(sdk.Ack, arrived...)
+	wantEqual(f, slices.Sorted(slices.Values([]string{string(arrived[0].Payload), string(arrived[1].Payload)})), []string{"later", "under way"})
 	wantDelay(in, out, 50*time.Millisecond)
 	f.wantCount(f.name+".delay.40ms.spare", 0)
 }

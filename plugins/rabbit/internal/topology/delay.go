@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -196,10 +197,14 @@ func (l *Ladder) declare(ctx context.Context, c *client.Client, rung int, q queu
 				return err
 			}
 		}
-		if err := a.declareWaitQueue(q); err != nil {
+		match := amqp.Table{"x-match": "all", rungHeader(rung): value}
+		if err := a.declareWaitQueue(q); errors.Is(err, errNoLeader) {
+			// Messages that are on their way to it would stop the queues before it. They skip it instead.
+			return cmp.Or(a.call(func(ch *amqp.Channel) error { return ch.QueueUnbind(q.name, "", l.name(rung), match) }), err)
+		} else if err != nil {
 			return err
 		}
-		err := a.bind(q.name, l.name(rung), "", amqp.Table{"x-match": "all", rungHeader(rung): value})
+		err := a.bind(q.name, l.name(rung), "", match)
 		l.queues[q.name] = err == nil
 		return err
 	})
