@@ -77,7 +77,9 @@ func TestEveryFaultIsPlanned(t *testing.T) {
 			t.Errorf("%s gets %v, want %v", s.name, dealt, s.faults)
 		}
 	}
-	got, want := slices.Sorted(maps.Keys(planned)), slices.Sorted(maps.Keys(injectors))
+	all := maps.Clone(injectors)
+	maps.Copy(all, transactionFaults)
+	got, want := slices.Sorted(maps.Keys(planned)), slices.Sorted(maps.Keys(all))
 	if !slices.Equal(got, want) {
 		t.Errorf("the set-ups have %v, want %v", got, want)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log"
 	"log/slog"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -72,8 +73,9 @@ func (a *app) register() func(context.Context) {
 		core.Consume(a.host, "sink", a.handle)
 	case "retrier":
 		core.Consume(a.host, "sink", func(_ context.Context, m message) error {
-			if m.Retries < idOf(m).Failures() {
-				a.record(journal.Failed+journal.Event(m.Retries), m)
+			// This program is also built against the release, which lacks the field.
+			if retries := int(reflect.ValueOf(m).FieldByName("Retries").Int()); retries < idOf(m).Failures() {
+				a.record(journal.Failed+journal.Event(retries), m)
 				return errors.New("not yet")
 			}
 			a.record(journal.Handled, m)

@@ -27,9 +27,8 @@ func TestConformance(t *testing.T) {
 	conformance.Test(t, target)
 	t.Run("quorum", func(t *testing.T) {
 		target.ProducerOptions = sdk.Options{"quorum.enabled": "true", "dlq-quorum.enabled": "true"}
-		if newFixture(t, testbroker.Rabbit(t), nil).beforeVersion4() {
-			target.ProducerOptions["quorum.delivery-limit"] = "20" // without one, a released message goes to the back
-		}
+		// Rule 6.3 allows any number of releases, and under the broker's default limit a message is parked after 17.
+		target.ProducerOptions["quorum.delivery-limit"] = "1000000"
 		target.ConsumerOptions = target.ProducerOptions
 		conformance.Test(t, target)
 	})

@@ -199,7 +199,7 @@ var interleavingCases = []probe.Case{
 					probe.Pad(&messages[i], probe.AtMost(100<<10, p.Rig.Spec.Limits.MessageBytes/2))
 				}
 				if i%3 == 0 {
-					messages[i].Key, messages[i].Headers = fmt.Append(nil, i%7), probe.HeadersOf(map[string]any{"priority": int32(i % 9)})
+					messages[i].Key, messages[i].Headers = fmt.Append(nil, i%7), probe.HeadersOf(map[string]any{"weight": int32(i % 9)})
 				}
 			}
 			m.GetsOnly(out, out.Put(messages...)...)
