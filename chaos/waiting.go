@@ -84,8 +84,9 @@ func (r *rig) waitingMemory(ctx context.Context) error {
 	for _, total := range []int{r.messages / 10, r.messages} {
 		sender, err := r.start(ctx, spec{role: "sender", settings: output("source", first),
 			args: []string{"-rate", strconv.Itoa(r.messages), "-count", strconv.Itoa(total - sent)}})
-		if err == nil {
-			err = member.awaitVitals(ctx, "the messages to wait", func(v journal.Vitals) bool { return v.Retried >= int64(total) })
+		// In steps, since a million take minutes to reach a quorum queue.
+		for step := 1; step <= 10 && err == nil; step++ {
+			err = member.awaitVitals(ctx, "the messages to wait", func(v journal.Vitals) bool { return v.Retried >= int64(total*step/10) })
 		}
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package replies
 
 import "strings"
 
+// The headers of requests and replies, where a broker has no convention. They are a stored format.
 const (
 	// AddressHeader and CorrelationHeader are for a binder that declares no convention.
 	AddressHeader     = "streamhost_reply_to"
