@@ -164,3 +164,20 @@ func TestSendMiddleware(t *testing.T) {
 	mentions(t, app.Host.Send(t.Context(), "out", "swallowed"), "must call next once")
 	equal(t, len(streamtest.ReceiveAll[string](app, "out")), 0)
 }
+
+func TestSendMiddlewareKeepsItsStateBetweenSends(t *testing.T) {
+	onlyOne := func(next core.Handler) core.Handler {
+		var used bool
+		return func(ctx context.Context, m core.Message[[]byte]) error {
+			if used {
+				return errBoom
+			}
+			used = true
+			return next(ctx, m)
+		}
+	}
+	app := streamtest.New(t, load(t), core.WithSendMiddleware(onlyOne))
+	app.Start()
+	must(t, app.Host.Send(t.Context(), "out", 1))
+	mentions(t, app.Host.Send(t.Context(), "out", 2), "boom")
+}

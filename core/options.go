@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
@@ -85,19 +86,25 @@ func (h *Host) withMiddlewareFor(originOf func(context.Context) *message.Origin,
 	if len(h.middleware) == 0 {
 		return inner
 	}
-	handler := Handler(func(ctx context.Context, m Message[[]byte]) error {
+	handler := chain(h.middleware, func(ctx context.Context, m Message[[]byte]) error {
 		origin := originOf(ctx)
 		if origin == nil {
-			return Permanent(errors.New("middleware must pass on a context that derives from its own"))
+			return errForeignContext
 		}
 		from := h.messageOf(m, origin)
 		from.Context = ctx
 		return inner(ctx, from)
 	})
-	for _, middleware := range slices.Backward(h.middleware) {
-		handler = middleware(handler)
-	}
 	return func(ctx context.Context, m message.Message) error { return handler(ctx, rawMessage(m)) }
+}
+
+var errForeignContext = Permanent(errors.New("middleware must pass on a context that derives from its own"))
+
+func chain(middleware []Middleware, handler Handler) Handler {
+	for _, wrap := range slices.Backward(middleware) {
+		handler = wrap(handler)
+	}
+	return handler
 }
 
 // WithSendMiddleware wraps every send, result and pipe. The first is outermost.
@@ -107,23 +114,32 @@ func (h *Host) withMiddlewareFor(originOf func(context.Context) *message.Origin,
 func WithSendMiddleware(middleware ...Middleware) Option {
 	return func(h *Host) error {
 		h.sendMiddleware = append(h.sendMiddleware, middleware...)
-		h.inner.Outputs.Middleware = h.throughSendMiddleware
+		h.inner.Outputs.Middleware = sendChain(sync.OnceValue(func() Handler { return chain(h.sendMiddleware, takePassed) })).pass
 		return nil
 	}
 }
 
-func (h *Host) throughSendMiddleware(ctx context.Context, o *outbound.Output, into *sdk.Message, id string) (string, error) {
-	var passed []Message[[]byte]
-	handler := Handler(func(_ context.Context, m Message[[]byte]) error {
-		passed = append(passed, m)
-		return nil
-	})
-	for _, middleware := range slices.Backward(h.sendMiddleware) {
-		handler = middleware(handler)
+// passedKey finds, in a send's context, the list of what its middleware has passed on.
+type passedKey struct{}
+
+func takePassed(ctx context.Context, m Message[[]byte]) error {
+	passed, ok := ctx.Value(passedKey{}).(*[]Message[[]byte])
+	if !ok {
+		return errForeignContext
 	}
+	*passed = append(*passed, m)
+	return nil
+}
+
+// sendChain returns the send middleware, which all sends share.
+type sendChain func() Handler
+
+func (handler sendChain) pass(ctx context.Context, o *outbound.Output, into *sdk.Message, id string) (string, error) {
+	var passed []Message[[]byte]
+	ctx = context.WithValue(ctx, passedKey{}, &passed)
 	d := &sdk.Delivery{Message: *into, Source: o.Binding.Destination}
 	identity := message.Identity{ID: id, Event: cloudevent.Read(into)}
-	if err := handler(ctx, rawMessage(message.Message{Raw: d, Identity: identity, Origin: &message.Origin{Binding: o.Binding.Name}, Attempt: 1})); err != nil {
+	if err := handler()(ctx, rawMessage(message.Message{Raw: d, Identity: identity, Origin: &message.Origin{Binding: o.Binding.Name}, Attempt: 1})); err != nil {
 		return "", failure.MarkDefault(err, failure.Transient)
 	} else if len(passed) != 1 {
 		return "", fmt.Errorf("send middleware must call next once or return an error, but called it %d times", len(passed))
