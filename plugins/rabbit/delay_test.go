@@ -116,8 +116,8 @@ func testHalfMadeDelayQueues(f *fixture, node *testbroker.Node) {
 	f.needsVersion4()
 	in, out := f.consumer(nil), f.producer(nil)
 	wantDelay(in, out, 50*time.Millisecond)
-	// This one is in an earlier queue meanwhile, and its way leads through those two.
-	out.send(sdk.Message{Payload: []byte("under way"), Delay: 10290 * time.Millisecond})
+	// This one is in an earlier queue until both have been found silent, at 5 s each, and its way leads through them.
+	out.send(sdk.Message{Payload: []byte("under way"), Delay: 20530 * time.Millisecond})
 	must(node.Ctl(f.ctx, "eval", fmt.Sprintf(`
 		[begin
 			ok = ra:force_delete_server(quorum_queues, amqqueue:get_pid(Q)),
