@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command chaos runs real applications on private brokers, breaks things, and checks that nothing
-// was lost. See docs/faults.md. It runs on Linux, in its own folder.
+// was lost. See README.md. It runs on Linux, in its own folder.
 package main
 
 import (

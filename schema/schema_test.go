@@ -22,6 +22,7 @@ import (
 
 const (
 	schemaFile = "streamhost.schema.json"
+	keysFile   = "../docs/reference/host-options.md"
 	manualFile = "../docs/configuration.md"
 )
 
@@ -56,7 +57,7 @@ func TestSchemaIsCurrent(t *testing.T) {
 
 func TestKeyTablesAreCurrent(t *testing.T) {
 	const marker = "<!-- The rest of this page is generated: STREAMHOST_UPDATE=1 go test ./schema -->\n"
-	page, _, _ := strings.Cut(read(t, manualFile), marker)
+	page, _, _ := strings.Cut(read(t, keysFile), marker)
 	page += marker
 	for _, section := range config.Sections() {
 		// The tables are those of a binder's manual, under a heading of our own.
@@ -64,7 +65,7 @@ func TestKeyTablesAreCurrent(t *testing.T) {
 		prefixes := strings.ReplaceAll(strings.Join(section.Prefixes, "` and `"), "*", "<name>")
 		page += "\n### Under `" + prefixes + "`\n\n" + blocks[2]
 	}
-	checkCurrent(t, manualFile, page)
+	checkCurrent(t, keysFile, page)
 }
 
 func validate(t *testing.T, text string) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/streamhost/streamhost/sdk/sdktest"
 )
 
-const manual = "../../docs/kafka.md"
+const manual = "../../docs/reference/kafka-options.md"
 
 func TestManualListsTheOptions(t *testing.T) { sdktest.CheckOptionTables(t, Plugin.Spec, manual) }
 

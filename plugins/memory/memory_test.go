@@ -22,7 +22,7 @@ func TestConformanceLinked(t *testing.T) {
 }
 
 func TestManual(t *testing.T) {
-	sdktest.CheckOptionTables(t, memory.Plugin.Spec, "../../docs/memory.md")
+	sdktest.CheckOptionTables(t, memory.Plugin.Spec, "../../docs/reference/memory-options.md")
 }
 
 func TestAFullQueueHoldsTheSenderUntilAnAck(t *testing.T) {

@@ -23,7 +23,7 @@ import (
 )
 
 func TestOptionTables(t *testing.T) {
-	sdktest.CheckOptionTables(t, nats.Plugin.Spec, "../../docs/nats.md")
+	sdktest.CheckOptionTables(t, nats.Plugin.Spec, "../../docs/reference/nats-options.md")
 }
 
 func TestLeasesAndLogins(t *testing.T) {

@@ -12,5 +12,5 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestOptionTables(t *testing.T) {
-	sdktest.CheckOptionTables(t, rabbit.Plugin.Spec, "../../docs/rabbit.md")
+	sdktest.CheckOptionTables(t, rabbit.Plugin.Spec, "../../docs/reference/rabbit-options.md")
 }

@@ -18,7 +18,7 @@ import (
 const stream = "streamhost:destination:d:"
 
 func TestOptionTables(t *testing.T) {
-	sdktest.CheckOptionTables(t, redis.Plugin.Spec, "../../docs/redis.md")
+	sdktest.CheckOptionTables(t, redis.Plugin.Spec, "../../docs/reference/redis-options.md")
 }
 
 func TestLeasesAndLogins(t *testing.T) {

@@ -33,7 +33,7 @@ func TestRulesAndCasesMatch(t *testing.T) {
 
 // The page has a table of rules under each heading that starts with a number.
 func TestSpecificationPage(t *testing.T) {
-	const path = "../../../docs/specification.md"
+	const path = "../../../docs/reference/specification.md"
 	page, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)

@@ -1,7 +1,7 @@
 package cases
 
 // rule is one numbered sentence of the binder specification. A test keeps
-// docs/specification.md in step with this list.
+// docs/reference/specification.md in step with this list.
 type rule struct{ number, text string }
 
 var rules = []rule{

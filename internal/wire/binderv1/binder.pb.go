@@ -1,5 +1,5 @@
 // The protocol between a streamhost application (the host, a gRPC client) and a
-// binder (a plugin process, the gRPC server). docs/protocol.md covers the launch
+// binder (a plugin process, the gRPC server). docs/reference/protocol.md covers the launch
 // and the handshake.
 //
 // Text that comes from a user or a broker has the type bytes. It is nearly

@@ -15,7 +15,7 @@ import (
 	"github.com/streamhost/streamhost/core/config/internal/property"
 )
 
-// The limits lie far above what real configurations need. docs/limits.md lists them.
+// The limits lie far above what real configurations need. docs/reference/limits.md lists them.
 const (
 	maxFileBytes  = 4 << 20
 	maxFiles      = 256
