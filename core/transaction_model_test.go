@@ -239,6 +239,27 @@ var transactionalForms = map[string]func(*core.Host, *faultyLog){
 			return core.Window(core.Map(items, func(value int) (int, error) { return value, l.outcome(value) }), 5, 10*time.Millisecond)
 		})
 	},
+	// Each value becomes several items, which span windows and fail one by one.
+	"split": func(host *core.Host, l *faultyLog) {
+		core.Stream(host, "in", "out", func(items iter.Seq[core.Item[int]]) iter.Seq[core.Item[[]int]] {
+			parts := func(yield func(core.Item[int]) bool) {
+				for item := range items {
+					first, padding := core.Derive(item.Payload, item), core.Derive(-1, item)
+					item.Done(l.outcome(item.Payload))
+					if !yield(first) {
+						padding.Done(core.Requeue(errBoom))
+						return
+					} else if !yield(padding) {
+						return
+					}
+				}
+			}
+			windows := core.Map(core.Window(parts, 5, 10*time.Millisecond), func(window []int) ([]int, error) {
+				return slices.DeleteFunc(window, func(value int) bool { return value < 0 }), l.outcome(1)
+			})
+			return core.Filter(windows, func(window []int) bool { return len(window) > 0 })
+		})
+	},
 }
 
 func TestTransactionsRepeatNothingInAnyHandlerForm(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -114,6 +116,49 @@ func TestWindowsThatAlwaysOverlapAreAStall(t *testing.T) {
 		equal(t, results.all(), []int{3, 7, 11})
 		equal(t, status(t, host, "in").Stall, "")
 	})
+}
+
+// The second array spans two windows, and shares the first with a neighbour.
+func TestAnArrayThatFailsInPartIsCountedOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		failing  func(element int, window []int) bool
+		attempts string
+		want     []int
+	}{
+		"in its second window": {func(_ int, window []int) bool { return slices.Contains(window, 3) }, "2", []int{0, 1, 2, 3, 4, 5}},
+		"in one element":       {func(element int, _ []int) bool { return element == 3 }, "2", []int{0, 1, 2, 3, 4, 5}},
+		"for good":             {func(element int, _ []int) bool { return element == 3 }, "1", []int{0, 4, 5}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T) {
+				host, _ := transactional(t, "bindings.in.consumer.max-attempts="+c.attempts, "bindings.windows.destination=sums")
+				var counted seen[int]
+				core.Consume(host, "windows", func(_ context.Context, m core.Message[[]int]) error {
+					for _, element := range m.Payload {
+						counted.add(element)
+					}
+					return nil
+				})
+				var failed atomic.Bool
+				failOnce := func(element int, window []int) error {
+					if c.failing(element, window) && !failed.Swap(true) {
+						return errBoom
+					}
+					return nil
+				}
+				core.Stream(host, "in", "sums", func(items iter.Seq[core.Item[order]]) iter.Seq[core.Item[[]int]] {
+					ids := core.Map(items, func(o order) (int, error) { return o.ID, failOnce(o.ID, nil) })
+					return core.Map(core.Window(ids, 2, time.Second), func(window []int) ([]int, error) { return window, failOnce(0, window) })
+				})
+				must(t, host.Start(t.Context()))
+				for _, elements := range [][]order{{{ID: 0}}, {{ID: 1}, {ID: 2}, {ID: 3}}, {{ID: 4}, {ID: 5}}} {
+					must(t, host.Send(t.Context(), "feed", elements))
+				}
+				time.Sleep(time.Minute)
+				equal(t, slices.Sorted(slices.Values(counted.all())), c.want)
+			})
+		})
+	}
 }
 
 func TestAStopCommitsWhatIsFinished(t *testing.T) {

@@ -26,8 +26,9 @@ type delivery struct {
 	// transacted is nil unless the input is transactional.
 	transacted *transaction.Input
 
-	attempts int
-	failure  *failed
+	// excused counts the attempts that another message's failure has made void.
+	attempts, excused int
+	failure           *failed
 	// retry is nil unless the message has come back after a delay.
 	retry *sdk.Retry
 	// untyped is set if the content type is only the binding's.
@@ -40,18 +41,21 @@ type delivery struct {
 
 func (d *delivery) view() message.Message {
 	in := d.session.run.input
-	return message.Message{Raw: &d.message, Identity: d.identity, Codec: in.env.Codec, Origin: &in.origin, Retry: d.retry, Attempt: d.attempts}
+	return message.Message{Raw: &d.message, Identity: d.identity, Codec: in.env.Codec, Origin: &in.origin, Retry: d.retry, Attempt: d.attempts - d.excused}
 }
 
 // Finish sends a failed delivery through the queue again, where a worker deals
 // with the failure as with one of its own.
 func (d *delivery) Finish(err error) {
-	if err == nil {
+	if err == nil || d.spoiled() && errors.Is(err, ErrUnfinished) { // the committer redoes a spoiled one
 		if d.transacted == nil {
 			d.countAck()
 		}
 		d.settle(sdk.Settlement{Action: sdk.Ack})
 		return
+	}
+	if d.transacted != nil {
+		d.transacted.Retract()
 	}
 	d.fail(err)
 	d.putBack()

@@ -74,7 +74,7 @@ func (d *delivery) decide(err error) *failed {
 		f.postponed = d.failure.postponed
 		f.err = fmt.Errorf("%w; it cannot be retried later: %w", f.postponed, err)
 	}
-	f.Decision = failure.Decide(f.err, d.attempts, retries, d.session.run.input.policy)
+	f.Decision = failure.Decide(f.err, d.attempts-d.excused, retries, d.session.run.input.policy)
 	return f
 }
 

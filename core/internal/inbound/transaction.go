@@ -19,7 +19,7 @@ func (s *session) chooseCommitter() {
 		return
 	}
 	s.transactions = transaction.New(transaction.Session{
-		Binder: in.Binder(), Window: sub.spec.Window, Returned: sub.spec.Returned,
+		Binder: in.Binder(), Window: sub.spec.Window, Returned: sub.spec.Returned, Spoiled: s.run.changed.Raise,
 		Revoked: func(partition int) sdk.Token {
 			if r := s.revocation(partition); r != nil {
 				return sdk.Token(r.revoked.Load())
@@ -69,6 +69,16 @@ func (d *delivery) Transacted() *transaction.Input { return d.transacted }
 
 func (d *delivery) Reopen(err error) {
 	d.fail(err)
+	d.unfinish()
+}
+
+func (d *delivery) Redo() {
+	d.failure, d.excused = nil, d.excused+1
+	d.unfinish()
+}
+
+// unfinish is putBack for a delivery that the run no longer counts as active.
+func (d *delivery) unfinish() {
 	d.session.run.queue.putBack(d)
 	if d.Revoked() {
 		d.session.releaseRevoked()
@@ -104,6 +114,13 @@ func (d *delivery) commitsWith(other *delivery) bool {
 func (w *worker) canBatch(d *delivery) bool {
 	return len(w.deliveries) == 0 || d.commitsWith(w.deliveries[0])
 }
+
+// Spoiled reports whether one of a unit's inputs will be handled again, since a result that it shares is void.
+func Spoiled(unit *work.Unit) bool {
+	return unit.Any(func(input work.Input) bool { return input.(*delivery).spoiled() })
+}
+
+func (d *delivery) spoiled() bool { return d.transacted != nil && d.transacted.Spoiled() }
 
 // CommitTogether is commitsWith for two units, either of which may be nil.
 func CommitTogether(a, b *work.Unit) bool {

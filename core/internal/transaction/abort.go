@@ -46,10 +46,15 @@ func (c *Committer) blame(t attempted, aborted *sdk.AbortError) (stuck, _ error)
 			}
 		}
 	}
+	var r retraction
 	for in := range reopened {
 		in.action = 0
+	}
+	for in := range reopened {
+		r.withdraw(in)
 		in.Fail()
 	}
+	r.spread()
 	for _, in := range t.inputs {
 		in.picked = false
 		err := failures[in.token]
@@ -64,6 +69,7 @@ func (c *Committer) blame(t attempted, aborted *sdk.AbortError) (stuck, _ error)
 	c.results = slices.DeleteFunc(slices.Concat(append(t.results, c.results)...), func(r result) bool { return refused[r.output] })
 	c.mu.Unlock()
 
+	r.announce(c)
 	for in, err := range reopened {
 		in.delivery.Reopen(err)
 	}

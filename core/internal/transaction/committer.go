@@ -6,6 +6,7 @@ package transaction
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,6 +39,8 @@ type Delivery interface {
 	Transacted() *Input
 	// Reopen fails a delivery that was acked, since one of its results was refused.
 	Reopen(error)
+	// Redo has a delivery that was acked handled again, at no cost to it, since it shares a result with one that has failed.
+	Redo()
 	// Settled says that the binder has applied the delivery's settlement.
 	Settled(sdk.Action)
 }
@@ -50,6 +53,8 @@ type Session struct {
 	Returned bool
 	// Revoked returns the last token of a partition that the binder has asked back, or zero.
 	Revoked func(partition int) sdk.Token
+	// Spoiled says that [Input.Spoiled] has become true for some inputs.
+	Spoiled func()
 	// Freed gives room back to the window.
 	Freed func(sdk.Limit)
 	// Stuck says why some deliveries cannot commit for now, and nil ends that.
@@ -120,16 +125,13 @@ func (a attempt) failed() bool { return a.failures != a.Input.failures.Load() }
 type joint struct {
 	attempts []attempt
 	doomed   bool
+	// retracted is set once an input has failed whose share the results hold.
+	retracted bool
 }
 
-// failed reports whether the results are void, which takes the failure of every input.
+// failed reports whether the results are void. A batch's outlast the inputs that its handler names as failed.
 func (j *joint) failed() bool {
-	for _, a := range j.attempts {
-		if !a.failed() {
-			return false
-		}
-	}
-	return true
+	return j.retracted || !slices.ContainsFunc(j.attempts, func(a attempt) bool { return !a.failed() })
 }
 
 func (r *result) void() bool {

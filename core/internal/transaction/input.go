@@ -40,6 +40,8 @@ type Input struct {
 	// received is what it counts against the window, and size against a transaction's budget.
 	received, size int
 	failures       atomic.Int32
+	// spoiled is one more than failures was when the input last lost a result to another's failure.
+	spoiled atomic.Int32
 	// action is zero until it is finished.
 	action sdk.Action
 	// A doomed input is released however it ends, since one that must commit before or with it has been.
@@ -83,9 +85,16 @@ func (in *Input) Fail() { in.failures.Add(1) }
 // Settle finishes the input. A partition's may be released only if it is revoked. It never blocks.
 func (in *Input) Settle(action sdk.Action, reason string) {
 	c := in.committer
+	var r retraction
+	defer r.announce(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended != nil {
+		return
+	}
+	if action == sdk.Ack && in.Spoiled() && !in.doomed {
+		r.redo(in)
+		r.spread()
 		return
 	}
 	in.action, in.reason = action, reason

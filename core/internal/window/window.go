@@ -147,6 +147,9 @@ func (w *window[I]) add(item I) (full bool) {
 		w.timeout = time.After(w.wait)
 	}
 	w.items = append(w.items, item)
+	if len(w.items) == w.count && slices.ContainsFunc(w.items, w.spoiled) {
+		w.dropRevoked()
+	}
 	if len(w.items) == w.count {
 		return true
 	}
@@ -180,13 +183,17 @@ func (w *window[I]) dropRevoked() {
 	}
 }
 
-// giveBack fails an item if one of its inputs is revoked, and reports whether it did.
+// spoiled items are kept out of windows, or each would spoil its neighbours in turn, for ever.
+func (w *window[I]) spoiled(item I) bool { return inbound.Spoiled(w.unitOf(item)) }
+
+// giveBack fails an item if it is spoiled or one of its inputs is revoked, and reports whether it did.
 func (w *window[I]) giveBack(item I) bool {
 	unit := w.unitOf(item)
-	if !unit.Any(work.Input.Revoked) {
+	revoked := unit.Any(work.Input.Revoked)
+	if !revoked && !w.spoiled(item) {
 		return false
 	}
-	if unit.Any(func(input work.Input) bool { return !input.Revoked() }) {
+	if revoked && unit.Any(func(input work.Input) bool { return !input.Revoked() }) {
 		unit.Withdraw() // for the order of the partitions that stay
 	}
 	item.Done(inbound.ErrUnfinished)
