@@ -20,6 +20,7 @@ require (
 	github.com/gammazero/deque v1.2.6
 	github.com/go-json-experiment/json v1.27.2
 	github.com/go-sql-driver/mysql v1.11.0
+	github.com/goccy/go-json v0.12.0
 	github.com/gofrs/flock v0.13.2
 	github.com/gomodule/redigo v1.9.3
 	github.com/google/jsonschema-go v0.4.4

@@ -20,12 +20,12 @@ import (
 var (
 	exactAny = jsonv2.UnmarshalFromFunc(readAnyNumber)
 
-	plainJSON = jsonv2.JoinOptions(
+	strictJSON = jsonv2.JoinOptions(
 		jsonv1.DefaultOptionsV1(),
 		jsonv1.ReportErrorsWithLegacySemantics(false),
 		jsonv1.UnmarshalArrayFromAnyLength(false),
+		jsonv2.WithUnmarshalers(exactAny),
 	)
-	strictJSON  = jsonv2.JoinOptions(plainJSON, jsonv2.WithUnmarshalers(exactAny))
 	lenientJSON = jsonv2.JoinOptions(
 		strictJSON,
 		jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(exactAny, jsonv2.UnmarshalFromFunc(coerce))),
@@ -35,6 +35,9 @@ var (
 type jsonConverter struct{}
 
 func (jsonConverter) Marshal(v any) ([]byte, error) {
+	if body, ok := writePlain(v); ok {
+		return body, nil
+	}
 	if m, ok := v.(proto.Message); ok {
 		text, err := protojson.Marshal(m)
 		if err == nil { // its blanks differ from build to build, and derived ids depend on the bytes

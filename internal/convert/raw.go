@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-
-	jsonv2 "github.com/go-json-experiment/json"
 )
 
 // guarded holds the rules that apply under every content type: bytes pass
@@ -39,11 +37,8 @@ func (g *guarded) Unmarshal(data []byte, into any) (err error) {
 	if target.Kind() != reflect.Pointer || target.IsNil() {
 		return fmt.Errorf("cannot read %s into %T: a non-nil pointer is needed", g.name(), into)
 	}
-	if _, isJSON := g.inner.(jsonConverter); isJSON && isPlainStruct(target.Type().Elem()) {
-		if jsonv2.Unmarshal(data, into, plainJSON) == nil {
-			return nil
-		}
-		target.Elem().SetZero()
+	if _, isJSON := g.inner.(jsonConverter); isJSON && readPlain(data, target) {
+		return nil
 	}
 	data = bytes.Clone(data)
 	if b, ok := into.(*[]byte); ok {
