@@ -107,7 +107,7 @@ type Producer struct {
 	PartitionCount              int      `option:"partition-count" default:"1" doc:"How many partitions the destination has."`
 	RequiredGroups              []string `option:"required-groups" doc:"Groups that get every message, even if they have never run."`
 	AllowUnroutable             bool     `option:"allow-unroutable" default:"false" doc:"Whether a message that no group can get counts as sent."`
-	Window                      int      `option:"window" default:"4096" doc:"The most messages that are sent and not yet confirmed."`
+	Window                      int      `option:"window" doc:"The most messages that are sent and not yet confirmed. Unset, it is 4096, and grows where the round trip would limit the rate."`
 	CloudEvents                 string   `option:"cloud-events" choices:"binary,structured" doc:"Sends each message as a CloudEvent, with its attributes in the headers or in the body."`
 	Poller                      Poller   `option:"poller"`
 	FollowPartitions            bool     `option:"dynamic-partition-updates-enabled" doc:"Whether keys are spread over partitions that the destination gains while the output runs. Unset, it is false under spring.cloud.stream, and true under streamhost."`

@@ -21,7 +21,7 @@ func TestBuiltInDefaults(t *testing.T) {
 			OnFailure: config.OnFailurePark, Ordering: config.OrderingPartition, WindowBytes: 32 << 20,
 		},
 		Producer: config.Producer{
-			AutoStartup: true, PartitionHash: "hash-code", PartitionCount: 1, FollowPartitions: true, Window: 4096, WindowBytes: 32 << 20,
+			AutoStartup: true, PartitionHash: "hash-code", PartitionCount: 1, FollowPartitions: true, WindowBytes: 32 << 20,
 			Poller: config.Poller{FixedDelay: time.Second, MaxMessagesPerPoll: 1},
 		},
 	})

@@ -4,16 +4,19 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gammazero/deque"
 
+	"github.com/streamhost/streamhost/core/internal/flow"
+	"github.com/streamhost/streamhost/core/internal/partitioner"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 const (
-	maxBatch = 512
+	maxBatch, leastWindow = 512, 4096
 	// After a message is turned away, one is under way at a time, and one more for
 	// each probeGrowth confirms. That bounds the copies that other groups get.
 	probeGrowth = 64
@@ -29,7 +32,9 @@ const (
 
 // buffer is the send buffer: an output's messages, in order, until their outcomes are known.
 type buffer struct {
+	// window does not change. Its count is only the least, if sized is set.
 	window sdk.Limit
+	sized  *flow.Send
 	// work wakes the send loop. changed is raised when there is more room, or the state changes.
 	work    wake.Signal
 	changed wake.Broadcast
@@ -67,6 +72,7 @@ type buffer struct {
 type batch struct {
 	*sdk.Batch
 	entries []*entry
+	trip    flow.Batch
 }
 
 func (b *buffer) update(change func(*buffer)) {
@@ -86,7 +92,8 @@ func (b *buffer) setState(state state) {
 }
 
 func (b *buffer) hasRoom() bool {
-	return b.state == running && b.used.Messages < b.window.Messages && b.used.Bytes < b.window.Bytes
+	fits := b.used.Messages < b.window.Messages || b.sized != nil && b.used.Messages < b.sized.Size()
+	return b.state == running && fits && b.used.Bytes < b.window.Bytes
 }
 
 // add needs the lock.
@@ -121,7 +128,7 @@ func (b *buffer) crowded() bool {
 
 // nextBatch returns whatever is queued, or nil. A batch is at most a quarter of
 // the window, so that several are always under way.
-func (b *buffer) nextBatch(p *partitioner, resolve func(*batch, []error)) *batch {
+func (b *buffer) nextBatch(p *partitioner.Partitioner, resolve func(*batch, []error)) *batch {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	limit := min(b.queued.Len(), max(b.window.Messages/4, 1), maxBatch)
@@ -132,7 +139,8 @@ func (b *buffer) nextBatch(p *partitioner, resolve func(*batch, []error)) *batch
 		return nil
 	}
 	next, messages := &batch{entries: make([]*entry, 0, limit)}, make([]sdk.Message, 0, limit)
-	for bytes := 0; len(messages) < limit && bytes <= b.window.Bytes/4 && b.queued.Len() > 0; {
+	bytes := 0
+	for len(messages) < limit && bytes <= b.window.Bytes/4 && b.queued.Len() > 0 {
 		e := b.queued.PopFront()
 		if e.finished() {
 			b.free(e)
@@ -141,13 +149,14 @@ func (b *buffer) nextBatch(p *partitioner, resolve func(*batch, []error)) *batch
 		}
 		e.unroutable = false
 		if p != nil {
-			e.message.Partition = e.choice.among(p.count.Load())
+			e.message.Partition = e.choice.Among(p.Count.Load())
 		}
 		next.entries, messages, bytes = append(next.entries, e), append(messages, e.message), bytes+e.size
 	}
 	if len(messages) == 0 {
 		return nil
 	}
+	next.trip = flow.Batch{Messages: len(messages), Bytes: bytes, Sent: time.Duration(telemetry.Now()), Alone: b.unresolved == 0}
 	next.Batch = sdk.NewBatch(messages, func(outcomes []error) { resolve(next, outcomes) })
 	b.sent, b.unresolved, b.lastBatch = append(b.sent, next), b.unresolved+len(messages), max(len(messages), b.lastBatch*7/8)
 	return next
@@ -158,6 +167,10 @@ func (b *buffer) finish(done *batch) {
 	b.mu.Lock()
 	b.unresolved -= len(done.entries)
 	at, whole := slices.Index(b.sent, done), true
+	if b.sized != nil && done.entries[0].Confirmed() { // a refusal may have made no trip
+		done.trip.Confirmed = time.Duration(telemetry.Now())
+		b.sized.Confirm(done.trip)
+	}
 	for _, e := range done.entries {
 		if !e.finished() {
 			whole = false
@@ -228,6 +241,9 @@ func (b *buffer) requeue() (overtaken []*entry) {
 		}
 	}
 	b.sent, b.overtakers, b.interrupted = nil, nil, false
+	if b.sized != nil {
+		b.sized.Forget()
+	}
 	if b.brokenSince == 0 && b.queued.Len() > 0 {
 		b.brokenSince = telemetry.Now()
 	}

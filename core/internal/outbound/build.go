@@ -12,6 +12,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/cloudevent"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/core/internal/message"
+	"github.com/streamhost/streamhost/core/internal/partitioner"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/internal/serde"
 	"github.com/streamhost/streamhost/internal/spel"
@@ -24,7 +25,7 @@ const partitionHeader = "scst_partition"
 // addressing is what an output computes for each message.
 type addressing struct {
 	route, key, delay *spel.Expression
-	partitioner       *partitioner
+	partitioner       *partitioner.Partitioner
 	routingHeaders    []string
 }
 
@@ -43,7 +44,7 @@ func (o *Output) compileAddressing(options binders.Options, binder sdk.Spec) (a 
 	a.route, errs[1] = message.Compile(options.NameOf(sdk.RoleRoute), roles.Route, "core.Route when sending")
 	a.key, errs[2] = message.Compile(options.NameOf(sdk.RoleKey), roles.Key, "core.Key when sending")
 	a.delay, errs[3] = message.Compile(options.NameOf(sdk.RoleDelay), roles.Delay, "core.Delay when sending")
-	a.partitioner, errs[4] = o.newPartitioner()
+	a.partitioner, errs[4] = partitioner.New(o.Output, partitioner.Functions{Keys: o.set.PartitionKeys, Selectors: o.set.Selectors, Checking: o.set.Checking})
 	return a, errors.Join(errs[:]...)
 }
 
@@ -141,10 +142,10 @@ func (e *entry) address(ctx context.Context, value any) (err error) {
 		}
 	}
 	if a.partitioner != nil {
-		if e.choice, err = a.partitioner.choose(view); err != nil {
+		if e.choice, err = a.partitioner.Choose(view); err != nil {
 			return fmt.Errorf("partition: %w", err)
 		}
-		m.Partition = e.choice.among(int64(e.choice.count))
+		m.Partition = e.choice.Among(int64(e.choice.Count))
 	}
 	return nil
 }

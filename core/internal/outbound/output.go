@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
+	"github.com/streamhost/streamhost/core/internal/flow"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
@@ -53,7 +54,10 @@ type Output struct {
 func (s *Set) newOutput(planned plan.Output) *Output {
 	o := &Output{Output: planned, set: s, Observer: s.Telemetry.Observer(planned.Binding.Name)}
 	producer := planned.Binding.Producer
-	o.buffer.window, o.buffer.work = sdk.Limit{Messages: producer.Window, Bytes: producer.WindowBytes}, wake.NewSignal()
+	o.buffer.window, o.buffer.work = sdk.Limit{Messages: cmp.Or(producer.Window, leastWindow), Bytes: producer.WindowBytes}, wake.NewSignal()
+	if producer.Window == 0 {
+		o.buffer.sized = flow.NewSend(leastWindow, producer.WindowBytes)
+	}
 	return o
 }
 

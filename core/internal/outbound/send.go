@@ -8,6 +8,7 @@ import (
 
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/partitioner"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/core/internal/work"
 	"github.com/streamhost/streamhost/sdk"
@@ -56,7 +57,7 @@ type entry struct {
 	routed  bool
 	relayed bool
 	// choice is zero unless the output is partitioned.
-	choice choice
+	choice partitioner.Choice
 
 	// Once it is in the buffer, these need the buffer's lock.
 	buffered, unroutable bool

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/streamhost/streamhost/core/internal/partitioner"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -50,12 +51,12 @@ func (o *Output) Store(ctx context.Context, payload Payload, options []Option, k
 	}
 	defer e.leave()
 	to := e.output
-	if e.mode == storedUnbound && e.choice.count > 0 {
-		e.choice.count = math.MaxUint32 // as many as the destination turns out to have
+	if e.mode == storedUnbound && e.choice.Count > 0 {
+		e.choice.Count = math.MaxUint32 // as many as the destination turns out to have
 	}
 	err := keep(ctx, &Stored{
 		Message: e.message, Destination: to.Binding.Destination, Output: to.Binding.Name, Binder: to.key.binder, Dynamic: to.Dynamic(),
-		Selected: e.choice.selected, Partitions: e.choice.count,
+		Selected: e.choice.Selected, Partitions: e.choice.Count,
 	})
 	if e.extras != nil {
 		e.extras.span.End(err)
@@ -66,7 +67,7 @@ func (o *Output) Store(ctx context.Context, payload Payload, options []Option, k
 // buildsUnbound reports whether a message can be built before the output is bound, as
 // while its broker is down. A selector in Go needs the destination's count of partitions.
 func (o *Output) buildsUnbound() bool {
-	return isClosed(o.set.Started) && !o.Dynamic() && o.Binder() != nil && (o.addressing.partitioner == nil || !o.addressing.partitioner.usesCount)
+	return isClosed(o.set.Started) && !o.Dynamic() && o.Binder() != nil && (o.addressing.partitioner == nil || !o.addressing.partitioner.UsesCount)
 }
 
 // SendStored returns once a stored message is in the buffer. Its error means that no output here can send it.
@@ -76,7 +77,7 @@ func (s *Set) SendStored(ctx context.Context, m *Stored) (*Outcome, error) {
 		return nil, err
 	}
 	defer o.release()
-	e := &entry{output: o, started: telemetry.Now(), message: m.Message, routed: m.Route != "", relayed: true, choice: choice{m.Selected, m.Partitions}}
+	e := &entry{output: o, started: telemetry.Now(), message: m.Message, routed: m.Route != "", relayed: true, choice: partitioner.Choice{Selected: m.Selected, Count: m.Partitions}}
 	e.deadline = e.started + telemetry.Instant(s.Config.SendTimeout)
 	if err := e.awaitReady(ctx); err != nil {
 		return nil, err
