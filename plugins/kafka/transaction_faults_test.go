@@ -110,3 +110,32 @@ func testDeniedTransactions(t *testing.T, address string, login []string) {
 	r.wantCommitted(results, "a")
 	r.wantCommitted(r.dlq(), "1")
 }
+
+// leaveOpen writes a record to the topic's first partition, in a transaction of the plain client.
+func (r *rig) leaveOpen(value string) sarama.SyncProducer {
+	config := plainConfig()
+	config.Producer.Idempotent, config.Net.MaxOpenRequests = true, 1
+	config.Producer.Transaction.ID, config.Producer.Transaction.Timeout = r.topic, 2*patience
+	producer := must(sarama.NewSyncProducer([]string{r.address}, config))
+	r.Cleanup(func() { _ = producer.Close() })
+	r.ok(producer.BeginTxn())
+	_, _, err := producer.SendMessage(&sarama.ProducerMessage{Topic: r.topic, Value: sarama.StringEncoder(value)})
+	r.ok(err)
+	return producer
+}
+
+func TestRecordsBehindAnOpenTransactionAreAStall(t *testing.T) {
+	r := newRig(t)
+	r.createTopic(r.topic, 1)
+	r.write(r.topic, 0, "before")
+	open := r.leaveOpen("within")
+	r.write(r.topic, 0, "behind")
+	spec := r.consumerSpec()
+	stalled := stallOf(&spec)
+	in := r.bindConsumer(spec)
+	in.expect("before")
+	r.eventually("the wait is reported", stalled("transaction that is open at offset 1"))
+	r.ok(open.CommitTxn())
+	in.expect("within", "behind")
+	r.eventually("the stall ends", stalled(""))
+}

@@ -161,9 +161,12 @@ func storeOtherwise(p *probe.Probe) (check func()) {
 	}
 	ids := out.Put(messages...)
 	if m, held := transacting(p); m != nil {
-		results := out.Numbered(2)
+		witness, results := d.Group("c"), out.Numbered(2)
+		witness.Join().Leave()
 		m.Commit(held, out.Results(results...))
 		ids = append(ids, probe.IDsOf(results)...)
+		// A broker may publish a transaction after it has confirmed it. Whether that survives a kill is not up to the binder.
+		witness.Join().PersistUntilAcked(probe.IDsOf(results)).Leave()
 	}
 	return func() {
 		joined.Join().PersistUntilAcked(ids)

@@ -25,6 +25,7 @@ type claim struct {
 	sent    time.Time // when the leader sent it to a follower, or zero
 	problem error     // why it could not, until a fetch works
 	failing time.Time // since when
+	barred  barrier
 
 	position
 	epochStart int64 // where the position's epoch began, if that was seen

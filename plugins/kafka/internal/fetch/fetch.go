@@ -198,6 +198,7 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 	}
 	if block.code == sarama.ErrNoError {
 		c.store(part, from)
+		c.noteBarrier(claim, block)
 	}
 	if problem == nil {
 		claim.problem = nil

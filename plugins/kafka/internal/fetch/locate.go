@@ -118,6 +118,7 @@ func (c *Consumer) setAside(claim *claim, problem error) {
 }
 
 func (c *Consumer) reportProblems() {
+	c.reportBarriers()
 	failing := slices.DeleteFunc(slices.Collect(maps.Values(c.claims)), func(claim *claim) bool { return claim.problem == nil })
 	if len(failing) == 0 {
 		c.stalls.end(stalledByPartition)

@@ -17,6 +17,7 @@ const (
 	stalledByPartition
 	stalledByCommit
 	stalledByTransaction
+	stalledByOpenTransaction
 	stalledByQuota
 	stallCauses
 )

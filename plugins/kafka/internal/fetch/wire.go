@@ -30,10 +30,11 @@ type position struct {
 
 // block is a fetch's answer for one partition.
 type block struct {
-	code    sarama.KError
-	aborted []sarama.AbortedTransaction // listed only for read_committed
-	replica int32                       // the broker to ask instead, if not negative
-	batches []byte                      // as stored; the last may be cut short
+	code        sarama.KError
+	aborted     []sarama.AbortedTransaction // listed only for read_committed
+	replica     int32                       // the broker to ask instead, if not negative
+	end, stable int64                       // the high watermark, and the last stable offset
+	batches     []byte                      // as stored; the last may be cut short
 }
 
 // fetchBlocks sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
@@ -52,7 +53,8 @@ func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, positions map[cl
 	r.int32() // the session
 	err = r.eachPartition(func(topic string) {
 		at, b := client.TopicPartition{Topic: topic, Partition: r.int32()}, block{code: sarama.KError(r.int16())}
-		r.take(3 * 8) // the log's high watermark, last stable offset and start
+		b.end, b.stable = r.int64(), r.int64()
+		r.int64() // the log's start
 		for count := r.int32(); count > 0 && !r.short; count-- {
 			b.aborted = append(b.aborted, sarama.AbortedTransaction{ProducerID: r.int64(), FirstOffset: r.int64()})
 		}
