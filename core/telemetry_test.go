@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -45,6 +47,23 @@ func TestOneTraceFollowsEverySendPath(t *testing.T) {
 		equal(t, chain, []string{"process d consumer", "send d producer", "process c consumer", "send c producer",
 			"process b consumer", "send b producer", "process a consumer", "send a producer"})
 	})
+}
+
+func TestATraceThatIsNotSampledGoesOnAndASpanInItHasItsAttributes(t *testing.T) {
+	const trace = "00-0af7651916cd43dd8448eb211c80319c-"
+	for sampler, want := range map[sdktrace.Sampler]int{sdktrace.ParentBased(sdktrace.AlwaysSample()): 0, sdktrace.AlwaysSample(): 3} {
+		spans := tracetest.NewSpanRecorder()
+		app := streamtest.New(t, load(t), core.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans), sdktrace.WithSampler(sampler))))
+		core.Function(app.Host, "upper", upper)
+		app.Start()
+		ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": trace + "b7ad6b7169203331-00"})
+		must(t, app.Host.Send(ctx, "upper-in-0", "a"))
+		equal(t, streamtest.Receive[string](app, "upper").Headers.Text("traceparent")[:len(trace)], trace)
+		equal(t, len(spans.Started()), want)
+		for _, span := range spans.Started() {
+			equal(t, slices.ContainsFunc(span.Attributes(), func(a attribute.KeyValue) bool { return a.Key == "messaging.system" }), true)
+		}
+	}
 }
 
 func TestAHostThatDoesNotTracePassesTheContextOn(t *testing.T) {

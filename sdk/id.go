@@ -36,9 +36,10 @@ func (m *Message) ID() string {
 
 // SetID gives the message an id, which holds until its payload changes.
 func (m *Message) SetID(id string) {
-	var text, header [128]byte
+	var text [128]byte
+	var headers [512]byte
 	value := append(appendChecksum(text[:0], m.Payload), id...)
-	m.Headers.packed = m.Headers.WithoutID().packed + string(packed.AppendText(header[:0], HeaderID, string(value)))
+	m.Headers.packed = string(packed.AppendText(append(headers[:0], m.Headers.WithoutID().packed...), HeaderID, value))
 }
 
 // WithoutID returns these headers less [HeaderID].

@@ -34,6 +34,8 @@ type consumer struct {
 	lose context.CancelCauseFunc
 	// last is the latest delivery to arrive, for the parts that the next may repeat.
 	last sdk.Delivery
+	// returned is the list that Receive last gave out, which its next call may use again.
+	returned []sdk.Delivery
 
 	mu sync.Mutex
 	// credit is what the plugin may still deliver, and ready what it has
@@ -74,6 +76,8 @@ func (c *consumer) Receive(ctx context.Context, limit sdk.Limit) ([]sdk.Delivery
 	// The upper bounds keep sums of credit from overflowing, in any language.
 	limit.Messages = min(max(limit.Messages, 1), math.MaxInt32/2)
 	limit.Bytes = min(max(limit.Bytes, 1), math.MaxInt/4)
+	recycle(c.returned)
+	c.returned = nil
 	for ctx.Err() == nil {
 		if deliveries, err := c.take(limit); len(deliveries) > 0 || err != nil {
 			return deliveries, err
@@ -101,6 +105,8 @@ func (c *consumer) take(limit sdk.Limit) ([]sdk.Delivery, error) {
 	}
 	if count < len(front) {
 		c.ready.PushFront(front[count:])
+	} else {
+		c.returned = front
 	}
 	c.readySize.Messages -= count
 	c.readySize.Bytes -= bytes
@@ -179,7 +185,7 @@ func (c *consumer) accept(frame wire.Loan, encoded wire.Deliveries) (err error) 
 	c.mu.Lock()
 	allowed := c.credit.Messages
 	c.mu.Unlock()
-	deliveries, err := decodeDeliveries(encoded, make([]sdk.Delivery, 0, min(encoded.Len(), allowed)), allowed, &c.last)
+	deliveries, err := decodeDeliveries(encoded, emptyList(min(encoded.Len(), allowed)), allowed, &c.last)
 	if err != nil || len(deliveries) == 0 {
 		return err
 	}

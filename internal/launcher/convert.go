@@ -136,17 +136,19 @@ func decodeDeliveries(encoded wire.Deliveries, list []sdk.Delivery, allowed int,
 		if len(list) >= allowed {
 			return errOverCredit
 		}
-		if d.Headers != last.Headers.Packed() {
-			last.Headers, err = sdk.UnpackHeaders(strings.Clone(d.Headers))
-		}
 		list = append(list, sdk.Delivery{})
 		to := &list[len(list)-1]
-		to.Payload, to.Key, to.Headers = d.Payload, bytes.Clone(d.Key), last.Headers
+		var both strings.Builder // in one allocation
+		both.Grow(len(d.Headers) + len(d.BrokerID))
+		both.WriteString(d.Headers)
+		both.WriteString(d.BrokerID)
+		texts := both.String()
+		to.Headers, err = sdk.UnpackHeaders(texts[:len(d.Headers)])
+		to.Payload, to.Key, to.BrokerID = d.Payload, bytes.Clone(d.Key), texts[len(d.Headers):]
 		to.ContentType, to.Route, to.Source = own(d.ContentType, &last.ContentType), own(d.Route, &last.Route), own(d.Source, &last.Source)
 		to.Partition, to.Delay, to.TTL = d.Partition, d.Delay, d.TTL
 		to.Token, to.Offset, to.Time = sdk.Token(d.Token), d.Offset, d.Time
 		to.Redelivered, to.Rounds, to.Reason, to.Fault = d.Redelivered, d.Rounds, strings.Clone(d.Reason), strings.Clone(d.Fault)
-		to.BrokerID = strings.Clone(d.BrokerID)
 		return err
 	})
 	return list, err

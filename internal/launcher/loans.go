@@ -3,6 +3,7 @@ package launcher
 import (
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
@@ -46,4 +47,21 @@ func (l *loans) settle(settlements []sdk.Settlement) {
 	overtaken := slices.DeleteFunc(all[:reached+1], func(each loan) bool { return each.unsettled <= 0 })
 	kept := copy(all, overtaken[max(0, len(overtaken)-maxStragglers):])
 	*l = slices.Delete(all, kept, reached+1)
+}
+
+// lists holds empty lists of deliveries, each entry of which is as large as a usual payload.
+var lists sync.Pool
+
+func emptyList(capacity int) []sdk.Delivery {
+	if list, ok := lists.Get().(*[]sdk.Delivery); ok {
+		return slices.Grow(*list, capacity)
+	}
+	return make([]sdk.Delivery, 0, capacity)
+}
+
+func recycle(list []sdk.Delivery) {
+	if len(list) > 0 {
+		clear(list)
+		lists.Put(new(list[:0]))
+	}
 }

@@ -55,12 +55,14 @@ type Observer struct {
 	Counts
 	Log *slog.Logger
 
-	provider      *Provider
-	spanName      string
-	spanOptions   []trace.SpanStartOption
-	attributes    metric.MeasurementOption
-	histogram     metric.Float64Histogram
-	recordOptions []metric.RecordOption
+	provider *Provider
+	spanName string
+	// spanOptions is the kind, and then spanAttributes.
+	spanOptions    []trace.SpanStartOption
+	spanAttributes []attribute.KeyValue
+	attributes     metric.MeasurementOption
+	histogram      metric.Float64Histogram
+	recordOptions  []metric.RecordOption
 
 	latency    [latencyBuckets]atomic.Int64
 	latencySum atomic.Int64
@@ -91,7 +93,7 @@ func (o *Observer) Describe(operation Operation, system, binding, destination, g
 	if operation == Process {
 		kind = trace.SpanKindConsumer
 	}
-	o.spanName = string(operation) + " " + destination
+	o.spanName, o.spanAttributes = string(operation)+" "+destination, attributes
 	o.spanOptions = []trace.SpanStartOption{trace.WithSpanKind(kind), trace.WithAttributes(attributes...)}
 	if meters := o.provider.Meters; meters != nil {
 		o.attributes = metric.WithAttributeSet(attribute.NewSet(attributes...))
@@ -144,7 +146,7 @@ func (o *Observer) LogMessage(ctx context.Context, level slog.Level, event strin
 	}
 	span := trace.SpanContextFromContext(ctx)
 	if !span.IsValid() || o.provider.Tracer == nil {
-		span = trace.SpanContextFromContext(w3c.Extract(context.Background(), &carrier{read: d.Headers}))
+		span = trace.SpanContextFromContext(extract(context.Background(), d.Headers))
 	}
 	if span.IsValid() {
 		fields = append(fields, "trace_id", span.TraceID().String())

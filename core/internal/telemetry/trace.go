@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -33,7 +34,16 @@ func (c *carrier) Get(name string) string { return c.read.Text(name) }
 func (c *carrier) Set(name, value string) { c.written.AddText(name, value) }
 func (*carrier) Keys() []string           { return w3c.Fields() }
 
-// Span is empty in a host that does not trace.
+var carriers = sync.Pool{New: func() any { return new(carrier) }}
+
+func extract(ctx context.Context, headers sdk.Headers) context.Context {
+	c := carriers.Get().(*carrier)
+	defer carriers.Put(c)
+	c.read = headers
+	return w3c.Extract(ctx, c)
+}
+
+// Span is empty unless it is recorded.
 type Span struct{ span trace.Span }
 
 // End ends the span with its outcome.
@@ -61,8 +71,8 @@ func (o *Observer) StartAttempt(ctx context.Context, d *sdk.Delivery, id string,
 		}
 		return ctx, Span{}
 	}
-	ctx, span := o.provider.Tracer.Start(w3c.Extract(ctx, &carrier{read: d.Headers}), o.spanName, o.spanOptions...)
-	if span.IsRecording() {
+	ctx, span := o.start(extract(ctx, d.Headers))
+	if span != nil {
 		span.SetAttributes(attribute.String(destinationAttribute, d.Source), attribute.Int("streamhost.attempt", attempt))
 		if id != "" {
 			span.SetAttributes(attribute.String(idAttribute, id))
@@ -74,12 +84,32 @@ func (o *Observer) StartAttempt(ctx context.Context, d *sdk.Delivery, id string,
 	return ctx, Span{span}
 }
 
+// start returns a nil span unless that is recorded. Starting one copies its
+// attributes, so in a trace that is not sampled they wait until they are needed.
+func (o *Observer) start(ctx context.Context) (context.Context, trace.Span) {
+	options := o.spanOptions
+	if parent := trace.SpanContextFromContext(ctx); parent.IsValid() && !parent.IsSampled() {
+		options = options[:1]
+	}
+	ctx, span := o.provider.Tracer.Start(ctx, o.spanName, options...)
+	if !span.IsRecording() {
+		return ctx, nil
+	}
+	if len(options) == 1 {
+		span.SetAttributes(o.spanAttributes...)
+	}
+	return ctx, span
+}
+
 // StartBatch starts a span that links to those in the contexts of its messages.
 func StartBatch[C context.Context](ctx context.Context, o *Observer, messages []C) (context.Context, Span) {
 	if o.provider.Tracer == nil {
 		return ctx, Span{}
 	}
-	ctx, span := o.provider.Tracer.Start(ctx, o.spanName, o.spanOptions...)
+	ctx, span := o.start(ctx)
+	if span == nil {
+		return ctx, Span{}
+	}
 	span.SetAttributes(attribute.Int("messaging.batch.message_count", len(messages)))
 	for _, m := range messages {
 		span.AddLink(trace.LinkFromContext(m))
@@ -93,11 +123,12 @@ func (o *Observer) StartSend(ctx context.Context, id string, headers sdk.Headers
 		passedOn, _ := ctx.Value(passedOnKey{}).(sdk.Headers)
 		return passedOn.With(headers), Span{}
 	}
-	ctx, span := o.provider.Tracer.Start(ctx, o.spanName, o.spanOptions...)
-	if span.IsRecording() {
+	ctx, span := o.start(ctx)
+	if span != nil {
 		span.SetAttributes(attribute.String(idAttribute, id))
 	}
-	var c carrier
-	w3c.Inject(ctx, &c)
+	c := carriers.Get().(*carrier)
+	defer carriers.Put(c)
+	w3c.Inject(ctx, c)
 	return headers.With(c.written.Headers()), Span{span}
 }

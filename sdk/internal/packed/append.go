@@ -13,7 +13,7 @@ import (
 )
 
 // AppendText appends a header that holds text.
-func AppendText(packed []byte, name, text string) []byte {
+func AppendText[T string | []byte](packed []byte, name string, text T) []byte {
 	size := 4 + len(name) + len(text)
 	if size < 0x80 {
 		packed = append(packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
@@ -21,7 +21,7 @@ func AppendText(packed []byte, name, text string) []byte {
 	}
 	size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(text))
 	packed = protowire.AppendVarint(protowire.AppendTag(packed, fieldEntry, protowire.BytesType), uint64(size))
-	return appendText(appendText(packed, fieldName, name), kindText, text)
+	return appendText(appendText(packed, fieldName, name), kindText, string(text))
 }
 
 // Append appends a header of any type.
