@@ -13,20 +13,22 @@ import (
 // everyCase runs what must hold on each database and driver.
 func everyCase[Tx any](t *testing.T, fresh func(*testing.T) *rig[Tx]) {
 	for name, test := range map[string]func(*rig[Tx]){
-		"OnlyACommitSends":               onlyACommitSends[Tx],
-		"TheMessageArrivesWhole":         theMessageArrivesWhole[Tx],
-		"ALateCommitIsNotSkipped":        aLateCommitIsNotSkipped[Tx],
-		"ALateCommitKeepsItsPlace":       aLateCommitKeepsItsPlace[Tx],
-		"InstancesKeepEachKeysOrder":     instancesKeepEachKeysOrder[Tx],
-		"ARefusedRowHoldsOnlyItsKey":     aRefusedRowHoldsOnlyItsKey[Tx],
-		"ARowThatIsTurnedAwayWaits":      aRowThatIsTurnedAwayWaits[Tx],
-		"AnotherTakesOverALease":         anotherTakesOverALease[Tx],
-		"TheSchemaIsChecked":             theSchemaIsChecked[Tx],
-		"TableNamesAreQuoted":            tableNamesAreQuoted[Tx],
-		"ADuplicateIsAckedUnseen":        aDuplicateIsAckedUnseen[Tx],
-		"AFailedAttemptLeavesNothing":    aFailedAttemptLeavesNothing[Tx],
-		"TwoInstancesRunOneIDOnce":       twoInstancesRunOneIDOnce[Tx],
-		"ExpiredIDsAndNoOthersArePruned": expiredIDsAndNoOthersArePruned[Tx],
+		"OnlyACommitSends":                   onlyACommitSends[Tx],
+		"TheMessageArrivesWhole":             theMessageArrivesWhole[Tx],
+		"ALateCommitIsNotSkipped":            aLateCommitIsNotSkipped[Tx],
+		"ALateCommitKeepsItsPlace":           aLateCommitKeepsItsPlace[Tx],
+		"InstancesKeepEachKeysOrder":         instancesKeepEachKeysOrder[Tx],
+		"ARefusedRowHoldsOnlyItsKey":         aRefusedRowHoldsOnlyItsKey[Tx],
+		"ARowThatIsDeletedByHandFreesItsKey": aRowThatIsDeletedByHandFreesItsKey[Tx],
+		"ALargeBacklogIsEstimated":           aLargeBacklogIsEstimated[Tx],
+		"ARowThatIsTurnedAwayWaits":          aRowThatIsTurnedAwayWaits[Tx],
+		"AnotherTakesOverALease":             anotherTakesOverALease[Tx],
+		"TheSchemaIsChecked":                 theSchemaIsChecked[Tx],
+		"TableNamesAreQuoted":                tableNamesAreQuoted[Tx],
+		"ADuplicateIsAckedUnseen":            aDuplicateIsAckedUnseen[Tx],
+		"AFailedAttemptLeavesNothing":        aFailedAttemptLeavesNothing[Tx],
+		"TwoInstancesRunOneIDOnce":           twoInstancesRunOneIDOnce[Tx],
+		"ExpiredIDsAndNoOthersArePruned":     expiredIDsAndNoOthersArePruned[Tx],
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -154,6 +154,38 @@ func aRefusedRowHoldsOnlyItsKey[Tx any](r *rig[Tx]) {
 	i.awaitStatus(func(s core.OutboxStatus) bool { return s == core.OutboxStatus{Table: "streamhost_outbox"} })
 }
 
+func aRowThatIsDeletedByHandFreesItsKey[Tx any](r *rig[Tx]) {
+	i := r.start()
+	r.broker.judge(func(text string) error {
+		return map[string]error{"a": sdk.ErrTooLarge, "b": sdk.ErrUnroutable, "c": sdk.ErrTooLarge}[text]
+	})
+	i.commit(slices.Concat([]string{"a", "b", "c", "c0"}, numbered("a", 100), []string{"b0"})...)
+	r.awaitCount("streamhost_outbox WHERE state = 3", 102)
+	run(r.T, r.sql, "DELETE FROM streamhost_outbox WHERE payload IN ('a', 'b')")
+	i.commit("a100", "b1")
+	r.awaitCount("streamhost_outbox", 2)
+	sent := r.broker.texts()
+	equal(r, slices.Concat(ofKey(sent, "a"), ofKey(sent, "b"), ofKey(sent, "c")), append(numbered("a", 101), "b0", "b1"))
+}
+
+// The rows are for a binding that this host lacks, so they stay. The last is far behind the others.
+func aLargeBacklogIsEstimated[Tx any](r *rig[Tx]) {
+	const rows, columns = 1 << 15, "destination, order_key, output, delay_ns, ttl_ns, selected, partitions, created_at"
+	first := r.start()
+	must(r, first.host.Shutdown(r.Context()))
+	run(r.T, r.sql, "INSERT INTO streamhost_outbox ("+columns+") VALUES ('far', 0, 'gone', 0, 0, 0, 0, '2020-01-01')")
+	for count := 1; count < rows; count *= 2 {
+		run(r.T, r.sql, "INSERT INTO streamhost_outbox ("+columns+") SELECT "+columns+" FROM streamhost_outbox")
+	}
+	const late = "INSERT INTO streamhost_outbox (seq, " + columns + ") %s VALUES (1000000000, 'far', 0, 'gone', 0, 0, 0, 0, '2020-01-01')"
+	if _, err := r.sql.Exec(fmt.Sprintf(late, "")); err != nil {
+		run(r.T, r.sql, fmt.Sprintf(late, "OVERRIDING SYSTEM VALUE"))
+	}
+	r.start().awaitStatus(func(s core.OutboxStatus) bool {
+		return s.Backlog > rows*2/3 && s.Backlog < rows*3/2 && s.Oldest > 365*24*time.Hour
+	})
+}
+
 func aRowThatIsTurnedAwayWaits[Tx any](r *rig[Tx]) {
 	i := r.start()
 	r.broker.judge(func(text string) error { return map[string]error{"a1": sdk.ErrUnroutable, "b1": sdk.ErrFull}[text] })

@@ -32,7 +32,7 @@ type Outbox interface {
 type OutboxStatus struct {
 	// Table is the table's name.
 	Table string
-	// Backlog counts the rows, those that are set aside included.
+	// Backlog counts the rows, those that are set aside included. Above 10,000 it may be an estimate.
 	Backlog, SetAside int64
 	// Oldest is the age of the oldest row.
 	Oldest time.Duration

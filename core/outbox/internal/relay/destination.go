@@ -26,9 +26,10 @@ const (
 type destination struct {
 	relay *Relay
 	name  string
-	// busy and problem need the relay's lock.
-	busy    bool
-	problem error
+	// These need the relay's lock. stranded has the keys that are to be freed.
+	busy     bool
+	problem  error
+	stranded []int64
 
 	failures *backoff.ExponentialBackOff
 	// limit is the size of the next page.
@@ -82,6 +83,9 @@ func (d *destination) serveLeased(lease *store.Lease) error {
 		}
 	})
 	for r.quit.Err() == nil {
+		if err := lease.Free(r.grace, d.takeStranded()); err != nil {
+			return err
+		}
 		found, err := d.scan(lease)
 		if !time.Now().Before(d.nextRetry) {
 			retried, retryErr := d.retry(lease)
@@ -95,6 +99,13 @@ func (d *destination) serveLeased(lease *store.Lease) error {
 		}
 	}
 	return nil
+}
+
+func (d *destination) takeStranded() (keys []int64) {
+	d.relay.mu.Lock()
+	defer d.relay.mu.Unlock()
+	keys, d.stranded = d.stranded, nil
+	return keys
 }
 
 // scan reports whether there were any ready rows.

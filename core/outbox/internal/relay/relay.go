@@ -81,11 +81,12 @@ func (r *Relay) poll() {
 	for {
 		began := time.Now()
 		// Cancelling a statement would cost the application a connection, so it has until the grace period ends.
-		found, err := r.Destinations(r.grace)
+		busy := r.busy()
+		found, err := r.Destinations(r.grace, busy...)
 		pause := max(minPoll, time.Since(began)) // a slow database gets fewer questions
 		if err == nil {
 			failures.Reset()
-			r.dispatch(found)
+			r.dispatch(found, busy)
 		} else {
 			pause = failures.NextBackOff() // watch reports it
 		}
@@ -99,20 +100,36 @@ func (r *Relay) poll() {
 	}
 }
 
-func (r *Relay) dispatch(found map[string]store.State) {
+func (r *Relay) busy() (names []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.destinations, func(name string, d *destination) bool {
+	for name, d := range r.destinations {
+		if d.busy {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// destination needs the lock.
+func (r *Relay) destination(name string) *destination {
+	if r.destinations[name] == nil {
+		r.destinations[name] = newDestination(r, name)
+	}
+	return r.destinations[name]
+}
+
+// dispatch takes what was found while some destinations were busy.
+func (r *Relay) dispatch(found map[string]store.State, busy []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.destinations, func(name string, _ *destination) bool {
 		_, hasRows := found[name]
-		return !hasRows && !d.busy
+		return !hasRows && !slices.Contains(busy, name)
 	})
 	for name, state := range found {
-		d := r.destinations[name]
-		if d == nil {
-			d = newDestination(r, name)
-			r.destinations[name] = d
-		}
-		if d.busy || state > store.Postponed || state == store.Postponed && time.Now().Before(d.nextRetry) {
+		d := r.destination(name)
+		if hasWork := state == store.Ready || len(d.stranded) > 0 || state == store.Postponed && !time.Now().Before(d.nextRetry); !hasWork {
 			continue
 		}
 		d.busy = true

@@ -39,13 +39,14 @@ func (d *destination) send(lease *store.Lease, from store.State, page []store.Ro
 			return 0, err
 		}
 	}
-	errs := []error{o.broken, lease.Delete(ctx, from, o.sent), lease.Hold(ctx, o.held)}
+	errs := []error{o.broken, lease.Delete(ctx, from, o.sent)}
 	for s, seqs := range o.setbacks {
 		errs = append(errs, lease.Fail(ctx, from, s.state, seqs, s.wait, s.reason))
 		if s.state == store.SetAside {
 			d.relay.log.Error("setting outbox rows aside", "destination", d.name, "rows", seqs, "error", s.reason)
 		}
 	}
+	errs = append(errs, lease.Hold(ctx, o.held))
 	d.limit = min(max(2*len(page), firstPage), 2*d.limit, store.MaxRows)
 	if o.full != nil {
 		// Other groups get a copy with each try, so a full queue is only probed.
@@ -103,6 +104,9 @@ func (d *destination) publish(page []store.Row) outcomes {
 		o.add(&page[p.index], err)
 		if err == nil && next[p.index] != 0 {
 			start(next[p.index])
+		}
+		for i := next[p.index]; err != nil && o.broken == nil && i != 0; i = next[i] {
+			o.held = append(o.held, page[i].Seq) // now, so that they keep their place if this row is deleted
 		}
 	}
 	return o

@@ -24,9 +24,13 @@ func (r *Relay) Status() host.OutboxStatus {
 }
 
 func (r *Relay) watch() {
+	var lastKey int64
 	for pause := time.Duration(0); wake.Sleep(r.quit, pause); {
 		began := time.Now()
 		counts, err := r.Counts(r.grace)
+		if err == nil && slices.ContainsFunc(counts, func(c store.Count) bool { return c.State == store.Behind }) {
+			lastKey, err = r.findStranded(lastKey)
+		}
 		pause = countInterval
 		if err != nil {
 			r.noteFailure(err)
@@ -38,6 +42,17 @@ func (r *Relay) watch() {
 			out.Observer.Stalled(r, stalls[out.Binding.Destination])
 		}
 	}
+}
+
+// findStranded leaves the keys that it finds to their destinations, which free them between scans.
+func (r *Relay) findStranded(after int64) (next int64, _ error) {
+	found, next, err := r.Stranded(r.grace, after)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, keys := range found {
+		r.destination(name).stranded = keys
+	}
+	return next, err
 }
 
 func (r *Relay) noteFailure(err error) {

@@ -66,10 +66,10 @@ type Scan struct {
 	Done        bool
 }
 
-// Ready returns the next ready rows.
+// Ready returns the next ready rows. Rows that are behind hold their key too, since what held them may have been deleted.
 func (l *Lease) Ready(ctx context.Context, scan *Scan, limit int) ([]Row, error) {
 	return l.page(ctx, scan, limit, `CASE WHEN o.order_key = 0 THEN 0 ELSE coalesce(
-		(SELECT 1 FROM {outbox} h {by key} WHERE h.order_key = o.order_key AND h.state BETWEEN 1 AND 2 LIMIT 1), 0) END`, `state = 0`, ``)
+		(SELECT 1 FROM {outbox} h {by key} WHERE h.order_key = o.order_key AND h.state BETWEEN 1 AND 3 LIMIT 1), 0) END`, `state = 0`, ``)
 }
 
 // Due returns the next postponed rows whose time has come.

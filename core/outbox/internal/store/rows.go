@@ -102,52 +102,6 @@ func (r *Row) scan(rows Rows, more ...any) error {
 	return err
 }
 
-// Destinations returns those that have rows, each with the first state that any of them has.
-func (s *Store) Destinations(ctx context.Context) (map[string]State, error) {
-	found := map[string]State{}
-	err := s.run(ctx, func(s session) error {
-		// One step through the index for each, however many rows it has.
-		for last, more := "", true; more; {
-			more = false
-			err := s.query(`SELECT destination, state FROM {outbox} {in order} WHERE destination > ? ORDER BY destination, state LIMIT 1`, []any{last}, func(rows Rows) error {
-				var state int
-				err := rows.Scan(&last, &state)
-				found[last], more = State(state), true
-				return err
-			})
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return found, err
-}
-
-// Count describes the rows of one destination in one state.
-type Count struct {
-	Destination string
-	State       State
-	Rows        int64
-	Oldest      time.Duration
-	// Reason is that of one of the rows.
-	Reason string
-}
-
-// Counts reads the whole table.
-func (s *Store) Counts(ctx context.Context) (counts []Count, _ error) {
-	err := s.run(ctx, func(s session) error {
-		return s.query(`SELECT destination, state, count(*), max({age}), coalesce(min(reason), '') FROM {outbox} GROUP BY destination, state`, nil, func(rows Rows) error {
-			var c Count
-			err := rows.Scan(&c.Destination, (*int)(&c.State), &c.Rows, (*int64)(&c.Oldest), &c.Reason)
-			c.Oldest *= time.Microsecond
-			counts = append(counts, c)
-			return err
-		})
-	})
-	return counts, err
-}
-
 // SetAside implements [host.Outbox].
 func (s *Store) SetAside(ctx context.Context, limit int) (listed []host.SetAsideRow, _ error) {
 	err := s.run(ctx, func(s session) error {
