@@ -68,7 +68,6 @@ func TestHeadersBecomeSpringsProperties(t *testing.T) {
 	})}
 	out.send(message, message, texts("b")[0])
 	got := f.get(f.queue)
-	delete(got.Headers, "streamhost_sequence")
 	wantEqual(t, got.Headers, amqp.Table{"int": int32(1), "long": int64(2), "text": "s"})
 	wantEqual(t,
 		[]any{got.RoutingKey, got.ContentType, got.MessageId, got.CorrelationId, got.ReplyTo, got.Type, got.AppId, got.Expiration},

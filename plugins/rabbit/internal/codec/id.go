@@ -21,27 +21,27 @@ const idPrefix = "streamhost-"
 func NewNumbering() string { return idPrefix + rand.Text()[:12] + "-" }
 
 // Number marks a message so that it is known if the broker returns it: in
-// its id, or in a header if it has one of its own.
-func (o *Outgoing) Number(prefix string, sequence uint64) {
+// its id, or in a header if it has one of its own. It returns the mark.
+func (o *Outgoing) Number(prefix string, sequence uint64) string {
+	mark := numbered(prefix, sequence)
 	if o.MessageId == "" {
-		var buffer [64]byte
-		o.MessageId = string(strconv.AppendUint(append(buffer[:0], prefix...), sequence, 10))
+		o.MessageId = mark
 	} else if o.Mandatory {
 		o.Headers[headerSequence] = int64(sequence)
 	}
+	return mark
 }
 
-// NumberOf returns the number of a returned message, or zero.
-func NumberOf(back *amqp.Return, prefix string) uint64 {
+// MarkOf returns what [Outgoing.Number] did for a returned message, or else its id.
+func MarkOf(back *amqp.Return, prefix string) string {
 	if sequence, ok := back.Headers[headerSequence].(int64); ok {
-		return uint64(sequence)
+		return numbered(prefix, uint64(sequence))
 	}
-	digits, ours := strings.CutPrefix(back.MessageId, prefix)
-	if !ours {
-		return 0
-	}
-	sequence, _ := strconv.ParseUint(digits, 10, 64)
-	return sequence
+	return back.MessageId
+}
+
+func numbered(prefix string, sequence uint64) string {
+	return prefix + strconv.FormatUint(sequence, 10)
 }
 
 // setID shows other clients a message's id, unless the sender has set that property itself.

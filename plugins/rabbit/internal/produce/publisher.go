@@ -39,10 +39,9 @@ var ErrForbidden = errors.New("the user needs permission to write")
 type sent struct {
 	// confirm is nil in a transaction, or if the message could not be written. The library's stream of
 	// confirms is no alternative: it reports a nack as an ack when a later multiple ack overtakes it.
-	confirm   *amqp.DeferredConfirmation
-	committed bool
-	// sequence is zero if the message had no room for it.
-	sequence            uint64
+	confirm             *amqp.DeferredConfirmation
+	committed           bool
+	mark                string
 	exchange, key, user string
 	size                int
 	at                  time.Time
@@ -69,23 +68,21 @@ type Publisher struct {
 	client     *client.Client
 	channel    *amqp.Channel
 	transacted bool
-	numbering  string
+	returned   *returns
 	written    chan []sent
 
 	// mu keeps the frames of send and Close apart.
-	mu       sync.Mutex
-	closing  bool
-	sequence uint64
+	mu      sync.Mutex
+	closing bool
 
 	// life ends, with the cause, when nothing more may be published.
 	life context.Context
 	end  context.CancelCauseFunc
 
 	// These belong to confirmLoop.
-	returns  chan amqp.Return
-	returned map[uint64]bool
-	closed   chan *amqp.Error
-	cause    error
+	returns chan amqp.Return
+	closed  chan *amqp.Error
+	cause   error
 }
 
 // NewPublisher opens a channel on the publishing connection. It fails during an alarm.
@@ -108,9 +105,9 @@ func NewPublisher(ctx context.Context, c *client.Client, transacted bool) (*Publ
 		}
 		p := &Publisher{
 			Conn: conn, client: c, channel: channel, transacted: transacted,
-			written: make(chan []sent, 256), numbering: codec.NewNumbering(),
-			returns: channel.NotifyReturn(make(chan amqp.Return, 8)), returned: map[uint64]bool{},
-			closed: channel.NotifyClose(make(chan *amqp.Error, 1)),
+			written: make(chan []sent, 256), returned: newReturns(),
+			returns: channel.NotifyReturn(make(chan amqp.Return, 8)),
+			closed:  channel.NotifyClose(make(chan *amqp.Error, 1)),
 		}
 		p.life, p.end = context.WithCancelCause(context.Background())
 		go p.confirmLoop()
@@ -137,11 +134,7 @@ func (p *Publisher) send(messages []codec.Outgoing, done func(index int, outcome
 		for i := range messages {
 			out, s := &messages[i], &batch[i]
 			*s = sent{exchange: out.Exchange, key: out.Key, user: out.UserId, size: len(out.Body), at: now, index: i, done: done}
-			if out.PropertiesSize()+codec.NumberSize <= p.Conn.FrameSize() {
-				p.sequence++
-				s.sequence = p.sequence
-				out.Number(p.numbering, s.sequence)
-			}
+			s.mark = p.returned.mark(out, p.Conn.FrameSize())
 			if err == nil && p.life.Err() == nil {
 				s.confirm, err = p.channel.PublishWithDeferredConfirm(out.Exchange, out.Key, out.Mandatory, false, out.Publishing)
 			}
@@ -196,7 +189,7 @@ func (p *Publisher) confirmLoop() {
 
 func (p *Publisher) noteReturn(back *amqp.Return, open bool) {
 	if open {
-		p.returned[codec.NumberOf(back, p.numbering)] = true
+		p.returned.note(back)
 		return
 	}
 	p.returns = nil
@@ -218,13 +211,10 @@ func (p *Publisher) resolve(s *sent) bool {
 }
 
 func (p *Publisher) outcome(s *sent) error {
-	switch {
-	case p.returned[s.sequence]:
-		// Messages without a number cannot be told apart, so one return counts for all.
-		if s.sequence == 0 {
+	switch state := p.returned.take(s.mark); {
+	case state.returned:
+		if state.shared { // they cannot be told apart, so one return counts for all
 			p.end(errors.New("RabbitMQ returned a message that had no room for a number"))
-		} else {
-			delete(p.returned, s.sequence)
 		}
 		return fmt.Errorf("exchange %q, routing key %q: %w", s.exchange, s.key, sdk.ErrUnroutable)
 	case s.committed, s.confirm != nil && s.confirm.Acked():
