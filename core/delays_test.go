@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -196,5 +197,69 @@ func TestWhatCannotBeMovedWaitsAndItsOutputSaysWhy(t *testing.T) {
 		equal(t, got.all(), []int{7})
 		equal(t, status(t, host, "out").Stall, "")
 		must(t, host.Shutdown(t.Context()))
+	})
+}
+
+// lasting is a broker that outlives its hosts, and counts the consumers of one destination's ladder.
+type lasting struct {
+	sdk.Binder
+	movers *atomic.Int32
+}
+
+type countedConsumer struct {
+	sdk.Consumer
+	open *atomic.Int32
+}
+
+func (lasting) Close(context.Context) error { return nil }
+
+func (l lasting) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	consumer, err := l.Binder.BindConsumer(ctx, spec)
+	if err != nil || !strings.HasPrefix(spec.Destination, "d.delay.") {
+		return consumer, err
+	}
+	l.movers.Add(1)
+	return countedConsumer{consumer, l.movers}, nil
+}
+
+func (c countedConsumer) Close(ctx context.Context) error {
+	c.open.Add(-1)
+	return c.Consumer.Close(ctx)
+}
+
+func TestADynamicDestinationsDelaysOutliveTheirHostAndThenFreeTheirMovers(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		inner, err := memory.Plugin.Open(t.Context(), sdk.Config{Logger: slog.Default()})
+		must(t, err)
+		defer func() { must(t, inner.Close(t.Context())) }()
+		broker := lasting{inner, new(atomic.Int32)}
+		var got seen[int]
+		start := func() *core.Host {
+			plain := sdk.Plugin{Spec: sdk.Spec{Name: "plain"}, Open: func(context.Context, sdk.Config) (sdk.Binder, error) { return broker, nil }}
+			host, err := core.New(load(t, "default-binder=plain", "default.producer.max-delay=30d", "bindings.in.destination=d", "bindings.in.group=g"), core.WithBinder(plain))
+			must(t, err)
+			core.Consume(host, "in", got.handle)
+			must(t, host.Start(t.Context()))
+			return host
+		}
+		first := start()
+		must(t, first.Send(t.Context(), "d", 1, core.Delay(time.Minute)))
+		must(t, first.Send(t.Context(), "d", 2, core.Delay(time.Hour)))
+		must(t, first.Shutdown(t.Context()))
+		time.Sleep(10 * time.Minute)
+		second := start()
+		time.Sleep(time.Second)
+		equal(t, got.all(), []int{1})
+		must(t, second.Shutdown(t.Context()))
+
+		time.Sleep(24 * time.Hour)
+		third := start()
+		for _, want := range [][]int{{1, 2}, {1, 2, 3}} {
+			time.Sleep(10 * time.Minute)
+			equal(t, got.all(), want)
+			equal(t, broker.movers.Load(), 0)
+			must(t, third.Send(t.Context(), "d", 3, core.Delay(time.Minute)))
+		}
+		must(t, third.Shutdown(t.Context()))
 	})
 }

@@ -74,6 +74,13 @@ func OnLadder(spec sdk.ProducerSpec, m sdk.Message) sdk.Message {
 	return m
 }
 
+// Held returns the headers that keep a message in a waiting destination until a time.
+func Held(until time.Time) sdk.Headers {
+	var headers sdk.HeaderBuilder
+	_ = headers.Add(untilHeader, until.UnixMilli()) // a number is always a valid header
+	return headers.Headers()
+}
+
 // route says where a message goes next, and as what: to a rung, or once it is due to the
 // destination. It changes nothing for a message with no delay. Its errors wrap [sdk.ErrRefused].
 func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpec, sdk.Message, error) {
@@ -104,7 +111,7 @@ func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpe
 	err := errors.Join(headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()),
 		headers.Add(ownHeader, []byte(w.own)), headers.Add(targetHeader, []byte(w.target)))
 	next.Headers = headers.Headers()
-	return waitingSpec(spec, rung.Name), next, err
+	return WaitingSpec(spec, rung.Name), next, err
 }
 
 // rungFor returns where a message waits next, and until when.
@@ -141,7 +148,8 @@ func corrupt(err error) error {
 	return fmt.Errorf("%w: the headers of a waiting message are corrupt: %w", sdk.ErrRefused, err)
 }
 
-func waitingSpec(of sdk.ProducerSpec, name string) sdk.ProducerSpec {
+// WaitingSpec returns the spec for one of the waiting destinations of another.
+func WaitingSpec(of sdk.ProducerSpec, name string) sdk.ProducerSpec {
 	return sdk.ProducerSpec{Binding: of.Binding, Destination: of.Destination, ReturnTo: of.ReturnTo, Waiting: name, PartitionCount: 1, Options: of.Options}
 }
 

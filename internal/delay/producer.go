@@ -41,14 +41,14 @@ func BindProducer(ctx context.Context, binder sdk.Binder, spec sdk.ProducerSpec)
 	}
 	var specs []sdk.ProducerSpec
 	for _, rung := range Rungs {
-		specs = append(specs, waitingSpec(spec, rung.Name))
+		specs = append(specs, WaitingSpec(spec, rung.Name))
 	}
 	if spec.ReturnTo != "" {
-		specs = append(specs, waitingSpec(spec, Used))
+		specs = append(specs, WaitingSpec(spec, Used))
 	}
 	err = p.bindAll(ctx, specs, err)
 	if err == nil && spec.ReturnTo != "" {
-		used := p.bound[keyOf(waitingSpec(spec, Used))]
+		used := p.bound[keyOf(WaitingSpec(spec, Used))]
 		err = sdk.SendAndWait(ctx, []sdk.Message{{Payload: []byte{}}}, used.Send)[0]
 	}
 	if err != nil {

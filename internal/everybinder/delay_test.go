@@ -12,7 +12,9 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/internal/delay"
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/plugins/kafka"
 )
 
 const delaying = `bindings:
@@ -108,5 +110,24 @@ func TestNATSKeepsADelayedMessagePastMaxAgeAndNoLonger(t *testing.T) {
 	testkit.Eventually(t, "the waiting stream keeps the message", func() bool {
 		stream, err := js.Stream(t.Context(), strings.ReplaceAll(name, ".", "%2E"))
 		return err == nil && stream.CachedInfo().State.Msgs == 0
+	})
+}
+
+func TestAHostThatHasSentNothingMovesADynamicDestinationsDelays(t *testing.T) {
+	onEveryBinder(t, func(t *testing.T, b *broker) {
+		if !b.outlivesHosts() {
+			t.Skip("the broker ends with its host")
+		}
+		if b.binder == "kafka" {
+			testbroker.DeleteAfter(t, kafka.Plugin, b.name+".dynamic-destinations", 1)
+		}
+		b.settings = append(b.settings, "spring.application.name="+b.name)
+		const dynamic, wait = "default.producer: {max-delay: 1h, required-groups: NAME-a}\n", 4 * time.Second
+		sender, start := b.start(dynamic, func(*core.Host) {}), time.Now()
+		testkit.Must(t, sender.Send(t.Context(), b.name, "x", core.Delay(wait)))
+		testkit.Must(t, sender.Shutdown(t.Context()))
+		var got calls
+		b.start(dynamic+"bindings.in: {destination: NAME, group: NAME-a}", func(h *core.Host) { core.Consume(h, "in", got.handler(nil)) })
+		notEarly(t, "the message", start, await(t, &got.List, 1)[0].at, wait)
 	})
 }

@@ -189,6 +189,7 @@ func (h *Host) bind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	h.waiting.StartDynamic()
 	h.announce()
 	// Nothing is handled or supplied before every subscription exists, so that
 	// no input of this host misses what another part of it sends.

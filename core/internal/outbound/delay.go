@@ -24,14 +24,43 @@ func (o *Output) checkLimits(m *sdk.Message) error {
 // bindProducer adds the ladder, if the output's delays need one.
 func (o *Output) bindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
 	binder := o.Binder()
-	if o.Binding.Producer.MaxDelay == 0 || binder.Spec.Capabilities.Delay {
+	if !o.NeedsLadder() {
 		return binder.BindProducer(ctx, spec)
 	}
 	producer, err := delay.BindProducer(ctx, binder, spec)
-	if err == nil {
+	if err == nil && !o.Dynamic() && (!o.copier || spec.ReturnTo != "") {
 		o.set.LadderBound(binder, o.spec)
 	}
 	return producer, err
+}
+
+// NeedsLadder reports whether a prepared output has delays that the host must see to.
+func (o *Output) NeedsLadder() bool {
+	return o.Binding.Producer.MaxDelay > 0 && !o.Binder().Spec.Capabilities.Delay && o.spec.Waiting == ""
+}
+
+// Spec is that of a prepared output.
+func (o *Output) Spec() sdk.ProducerSpec { return o.spec }
+
+// announceDelay comes before a message is sent.
+func (e *entry) announceDelay(ctx context.Context) error {
+	if e.message.Delay <= 0 || e.mode >= stored || !e.output.Dynamic() || !e.output.NeedsLadder() {
+		return nil
+	}
+	ctx, cancel := e.limit(ctx)
+	defer cancel()
+	return e.output.set.Delaying(ctx, e.output, e.message.Delay)
+}
+
+// Describe returns a prepared output as a dynamic destination would have, which is never bound.
+func (s *Set) Describe(ctx context.Context, name, binder string) (*Output, error) {
+	planned, err := plan.ResolveOutput(s.Config, name, plan.IfConfigured)
+	if err != nil {
+		return nil, err
+	}
+	planned.Binding.Binder = cmp.Or(binder, planned.Binding.Binder)
+	o := s.newOutput(planned)
+	return o, o.Prepare(ctx)
 }
 
 // NewCopier returns an output of the host's own, for [Output.Copy]. It binds on first
@@ -40,7 +69,7 @@ func (s *Set) NewCopier(binder *binders.Binder, spec sdk.ProducerSpec, window sd
 	o := s.newOutput(plan.Output{Binding: config.Binding{Name: spec.Binding, Destination: spec.Destination, Producer: config.Producer{
 		AutoStartup: true, Window: window.Messages, WindowBytes: window.Bytes, MaxDelay: config.MaxDelay,
 	}}})
-	o.Observer, o.spec = observer, spec
+	o.Observer, o.spec, o.copier = observer, spec, true
 	o.binder.Store(binder)
 	return o
 }
@@ -48,7 +77,7 @@ func (s *Set) NewCopier(binder *binders.Binder, spec sdk.ProducerSpec, window sd
 // CloseCopier drains the output, and stops it for good.
 func (o *Output) CloseCopier(ctx context.Context) error { return o.close(ctx) }
 
-// Copy is [Output.Emit] for a finished message, which it does not keep.
+// Copy is [Output.SendResult] for a finished message, which it does not keep.
 func (o *Output) Copy(ctx context.Context, m *sdk.Message) error {
 	e := &entry{output: o, mode: result, unit: work.From(ctx), message: m.Clone()}
 	err := e.awaitReady(ctx)
@@ -58,5 +87,10 @@ func (o *Output) Copy(ctx context.Context, m *sdk.Message) error {
 	if err != nil {
 		return inputFailure(err)
 	}
-	return e.unit.Emit(e)
+	if e.unit != nil {
+		return e.unit.Emit(e)
+	}
+	e.started = telemetry.Now()
+	e.enqueue(ctx)
+	return e.await(ctx)
 }

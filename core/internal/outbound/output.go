@@ -29,8 +29,9 @@ type Output struct {
 	set    *Set
 	buffer buffer
 	// key and users are a dynamic destination's.
-	key   dynamicKey
-	users atomic.Int32
+	key    dynamicKey
+	users  atomic.Int32
+	copier bool
 
 	// These are set by Prepare, binder last.
 	spec       sdk.ProducerSpec

@@ -192,6 +192,9 @@ func (e *entry) prepare(ctx context.Context, payload Payload, options []Option) 
 	if err == nil {
 		err = e.build(ctx, payload, options)
 	}
+	if err == nil {
+		err = e.announceDelay(ctx)
+	}
 	if err != nil {
 		e.leave()
 	}

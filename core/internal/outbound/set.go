@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/binders"
@@ -37,6 +38,8 @@ type Env struct {
 
 	// LadderBound is told of each output whose delayed messages the host must move.
 	LadderBound func(*binders.Binder, sdk.ProducerSpec)
+	// Delaying takes its place for a dynamic destination, before each delayed message.
+	Delaying func(context.Context, *Output, time.Duration) error
 
 	// These are the application's functions, by the names that they are registered under.
 	Callbacks     map[string]func(m *sdk.Delivery, outcome error)

@@ -88,6 +88,9 @@ func (s *Set) SendStored(ctx context.Context, m *Stored) (*Outcome, error) {
 	if err := o.Binder().CheckDelay(m.Delay, o.Binding.Producer.MaxDelay); err != nil {
 		return Failed(o.refused(err)), nil
 	}
+	if err := e.announceDelay(ctx); err != nil {
+		return nil, err
+	}
 	e.enqueue(ctx)
 	return &e.Outcome, nil
 }

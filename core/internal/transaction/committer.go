@@ -145,7 +145,7 @@ var (
 	errVoid    = errors.New("its input has failed, or has gone back to its group")
 	errLost    = failure.Mark(errVoid, failure.Requeue)
 	errSpanned = failure.Mark(errors.New("a result stands for messages of several subscriptions, which cannot share a transaction; "+
-		"derive it from one destination's messages, or set consumer.multiplex"), failure.Permanent)
+		"derive it from one destination's messages"), failure.Permanent)
 )
 
 // Send implements [work.Committer]. It blocks while the results that wait outweigh the window.

@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/inbound"
@@ -33,7 +35,9 @@ type Set struct {
 
 	mu      sync.Mutex
 	ladders map[ladderKey]*ladder
-	closed  bool
+	// boards has them by binder.
+	boards map[string]*board
+	closed bool
 }
 
 // ladderKey has a group for retries, and none for delays.
@@ -50,6 +54,11 @@ type ladder struct {
 	sought bool
 	// unsought is why it is not known whether the ladder has been used.
 	unsought binders.Problem
+	// A ladder that is not permanent serves only a dynamic destination. lease needs the set's lock too.
+	permanent bool
+	lease     lease
+	// moved is when a message was last read from a rung.
+	moved atomic.Int64
 }
 
 // mover reads one rung.
@@ -61,14 +70,23 @@ type mover struct {
 
 // NewSet returns a set that the outputs tell of each ladder that they bind.
 func NewSet(quit context.Context, inputs *inbound.Env, outputs *outbound.Set) *Set {
-	s := &Set{inputs: inputs, outputs: outputs, quit: quit, ladders: map[ladderKey]*ladder{}}
+	s := &Set{inputs: inputs, outputs: outputs, quit: quit, ladders: map[ladderKey]*ladder{}, boards: map[string]*board{}}
 	outputs.LadderBound = func(binder *binders.Binder, spec sdk.ProducerSpec) { s.move(s.ladder(binder, spec)) }
+	outputs.Delaying = s.delaying
 	return s
 }
 
+// ladder returns one that lasts as long as the host.
 func (s *Set) ladder(binder *binders.Binder, spec sdk.ProducerSpec) *ladder {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	l := s.get(binder, spec)
+	l.permanent = true
+	return l
+}
+
+// get needs the lock.
+func (s *Set) get(binder *binders.Binder, spec sdk.ProducerSpec) *ladder {
 	key := ladderKey{binder.Config.Name, spec.Destination, spec.ReturnTo}
 	if s.ladders[key] == nil {
 		spec.PartitionsChanged = nil
@@ -96,19 +114,33 @@ func (s *Set) move(l *ladder) {
 	if l.movers != nil || s.closed {
 		return
 	}
+	l.moved.Store(time.Now().UnixNano())
 	for _, rung := range delay.Rungs {
-		m := &mover{Input: inbound.NewMover(s.inputs, l.binder, l.consumerSpec(rung.Name), s.observer(l.spec, rung.Name), l.moveOne)}
-		l.movers = append(l.movers, m)
-		s.binding.Go(func() { s.keepTrying(&m.unbound, m.Start) })
+		l.movers = append(l.movers, s.startMover(l, rung.Name, l.moveOne))
 	}
 	// The output would bind for the first message that is due, and make it late.
 	s.binding.Go(func() { _ = l.output.AutoStart(s.quit) })
 }
 
+// startMover needs the lock.
+func (s *Set) startMover(l *ladder, name string, handler message.Handler) *mover {
+	m := &mover{Input: inbound.NewMover(s.inputs, l.binder, l.consumerSpec(name), s.observer(l.spec, name), handler)}
+	m.unbound.Set(errStarting)
+	s.binding.Go(func() { s.keepTrying(&m.unbound, m.Start) })
+	return m
+}
+
+var errStarting = errors.New("its waiting destinations are not bound yet")
+
 func (l *ladder) moveOne(ctx context.Context, m message.Message) error {
+	l.moved.Store(time.Now().UnixNano())
 	moved := m.Raw.Message
 	moved.Delay = delay.Moving
-	if err := l.output.Copy(ctx, &moved); err != nil {
+	return l.pass(ctx, &moved)
+}
+
+func (l *ladder) pass(ctx context.Context, m *sdk.Message) error {
+	if err := l.output.Copy(ctx, m); err != nil {
 		return errors.New(err.Error()) // the output is not bound, which is no fault of this message's and must not park it
 	}
 	return nil
@@ -153,11 +185,15 @@ func lasting(problem *binders.Problem) string {
 }
 
 // Count returns how many messages wait in the ladder of a destination's group, or with none in its own.
-func (s *Set) Count(ctx context.Context, binder *binders.Binder, destination, group string) (total int64, _ error) {
+func (s *Set) Count(ctx context.Context, binder *binders.Binder, destination, group string) (int64, error) {
 	if binder.Spec.Capabilities.Delay {
 		return 0, errors.ErrUnsupported
 	}
 	_, movers := s.find(binder, destination, group)
+	return count(ctx, movers)
+}
+
+func count(ctx context.Context, movers []*mover) (total int64, _ error) {
 	for _, m := range movers {
 		count, err := m.Backlog(ctx)
 		if err != nil {
@@ -183,9 +219,14 @@ func (s *Set) Close(ctx context.Context) error {
 	s.mu.Lock()
 	s.closed = true
 	ladders := slices.Collect(maps.Values(s.ladders))
+	for _, b := range s.boards {
+		ladders = append(ladders, b.ladder)
+	}
 	s.mu.Unlock()
 	defer s.binding.Wait()
-	return binders.StopAll(ctx, ladders, func(l *ladder, ctx context.Context) error {
-		return errors.Join(binders.StopAll(ctx, l.movers, (*mover).Close), l.output.CloseCopier(ctx))
-	})
+	return binders.StopAll(ctx, ladders, (*ladder).close)
+}
+
+func (l *ladder) close(ctx context.Context) error {
+	return errors.Join(binders.StopAll(ctx, l.movers, (*mover).Close), l.output.CloseCopier(ctx))
 }

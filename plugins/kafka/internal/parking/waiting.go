@@ -61,8 +61,11 @@ func isWaitingTopic(topic string, all client.Layout) bool {
 	if at := strings.LastIndexByte(source, '.'); at >= 0 && strings.HasPrefix(topic, retryPrefix) {
 		source = source[:at]
 	}
-	return match[2] != "" || all[source] != nil
+	return match[2] != "" || all[source] != nil || isNotes(source)
 }
+
+// isNotes reports whether a source is the name under which hosts note their dynamic destinations, and so no topic.
+func isNotes(source string) bool { return strings.HasSuffix(source, "dynamic-destinations") }
 
 // BindWaiting binds one of the input's waiting topics, to read all that it holds once it exists.
 func (in *Input) BindWaiting(ctx context.Context) sdk.Consumer {
@@ -96,7 +99,7 @@ func (in *Input) PrepareWaiting(ctx context.Context, spec sdk.ProducerSpec) (pro
 
 func (in *Input) planWaiting(ctx context.Context, name string) (plan client.TopicPlan, err error) {
 	plan = client.TopicPlan{Name: name, Partitions: maxWaitingPartitions, Fixed: true, Defaults: keepForever()}
-	if in.Pattern == nil {
+	if in.Pattern == nil && !isNotes(in.Topics[0]) {
 		plan, err = in.planCopies(ctx, in.Topics[0], name)
 	}
 	plan.TopicOptions = client.TopicOptions{ReplicationFactor: in.DeadLetterOptions.ReplicationFactor}
