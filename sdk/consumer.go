@@ -46,8 +46,10 @@ type ConsumerSpec struct {
 	Concurrency int
 	// Window is the most that the host holds unsettled. A binder needs to fetch
 	// this much ahead, and should not fetch much more.
-	Window     Limit
-	HeaderMode HeaderMode
+	Window Limit
+	// FirstWindow is above 0 if the host will size the window. A [Resizer] then starts with that many messages.
+	FirstWindow int
+	HeaderMode  HeaderMode
 	// Parked binds the group's parked messages instead of its subscription; only
 	// binders that declare [Capabilities.Parks] see it. Such a consumer creates
 	// nothing. It delivers each message that was parked before it was bound,
@@ -124,6 +126,16 @@ type Backlogger interface {
 type Watcher interface {
 	// Watch waits until the consumer is broken or the context ends, and says why.
 	Watch(context.Context) error
+}
+
+// Resizer is a [Consumer] that lets the host fit its window to the handlers and the
+// round trip. Resize may overlap Receive and Settle.
+type Resizer interface {
+	// Resize replaces the count in [ConsumerSpec.Window], as soon as that needs no message to be
+	// given back or reordered. If the window has to cover a round trip to the broker, it makes one,
+	// which the host times. The first call may return [errors.ErrUnsupported], and the consumer then
+	// has had, and keeps, the spec's Window. Any other error means that the consumer is broken.
+	Resize(ctx context.Context, messages int) error
 }
 
 // Token identifies one delivery. Each is greater than zero and than all that

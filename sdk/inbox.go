@@ -15,11 +15,11 @@ import (
 // message. It is safe for concurrent use, but neither Room nor Receive may
 // overlap itself.
 type Inbox[T any] struct {
-	window         Limit
 	arrived, freed wake.Signal
 	failed         chan struct{}
 
 	mu      sync.Mutex
+	window  Limit
 	waiting []fetched[T]
 	held    Ledger[fetched[T]]
 	used    Limit
@@ -40,6 +40,14 @@ func byPlace[T any](a, b fetched[T]) int { return cmp.Compare(a.place, b.place) 
 // NewInbox returns an inbox for a consumer with the given [ConsumerSpec.Window].
 func NewInbox[T any](window Limit) *Inbox[T] {
 	return &Inbox[T]{window: window, arrived: wake.NewSignal(), freed: wake.NewSignal(), failed: make(chan struct{})}
+}
+
+// SetWindow changes the window's count, for a [Resizer].
+func (b *Inbox[T]) SetWindow(messages int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.window.Messages = messages
+	b.freed.Raise()
 }
 
 // Room waits until the unsettled messages, received or not, leave room in the

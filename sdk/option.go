@@ -218,9 +218,9 @@ func optionFields(structure reflect.Type, prefix string, index []int) []optionFi
 			option := Option{
 				Name: prefix + name, Type: optionType, Secret: flag == "secret", Unit: unit,
 				Default: field.Tag.Get("default"), Doc: field.Tag.Get("doc"), Role: Role(field.Tag.Get("role")),
-				Choices: splitList(field.Tag.Get("choices")),
+				Choices: normal.Split(field.Tag.Get("choices")),
 			}
-			for _, alias := range splitList(field.Tag.Get("alias")) {
+			for _, alias := range normal.Split(field.Tag.Get("alias")) {
 				option.Aliases = append(option.Aliases, prefix+alias)
 			}
 			fields = append(fields, optionField{option, at})
@@ -257,15 +257,4 @@ func optionTypeOf(t reflect.Type) OptionType {
 	default:
 		return ""
 	}
-}
-
-func splitList(text string) []string {
-	var items []string
-	for item := range strings.SplitSeq(text, ",") {
-		item = strings.TrimSpace(item)
-		if item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
 }

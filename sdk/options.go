@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
-	"strings"
 	"time"
+
+	"github.com/streamhost/streamhost/sdk/internal/normal"
 )
 
 // Options holds the values that a user set, under their declared names and in
@@ -39,10 +40,10 @@ func (o Options) decode(option Option, field reflect.Value) error {
 		_, err := option.Normalize(text)
 		return err
 	case TypeList:
-		field.Set(reflect.ValueOf(o.list(option.Name, text)))
+		field.Set(reflect.ValueOf(normal.List(o, option.Name, text)))
 		return nil
 	case TypeMap:
-		field.Set(reflect.ValueOf(o.entries(option.Name)))
+		field.Set(reflect.ValueOf(normal.Entries(o, option.Name)))
 		return nil
 	}
 	if !set && text == "" {
@@ -80,29 +81,4 @@ func setScalar(field reflect.Value, optionType OptionType, text string) error {
 		field.SetString(text)
 	}
 	return nil
-}
-
-func (o Options) list(name, commaSeparated string) []string {
-	var items []string
-	for {
-		item, ok := o[fmt.Sprintf("%s[%d]", name, len(items))]
-		if !ok {
-			break
-		}
-		items = append(items, item)
-	}
-	if items == nil {
-		return splitList(commaSeparated)
-	}
-	return items
-}
-
-func (o Options) entries(name string) map[string]string {
-	entries := map[string]string{}
-	for key, value := range o {
-		if entry, ok := strings.CutPrefix(key, name+"["); ok {
-			entries[strings.TrimSuffix(entry, "]")] = value
-		}
-	}
-	return entries
 }

@@ -21,8 +21,9 @@ func (b servedBinder) Consume(ctx context.Context, bind *pb.BindConsumer, stream
 	binding, endBinding := context.WithCancel(ctx)
 	c.consumer, err = b.BindConsumer(binding, spec)
 	endBinding()
+	_, resizes := c.consumer.(Resizer)
 	// This bypasses the queue, where a recall may be waiting already.
-	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: wire.EncodeError(err)}}})
+	sendErr := stream.Send(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Bound{Bound: &pb.Bound{Error: wire.EncodeError(err), Resizes: resizes}}})
 	if err != nil {
 		done()
 		return sendErr
@@ -90,6 +91,8 @@ func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 			enqueue(func(ctx context.Context) *pb.Settled { return c.transact(ctx, frame.Transact.GetId(), transaction) })
 		case *pb.ConsumeRequest_CountBacklog:
 			workers.Go(func() { c.countBacklog(receiving, frame.CountBacklog.GetId()) })
+		case *pb.ConsumeRequest_Resize:
+			workers.Go(func() { c.resize(receiving, frame.Resize) })
 		case *pb.ConsumeRequest_Survey:
 			workers.Go(func() { c.survey(receiving, frame.Survey) })
 		case *pb.ConsumeRequest_Unbind:
@@ -176,6 +179,14 @@ func (c *servedConsumer) countBacklog(ctx context.Context, id uint64) {
 	}
 	backlog := &pb.Backlog{Id: id, Messages: count, Error: wire.EncodeError(err)}
 	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Backlog{Backlog: backlog}})
+}
+
+func (c *servedConsumer) resize(ctx context.Context, request *pb.Resize) {
+	err := errors.ErrUnsupported
+	if resizer, ok := c.consumer.(Resizer); ok {
+		err = resizer.Resize(ctx, max(int(request.GetMessages()), 1))
+	}
+	c.out.Put(&pb.ConsumeResponse{Frame: &pb.ConsumeResponse_Resized{Resized: &pb.Resized{Id: request.GetId(), Error: wire.EncodeError(err)}}})
 }
 
 func (c *servedConsumer) survey(ctx context.Context, request *pb.Survey) {

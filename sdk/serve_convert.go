@@ -104,6 +104,7 @@ func decodeConsumerSpec(bind *pb.BindConsumer) ConsumerSpec {
 		Replies:        bind.GetReplies(),
 		Concurrency:    int(bind.GetConcurrency()),
 		Window:         Limit{Messages: int(bind.GetWindowMessages()), Bytes: int(bind.GetWindowBytes())},
+		FirstWindow:    int(bind.GetFirstWindow()),
 		HeaderMode:     HeaderMode(bind.GetHeaderMode()),
 		Since:          wire.DecodeTime(bind.GetSince()),
 		Parked:         bind.GetParked(),

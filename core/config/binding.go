@@ -78,7 +78,7 @@ type Consumer struct {
 	BatchWait              time.Duration `option:"batch-wait" doc:"How long to wait for a batch to fill. Unset, the binder's setting applies."`
 	Ordering               string        `option:"ordering" default:"partition" choices:"partition,key" doc:"What is handled in order. With key, different keys of one partition run side by side."`
 	OrderingKeyExpression  string        `option:"ordering-key-expression" doc:"The key for ordering: key. Unset, it is the message's own."`
-	Window                 int           `option:"window" doc:"The most messages that are received and not yet settled. Unset, the binder's setting applies."`
+	Window                 int           `option:"window" doc:"The most messages that are received and not yet settled. Unset, the binder's setting applies, and without that it follows the handlers and the round trip."`
 	NativeDecoding         bool          `option:"use-native-decoding" default:"false" doc:"Whether the binder's deserializer settings say how payloads are read."`
 	ReplyDestinations      []string      `option:"reply-destinations" doc:"Where core.Answer may send replies. Unset, it is the destination's name and .replies."`
 	WindowBytes            int

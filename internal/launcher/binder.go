@@ -27,11 +27,11 @@ func (b binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.Pr
 }
 
 func (b binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	s, _, err := b.bind(ctx, pb.BinderService_Consume_FullMethodName, encodeConsumerSpec(spec), &pb.ConsumeResponse{})
+	s, bound, err := b.bind(ctx, pb.BinderService_Consume_FullMethodName, encodeConsumerSpec(spec), &pb.ConsumeResponse{})
 	if err != nil {
 		return nil, err
 	}
-	return newConsumer(s, spec), nil
+	return newConsumer(s, spec, bound.GetResizes()), nil
 }
 
 func (b binder) Ping(ctx context.Context) error {

@@ -33,7 +33,7 @@ func TestSpecsCrossTheBoundary(t *testing.T) {
 	wantError(t, err, fmt.Sprintf("%#v", producer))
 	consumer := sdk.ConsumerSpec{
 		Binding: "in", Destination: "echo", Group: "g\xff", MemberID: "m", Partitioned: true, InstanceIndex: 1, InstanceCount: 2,
-		Concurrency: 3, Window: sdk.Limit{Messages: 4, Bytes: 5}, HeaderMode: sdk.NoHeaders, Parked: true, Returned: true, Waiting: "1m", NativeDecoding: true, Options: options,
+		Concurrency: 3, Window: sdk.Limit{Messages: 4, Bytes: 5}, FirstWindow: 2, HeaderMode: sdk.NoHeaders, Parked: true, Returned: true, Waiting: "1m", NativeDecoding: true, Options: options,
 	}
 	_, err = f.binder.BindConsumer(f.ctx, consumer)
 	wantError(t, err, fmt.Sprintf("%#v", consumer))

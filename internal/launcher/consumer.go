@@ -26,6 +26,7 @@ var errOverCredit = errors.New("it delivered more than its credit allowed")
 type consumer struct {
 	*stream
 	parked  bool
+	resizes bool
 	revoke  func(partition int, through sdk.Token)
 	stalled func(reason string)
 	changed wake.Signal
@@ -53,9 +54,9 @@ type consumer struct {
 	requests map[uint64]*request
 }
 
-func newConsumer(s *stream, spec sdk.ConsumerSpec) *consumer {
+func newConsumer(s *stream, spec sdk.ConsumerSpec, resizes bool) *consumer {
 	c := &consumer{
-		stream: s, parked: spec.Parked, revoke: spec.Recall, stalled: spec.Stalled, changed: wake.NewSignal(),
+		stream: s, parked: spec.Parked, resizes: resizes, revoke: spec.Recall, stalled: spec.Stalled, changed: wake.NewSignal(),
 		revoked: map[int]sdk.Token{}, requests: map[uint64]*request{},
 	}
 	c.lost, c.lose = context.WithCancelCause(context.Background())
@@ -161,6 +162,8 @@ func (c *consumer) handle(frame wire.Loan) (*pb.Unbound, error) {
 		return nil, c.answer(frame.Backlog.GetId(), &response)
 	case *pb.ConsumeResponse_Surveyed:
 		return nil, c.answer(frame.Surveyed.GetId(), &response)
+	case *pb.ConsumeResponse_Resized:
+		return nil, c.answer(frame.Resized.GetId(), &response)
 	case *pb.ConsumeResponse_Recall:
 		c.handleRevoke(int(frame.Recall.GetPartition()), sdk.Token(frame.Recall.GetThroughToken()))
 	case *pb.ConsumeResponse_Stalled:

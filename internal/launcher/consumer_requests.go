@@ -10,10 +10,11 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// request is a Settle, a Survey or else a CountBacklog that awaits its answer.
+// request is a Settle, a Survey, a Resize or else a CountBacklog that awaits its answer.
 type request struct {
 	settlements []*pb.Settlement
 	survey      *pb.Survey
+	resize      *pb.Resize
 	// transaction is set if the settlements are part of one.
 	transaction *pb.Transact
 	// answered is nil for the consumer's own releases, for which nobody waits.
@@ -45,6 +46,17 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return response.GetBacklog().GetMessages() + int64(c.readySize.Messages), wire.DecodeError(response.GetBacklog().GetError())
+}
+
+func (c *consumer) Resize(ctx context.Context, messages int) error {
+	if !c.resizes {
+		return errors.ErrUnsupported
+	}
+	response, err := c.ask(ctx, &request{resize: &pb.Resize{Messages: int64(messages)}})
+	if err != nil {
+		return err
+	}
+	return wire.DecodeError(response.GetResized().GetError())
 }
 
 func (c *consumer) Rank(ctx context.Context) (rank, members int, _ error) {
@@ -104,6 +116,11 @@ func (c *consumer) send(r *request) {
 		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Survey{Survey: r.survey}})
 		return
 	}
+	if r.resize != nil {
+		r.resize.Id = c.lastID
+		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Resize{Resize: r.resize}})
+		return
+	}
 	if r.transaction != nil {
 		r.transaction.Id, r.transaction.Settlements = c.lastID, r.settlements
 		c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Transact{Transact: r.transaction}})
@@ -116,13 +133,14 @@ func (c *consumer) send(r *request) {
 	c.out.Put(&pb.ConsumeRequest{Frame: &pb.ConsumeRequest_Settle{Settle: &pb.Settle{Id: c.lastID, Settlements: r.settlements}}})
 }
 
-// answer hands a Settled, Backlog or Surveyed to whoever asked for it.
+// answer hands an answer to whoever asked for it.
 func (c *consumer) answer(id uint64, response *pb.ConsumeResponse) error {
 	c.mu.Lock()
 	r := c.requests[id]
 	delete(c.requests, id)
 	c.mu.Unlock()
-	if r == nil || (r.settlements == nil) != (response.GetSettled() == nil) || (r.survey == nil) != (response.GetSurveyed() == nil) {
+	if r == nil || (r.settlements == nil) != (response.GetSettled() == nil) || (r.survey == nil) != (response.GetSurveyed() == nil) ||
+		(r.resize == nil) != (response.GetResized() == nil) {
 		return fmt.Errorf("it answered request %d, which is not waiting for such an answer", id)
 	}
 	if err := r.checkFailures(response.GetSettled().GetFailures()); err != nil {

@@ -109,6 +109,7 @@ func encodeConsumerSpec(spec sdk.ConsumerSpec) *pb.ConsumeRequest {
 		Replies:        spec.Replies,
 		Concurrency:    int64(spec.Concurrency),
 		WindowMessages: int64(spec.Window.Messages),
+		FirstWindow:    int64(spec.FirstWindow),
 		WindowBytes:    int64(spec.Window.Bytes),
 		HeaderMode:     pb.HeaderMode(spec.HeaderMode),
 		Since:          wire.EncodeTime(spec.Since),

@@ -201,6 +201,13 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	return count, err
 }
 
+func (c *consumer) Resize(ctx context.Context, messages int) error {
+	if resizer, ok := c.Consumer.(sdk.Resizer); ok {
+		return resizer.Resize(ctx, messages)
+	}
+	return errors.ErrUnsupported
+}
+
 func (c *consumer) Watch(ctx context.Context) error {
 	if watcher, ok := c.Consumer.(sdk.Watcher); ok {
 		return watcher.Watch(ctx)

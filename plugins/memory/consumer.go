@@ -114,6 +114,9 @@ func (c *consumer) Backlog(context.Context) (int64, error) {
 	return int64(c.queue.ready()), nil
 }
 
+// Resize has nothing to change, since the consumer fetches nothing ahead.
+func (*consumer) Resize(context.Context, int) error { return nil }
+
 func (c *consumer) Watch(ctx context.Context) error {
 	removed := func() bool {
 		c.queue.destination.mu.Lock()

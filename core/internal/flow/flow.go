@@ -61,12 +61,12 @@ func (m *meter) endRound(now time.Duration) {
 // rate is in messages a second.
 func (m *meter) rate() float64 { return slices.Max(m.rates[:]) }
 
-// cover returns the window for a delay.
-func (m *meter) cover(delay time.Duration) float64 {
+// cover returns the window for a rate and a delay.
+func (m *meter) cover(rate float64, delay time.Duration) float64 {
 	if m.flat < rampRounds {
-		return rampGain * m.rate() * delay.Seconds()
+		return rampGain * rate * delay.Seconds()
 	}
-	return gain * m.rate() * delay.Seconds()
+	return gain * rate * delay.Seconds()
 }
 
 // most is how far a window may grow within a limit on bytes. It takes half, since the plugin has a copy.

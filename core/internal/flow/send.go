@@ -39,7 +39,7 @@ func (s *Send) Confirm(b Batch) {
 	s.meter.add(b.Messages, b.Bytes)
 	if b.Sent >= s.meter.began && b.Confirmed-s.meter.began >= shortestRound {
 		s.meter.endRound(b.Confirmed)
-		s.size = max(s.least, int(min(s.meter.cover(s.delay), s.meter.most(s.bytes))))
+		s.size = max(s.least, int(min(s.meter.cover(s.meter.rate(), s.delay), s.meter.most(s.bytes))))
 	}
 }
 

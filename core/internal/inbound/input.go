@@ -13,9 +13,11 @@ import (
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
+	"github.com/streamhost/streamhost/core/internal/flow"
 	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/core/internal/share"
+	"github.com/streamhost/streamhost/core/internal/sizing"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/core/internal/work"
 	"github.com/streamhost/streamhost/internal/spel"
@@ -23,7 +25,7 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-const defaultWindow, defaultBatchSize = 2048, 100
+const defaultBatchSize = 100
 
 // Env is what a host gives its inputs. It does not change once the host starts.
 type Env struct {
@@ -52,6 +54,7 @@ type Input struct {
 	specs          []sdk.ConsumerSpec
 	origin         message.Origin
 	policy         failure.Policy
+	bounds         flow.Bounds
 	concurrency    int
 	batchSize      int
 	batchWait      time.Duration
@@ -122,19 +125,15 @@ func (in *Input) Prepare(ctx context.Context) error {
 		in.policy.Last = failure.Release
 	}
 	in.concurrency, in.rebindInterval = max(c.Concurrency, roles.MaxConcurrency), roles.RebindInterval
-	window := cmp.Or(c.Window, roles.Window, defaultWindow)
-	if binder.Transactional {
-		window = cmp.Or(c.Window, roles.Window, transactionWindow)
-	}
-	switch {
-	case in.Dispatcher.Batches:
+	if in.Dispatcher.Batches {
 		in.batchSize, in.batchWait = cmp.Or(c.BatchSize, roles.BatchSize, defaultBatchSize), cmp.Or(c.BatchWait, roles.BatchWait)
-	case in.Dispatcher.polled && !binder.Spec.Capabilities.Rebalances:
-		// Polled work is often slow, and what is fetched ahead is kept from the other
-		// members. They could not have it anyway where each has its own partitions.
-		window = c.Window
 	}
-	window = max(window, in.concurrency*max(in.batchSize, 1))
+	var window int
+	window, in.bounds = sizing.Choose(sizing.Input{
+		Window: c.Window, BindersWindow: roles.Window, Bytes: c.WindowBytes, Handled: in.concurrency * max(in.batchSize, 1),
+		Explicit: c.Window > 0 || options.Values[options.NameOf(sdk.RoleWindow)] != "", Transactional: binder.Transactional,
+		Competes: !binder.Spec.Capabilities.Rebalances, Alone: c.Partitioned || in.Binding.Group == "", Polled: in.Dispatcher.polled,
+	})
 	for _, destination := range in.Binding.Destinations() {
 		for _, index := range indexes {
 			in.specs = append(in.specs, sdk.ConsumerSpec{

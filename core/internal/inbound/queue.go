@@ -8,7 +8,10 @@ import (
 
 	"github.com/gammazero/deque"
 
+	"github.com/streamhost/streamhost/core/internal/flow"
+	"github.com/streamhost/streamhost/core/internal/telemetry"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // laneID names a run of messages that must be handled in order.
@@ -46,6 +49,10 @@ type queue struct {
 	taken   int64
 	paused  bool
 	closed  bool
+	busy    flow.Busy
+	// starved is raised when a worker finds nothing to take, and missed is set while the last one did.
+	starved wake.Broadcast
+	missed  bool
 }
 
 func newQueue(concurrency int, paused bool) *queue {
@@ -151,7 +158,9 @@ func (q *queue) take(ctx context.Context, w *worker, limit int, linger time.Dura
 		if q.closed {
 			return false
 		}
-		if q.paused || q.ready.Len() == 0 {
+		q.missed = q.paused || q.ready.Len() == 0
+		if q.missed {
+			q.starved.Raise()
 			if ctx.Err() != nil {
 				return false
 			}
@@ -184,6 +193,7 @@ func (q *queue) pop(l *lane) *delivery {
 	l.head, d.next = d.next, nil
 	q.taken++
 	q.size--
+	d.session.mostActive = max(d.session.mostActive, q.taken-d.session.run.done.Load())
 	return d
 }
 
@@ -191,7 +201,16 @@ func (q *queue) wait(ctx context.Context) {
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, q.wake)()
 	}
+	q.busyTime()
+	q.busy.Waiting++
 	q.changed.Wait()
+	q.busyTime()
+	q.busy.Waiting--
+}
+
+func (q *queue) busyTime() (now, busy time.Duration) {
+	now = time.Duration(telemetry.Now())
+	return now, q.busy.Read(now, len(q.workers))
 }
 
 func (q *queue) linger(limit int, duration time.Duration) (mayTake bool) {

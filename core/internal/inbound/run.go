@@ -96,7 +96,7 @@ func (r *run) newSubscription(spec sdk.ConsumerSpec) *subscription {
 	sub.spec.Stalled = func(reason string) { in.Observer.Stalled(sub, reason) }
 	sub.reconnector = binders.Reconnector[*session]{Log: log, MaxWait: in.rebindInterval, Problem: &sub.problem, Bind: func(ctx context.Context) (_ *session, err error) {
 		s, spec := newSession(r, sub), sub.spec
-		spec.Recall = s.revoke
+		spec.Recall, spec.FirstWindow = s.revoke, in.bounds.Least
 		s.consumer, err = in.Binder().BindConsumer(ctx, spec)
 		if err != nil {
 			s.abort(err)

@@ -32,8 +32,6 @@ type session struct {
 	// calls ends when the consumer can be used no longer, and abort says why.
 	calls context.Context
 	abort context.CancelCauseFunc
-	// limit is the window, or twice that if the binder keeps the rest for starved partitions.
-	limit sdk.Limit
 
 	ended atomic.Bool
 	// leaving is set once its partition is to go to another member.
@@ -42,9 +40,16 @@ type session struct {
 	withdrawn atomic.Bool
 	// revocations is by partition. The map is never changed.
 	revocations atomic.Pointer[map[int]*revocation]
-	room        wake.Signal
+	// room wakes the receiver, and moved the sizer.
+	room, moved wake.Signal
+	// arriving is set while deliveries count as held and are not in the queue yet.
+	arriving atomic.Bool
+	// mostActive is the run's, since the sizer last looked. It needs the queue's lock.
+	mostActive int64
 
 	mu sync.Mutex
+	// limit is the window, or twice that if the binder keeps the rest for starved partitions.
+	window, limit sdk.Limit
 	// held is what has been received and not yet passed to Settle.
 	held sdk.Limit
 	settler
@@ -54,15 +59,9 @@ type session struct {
 type revocation struct{ revoked, withdrawn atomic.Uint64 }
 
 func newSession(r *run, sub *subscription) *session {
-	s := &session{run: r, subscription: sub, limit: sub.spec.Window, room: wake.NewSignal()}
+	s := &session{run: r, subscription: sub, room: wake.NewSignal(), moved: wake.NewSignal()}
 	s.calls, s.abort = context.WithCancelCause(r.closing)
-	if r.input.Binder().Spec.Capabilities.FairPartitions {
-		s.limit = sdk.Limit{Messages: 2 * s.limit.Messages, Bytes: 2 * s.limit.Bytes}
-	}
-	window := sub.spec.Window
-	if !r.input.env.Mode.AckAtOnce {
-		s.enough = sdk.Limit{Messages: min(window.Messages/4, ackRun), Bytes: window.Bytes / 4}
-	}
+	s.resize(sub.spec.Window.Messages)
 	s.chooseCommitter()
 	s.work = wake.NewSignal()
 	s.gather = time.AfterFunc(ackWait, s.work.Raise)
@@ -86,7 +85,15 @@ func (s *session) serve() error {
 			}
 		})
 	}
-	read(s.receive)
+	read(func(ctx context.Context) error {
+		size, err := s.sizing().Start(ctx)
+		if err != nil {
+			return err
+		} else if size != nil {
+			read(size)
+		}
+		return s.receive(ctx)
+	})
 	if watcher, ok := s.consumer.(sdk.Watcher); ok {
 		read(watcher.Watch)
 	}
@@ -141,18 +148,14 @@ func (s *session) receive(ctx context.Context) error {
 }
 
 func (s *session) push(received []sdk.Delivery) {
+	s.arriving.Store(true)
 	s.run.queue.push(s.admit(received))
+	s.arriving.Store(false)
+	s.moved.Raise()
 	// A revocation can overtake its deliveries.
 	if s.revocations.Load() != nil && slices.ContainsFunc(received, func(d sdk.Delivery) bool { return s.revoked(&d) }) {
 		s.releaseRevoked()
 	}
-}
-
-func (s *session) windowUsedUp() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	window := s.subscription.spec.Window
-	return s.held.Messages >= window.Messages || s.held.Bytes >= window.Bytes
 }
 
 // slabSize is how many deliveries share an allocation, and so how many one that is held keeps alive.
@@ -211,6 +214,10 @@ func (in *Input) inspect(d *delivery) error {
 func (s *session) hold(messages, bytes int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.holdLocked(messages, bytes)
+}
+
+func (s *session) holdLocked(messages, bytes int) {
 	s.held.Messages += messages
 	s.held.Bytes += bytes
 	s.run.input.inFlight.Add(int64(messages))

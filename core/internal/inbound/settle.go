@@ -24,8 +24,9 @@ type settler struct {
 	// enough is how many acks end their gathering.
 	enough      sdk.Limit
 	settlements []sdk.Settlement
-	freed       sdk.Limit
-	parks       int
+	// freed is the size of those, and settled that of all before them.
+	freed, settled sdk.Limit
+	parks          int
 	// due is set once the settlements are not to wait for gather.
 	due    bool
 	gather *time.Timer
@@ -84,15 +85,17 @@ func (s *session) settle(ctx context.Context) error {
 		batch, s.settlements = s.settlements, batch[:0]
 		freed, parks := s.freed, s.parks
 		s.freed, s.parks, s.due = sdk.Limit{}, 0, false
+		s.settled = sdk.Limit{Messages: s.settled.Messages + freed.Messages, Bytes: s.settled.Bytes + freed.Bytes}
+		s.holdLocked(-freed.Messages, -freed.Bytes)
 		s.gather.Stop()
 		s.mu.Unlock()
-		s.hold(-freed.Messages, -freed.Bytes)
 		s.room.Raise()
 
 		stuck, err := s.apply(ctx, s.withoutReleases(batch), parks > 0)
 		// What is stuck goes on counting against the window, with an even share of the bytes.
 		share := s.subscription.spec.Window.Bytes / s.subscription.spec.Window.Messages
 		s.hold(len(stuck), len(stuck)*share)
+		s.moved.Raise()
 		if err == nil && again {
 			before := len(failed)
 			failed, err = s.apply(ctx, failed, true)

@@ -9,9 +9,6 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// transactionWindow is the default of a transactional input, whose messages stay unsettled for a whole transaction.
-const transactionWindow = 32768
-
 func (s *session) chooseCommitter() {
 	sub, in := s.subscription, s.run.input
 	s.committer = work.AckAfterConfirm{}

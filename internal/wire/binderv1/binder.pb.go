@@ -1993,8 +1993,10 @@ type Bound struct {
 	// For a producer whose destination can have more partitions than were asked
 	// for: how many it has. Otherwise 0.
 	PartitionCount int64 `protobuf:"varint,2,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For a consumer: it answers Resize.
+	Resizes       bool `protobuf:"varint,3,opt,name=resizes,proto3" json:"resizes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Bound) Reset() {
@@ -2039,6 +2041,13 @@ func (x *Bound) GetPartitionCount() int64 {
 		return x.PartitionCount
 	}
 	return 0
+}
+
+func (x *Bound) GetResizes() bool {
+	if x != nil {
+		return x.Resizes
+	}
+	return false
 }
 
 // Unbind is the host's last request on a stream. Finish, answer with Unbound,
@@ -2869,6 +2878,7 @@ type ConsumeRequest struct {
 	//	*ConsumeRequest_Stage
 	//	*ConsumeRequest_Transact
 	//	*ConsumeRequest_Survey
+	//	*ConsumeRequest_Resize
 	Frame         isConsumeRequest_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2983,6 +2993,15 @@ func (x *ConsumeRequest) GetSurvey() *Survey {
 	return nil
 }
 
+func (x *ConsumeRequest) GetResize() *Resize {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeRequest_Resize); ok {
+			return x.Resize
+		}
+	}
+	return nil
+}
+
 type isConsumeRequest_Frame interface {
 	isConsumeRequest_Frame()
 }
@@ -3020,6 +3039,10 @@ type ConsumeRequest_Survey struct {
 	Survey *Survey `protobuf:"bytes,30,opt,name=survey,proto3,oneof"`
 }
 
+type ConsumeRequest_Resize struct {
+	Resize *Resize `protobuf:"bytes,6,opt,name=resize,proto3,oneof"`
+}
+
 func (*ConsumeRequest_Bind) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_Credit) isConsumeRequest_Frame() {}
@@ -3036,6 +3059,8 @@ func (*ConsumeRequest_Transact) isConsumeRequest_Frame() {}
 
 func (*ConsumeRequest_Survey) isConsumeRequest_Frame() {}
 
+func (*ConsumeRequest_Resize) isConsumeRequest_Frame() {}
+
 // The first answer is bound, and the last is unbound.
 type ConsumeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3051,6 +3076,7 @@ type ConsumeResponse struct {
 	//	*ConsumeResponse_EndOfParked
 	//	*ConsumeResponse_Surveyed
 	//	*ConsumeResponse_Stalled
+	//	*ConsumeResponse_Resized
 	Frame         isConsumeResponse_Frame `protobuf_oneof:"frame"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3183,6 +3209,15 @@ func (x *ConsumeResponse) GetStalled() *Stalled {
 	return nil
 }
 
+func (x *ConsumeResponse) GetResized() *Resized {
+	if x != nil {
+		if x, ok := x.Frame.(*ConsumeResponse_Resized); ok {
+			return x.Resized
+		}
+	}
+	return nil
+}
+
 type isConsumeResponse_Frame interface {
 	isConsumeResponse_Frame()
 }
@@ -3230,6 +3265,10 @@ type ConsumeResponse_Stalled struct {
 	Stalled *Stalled `protobuf:"bytes,9,opt,name=stalled,proto3,oneof"`
 }
 
+type ConsumeResponse_Resized struct {
+	Resized *Resized `protobuf:"bytes,10,opt,name=resized,proto3,oneof"`
+}
+
 func (*ConsumeResponse_Bound) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_Deliveries) isConsumeResponse_Frame() {}
@@ -3249,6 +3288,8 @@ func (*ConsumeResponse_EndOfParked) isConsumeResponse_Frame() {}
 func (*ConsumeResponse_Surveyed) isConsumeResponse_Frame() {}
 
 func (*ConsumeResponse_Stalled) isConsumeResponse_Frame() {}
+
+func (*ConsumeResponse_Resized) isConsumeResponse_Frame() {}
 
 // BindConsumer is answered once the subscription exists, so that it gets every
 // message sent from then on.
@@ -3275,9 +3316,12 @@ type BindConsumer struct {
 	Concurrency int64 `protobuf:"varint,8,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
 	// The most that the host holds unsettled, and so how far to fetch ahead from
 	// the broker. This is not a credit.
-	WindowMessages int64      `protobuf:"varint,9,opt,name=window_messages,json=windowMessages,proto3" json:"window_messages,omitempty"`
-	WindowBytes    int64      `protobuf:"varint,10,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
-	HeaderMode     HeaderMode `protobuf:"varint,11,opt,name=header_mode,json=headerMode,proto3,enum=streamhost.binder.v1.HeaderMode" json:"header_mode,omitempty"`
+	WindowMessages int64 `protobuf:"varint,9,opt,name=window_messages,json=windowMessages,proto3" json:"window_messages,omitempty"`
+	WindowBytes    int64 `protobuf:"varint,10,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
+	// Above 0, the host will size the window. A consumer that resizes starts with
+	// this many messages in place of window_messages.
+	FirstWindow int64      `protobuf:"varint,16,opt,name=first_window,json=firstWindow,proto3" json:"first_window,omitempty"`
+	HeaderMode  HeaderMode `protobuf:"varint,11,opt,name=header_mode,json=headerMode,proto3,enum=streamhost.binder.v1.HeaderMode" json:"header_mode,omitempty"`
 	// Bind the group's parked messages instead of its subscription, and create
 	// nothing. Deliver each message that is parked now, once, and then send
 	// end_of_parked. ACTION_ACK removes a message, ACTION_REPLAY and ACTION_RETURN
@@ -3411,6 +3455,13 @@ func (x *BindConsumer) GetWindowMessages() int64 {
 func (x *BindConsumer) GetWindowBytes() int64 {
 	if x != nil {
 		return x.WindowBytes
+	}
+	return 0
+}
+
+func (x *BindConsumer) GetFirstWindow() int64 {
+	if x != nil {
+		return x.FirstWindow
 	}
 	return 0
 }
@@ -4206,6 +4257,117 @@ func (x *Backlog) GetError() *Error {
 	return nil
 }
 
+// Resize replaces the window's count, as soon as that needs no message to be
+// given back or reordered. It is sent only after Bound.resizes, one at a time.
+// If the window has to cover a round trip to the broker, make one before
+// answering with Resized: the host times that.
+type Resize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Messages      int64                  `protobuf:"varint,2,opt,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resize) Reset() {
+	*x = Resize{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resize) ProtoMessage() {}
+
+func (x *Resize) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resize.ProtoReflect.Descriptor instead.
+func (*Resize) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *Resize) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Resize) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+type Resized struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the Resize request.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// ERROR_CODE_UNSUPPORTED, to the first request, says that the consumer has had
+	// window_messages, and keeps it. Any other error breaks the consumer.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resized) Reset() {
+	*x = Resized{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resized) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resized) ProtoMessage() {}
+
+func (x *Resized) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resized.ProtoReflect.Descriptor instead.
+func (*Resized) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *Resized) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Resized) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // Survey asks a BindConsumer.roster binding about its group.
 type Survey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4219,7 +4381,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4231,7 +4393,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[48]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4244,7 +4406,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{48}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Survey) GetId() uint64 {
@@ -4278,7 +4440,7 @@ type Surveyed struct {
 
 func (x *Surveyed) Reset() {
 	*x = Surveyed{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4290,7 +4452,7 @@ func (x *Surveyed) String() string {
 func (*Surveyed) ProtoMessage() {}
 
 func (x *Surveyed) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[49]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4303,7 +4465,7 @@ func (x *Surveyed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Surveyed.ProtoReflect.Descriptor instead.
 func (*Surveyed) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{49}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Surveyed) GetId() uint64 {
@@ -4353,7 +4515,7 @@ type PartitionState struct {
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4365,7 +4527,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[50]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4378,7 +4540,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{50}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *PartitionState) GetMessages() int64 {
@@ -4409,7 +4571,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4421,7 +4583,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[51]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4434,7 +4596,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{51}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Recall) GetPartition() int64 {
@@ -4459,7 +4621,7 @@ type EndOfParked struct {
 
 func (x *EndOfParked) Reset() {
 	*x = EndOfParked{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4471,7 +4633,7 @@ func (x *EndOfParked) String() string {
 func (*EndOfParked) ProtoMessage() {}
 
 func (x *EndOfParked) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[52]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4484,7 +4646,7 @@ func (x *EndOfParked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndOfParked.ProtoReflect.Descriptor instead.
 func (*EndOfParked) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{52}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{54}
 }
 
 type LagRequest struct {
@@ -4500,7 +4662,7 @@ type LagRequest struct {
 
 func (x *LagRequest) Reset() {
 	*x = LagRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4512,7 +4674,7 @@ func (x *LagRequest) String() string {
 func (*LagRequest) ProtoMessage() {}
 
 func (x *LagRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[53]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4525,7 +4687,7 @@ func (x *LagRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagRequest.ProtoReflect.Descriptor instead.
 func (*LagRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{53}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LagRequest) GetConsumer() *BindConsumer {
@@ -4554,7 +4716,7 @@ type LagResponse struct {
 
 func (x *LagResponse) Reset() {
 	*x = LagResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4566,7 +4728,7 @@ func (x *LagResponse) String() string {
 func (*LagResponse) ProtoMessage() {}
 
 func (x *LagResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[54]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4579,7 +4741,7 @@ func (x *LagResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagResponse.ProtoReflect.Descriptor instead.
 func (*LagResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{54}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LagResponse) GetError() *Error {
@@ -4615,7 +4777,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4627,7 +4789,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[55]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4640,7 +4802,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{55}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Position) GetDestination() []byte {
@@ -4698,7 +4860,7 @@ type SeekRequest struct {
 
 func (x *SeekRequest) Reset() {
 	*x = SeekRequest{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4710,7 +4872,7 @@ func (x *SeekRequest) String() string {
 func (*SeekRequest) ProtoMessage() {}
 
 func (x *SeekRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[56]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4723,7 +4885,7 @@ func (x *SeekRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekRequest.ProtoReflect.Descriptor instead.
 func (*SeekRequest) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{56}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SeekRequest) GetConsumer() *BindConsumer {
@@ -4749,7 +4911,7 @@ type SeekResponse struct {
 
 func (x *SeekResponse) Reset() {
 	*x = SeekResponse{}
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4761,7 +4923,7 @@ func (x *SeekResponse) String() string {
 func (*SeekResponse) ProtoMessage() {}
 
 func (x *SeekResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[57]
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4774,7 +4936,7 @@ func (x *SeekResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekResponse.ProtoReflect.Descriptor instead.
 func (*SeekResponse) Descriptor() ([]byte, []int) {
-	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{57}
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *SeekResponse) GetError() *Error {
@@ -4930,10 +5092,11 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x05value\";\n" +
 	"\tTimestamp\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x03R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\x05R\x05nanos\"c\n" +
+	"\x05nanos\x18\x02 \x01(\x05R\x05nanos\"}\n" +
 	"\x05Bound\x121\n" +
 	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\x12'\n" +
-	"\x0fpartition_count\x18\x02 \x01(\x03R\x0epartitionCount\"-\n" +
+	"\x0fpartition_count\x18\x02 \x01(\x03R\x0epartitionCount\x12\x18\n" +
+	"\aresizes\x18\x03 \x01(\bR\aresizes\"-\n" +
 	"\x06Unbind\x12#\n" +
 	"\rtimeout_nanos\x18\x01 \x01(\x03R\ftimeoutNanos\"<\n" +
 	"\aUnbound\x121\n" +
@@ -4981,7 +5144,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\bfailures\x18\x02 \x03(\v2!.streamhost.binder.v1.SendFailureR\bfailures\"V\n" +
 	"\vSendFailure\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x121\n" +
-	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xf1\x03\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"\xa9\x04\n" +
 	"\x0eConsumeRequest\x128\n" +
 	"\x04bind\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerH\x00R\x04bind\x126\n" +
 	"\x06credit\x18\x02 \x01(\v2\x1c.streamhost.binder.v1.CreditH\x00R\x06credit\x126\n" +
@@ -4990,8 +5153,9 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\rcount_backlog\x18\x05 \x01(\v2\".streamhost.binder.v1.CountBacklogH\x00R\fcountBacklog\x123\n" +
 	"\x05stage\x18\x0e \x01(\v2\x1b.streamhost.binder.v1.BatchH\x00R\x05stage\x12<\n" +
 	"\btransact\x18\x0f \x01(\v2\x1e.streamhost.binder.v1.TransactH\x00R\btransact\x126\n" +
-	"\x06survey\x18\x1e \x01(\v2\x1c.streamhost.binder.v1.SurveyH\x00R\x06surveyB\a\n" +
-	"\x05frame\"\xf5\x04\n" +
+	"\x06survey\x18\x1e \x01(\v2\x1c.streamhost.binder.v1.SurveyH\x00R\x06survey\x126\n" +
+	"\x06resize\x18\x06 \x01(\v2\x1c.streamhost.binder.v1.ResizeH\x00R\x06resizeB\a\n" +
+	"\x05frame\"\xb0\x05\n" +
 	"\x0fConsumeResponse\x123\n" +
 	"\x05bound\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.BoundH\x00R\x05bound\x12B\n" +
 	"\n" +
@@ -5004,8 +5168,10 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x06recall\x18\a \x01(\v2\x1c.streamhost.binder.v1.RecallH\x00R\x06recall\x12G\n" +
 	"\rend_of_parked\x18\b \x01(\v2!.streamhost.binder.v1.EndOfParkedH\x00R\vendOfParked\x12<\n" +
 	"\bsurveyed\x18\x1e \x01(\v2\x1e.streamhost.binder.v1.SurveyedH\x00R\bsurveyed\x129\n" +
-	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalledB\a\n" +
-	"\x05frame\"\x88\x06\n" +
+	"\astalled\x18\t \x01(\v2\x1d.streamhost.binder.v1.StalledH\x00R\astalled\x129\n" +
+	"\aresized\x18\n" +
+	" \x01(\v2\x1d.streamhost.binder.v1.ResizedH\x00R\aresizedB\a\n" +
+	"\x05frame\"\xab\x06\n" +
 	"\fBindConsumer\x12\x18\n" +
 	"\abinding\x18\x01 \x01(\fR\abinding\x12 \n" +
 	"\vdestination\x18\x02 \x01(\fR\vdestination\x12\x14\n" +
@@ -5017,7 +5183,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\vconcurrency\x18\b \x01(\x03R\vconcurrency\x12'\n" +
 	"\x0fwindow_messages\x18\t \x01(\x03R\x0ewindowMessages\x12!\n" +
 	"\fwindow_bytes\x18\n" +
-	" \x01(\x03R\vwindowBytes\x12A\n" +
+	" \x01(\x03R\vwindowBytes\x12!\n" +
+	"\ffirst_window\x18\x10 \x01(\x03R\vfirstWindow\x12A\n" +
 	"\vheader_mode\x18\v \x01(\x0e2 .streamhost.binder.v1.HeaderModeR\n" +
 	"headerMode\x12\x16\n" +
 	"\x06parked\x18\f \x01(\bR\x06parked\x129\n" +
@@ -5079,7 +5246,13 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\aBacklog\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\bmessages\x18\x02 \x01(\x03R\bmessages\x121\n" +
-	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\",\n" +
+	"\x05error\x18\x03 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"4\n" +
+	"\x06Resize\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
+	"\bmessages\x18\x02 \x01(\x03R\bmessages\"L\n" +
+	"\aResized\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x121\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\",\n" +
 	"\x06Survey\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\bR\x04rank\"\xc1\x01\n" +
@@ -5166,7 +5339,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -5219,17 +5392,19 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*SettleFailure)(nil),     // 48: streamhost.binder.v1.SettleFailure
 	(*CountBacklog)(nil),      // 49: streamhost.binder.v1.CountBacklog
 	(*Backlog)(nil),           // 50: streamhost.binder.v1.Backlog
-	(*Survey)(nil),            // 51: streamhost.binder.v1.Survey
-	(*Surveyed)(nil),          // 52: streamhost.binder.v1.Surveyed
-	(*PartitionState)(nil),    // 53: streamhost.binder.v1.PartitionState
-	(*Recall)(nil),            // 54: streamhost.binder.v1.Recall
-	(*EndOfParked)(nil),       // 55: streamhost.binder.v1.EndOfParked
-	(*LagRequest)(nil),        // 56: streamhost.binder.v1.LagRequest
-	(*LagResponse)(nil),       // 57: streamhost.binder.v1.LagResponse
-	(*Position)(nil),          // 58: streamhost.binder.v1.Position
-	(*SeekRequest)(nil),       // 59: streamhost.binder.v1.SeekRequest
-	(*SeekResponse)(nil),      // 60: streamhost.binder.v1.SeekResponse
-	nil,                       // 61: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*Resize)(nil),            // 51: streamhost.binder.v1.Resize
+	(*Resized)(nil),           // 52: streamhost.binder.v1.Resized
+	(*Survey)(nil),            // 53: streamhost.binder.v1.Survey
+	(*Surveyed)(nil),          // 54: streamhost.binder.v1.Surveyed
+	(*PartitionState)(nil),    // 55: streamhost.binder.v1.PartitionState
+	(*Recall)(nil),            // 56: streamhost.binder.v1.Recall
+	(*EndOfParked)(nil),       // 57: streamhost.binder.v1.EndOfParked
+	(*LagRequest)(nil),        // 58: streamhost.binder.v1.LagRequest
+	(*LagResponse)(nil),       // 59: streamhost.binder.v1.LagResponse
+	(*Position)(nil),          // 60: streamhost.binder.v1.Position
+	(*SeekRequest)(nil),       // 61: streamhost.binder.v1.SeekRequest
+	(*SeekResponse)(nil),      // 62: streamhost.binder.v1.SeekResponse
+	nil,                       // 63: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
@@ -5237,7 +5412,7 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	11, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
 	11, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
 	11, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	61, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	63, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
 	10, // 7: streamhost.binder.v1.DescribeResponse.replies:type_name -> streamhost.binder.v1.Replies
 	12, // 8: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
@@ -5273,67 +5448,70 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	49, // 38: streamhost.binder.v1.ConsumeRequest.count_backlog:type_name -> streamhost.binder.v1.CountBacklog
 	34, // 39: streamhost.binder.v1.ConsumeRequest.stage:type_name -> streamhost.binder.v1.Batch
 	46, // 40: streamhost.binder.v1.ConsumeRequest.transact:type_name -> streamhost.binder.v1.Transact
-	51, // 41: streamhost.binder.v1.ConsumeRequest.survey:type_name -> streamhost.binder.v1.Survey
-	25, // 42: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
-	41, // 43: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
-	27, // 44: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
-	3,  // 45: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
-	45, // 46: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
-	50, // 47: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
-	54, // 48: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
-	55, // 49: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
-	52, // 50: streamhost.binder.v1.ConsumeResponse.surveyed:type_name -> streamhost.binder.v1.Surveyed
-	32, // 51: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
-	1,  // 52: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
-	12, // 53: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
-	24, // 54: streamhost.binder.v1.BindConsumer.since:type_name -> streamhost.binder.v1.Timestamp
-	42, // 55: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
-	21, // 56: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
-	24, // 57: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
-	44, // 58: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
-	2,  // 59: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
-	48, // 60: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
-	3,  // 61: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
-	47, // 62: streamhost.binder.v1.Settled.message_failures:type_name -> streamhost.binder.v1.MessageFailure
-	33, // 63: streamhost.binder.v1.Transact.outputs:type_name -> streamhost.binder.v1.BindProducer
-	44, // 64: streamhost.binder.v1.Transact.settlements:type_name -> streamhost.binder.v1.Settlement
-	3,  // 65: streamhost.binder.v1.MessageFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 66: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
-	3,  // 67: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
-	3,  // 68: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
-	53, // 69: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
-	39, // 70: streamhost.binder.v1.LagRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
-	24, // 71: streamhost.binder.v1.LagRequest.at:type_name -> streamhost.binder.v1.Timestamp
-	3,  // 72: streamhost.binder.v1.LagResponse.error:type_name -> streamhost.binder.v1.Error
-	58, // 73: streamhost.binder.v1.LagResponse.positions:type_name -> streamhost.binder.v1.Position
-	39, // 74: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
-	58, // 75: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
-	3,  // 76: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
-	4,  // 77: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 78: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	13, // 79: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	28, // 80: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	37, // 81: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	15, // 82: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	17, // 83: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	56, // 84: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
-	59, // 85: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
-	19, // 86: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 87: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 88: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	14, // 89: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	29, // 90: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	38, // 91: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	16, // 92: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	18, // 93: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	57, // 94: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
-	60, // 95: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
-	20, // 96: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	87, // [87:97] is the sub-list for method output_type
-	77, // [77:87] is the sub-list for method input_type
-	77, // [77:77] is the sub-list for extension type_name
-	77, // [77:77] is the sub-list for extension extendee
-	0,  // [0:77] is the sub-list for field type_name
+	53, // 41: streamhost.binder.v1.ConsumeRequest.survey:type_name -> streamhost.binder.v1.Survey
+	51, // 42: streamhost.binder.v1.ConsumeRequest.resize:type_name -> streamhost.binder.v1.Resize
+	25, // 43: streamhost.binder.v1.ConsumeResponse.bound:type_name -> streamhost.binder.v1.Bound
+	41, // 44: streamhost.binder.v1.ConsumeResponse.deliveries:type_name -> streamhost.binder.v1.Deliveries
+	27, // 45: streamhost.binder.v1.ConsumeResponse.unbound:type_name -> streamhost.binder.v1.Unbound
+	3,  // 46: streamhost.binder.v1.ConsumeResponse.broken:type_name -> streamhost.binder.v1.Error
+	45, // 47: streamhost.binder.v1.ConsumeResponse.settled:type_name -> streamhost.binder.v1.Settled
+	50, // 48: streamhost.binder.v1.ConsumeResponse.backlog:type_name -> streamhost.binder.v1.Backlog
+	56, // 49: streamhost.binder.v1.ConsumeResponse.recall:type_name -> streamhost.binder.v1.Recall
+	57, // 50: streamhost.binder.v1.ConsumeResponse.end_of_parked:type_name -> streamhost.binder.v1.EndOfParked
+	54, // 51: streamhost.binder.v1.ConsumeResponse.surveyed:type_name -> streamhost.binder.v1.Surveyed
+	32, // 52: streamhost.binder.v1.ConsumeResponse.stalled:type_name -> streamhost.binder.v1.Stalled
+	52, // 53: streamhost.binder.v1.ConsumeResponse.resized:type_name -> streamhost.binder.v1.Resized
+	1,  // 54: streamhost.binder.v1.BindConsumer.header_mode:type_name -> streamhost.binder.v1.HeaderMode
+	12, // 55: streamhost.binder.v1.BindConsumer.settings:type_name -> streamhost.binder.v1.Setting
+	24, // 56: streamhost.binder.v1.BindConsumer.since:type_name -> streamhost.binder.v1.Timestamp
+	42, // 57: streamhost.binder.v1.Deliveries.deliveries:type_name -> streamhost.binder.v1.Delivery
+	21, // 58: streamhost.binder.v1.Delivery.message:type_name -> streamhost.binder.v1.Message
+	24, // 59: streamhost.binder.v1.Delivery.time:type_name -> streamhost.binder.v1.Timestamp
+	44, // 60: streamhost.binder.v1.Settle.settlements:type_name -> streamhost.binder.v1.Settlement
+	2,  // 61: streamhost.binder.v1.Settlement.action:type_name -> streamhost.binder.v1.Action
+	48, // 62: streamhost.binder.v1.Settled.failures:type_name -> streamhost.binder.v1.SettleFailure
+	3,  // 63: streamhost.binder.v1.Settled.error:type_name -> streamhost.binder.v1.Error
+	47, // 64: streamhost.binder.v1.Settled.message_failures:type_name -> streamhost.binder.v1.MessageFailure
+	33, // 65: streamhost.binder.v1.Transact.outputs:type_name -> streamhost.binder.v1.BindProducer
+	44, // 66: streamhost.binder.v1.Transact.settlements:type_name -> streamhost.binder.v1.Settlement
+	3,  // 67: streamhost.binder.v1.MessageFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 68: streamhost.binder.v1.SettleFailure.error:type_name -> streamhost.binder.v1.Error
+	3,  // 69: streamhost.binder.v1.Backlog.error:type_name -> streamhost.binder.v1.Error
+	3,  // 70: streamhost.binder.v1.Resized.error:type_name -> streamhost.binder.v1.Error
+	3,  // 71: streamhost.binder.v1.Surveyed.error:type_name -> streamhost.binder.v1.Error
+	55, // 72: streamhost.binder.v1.Surveyed.partitions:type_name -> streamhost.binder.v1.PartitionState
+	39, // 73: streamhost.binder.v1.LagRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	24, // 74: streamhost.binder.v1.LagRequest.at:type_name -> streamhost.binder.v1.Timestamp
+	3,  // 75: streamhost.binder.v1.LagResponse.error:type_name -> streamhost.binder.v1.Error
+	60, // 76: streamhost.binder.v1.LagResponse.positions:type_name -> streamhost.binder.v1.Position
+	39, // 77: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	60, // 78: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
+	3,  // 79: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
+	4,  // 80: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 81: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	13, // 82: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	28, // 83: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	37, // 84: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	15, // 85: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	17, // 86: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	58, // 87: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
+	61, // 88: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
+	19, // 89: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 90: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 91: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	14, // 92: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	29, // 93: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	38, // 94: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	16, // 95: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	18, // 96: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	59, // 97: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
+	62, // 98: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
+	20, // 99: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	90, // [90:100] is the sub-list for method output_type
+	80, // [80:90] is the sub-list for method input_type
+	80, // [80:80] is the sub-list for extension type_name
+	80, // [80:80] is the sub-list for extension extendee
+	0,  // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -5376,6 +5554,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ConsumeRequest_Stage)(nil),
 		(*ConsumeRequest_Transact)(nil),
 		(*ConsumeRequest_Survey)(nil),
+		(*ConsumeRequest_Resize)(nil),
 	}
 	file_streamhost_binder_v1_binder_proto_msgTypes[35].OneofWrappers = []any{
 		(*ConsumeResponse_Bound)(nil),
@@ -5388,6 +5567,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 		(*ConsumeResponse_EndOfParked)(nil),
 		(*ConsumeResponse_Surveyed)(nil),
 		(*ConsumeResponse_Stalled)(nil),
+		(*ConsumeResponse_Resized)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -5395,7 +5575,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   59,
+			NumMessages:   61,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
