@@ -90,6 +90,11 @@ func (b *HeaderBuilder) AddText(name, text string) {
 	b.packed = packed.AppendText(b.packed, name, text)
 }
 
+// AddBytes adds a header that holds bytes.
+func (b *HeaderBuilder) AddBytes(name string, data []byte) {
+	b.packed = packed.AppendBytes(b.packed, name, data)
+}
+
 // Add adds a header. Other Go types become the nearest that [Headers] holds; an
 // int becomes an int32 where it fits, as Java would read it from JSON.
 func (b *HeaderBuilder) Add(name string, value any) error {

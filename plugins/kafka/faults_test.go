@@ -82,6 +82,7 @@ func TestFaults(t *testing.T) {
 	}
 	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
 	t.Run("an unknown outcome lends no sequence numbers", func(t *testing.T) { testSequenceAfterUnknownOutcome(rigOn(t, address, login...), secured) })
+	t.Run("requests in flight", func(t *testing.T) { testRequestsInFlight(t, address, p) })
 	t.Run("a fetch quota is obeyed", func(t *testing.T) { testFetchQuota(rigOn(t, address), broker) })
 	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address), broker) })
 	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address), user, login) })
@@ -142,12 +143,12 @@ func TestFaults(t *testing.T) {
 		in.close = func() error { return nil }
 		testkit.WantError(t, in.Close(ctx), context.DeadlineExceeded)
 	})
+	p.Close() // The suite's proxy takes its place.
 	t.Run("conformance", func(t *testing.T) {
 		target := conformance.Target{
 			Plugin: &kafka.Plugin, Options: optionsOf("brokers="+broker.Addr(), property("session.timeout.ms", "6000")),
 			Proxy: "brokers", ProxyAt: address, Run: "^(cut|down)/", Depth: conformance.Quick,
 		}
-		p.Close() // The suite's proxy takes its place.
 		if *slow {
 			target.RestartBroker, target.Run = broker.Restart, "^(cut|down|stall|half-open|restart)/"
 		}
@@ -177,7 +178,7 @@ func TestKilledLeader(t *testing.T) {
 	}
 	cluster := testbroker.PrivateKafka(t, testbroker.Options{Nodes: 3})
 	r := rigOn(t, cluster.Addr(), "replication-factor=3")
-	producer, in := r.producer(1), r.roomyConsumer()
+	producer, in := r.producer(1, property("max.request.size", "500")), r.roomyConsumer() // so that several requests are in flight
 	leader := cluster.Nodes[must(r.client.Leader(r.topic, 0)).ID()-1]
 	r.sendThrough(producer, in, 100, func(batch int) {
 		time.Sleep(5 * time.Millisecond)

@@ -14,14 +14,23 @@ import (
 
 // AppendText appends a header that holds text.
 func AppendText[T string | []byte](packed []byte, name string, text T) []byte {
+	return appendDelimited(packed, name, kindText, text)
+}
+
+// AppendBytes appends a header that holds bytes.
+func AppendBytes(packed []byte, name string, data []byte) []byte {
+	return appendDelimited(packed, name, kindBytes, data)
+}
+
+func appendDelimited[T string | []byte](packed []byte, name string, kind protowire.Number, text T) []byte {
 	size := 4 + len(name) + len(text)
 	if size < 0x80 {
 		packed = append(packed, byte(fieldEntry)<<3|delimited, byte(size), byte(fieldName)<<3|delimited, byte(len(name)))
-		return append(append(append(packed, name...), byte(kindText)<<3|delimited, byte(len(text))), text...)
+		return append(append(append(packed, name...), byte(kind)<<3|delimited, byte(len(text))), text...)
 	}
 	size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(text))
 	packed = protowire.AppendVarint(protowire.AppendTag(packed, fieldEntry, protowire.BytesType), uint64(size))
-	return appendText(appendText(packed, fieldName, name), kindText, string(text))
+	return appendText(appendText(packed, fieldName, name), kind, string(text))
 }
 
 // Append appends a header of any type.

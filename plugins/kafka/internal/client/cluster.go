@@ -6,6 +6,7 @@ package client
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/login"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/keystore"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -26,6 +28,7 @@ import (
 // A broker answers a connection's requests one by one, and sarama's requests
 // take no context. So each request has a connection to itself, from a pool: a
 // waiting fetch holds up nobody, and closing the socket cancels just that request.
+// Only a [Pipe] has several on one.
 type Cluster struct {
 	Connection
 	config *sarama.Config
@@ -42,6 +45,8 @@ type Cluster struct {
 	known        []string               // where to ask for metadata, best first
 	id           string                 // the cluster's own
 	audited      time.Time              // when a second broker was last asked who is in the cluster
+	trip         time.Duration          // the shortest round trip
+	timed        time.Time              // when that was
 	coordinators map[string]string      // by group
 	watched      map[*[]string]struct{} // the topics of each binding
 }
@@ -80,18 +85,34 @@ type Target struct {
 	Hold    time.Duration
 }
 
-// Ask sends one request to one broker; method is such as (*sarama.Broker).Produce.
-// Any request but Produce may be sent twice.
+// Ask sends one request to one broker; method is such as (*sarama.Broker).GetMetadata. It may be sent twice.
 func Ask[Q, R any](ctx context.Context, c *Cluster, to Target, method func(*sarama.Broker, Q) (R, error), request Q) (response R, err error) {
-	err = c.withConn(ctx, to, trafficOf(request), func(cn *conn) (throttle time.Duration, err error) {
-		response, err = method(cn.Broker, request)
-		// sarama obeys the other throttle times, which are short, on the connection that got them.
-		if produced, ok := any(response).(*sarama.ProduceResponse); ok && err == nil {
-			throttle = produced.ThrottleTime
+	err = c.withConn(ctx, to, trafficOf(request), func(cn *conn) (_ time.Duration, err error) {
+		began := time.Now()
+		if response, err = method(cn.Broker, request); err == nil && to.Hold == 0 {
+			c.noteTrip(began)
 		}
-		return throttle, err
+		return 0, err // sarama obeys these throttle times, which are short, on the connection that got them
 	})
 	return response, err
+}
+
+// tripMemory is how long the shortest round trip counts, since a network can get slower.
+const tripMemory = time.Minute
+
+func (c *Cluster) noteTrip(began time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if trip := time.Since(began); trip < c.trip || began.Sub(c.timed) > tripMemory {
+		c.trip, c.timed = trip, began
+	}
+}
+
+// RoundTrip returns the shortest time in which a broker has lately answered.
+func (c *Cluster) RoundTrip() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.trip
 }
 
 // withConn runs a request on a connection from a pool. The request returns the pause that the broker asks for.
@@ -99,7 +120,7 @@ func (c *Cluster) withConn(ctx context.Context, to Target, traffic Traffic, requ
 	if to.Address == "" {
 		return sarama.ErrLeaderNotAvailable
 	}
-	if (traffic == ProduceTraffic || traffic == FetchTraffic) && !c.isMember(to.Address) {
+	if traffic == FetchTraffic && !c.isMember(to.Address) {
 		return errLeft(to.Address)
 	}
 	p, throttle := c.pool(poolKey{to.Address, traffic})
@@ -118,22 +139,29 @@ func (c *Cluster) withConn(ctx context.Context, to Target, traffic Traffic, requ
 		err = cn.do(bounded, send)
 	}
 	// The broker may have closed an idle connection, which says nothing of its health.
-	if cn == nil || err != nil && bounded.Err() == nil && traffic != ProduceTraffic {
+	if cn == nil || err != nil && bounded.Err() == nil {
 		if cn, err = c.dial(bounded, to.Address); err == nil {
 			err = cn.do(bounded, send)
 		}
 	}
+	if err != nil {
+		return c.failure(ctx, p, to.Address, err)
+	}
+	c.noteThrottle(p, throttle)
+	c.putIdle(p, cn)
+	return nil
+}
+
+// failure explains why a request on one of a pool's connections got no answer.
+func (c *Cluster) failure(ctx context.Context, p *pool, address string, err error) error {
 	switch {
-	case err == nil:
-		c.putIdle(p, cn, throttle)
-		return nil
 	case ctx.Err() != nil:
-		return fmt.Errorf("waiting for Kafka at %s: %w", to.Address, context.Cause(ctx))
-	case p.ctx.Err() != nil:
-		return errLeft(to.Address)
+		return fmt.Errorf("waiting for Kafka at %s: %w", address, context.Cause(ctx))
+	case p.ctx.Err() != nil || !c.isMember(address) && errors.Is(err, ErrNoAnswer):
+		return errLeft(address)
 	default:
 		c.closeIdle(p) // they are likely to be as dead
-		return c.explain(to.Address, err)
+		return c.explain(address, err)
 	}
 }
 
@@ -169,12 +197,16 @@ func (c *Cluster) Exchange(ctx context.Context, to Target, kind Traffic, key, ve
 
 // frame puts the size and the header before a request's body.
 func (c *Cluster) frame(key, version uint16, body []byte) []byte {
-	order := binary.BigEndian
-	request := order.AppendUint16(order.AppendUint16(make([]byte, 4, 256), key), version)
-	request = order.AppendUint32(request, 0) // the correlation id, since a connection has one request in flight
-	request = append(append(order.AppendUint16(request, uint16(len(c.ClientID))), c.ClientID...), body...)
-	order.PutUint32(request, uint32(len(request)-4))
+	request := append(c.appendHeader(make([]byte, 0, 256), key, version), body...)
+	binary.BigEndian.PutUint32(request, uint32(len(request)-4))
 	return request
+}
+
+// appendHeader leaves the size and the correlation id zero.
+func (c *Cluster) appendHeader(request []byte, key, version uint16) []byte {
+	order := binary.BigEndian
+	request = order.AppendUint16(order.AppendUint16(order.AppendUint32(request, 0), key), version)
+	return wire.AppendText(order.AppendUint32(request, 0), c.ClientID)
 }
 
 // Millis gives a duration as the protocol does.

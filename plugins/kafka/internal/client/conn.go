@@ -22,6 +22,8 @@ type conn struct {
 	used   time.Time
 	// renewAt is when to log in again. It is zero if the session does not end.
 	renewAt time.Time
+	// produceVersion is set on connections for that traffic.
+	produceVersion int16
 }
 
 func (cn *conn) close() {
@@ -100,6 +102,11 @@ func transmit(stream io.ReadWriter, request []byte) ([]byte, error) {
 	if _, err := stream.Write(request); err != nil {
 		return nil, err
 	}
+	return readAnswer(stream)
+}
+
+// readAnswer returns an answer from its correlation id on.
+func readAnswer(stream io.Reader) ([]byte, error) {
 	var size uint32
 	if err := binary.Read(stream, binary.BigEndian, &size); err != nil {
 		return nil, err
@@ -134,8 +141,6 @@ const (
 
 func trafficOf(request any) Traffic {
 	switch request.(type) {
-	case *sarama.ProduceRequest:
-		return ProduceTraffic
 	case *sarama.JoinGroupRequest, *sarama.SyncGroupRequest, *sarama.HeartbeatRequest, *sarama.LeaveGroupRequest, *sarama.OffsetCommitRequest:
 		return groupTraffic
 	}
@@ -189,13 +194,21 @@ func (c *Cluster) takeIdle(p *pool) (cn *conn) {
 	return cn
 }
 
-func (c *Cluster) putIdle(p *pool, cn *conn, throttle time.Duration) {
+func (c *Cluster) noteThrottle(p *pool, throttle time.Duration) {
+	if throttle <= 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if until := time.Now().Add(throttle); until.After(p.throttled) {
+		p.throttled = until
+	}
+}
+
+func (c *Cluster) putIdle(p *pool, cn *conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cn.used = time.Now()
-	if until := cn.used.Add(throttle); until.After(p.throttled) {
-		p.throttled = until
-	}
 	if c.closed || p.ctx.Err() != nil || len(p.idle) == maxIdleConns {
 		cn.close()
 	} else {

@@ -54,7 +54,7 @@ type Properties struct {
 	_ sdk.Ignored `option:"group.id" doc:"The binding's group names the group."`
 	_ sdk.Ignored `option:"enable.auto.commit" alias:"auto.commit.interval.ms" doc:"Only finished records are committed; see ack-mode."`
 	_ sdk.Ignored `option:"max.poll.records" doc:"The host's window bounds what is delivered."`
-	_ sdk.Ignored `option:"batch.size" alias:"linger.ms,max.in.flight.requests.per.connection" doc:"Each broker has one request in flight, and the next carries whatever is queued."`
+	_ sdk.Ignored `option:"batch.size" alias:"linger.ms,max.in.flight.requests.per.connection" doc:"A request carries whatever is queued. With idempotence up to five are in flight to each broker, and otherwise one."`
 	_ sdk.Ignored `option:"retries" alias:"retry.backoff.ms,retry.backoff.max.ms,reconnect.backoff.ms,reconnect.backoff.max.ms,max.block.ms" doc:"The host sends again until the caller's deadline."`
 	_ sdk.Ignored `option:"allow.auto.create.topics" doc:"The binder's auto-create-topics decides."`
 }

@@ -70,10 +70,12 @@ func (c *Cluster) logIn(cn *conn, converse login.Conversation) error {
 	})
 }
 
+func (cn *conn) loginDue() bool { return !cn.renewAt.IsZero() && !time.Now().Before(cn.renewAt) }
+
 // renewed logs a connection in again if its session is near its end, since the broker would hang up
 // on the next request. If that fails it returns nil, and the request can go on a new connection.
 func (c *Cluster) renewed(ctx context.Context, cn *conn) *conn {
-	if cn == nil || cn.renewAt.IsZero() || time.Now().Before(cn.renewAt) {
+	if cn == nil || !cn.loginDue() {
 		return cn
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)

@@ -12,49 +12,46 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
 const (
-	// recordOverhead is about what a decoded record takes beyond its bytes.
-	recordOverhead = 160
+	// recordOverhead is about what a fetched record takes beyond its bytes.
+	recordOverhead = 64
 	// BatchHeader marks a record whose value is a whole batch, and counts the records in that.
 	BatchHeader = "streamhost_batch"
 )
 
-// A batch's attributes.
-const (
-	codecBits        = 0x07
-	logAppendTimeBit = 0x08
-	transactionalBit = 0x10
-	controlBit       = 0x20
-)
-
 // batchHead is what the records of one batch share.
 type batchHead struct {
-	FirstOffset, lastOffset int64
-	firstTime, maxTime      int64
-	LogAppendTime           bool
-	epoch                   int32  // of the leader that wrote it
-	fault                   string // why its one record is the batch itself, unopened
+	firstTime, maxTime int64
+	logAppendTime      bool
+	epoch              int32  // of the leader that wrote it
+	fault              string // why its one record is the batch itself, unopened
 }
 
 // Record is one that was fetched.
 type Record struct {
-	*sarama.Record
-	batch *batchHead
-	claim *claim
-	size  int // as delivered
+	stored wire.Stored
+	offset int64
+	batch  *batchHead
+	claim  *claim
+	size   int // as delivered
 }
+
+// Content returns the record's key, value and headers.
+func (f Record) Content() wire.Record { return f.stored.Content() }
+
+func (f Record) memory() int { return len(f.stored) + recordOverhead }
 
 // Source returns the record's partition.
 func (f Record) Source() client.TopicPartition { return f.claim.TopicPartition }
 
 // Appended reports whether the record's time is the broker's.
-func (f Record) Appended() bool { return f.batch.LogAppendTime }
+func (f Record) Appended() bool { return f.batch.logAppendTime }
 
 // Offset returns the record's position in its partition.
-func (f Record) Offset() int64 { return f.batch.FirstOffset + f.OffsetDelta }
+func (f Record) Offset() int64 { return f.offset }
 
 // Place names the record for ever. It has the topic's id and the leader's epoch, since
 // a topic that is made again and a log that is cut back reuse offsets. It is empty before Kafka 2.8.
@@ -73,12 +70,12 @@ func (f Record) Place() string {
 // Time is zero for a record in the oldest format.
 func (f Record) Time() time.Time {
 	switch {
-	case f.batch.LogAppendTime:
+	case f.batch.logAppendTime:
 		return time.UnixMilli(f.batch.maxTime)
 	case f.batch.firstTime < 0:
 		return time.Time{}
 	}
-	return time.UnixMilli(f.batch.firstTime).Add(f.TimestampDelta)
+	return time.UnixMilli(f.batch.firstTime + f.stored.TimeDelta())
 }
 
 // chunk is what one fetch brought for one claim.
@@ -92,171 +89,141 @@ type chunk struct {
 	stored     int // the size of their batches in the log
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // read adds a block's records, without the markers and the aborted records of
 // transactions. It expands batches only until their memory reaches a limit, and
 // reports whether it has left some to be fetched again.
 func (c *chunk) read(b block, limit int) (more bool, err error) {
 	slices.SortFunc(b.aborted, func(a, b sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	aborting := map[int64]bool{}
-	for log := (reader{rest: b.batches}); ; {
-		start := log.rest
-		head := &batchHead{FirstOffset: log.int64()}
-		r := reader{rest: log.take(int64(log.int32()))}
-		if log.short {
+	for log := (wire.Reader{Rest: b.batches}); ; {
+		start := log.Rest
+		first := log.Int64()
+		r := wire.Reader{Rest: log.Take(int64(log.Int32()))}
+		if log.Short {
 			return false, nil
 		} else if c.bytes >= limit {
 			return true, nil
 		}
-		whole := start[:len(start)-len(log.rest)]
-		epoch, version := r.int32(), r.fixed(1)
+		whole := start[:len(start)-len(log.Rest)]
+		epoch, version := r.Int32(), r.Int8()
 		if version < 2 {
-			if err := c.readOld(whole, nil); err != nil {
-				return false, fmt.Errorf("the message at offset %d, in the format from before Kafka 0.11: %w", head.FirstOffset, err)
+			if err := c.readOld(whole, 0, nil); err != nil {
+				return false, fmt.Errorf("the message at offset %d, in the format from before Kafka 0.11: %w", first, err)
 			}
-			c.next, c.stored = max(c.next, head.FirstOffset+1), c.stored+len(whole)
+			c.next, c.stored = max(c.next, first+1), c.stored+len(whole)
 			continue
 		}
-		if sum := uint32(r.int32()); sum != crc32.Checksum(r.rest, castagnoli) {
-			return false, fmt.Errorf("the batch at offset %d has a wrong checksum", head.FirstOffset)
+		batch, ok := wire.ReadBatch(&r)
+		if !ok {
+			return false, fmt.Errorf("the batch at offset %d has a wrong checksum", first)
 		}
-		attributes := r.int16()
-		head.lastOffset, head.firstTime, head.maxTime = head.FirstOffset+int64(r.int32()), r.int64(), r.int64()
-		head.LogAppendTime, head.epoch = attributes&logAppendTimeBit != 0, epoch
-		producer := r.int64()
-		r.take(2 + 4) // the producer's epoch and sequence number
-		count := int(r.int32())
-		for ; len(b.aborted) > 0 && b.aborted[0].FirstOffset <= head.lastOffset; b.aborted = b.aborted[1:] {
+		last := first + int64(batch.LastOffsetDelta)
+		for ; len(b.aborted) > 0 && b.aborted[0].FirstOffset <= last; b.aborted = b.aborted[1:] {
 			aborting[b.aborted[0].ProducerID] = true
 		}
 		if epoch != c.epoch {
-			c.epoch, c.epochStart = epoch, head.FirstOffset
+			c.epoch, c.epochStart = epoch, first
 		}
 		c.stored += len(whole)
-		next := head.lastOffset + 1
+		next := last + 1
 		switch {
-		case count <= 0: // compaction has emptied it
-		case attributes&controlBit != 0:
-			// The key is a version and a type, two bytes each.
-			var marker sarama.Record
-			if readRecord(&r, &marker, new([]*sarama.RecordHeader)) && len(marker.Key) >= 4 && marker.Key[2] == 0 && marker.Key[3] == byte(sarama.ControlRecordAbort) {
-				delete(aborting, producer)
+		case batch.Count <= 0: // compaction has emptied it
+		case batch.Attributes&wire.Control != 0:
+			if isAbortMarker(r.Rest) {
+				delete(aborting, batch.ProducerID)
 			}
-		case attributes&transactionalBit == 0 || !aborting[producer]:
+		case batch.Attributes&wire.Transactional == 0 || !aborting[batch.ProducerID]:
 			before := *c
-			if next, err = c.readBatch(head, sarama.CompressionCodec(attributes&codecBits), r.rest, count, limit); err != nil {
-				*c, next = before, head.lastOffset+1
-				c.addUnopened(head, whole, count, err)
+			head := &batchHead{firstTime: batch.FirstTime, maxTime: batch.MaxTime, logAppendTime: batch.Attributes&wire.LogAppendTime != 0, epoch: epoch}
+			if next, err = c.readBatch(head, first, batch, r.Rest, limit); err != nil {
+				*c, next = before, last+1
+				head.fault = fmt.Sprintf("the batch of offsets %d to %d %v", first, last, err)
+				c.add(unopened(whole, batch.Count), last, head)
 			}
 		}
 		c.next = max(c.next, next)
-		if next <= head.lastOffset {
+		if next <= last {
 			return true, nil
 		}
 	}
 }
 
+// isAbortMarker reads a control batch, whose one key is a version and a type of two bytes each.
+func isAbortMarker(records []byte) bool {
+	marker, _, _ := wire.CutRecord(records)
+	key := marker.Content().Key
+	return len(key) >= 4 && key[2] == 0 && key[3] == byte(sarama.ControlRecordAbort)
+}
+
 // readBatch adds a batch's records, and returns the offset after them. It stops
 // early if the records are so many that their overhead alone reaches the limit.
-func (c *chunk) readBatch(head *batchHead, codec sarama.CompressionCodec, data []byte, count, limit int) (next int64, err error) {
-	if data, err = expand(codec, data); err != nil {
+func (c *chunk) readBatch(head *batchHead, first int64, batch wire.Batch, data []byte, limit int) (next int64, err error) {
+	if data, err = wire.Expand(batch.Attributes.Codec(), data); err != nil {
 		return 0, err
 	}
 	const least = 4096 // so that a small limit does not expand a batch again for each record
-	records := make([]sarama.Record, min(count, len(data), max(least, limit/recordOverhead)))
-	c.records = slices.Grow(c.records, len(records))
-	var headers []*sarama.RecordHeader
-	for r := (reader{rest: data}); count > 0; count-- {
-		if len(data) > 0 && len(records) == 0 {
-			return c.records[len(c.records)-1].Offset() + 1, nil
+	most := len(c.records) + max(least, limit/recordOverhead)
+	for range batch.Count {
+		if len(c.records) == most {
+			return c.records[most-1].offset + 1, nil
 		}
-		if len(data) == 0 || !readRecord(&r, &records[0], &headers) {
-			return 0, fmt.Errorf("cannot be read: %w", errMalformed)
+		stored, delta, rest := wire.CutRecord(data)
+		if stored == nil {
+			return 0, fmt.Errorf("cannot be read: %w", wire.ErrMalformed)
 		}
-		if head.FirstOffset+records[0].OffsetDelta >= c.from {
-			c.add(&records[0], head)
-			records = records[1:]
-		}
+		c.add(stored, first+delta, head)
+		data = rest
 	}
-	return head.lastOffset + 1, nil
+	return first + int64(batch.LastOffsetDelta) + 1, nil
 }
 
-// readRecord decodes one record. Its headers are taken from spare, which is allocated for many at once.
-func readRecord(batch *reader, into *sarama.Record, spare *[]*sarama.RecordHeader) (ok bool) {
-	r := reader{rest: batch.take(batch.varint())}
-	r.take(1) // attributes, which are unused
-	into.TimestampDelta, into.OffsetDelta = time.Duration(r.varint())*time.Millisecond, r.varint()
-	into.Key, into.Value = r.nullable(r.varint()), r.nullable(r.varint())
-	count := r.varint()
-	if uint64(count) > uint64(len(r.rest)) {
-		return false
+// add passes over what lies before the offset that was asked for.
+func (c *chunk) add(stored wire.Stored, offset int64, head *batchHead) {
+	if offset >= c.from {
+		c.records = append(c.records, Record{stored: stored, offset: offset, batch: head, claim: c.claim})
+		c.bytes += len(stored) + recordOverhead
 	}
-	if len(*spare) < int(count) {
-		const most = 512
-		alike := 1 + len(batch.rest)/(1+len(into.Key)+len(into.Value)+len(r.rest)) // records left, if they are of this size
-		slots := make([]sarama.RecordHeader, max(int(count), min(most, int(count)*alike)))
-		*spare = make([]*sarama.RecordHeader, len(slots))
-		for i := range slots {
-			(*spare)[i] = &slots[i]
-		}
-	}
-	into.Headers, *spare = (*spare)[:count:count], (*spare)[count:]
-	for _, header := range into.Headers {
-		header.Key, header.Value = r.nullable(r.varint()), r.nullable(r.varint())
-	}
-	return !r.short
 }
 
-func (c *chunk) add(rec *sarama.Record, head *batchHead) {
-	c.records = append(c.records, Record{Record: rec, batch: head, claim: c.claim})
-	c.bytes += record.Size(rec) + recordOverhead
-}
-
-// addUnopened adds a batch as a single record, to be parked as it is.
-func (c *chunk) addUnopened(head *batchHead, whole []byte, count int, why error) {
-	head.fault = fmt.Sprintf("the batch of offsets %d to %d %v", head.FirstOffset, head.lastOffset, why)
-	c.add(&sarama.Record{
-		OffsetDelta: head.lastOffset - head.FirstOffset, Value: whole,
-		Headers: []*sarama.RecordHeader{{Key: []byte(BatchHeader), Value: strconv.AppendInt(nil, int64(count), 10)}},
-	}, head)
+// unopened makes a single record of a batch, to be parked as it is.
+func unopened(whole []byte, count int32) wire.Stored {
+	mark := wire.Header{Key: []byte(BatchHeader), Value: strconv.AppendInt(nil, int64(count), 10)}
+	return wire.Store(wire.Record{Value: whole, Headers: wire.AppendHeaders(nil, []wire.Header{mark})})
 }
 
 // readOld adds messages in the format from before Kafka 0.11. There a compressed
 // message wraps others, and has the offset of the last.
-func (c *chunk) readOld(messages []byte, wrapper *batchHead) error {
-	var heads []*batchHead
-	var records []*sarama.Record
-	for r := (reader{rest: messages}); len(r.rest) > 0; {
-		head := &batchHead{FirstOffset: r.int64(), firstTime: -1}
-		r.int32() // the size
-		sum, summed := uint32(r.int32()), r.rest
-		version, attributes := r.fixed(1), r.fixed(1)
+func (c *chunk) readOld(messages []byte, last int64, wrapper *batchHead) error {
+	var records []Record
+	for r := (wire.Reader{Rest: messages}); len(r.Rest) > 0; {
+		offset, head := r.Int64(), &batchHead{firstTime: -1}
+		r.Int32() // the size
+		sum := uint32(r.Int32())
+		summed := r.Rest
+		version, attributes := r.Int8(), wire.Attributes(r.Int8())
 		if version == 1 {
-			head.firstTime = r.int64()
+			head.firstTime = r.Int64()
 		}
-		head.maxTime, head.LogAppendTime = head.firstTime, attributes&logAppendTimeBit != 0
-		rec := &sarama.Record{Key: r.nullable(int64(r.int32())), Value: r.nullable(int64(r.int32()))}
-		if r.short || sum != crc32.ChecksumIEEE(summed[:len(summed)-len(r.rest)]) {
-			return errMalformed
+		head.maxTime, head.logAppendTime = head.firstTime, attributes&wire.LogAppendTime != 0
+		content := wire.Record{Key: r.Nullable(int64(r.Int32())), Value: r.Nullable(int64(r.Int32()))}
+		if r.Short || sum != crc32.ChecksumIEEE(summed[:len(summed)-len(r.Rest)]) {
+			return wire.ErrMalformed
 		}
-		if codec := sarama.CompressionCodec(attributes & codecBits); codec != sarama.CompressionNone && wrapper == nil {
-			inner, err := expand(codec, rec.Value)
+		if attributes.Codec() != sarama.CompressionNone && wrapper == nil {
+			inner, err := wire.Expand(attributes.Codec(), content.Value)
 			if err != nil {
 				return err
 			}
-			return c.readOld(inner, head)
+			return c.readOld(inner, offset, head)
 		}
-		heads, records = append(heads, head), append(records, rec)
+		records = append(records, Record{stored: wire.Store(content), offset: offset, batch: head})
 	}
-	for i, head := range heads {
+	for _, old := range records {
 		if wrapper != nil {
-			head.FirstOffset += wrapper.FirstOffset - heads[len(heads)-1].FirstOffset
-			head.maxTime, head.LogAppendTime = wrapper.maxTime, wrapper.LogAppendTime
+			old.offset += last - records[len(records)-1].offset
+			old.batch.maxTime, old.batch.logAppendTime = wrapper.maxTime, wrapper.logAppendTime
 		}
-		if head.FirstOffset >= c.from {
-			c.add(records[i], head)
-		}
+		c.add(old.stored, old.offset, old.batch)
 	}
 	return nil
 }

@@ -10,20 +10,22 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/klauspost/compress/snappy/xerial"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
 func oldMessage(offset int64, version, attributes int8, value []byte) []byte {
-	body := appendFields(nil, version, attributes)
+	body := wire.AppendFields(nil, version, attributes)
 	if version == 1 {
-		body = appendFields(body, int64(1700000000000))
+		body = wire.AppendFields(body, int64(1700000000000))
 	}
-	body = appendFields(body, int32(-1), int32(len(value)), value)
-	return appendFields(nil, offset, int32(4+len(body)), crc32.ChecksumIEEE(body), body)
+	body = wire.AppendFields(body, int32(-1), int32(len(value)), value)
+	return wire.AppendFields(nil, offset, int32(4+len(body)), crc32.ChecksumIEEE(body), body)
 }
 
 func storedBatch(first int64, attributes int16, count int32, records []byte) []byte {
-	body := appendFields(nil, attributes, count-1, [3]int64{}, int16(0), int32(0), count, records)
-	return appendFields(nil, first, int32(9+len(body)), int32(0), int8(2), crc32.Checksum(body, castagnoli), body)
+	body := wire.AppendFields(nil, attributes, count-1, [3]int64{}, int16(0), int32(0), count, records)
+	return wire.AppendFields(nil, first, int32(9+len(body)), int32(0), int8(2), crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)), body)
 }
 
 // emptyRecords returns records with a null key and value.
@@ -40,7 +42,7 @@ func TestOldMessageFormatsAreRead(t *testing.T) {
 	part := chunk{from: 11}
 	_, err := part.read(block{batches: slices.Concat(oldMessage(11, 1, int8(sarama.CompressionSnappy), inner), oldMessage(12, 0, 0, []byte("c")))}, 1<<20)
 	if err != nil || len(part.records) != 2 || part.next != 13 || part.records[0].Offset() != 11 ||
-		string(part.records[0].Value)+string(part.records[1].Value) != "bc" || part.records[0].Key != nil {
+		string(part.records[0].Content().Value)+string(part.records[1].Content().Value) != "bc" || part.records[0].Content().Key != nil {
 		t.Fatalf("got %+v, %v", part, err)
 	}
 }
@@ -67,7 +69,7 @@ func TestAnUnreadableBatchHoldsUpNoOther(t *testing.T) {
 		var part chunk
 		_, err := part.read(block{batches: slices.Concat(bad, storedBatch(2, 0, 1, emptyRecords(1)))}, 1<<20)
 		if err != nil || len(part.records) != 2 || part.next != 3 ||
-			!bytes.Equal(part.records[0].Value, bad) || !strings.Contains(part.records[0].batch.fault, "offsets 0 to 1") {
+			!bytes.Equal(part.records[0].Content().Value, bad) || !strings.Contains(part.records[0].batch.fault, "offsets 0 to 1") {
 			t.Errorf("with codec %d got %+v, %v", codec, part, err)
 		}
 	}
@@ -84,7 +86,7 @@ func TestADamagedBatchIsNotPassed(t *testing.T) {
 
 func FuzzBatches(f *testing.F) {
 	f.Add(emptyRecords(2), int16(0), int32(2))
-	f.Add(emptyRecords(1), int16(controlBit), int32(1<<30))
+	f.Add(emptyRecords(1), int16(wire.Control), int32(1<<30))
 	f.Add(oldMessage(0, 1, 0, nil), int16(2), int32(-1))
 	f.Fuzz(func(t *testing.T, data []byte, attributes int16, count int32) {
 		for _, batches := range [][]byte{data, storedBatch(0, attributes, count, data)} {

@@ -197,7 +197,7 @@ func (c *Consumer) take(claim *claim, into *sdk.Delivery) int {
 	record := (*queue)[0]
 	(*queue)[0], *queue = Record{}, (*queue)[1:]
 
-	c.Decoder.Decode(record.Record, into)
+	c.Decoder.Decode(record.Content(), into)
 	into.Partition, into.Offset, into.Time = int(claim.Partition), record.Offset(), record.Time()
 	if into.ID() == "" {
 		into.BrokerID = record.Place()

@@ -9,7 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -128,7 +128,7 @@ func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) (asked ma
 	return asked, wait
 }
 
-func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), record.MaxSize)) }
+func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), wire.MaxSize)) }
 
 // fetch sends one request for the claims. Its error concerns them all.
 func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, wait time.Duration) (progress bool, err error) {

@@ -250,7 +250,7 @@ func (c *Consumer) Buffered() (bytes int) {
 	defer c.mu.Unlock()
 	for _, claim := range c.claims {
 		for _, waiting := range claim.fresh {
-			bytes += record.Size(waiting.Record) + recordOverhead
+			bytes += waiting.memory()
 		}
 	}
 	return bytes

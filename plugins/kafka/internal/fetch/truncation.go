@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
 // doubtful reports whether the partition has a new leader, whose log may lack what was read.
@@ -32,7 +33,7 @@ func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.To
 		case !c.current(f, claim, from.offset):
 			continue
 		case !answered:
-			c.setAside(claim, errMalformed)
+			c.setAside(claim, wire.ErrMalformed)
 			continue
 		case end.code != sarama.ErrNoError:
 			c.failClaim(claim, client.Check(end.code, "topic", at.Topic))

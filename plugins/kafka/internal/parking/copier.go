@@ -9,12 +9,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/IBM/sarama"
-
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/fetch"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/produce"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -27,8 +26,8 @@ type copying struct {
 }
 
 // parkedCopy returns the record to park, and where it goes.
-func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition, error) {
-	rec, opened := job.rec, record.Open(job.rec.Record, in.Spec.HeaderMode)
+func (in *Input) parkedCopy(job *copying) (wire.Record, client.TopicPartition, error) {
+	rec, opened := job.rec, record.Open(job.rec.Content(), in.Spec.HeaderMode)
 	origin := in.originOf(rec)
 	if !in.Spec.Returned && opened.Text(sdk.ReplayHeader) != in.parksAs() {
 		opened.Drop(record.RoundsHeader) // they were another group's
@@ -54,7 +53,7 @@ func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition,
 		opened.Add(exceptionTraceHeader, reason)
 		opened.Add(parkedByHeader, in.parksAs())
 	}
-	sealed, err := opened.Seal(rec.Key)
+	sealed, err := opened.Seal(rec.Content().Key)
 	return sealed, client.TopicPartition{Topic: in.deadLetterTopic(origin.Topic), Partition: origin.Partition}, err
 }
 
@@ -62,7 +61,7 @@ func (in *Input) parkedCopy(job *copying) (sarama.Record, client.TopicPartition,
 func (in *Input) keepID(rec fetch.Record, opened *record.Envelope) {
 	var d sdk.Delivery
 	decoder := record.Decoder{Mode: in.Decoder.Mode, Values: in.Decoder.Values}
-	decoder.Decode(rec.Record, &d)
+	decoder.Decode(rec.Content(), &d)
 	if place := rec.Place(); place != "" && d.ID() == "" {
 		d.SetID(place)
 		opened.Drop(sdk.HeaderID)
@@ -71,10 +70,10 @@ func (in *Input) keepID(rec fetch.Record, opened *record.Envelope) {
 }
 
 // replayedCopy returns the record to replay, and where it goes.
-func (in *Input) replayedCopy(job *copying) (sarama.Record, client.TopicPartition, error) {
-	opened := record.Open(job.rec.Record, in.Spec.HeaderMode)
+func (in *Input) replayedCopy(job *copying) (wire.Record, client.TopicPartition, error) {
+	opened := record.Open(job.rec.Content(), in.Spec.HeaderMode)
 	if opened.Find(fetch.BatchHeader) != nil {
-		return sarama.Record{}, client.TopicPartition{}, fmt.Errorf("%w: this is a whole batch that expands past the limit; have its records sent again, smaller", sdk.ErrRefused)
+		return wire.Record{}, client.TopicPartition{}, fmt.Errorf("%w: this is a whole batch that expands past the limit; have its records sent again, smaller", sdk.ErrRefused)
 	}
 	to := in.readDeadLetter(job.rec).TopicPartition
 	rounds, _ := strconv.Atoi(opened.Text(record.RoundsHeader))
@@ -88,7 +87,7 @@ func (in *Input) replayedCopy(job *copying) (sarama.Record, client.TopicPartitio
 	} else {
 		opened.Drop(deadLetterHeaders...)
 	}
-	sealed, err := opened.Seal(job.rec.Key)
+	sealed, err := opened.Seal(job.rec.Content().Key)
 	return sealed, to, err
 }
 

@@ -141,7 +141,7 @@ type deadLetter struct {
 }
 
 func (in *Input) readDeadLetter(rec fetch.Record) deadLetter {
-	opened := record.Open(rec.Record, in.Spec.HeaderMode)
+	opened := record.Open(rec.Content(), in.Spec.HeaderMode)
 	letter := deadLetter{
 		TopicPartition: client.TopicPartition{Topic: opened.Text(originalTopicHeader), Partition: rec.Source().Partition},
 		group:          cmp.Or(opened.Text(parkedByHeader), in.parksAs()), reason: opened.Text(exceptionMessageHeader),
@@ -174,7 +174,7 @@ func (in *Input) traceOrigin(rec fetch.Record, into *sdk.Delivery) {
 		into.Source = source
 	}
 	if in.Spec.Returned {
-		opened, millis := record.Open(rec.Record, in.Spec.HeaderMode), into.Time.UnixMilli()
+		opened, millis := record.Open(rec.Content(), in.Spec.HeaderMode), into.Time.UnixMilli()
 		opened.Number(originalOffsetHeader, &into.Offset)
 		opened.Number(originalTimeHeader, &millis)
 		into.Time = time.UnixMilli(millis)

@@ -9,11 +9,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/IBM/sarama"
-
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/produce"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -168,7 +167,7 @@ func (w *returnWriter) provision(ctx context.Context, source string) (err error)
 }
 
 // redirect gives a record the headers that a replayed one has, so that it looks and parks as the original.
-func (w *returnWriter) redirect(ctx context.Context, m *sdk.Message, rec *sarama.Record) (to client.TopicPartition, _ error) {
+func (w *returnWriter) redirect(ctx context.Context, m *sdk.Message, rec *wire.Record) (to client.TopicPartition, _ error) {
 	retry, err := sdk.ReadRetry(m.Headers)
 	if err != nil {
 		return to, err
@@ -181,7 +180,7 @@ func (w *returnWriter) redirect(ctx context.Context, m *sdk.Message, rec *sarama
 			return to, err
 		}
 	}
-	opened := record.Open(rec, w.mode)
+	opened := record.Open(*rec, w.mode)
 	opened.Drop(deadLetterHeaders...)
 	opened.Add(originalTopicHeader, retry.Source)
 	opened.Add(originalPartitionHeader, int32(retry.Partition))

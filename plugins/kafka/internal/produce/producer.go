@@ -15,6 +15,7 @@ import (
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -27,7 +28,7 @@ type Config struct {
 	UseTopicHeader bool
 	CloseTimeout   time.Duration
 	// Redirect, if set, completes each record and says where it goes. The destination is then no topic.
-	Redirect func(context.Context, *sdk.Message, *sarama.Record) (client.TopicPartition, error)
+	Redirect func(context.Context, *sdk.Message, *wire.Record) (client.TopicPartition, error)
 }
 
 // producer is a router with a writer of its own.
@@ -105,7 +106,7 @@ func (p *Router) Route(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Reco
 	records := make([]Record, 0, len(batch.Messages))
 	refreshed := map[string][]*Buffer{}
 	for i := range batch.Messages {
-		out := Record{batch: batch, index: i}
+		out := Record{time: timeOfSending, batch: batch, index: int32(i)}
 		route, err := p.prepare(w, &batch.Messages[i], &out)
 		buffers := home
 		if err == nil && (route.Topic != p.Spec.Destination || route.Placed && route.Partition >= len(home)) {
@@ -136,7 +137,7 @@ func (p *Router) Route(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Reco
 func (p *Router) redirect(ctx context.Context, w *Writer, batch *sdk.Batch) ([]Record, error) {
 	records := make([]Record, 0, len(batch.Messages))
 	for i := range batch.Messages {
-		var content sarama.Record
+		var content wire.Record
 		var to client.TopicPartition
 		_, err := p.Encoder.Encode(&batch.Messages[i], &content)
 		if err == nil {
@@ -199,9 +200,11 @@ func (p *Router) prepare(w *Writer, message *sdk.Message, out *Record) (route re
 	if route.Partition < 0 {
 		return route, refused("topic %q has no partition %d", route.Topic, route.Partition)
 	}
-	out.time, out.size = route.Time, record.Size(&out.content)
-	size := requestFraming + len(w.props.ClientID) + batchFraming + len(route.Topic) + out.size
-	if limit := min(cmp.Or(int(w.props.MaxRequestSize), record.MaxSize), record.MaxSize); size > limit {
+	if !route.Time.IsZero() {
+		out.time = route.Time.UnixMilli()
+	}
+	size := requestFraming + len(w.props.ClientID) + batchFraming + len(route.Topic) + out.content.Size()
+	if limit := min(cmp.Or(int(w.props.MaxRequestSize), wire.MaxSize), wire.MaxSize); size > limit {
 		return route, fmt.Errorf("%w: the record needs a request of %d bytes, and max.request.size allows %d", sdk.ErrTooLarge, size, limit)
 	}
 	return route, nil

@@ -36,7 +36,7 @@ func (w *Writer) Pin(records []Record) (partitions []client.TopicPartition) {
 func RefuseDenied(records []Record, denied map[string]bool) {
 	for i := range records {
 		if out := &records[i]; denied[out.to.Topic] {
-			out.batch.Resolve(out.index, refused("this client may not write to topic %q; check the broker's ACLs", out.to.Topic))
+			out.resolve(refused("this client may not write to topic %q; check the broker's ACLs", out.to.Topic))
 		}
 	}
 }

@@ -14,61 +14,8 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
-	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
-
-// Record is on its way, and where to report its outcome.
-type Record struct {
-	content sarama.Record
-	time    time.Time // zero for the time of sending
-	to      *Buffer
-	movable bool // any partition of the topic will do
-	squeeze bool // compress it if it is too large, before refusing it
-	batch   *sdk.Batch
-	index   int
-	size    int
-}
-
-// NewRecord returns a copy for a partition, whose outcome is that of one of a batch's messages.
-func NewRecord(content sarama.Record, to *Buffer, batch *sdk.Batch, index int) Record {
-	return Record{content: content, to: to, squeeze: true, batch: batch, index: index, size: record.Size(&content)}
-}
-
-// Buffer is one partition's send buffer.
-type Buffer struct {
-	client.TopicPartition
-	leader  string
-	queue   []*Record
-	began   time.Time // when the head of the queue got its turn
-	trouble error     // why its last attempt failed
-	failed  time.Time // when its first did
-	held    bool      // until the metadata has been refreshed
-	busy    bool      // a request holds the head of the queue, and owns the fields below
-
-	sealed   []*Record // the batch to send, which a retry must repeat exactly
-	epoch    int16
-	sequence int32
-	limit    int  // bytes in a batch
-	singly   int  // how many records go alone, to find the one that the broker refuses
-	squeezed bool // the sealed record was too large as it stood
-	repeated bool // the sealed batch may have reached the log before
-	inDoubt  bool // and that may well have stored it
-}
-
-func (b *Buffer) healthy() bool { return b.leader != "" && b.trouble == nil }
-
-// hold keeps the queue back until the metadata has been refreshed.
-func (b *Buffer) hold(trouble error) {
-	if b.trouble == nil {
-		b.failed = time.Now()
-	}
-	if b.began.IsZero() {
-		b.began = b.failed
-	}
-	b.trouble, b.held = trouble, true
-}
 
 // WriterOptions may be left out, but for the logger. The functions must not block.
 type WriterOptions struct {
@@ -79,9 +26,9 @@ type WriterOptions struct {
 	stalled     func(reason string)
 }
 
-// Writer stores records. Each broker has one request in flight, and the next
-// carries all that was queued meanwhile. So no record is stored after an
-// earlier one of its partition was lost, and nothing waits on a timer.
+// Writer stores records. A request carries all that was queued since the last, and one that
+// finds none in flight waits for nothing. Sequence numbers let several be in flight: the broker
+// stores no record after an earlier one of its partition was lost.
 type Writer struct {
 	WriterOptions
 	cluster *client.Cluster
@@ -89,6 +36,8 @@ type Writer struct {
 	codec   sarama.CompressionCodec
 	id      int64
 	epoch   int16
+	// preamble starts the body of each request.
+	preamble []byte
 
 	ctx  context.Context // its cause is why the writer is broken
 	fail context.CancelCauseFunc
@@ -103,16 +52,17 @@ type Writer struct {
 
 	mu      sync.Mutex
 	topics  map[string][]*Buffer
-	queued  int                    // bytes
-	senders map[string]wake.Signal // by broker
-	stuck   *Buffer                // what stalled was last told of
+	queued  int                // bytes
+	senders map[string]*sender // by broker
+	stuck   *Buffer            // what stalled was last told of
 }
 
 // NewWriter starts a writer, which must be closed.
 func NewWriter(ctx context.Context, c *client.Cluster, props client.Properties, options WriterOptions) (*Writer, error) {
 	w := &Writer{
-		cluster: c, props: props, WriterOptions: options, senders: map[string]wake.Signal{}, id: -1, epoch: -1,
+		cluster: c, props: props, WriterOptions: options, senders: map[string]*sender{}, id: -1, epoch: -1,
 		finished: make(chan struct{}), progress: wake.NewSignal(), stale: wake.NewSignal(), topics: map[string][]*Buffer{},
+		preamble: preambleOf(props, options.Transaction),
 	}
 	if err := w.codec.UnmarshalText([]byte(props.Compression)); err != nil {
 		return nil, client.Invalid("compression.type: %w", err)
@@ -161,8 +111,9 @@ func (w *Writer) supervise() {
 	w.abort()
 	for _, buffers := range topics {
 		for _, buf := range buffers {
+			buf.unseal(0)
 			for _, out := range buf.queue {
-				out.batch.Resolve(out.index, w.Broken())
+				out.resolve(w.Broken())
 			}
 		}
 	}
@@ -207,14 +158,13 @@ func (w *Writer) review() (watch bool) {
 
 // release lets a held partition try again, without the unsent records that another can take.
 func (w *Writer) release(buf *Buffer) {
-	unsent := slices.Clone(buf.queue[len(buf.sealed):])
-	clear(buf.queue[len(buf.sealed):])
-	buf.queue = buf.queue[:len(buf.sealed)]
+	unsent := buf.queue
+	buf.queue = nil
 	for _, out := range unsent {
 		w.enqueue(out)
 	}
 	buf.held = false
-	if len(buf.queue) == 0 {
+	if buf.empty() {
 		buf.trouble, buf.began = nil, time.Time{}
 	}
 	w.schedule(buf)
@@ -286,7 +236,7 @@ func (w *Writer) refresh(ctx context.Context, topics []string) (client.Layout, e
 // schedule has a partition's records sent, or its leader looked for.
 func (w *Writer) schedule(buf *Buffer) {
 	switch {
-	case len(buf.queue) == 0 || buf.busy || buf.held:
+	case buf.empty() || buf.held || buf.inFlight > 0 && buf.via != buf.leader: // an answer brings it back here
 	case buf.leader == "":
 		buf.hold(client.Check(sarama.ErrLeaderNotAvailable, "topic", buf.Topic))
 		w.stale.Raise()
@@ -346,7 +296,7 @@ func (w *Writer) Write(ctx context.Context, records []Record) error {
 	}
 	for i := range records {
 		w.enqueue(&records[i])
-		w.queued += records[i].size
+		w.queued += records[i].content.Size()
 	}
 	return nil
 }

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/IBM/sarama"
 	"pgregory.net/rapid"
 
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -43,9 +43,9 @@ func TestMessagesSurviveTheTrip(t *testing.T) {
 	testkit.Property(t, func(t *rapid.T) {
 		mode := rapid.SampledFrom([]sdk.HeaderMode{sdk.NativeHeaders, sdk.EmbeddedHeaders}).Draw(t, "mode")
 		pool := rapid.SliceOfN(message, 1, 3).Draw(t, "pool")
-		sent := rapid.SliceOfN(rapid.SampledFrom(pool), 1, 8).Draw(t, "sent") // with repeats, for the caches
+		sent := rapid.SliceOfN(rapid.SampledFrom(pool), 1, 8).Draw(t, "sent") // with repeats, whose classes are remembered
 		e, d := NewEncoder(sdk.ProducerSpec{HeaderMode: mode}, Format{}, Format{}, nil, nil), Decoder{Mode: mode}
-		records := make([]sarama.Record, len(sent))
+		records := make([]wire.Record, len(sent))
 		for i := range sent {
 			if _, err := e.Encode(&sent[i], &records[i]); err != nil {
 				t.Fatal(err)
@@ -53,7 +53,7 @@ func TestMessagesSurviveTheTrip(t *testing.T) {
 		}
 		for i := range sent {
 			var got sdk.Delivery
-			d.Decode(&records[i], &got)
+			d.Decode(records[i], &got)
 			if !reflect.DeepEqual(got.Message, sent[i]) {
 				t.Fatalf("sent %+v\n got %+v", sent[i], got.Message)
 			}
@@ -67,10 +67,10 @@ func FuzzEmbeddedHeaders(f *testing.F) {
 	f.Add([]byte("\xff\xd8\xff\xe0\x00\x10JFIF"))
 	f.Add([]byte("\xff\x01\x01n\xff\xff\xff\xff7"))
 	f.Fuzz(func(t *testing.T, value []byte) {
-		record := &sarama.Record{Value: value}
+		record := wire.Record{Value: value}
 		var got sdk.Delivery
 		(&Decoder{Mode: sdk.EmbeddedHeaders}).Decode(record, &got)
-		headers, payload, ok := extract(record)
+		headers, payload, ok := extract(record, nil)
 		if !ok && !bytes.Equal(got.Payload, value) || !bytes.HasSuffix(value, got.Payload) {
 			t.Fatalf("%q gave the payload %q", value, got.Payload)
 		}
@@ -88,9 +88,9 @@ func FuzzTypedHeaders(f *testing.F) {
 	f.Add([]byte(`null`), []byte(`"\"text/plain\""`))
 	f.Fuzz(func(t *testing.T, classes, value []byte) {
 		var got sdk.Delivery
-		new(Decoder).Decode(&sarama.Record{Headers: []*sarama.RecordHeader{
+		new(Decoder).Decode(wire.Record{Headers: wire.AppendHeaders(nil, []wire.Header{
 			{Key: []byte("h"), Value: value}, {Key: []byte(contentTypeHeader), Value: value}, {Key: []byte(typesHeader), Value: classes},
-		}}, &got)
+		})}, &got)
 		_, err := sdk.UnpackHeaders(got.Headers.Packed())
 		if _, found := got.Headers.Get("h"); !found || err != nil || got.Headers.Len() != 1 {
 			t.Fatalf("%q as %q gave %v, %v", value, classes, got.Headers, err)

@@ -7,12 +7,11 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/IBM/sarama"
-
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// Bounds on the remembered lists of classes.
+// Bounds on the remembered lists of classes. A topic has few, since they name headers and not their values.
 const maxCachedClasses, maxCachedClassBytes = 64, 4096
 
 // Decoder reads records as messages. Every record gives one: a header that is
@@ -23,19 +22,18 @@ type Decoder struct {
 	Lenient bool // a value that is not in that format is no fault
 	builder sdk.HeaderBuilder
 	classes map[string]classes // by their JSON
-
-	// The last content type, as it was written and as it reads.
-	writtenType []byte
-	contentType string
+	list    []wire.Header      // of the record being read
 }
 
 // view returns bytes that never change as text, without a copy.
 func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
 // Decode sets a delivery's message.
-func (d *Decoder) Decode(record *sarama.Record, into *sdk.Delivery) {
-	opened := Open(record, d.Mode)
+func (d *Decoder) Decode(record wire.Record, into *sdk.Delivery) {
+	opened := open(record, d.Mode, d.list[:0])
 	d.readHeaders(opened, into)
+	d.list = opened.headers
+	clear(d.list) // they would keep a whole fetch in memory
 	into.Payload, into.Key = opened.payload, record.Key
 	if d.Values.class == "" {
 		return
@@ -53,8 +51,9 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 		listing = embeddedTypesHeader
 	}
 	listed := d.readClasses(opened.Find(listing))
-	var contentType, otherType *sarama.RecordHeader
-	for _, header := range opened.headers {
+	var contentType, otherType *wire.Header
+	for i := range opened.headers {
+		header := &opened.headers[i]
 		switch name := view(header.Key); name {
 		case listing:
 		case contentTypeHeader:
@@ -63,7 +62,7 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 			into.Rounds, _ = strconv.Atoi(view(header.Value))
 		default:
 			// Clients other than Spring use HTTP's name.
-			if otherType == nil && strings.EqualFold(name, eventTypeHeader) {
+			if otherType == nil && len(name) == len(eventTypeHeader) && strings.EqualFold(name, eventTypeHeader) {
 				otherType = header
 			}
 			d.add(name, header.Value, listed, opened.embedded)
@@ -73,13 +72,9 @@ func (d *Decoder) readHeaders(opened Envelope, into *sdk.Delivery) {
 	if contentType == nil || otherType != nil && !bytes.Equal(contentType.Value, otherType.Value) && isEnvelope(otherType.Value, opened.payload) {
 		contentType = otherType
 	}
-	if contentType == nil {
-		return
+	if contentType != nil {
+		into.ContentType = readContentType(contentType.Value)
 	}
-	if !bytes.Equal(contentType.Value, d.writtenType) {
-		d.writtenType, d.contentType = bytes.Clone(contentType.Value), readContentType(contentType.Value)
-	}
-	into.ContentType = d.contentType
 }
 
 // isEnvelope reports whether a record is a structured CloudEvent. Spring adds its own content type to one
@@ -116,15 +111,15 @@ func (d *Decoder) add(written string, data []byte, listed classes, embedded bool
 	if isText {
 		d.builder.AddText(name, view(data))
 	} else {
-		_ = d.builder.Add(name, data) // bytes are always taken
+		d.builder.AddBytes(name, data)
 	}
 }
 
 func (d *Decoder) readClasses(data []byte) classes {
-	listed, cached := d.classes[string(data)]
-	if cached || data == nil {
+	if listed, cached := d.classes[string(data)]; cached || data == nil {
 		return listed
 	}
+	var listed classes
 	_ = json.Unmarshal(data, &listed) // what cannot be read lists nothing
 	if d.classes == nil || len(d.classes) == maxCachedClasses {
 		d.classes = map[string]classes{}

@@ -3,7 +3,6 @@
 package record
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -11,9 +10,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
-	"github.com/IBM/sarama"
-
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -87,16 +86,12 @@ type Encoder struct {
 
 	keys, values Format
 
-	types *sarama.RecordHeader // the last list of classes, which most messages share
+	// These are for the record being written, and serve again for the next.
+	list    []wire.Header
+	listed  []byte // the headers' classes, as JSON
+	scratch []byte // the values that are not written as they stand
 
-	// Records take their headers from these, to spare the allocator.
-	text     []byte
-	slots    []sarama.RecordHeader
-	pointers []*sarama.RecordHeader
-
-	list    []*sarama.RecordHeader // the headers being written
-	listed  []byte                 // their classes, as JSON
-	scratch []byte
+	spare []byte // records take their headers from this, to spare the allocator
 }
 
 // NewEncoder takes the patterns of the headers to send, and the names of those to embed if not all.
@@ -132,10 +127,11 @@ func (e *Encoder) sends(name string) bool {
 }
 
 // Encode sets a record's key, value and headers. Each error is a refusal.
-func (e *Encoder) Encode(message *sdk.Message, record *sarama.Record) (Routing, error) {
+func (e *Encoder) Encode(message *sdk.Message, record *wire.Record) (Routing, error) {
 	// A tombstone must stay null, so its headers go beside it.
 	embedded := e.mode == sdk.EmbeddedHeaders && message.Payload != nil
 	route, key, err := e.writeHeaders(message, embedded)
+	defer clear(e.list) // they would keep the message's batch in memory
 	if err != nil {
 		return route, err
 	}
@@ -149,24 +145,26 @@ func (e *Encoder) Encode(message *sdk.Message, record *sarama.Record) (Routing, 
 		record.Value, err = embed(e.list, message.Payload)
 		return route, err
 	}
-	record.Headers = carve(&e.pointers, len(e.list))
-	copy(record.Headers, e.list)
+	record.Headers = e.packHeaders()
 	record.Value, err = e.values.serialize(message.Payload)
 	return route, err
 }
 
-// carve cuts a slice from a larger allocation.
-func carve[T any](pool *[]T, length int) []T {
-	if *pool == nil || len(*pool) < length {
-		*pool = make([]T, max(length, 1024))
+func (e *Encoder) packHeaders() wire.Headers {
+	if len(e.list) == 0 {
+		return nil
 	}
-	cut := (*pool)[:length:length]
-	*pool = (*pool)[length:]
-	return cut
+	size := wire.HeadersSize(e.list)
+	if len(e.spare) < size {
+		e.spare = make([]byte, max(size, 8<<10))
+	}
+	packed := wire.AppendHeaders(e.spare[:0:size], e.list)
+	e.spare = e.spare[size:]
+	return packed
 }
 
 func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routing, key []byte, err error) {
-	e.list, e.listed = e.list[:0], e.listed[:0]
+	e.list, e.listed, e.scratch = e.list[:0], e.listed[:0], e.scratch[:0]
 	if message.ContentType != "" && e.sends(contentTypeHeader) {
 		e.addText(contentTypeHeader, message.ContentType, embedded)
 	}
@@ -214,12 +212,9 @@ func (e *Encoder) writeHeaders(message *sdk.Message, embedded bool) (route Routi
 	e.listed = append(e.listed, '}')
 	if embedded {
 		e.put(embeddedTypesHeader, e.listed)
-		return route, key, nil
+	} else {
+		e.put(typesHeader, e.listed)
 	}
-	if e.types == nil || !bytes.Equal(e.types.Value, e.listed) {
-		e.types = &sarama.RecordHeader{Key: []byte(typesHeader), Value: bytes.Clone(e.listed)}
-	}
-	e.list = append(e.list, e.types)
 	return route, key, nil
 }
 
@@ -234,7 +229,7 @@ func recordTime(headers sdk.Headers, value any) (time.Time, error) {
 	if at, isTime := value.(time.Time); isTime {
 		millis, ok = at.UnixMilli(), true
 	}
-	// sarama keeps the distance between a batch's times in nanoseconds.
+	// Readers such as sarama keep the distance between a batch's times in nanoseconds.
 	if !ok || millis < 0 || millis > math.MaxInt64/int64(time.Millisecond) {
 		return time.Time{}, fmt.Errorf("%w: the header %s must be a time from 1970 to 2261, or its milliseconds since 1970", sdk.ErrRefused, timeHeader)
 	}
@@ -243,11 +238,12 @@ func recordTime(headers sdk.Headers, value any) (time.Time, error) {
 
 func (e *Encoder) addText(name, text string, embedded bool) {
 	if embedded || strings.HasPrefix(text, `"`) && !isPlainText(name) { // Spring reads such text as JSON
-		e.scratch = appendQuoted(e.scratch[:0], text)
+		start := len(e.scratch)
+		e.scratch = appendQuoted(e.scratch, text)
+		e.put(name, e.scratch[start:])
 	} else {
-		e.scratch = append(e.scratch[:0], text...)
+		e.put(name, bytesOf(text))
 	}
-	e.put(name, e.scratch)
 	if !embedded && !isPlainText(name) {
 		e.listClass(name, classString)
 	}
@@ -259,19 +255,17 @@ func (e *Encoder) add(name string, value any, embedded bool) {
 		return
 	}
 	if data, isBytes := value.([]byte); !embedded && (isBytes || value == nil) {
-		header := e.put(name, data)
-		if value == nil {
-			header.Value = nil
-		}
+		e.put(name, data)
 		return
 	}
 	var class string
-	e.scratch, class = appendJSON(e.scratch[:0], value, name, func(path, class string) {
+	start := len(e.scratch)
+	e.scratch, class = appendJSON(e.scratch, value, name, func(path, class string) {
 		if embedded || path != name {
 			e.listClass(path, class)
 		}
 	})
-	e.put(name, e.scratch)
+	e.put(name, e.scratch[start:])
 	if !embedded {
 		e.listClass(name, class)
 	}
@@ -281,10 +275,14 @@ func (e *Encoder) listClass(name, class string) {
 	e.listed = append(append(append(appendQuoted(append(e.listed, ','), name), ':', '"'), class...), '"')
 }
 
-func (e *Encoder) put(name string, value []byte) *sarama.RecordHeader {
-	text := append(append(carve(&e.text, len(name)+len(value))[:0], name...), value...)
-	header := &carve(&e.slots, 1)[0]
-	header.Key, header.Value = text[:len(name)], text[len(name):]
-	e.list = append(e.list, header)
-	return header
+func (e *Encoder) put(name string, value []byte) {
+	e.list = append(e.list, wire.Header{Key: bytesOf(name), Value: value})
+}
+
+// bytesOf returns text as bytes that must not change, without a copy. They are never nil.
+func bytesOf(text string) []byte {
+	if text == "" {
+		return []byte{}
+	}
+	return unsafe.Slice(unsafe.StringData(text), len(text))
 }

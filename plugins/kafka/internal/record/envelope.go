@@ -8,26 +8,31 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/IBM/sarama"
-
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 // Envelope is a record's headers and payload, wherever the headers lie.
 type Envelope struct {
-	headers  []*sarama.RecordHeader
+	headers  []wire.Header
 	payload  []byte
 	embedded bool
 }
 
 // Open finds a record's headers.
-func Open(record *sarama.Record, mode sdk.HeaderMode) Envelope {
+func Open(record wire.Record, mode sdk.HeaderMode) Envelope { return open(record, mode, nil) }
+
+// open appends the headers to an empty list.
+func open(record wire.Record, mode sdk.HeaderMode, list []wire.Header) Envelope {
 	if mode == sdk.EmbeddedHeaders {
-		if headers, payload, ok := extract(record); ok {
+		if headers, payload, ok := extract(record, list); ok {
 			return Envelope{headers, payload, true}
 		}
 	}
-	return Envelope{record.Headers, record.Value, false}
+	for header := range record.Headers.All() {
+		list = append(list, header)
+	}
+	return Envelope{list, record.Value, false}
 }
 
 // Find returns the last header of a name.
@@ -59,7 +64,7 @@ func (e *Envelope) Number(name string, into any) {
 
 // Drop removes headers, without changing the record that they came from.
 func (e *Envelope) Drop(names ...string) {
-	e.headers = slices.DeleteFunc(slices.Clone(e.headers), func(header *sarama.RecordHeader) bool {
+	e.headers = slices.DeleteFunc(e.headers, func(header wire.Header) bool {
 		return slices.Contains(names, string(header.Key))
 	})
 }
@@ -76,29 +81,16 @@ func (e *Envelope) Add(name string, value any) {
 	} else {
 		data, _ = binary.Append(data, binary.BigEndian, value)
 	}
-	e.headers = append(e.headers, &sarama.RecordHeader{Key: []byte(name), Value: data})
+	e.headers = append(e.headers, wire.Header{Key: []byte(name), Value: data})
 }
 
 // Seal makes a record of the headers and the payload.
-func (e *Envelope) Seal(key []byte) (sarama.Record, error) {
+func (e *Envelope) Seal(key []byte) (wire.Record, error) {
 	if e.embedded {
 		value, err := embed(e.headers, e.payload)
-		return sarama.Record{Key: key, Value: value}, err
+		return wire.Record{Key: key, Value: value}, err
 	}
-	return sarama.Record{Key: key, Value: e.payload, Headers: e.headers}, nil
-}
-
-// MaxSize leaves room in the 100 MiB past which a broker hangs up.
-const MaxSize = 90 << 20
-
-// Size is at least what a record takes in a batch.
-func Size(record *sarama.Record) int {
-	const recordFraming, headerFraming = 32, 8
-	size := recordFraming + len(record.Key) + len(record.Value)
-	for _, header := range record.Headers {
-		size += headerFraming + len(header.Key) + len(header.Value)
-	}
-	return size
+	return wire.Record{Key: key, Value: e.payload, Headers: wire.AppendHeaders(nil, e.headers)}, nil
 }
 
 const (
@@ -112,7 +104,7 @@ func looksEmbedded(value []byte) bool {
 }
 
 // embed puts headers, whose values are JSON, before a payload.
-func embed(headers []*sarama.RecordHeader, payload []byte) ([]byte, error) {
+func embed(headers []wire.Header, payload []byte) ([]byte, error) {
 	if len(headers) == 0 && !looksEmbedded(payload) {
 		return payload, nil
 	}
@@ -135,7 +127,7 @@ func embed(headers []*sarama.RecordHeader, payload []byte) ([]byte, error) {
 }
 
 // extract undoes embed. It reports false for a record in any other form.
-func extract(record *sarama.Record) (headers []*sarama.RecordHeader, payload []byte, ok bool) {
+func extract(record wire.Record, headers []wire.Header) (_ []wire.Header, payload []byte, ok bool) {
 	if len(record.Headers) > 0 || !looksEmbedded(record.Value) {
 		return nil, nil, false
 	}
@@ -150,7 +142,7 @@ func extract(record *sarama.Record) (headers []*sarama.RecordHeader, payload []b
 		if uint64(size) > uint64(len(rest)) || !json.Valid(rest[:size]) {
 			return nil, nil, false
 		}
-		headers, rest = append(headers, &sarama.RecordHeader{Key: name, Value: rest[:size]}), rest[size:]
+		headers, rest = append(headers, wire.Header{Key: name, Value: rest[:size]}), rest[size:]
 	}
 	return headers, rest, true
 }

@@ -36,9 +36,11 @@ var pathEscape = strings.NewReplacer("~", "~0", "/", "~1")
 func childPath(path, key string) string { return path + "#/" + pathEscape.Replace(key) }
 
 func appendQuoted(out []byte, text string) []byte {
-	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
-		quoted, _ := json.Marshal(text) // text always marshals
-		return append(out, quoted...)
+	for i := range len(text) {
+		if b := text[i]; b < ' ' || b > '~' || b == '"' || b == '\\' {
+			quoted, _ := json.Marshal(text) // text always marshals
+			return append(out, quoted...)
+		}
 	}
 	return append(append(append(out, '"'), text...), '"')
 }
@@ -189,6 +191,9 @@ func restoreText(text, class string) any {
 
 // readContentType reads the forms that Spring writes: plain, quoted, or a MimeType object.
 func readContentType(data []byte) string {
+	if len(data) > 0 && data[0] >= 'a' && data[0] <= 'z' && bytes.IndexByte(data, '/') > 0 { // which no JSON is
+		return view(data)
+	}
 	var text string
 	if json.Unmarshal(data, &text) == nil {
 		// Old versions quoted it twice in embedded headers.
