@@ -72,7 +72,7 @@ func (c *Consumer) dropFresh(claim *claim, from int64) {
 func (c *Consumer) Assign(as group.Membership, partitions []client.TopicPartition) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.Store != nil && len(c.claims) > 0 && as.Generation > c.as.Generation+1 {
+	if c.Store != nil && len(c.claims) > 0 && c.member != nil && as.Since > c.as.Generation {
 		c.Fail(errMissedGeneration) // the new generation would let it commit them
 		return
 	}

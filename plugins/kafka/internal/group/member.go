@@ -25,6 +25,8 @@ type Membership struct {
 	ID         string
 	instance   *string
 	Generation int32
+	// Since is the first of the generations that it has joined without a gap. Some may have ended before their assignment came.
+	Since int32
 }
 
 // NoGeneration is that of a consumer outside the group protocol.
@@ -99,6 +101,9 @@ func (m *Member) join(ctx context.Context, found client.Layout) (partitions []cl
 	}
 	if err != nil {
 		return nil, err
+	}
+	if joined.GenerationId > m.Generation+1 {
+		m.Since = joined.GenerationId
 	}
 	m.ID, m.Generation, m.protocol, m.shared = joined.MemberId, joined.GenerationId, joined.GroupProtocol, nil
 	// A leader that replaces its earlier self is told the old id, so that it assigns nothing.
