@@ -63,8 +63,8 @@ soak: ## Run the conformance suite with outages on every binder, side by side: N
 chaos: ## Run applications through faults on private brokers, and check that nothing is lost
 	go -C chaos run . $(CHAOSFLAGS)
 
-bench: ## Run the benchmarks into bench/out/results.json
-	@$(BROKERS) run go -C bench run .
+bench: ## Run the benchmarks into bench/out/results.json and bench/README.md: BENCHFLAGS=-help
+	@$(BROKERS) run go -C bench run . $(BENCHFLAGS)
 
 dist: ## Build the release archives into dist/
 	@scripts/dist $(PLUGINS)

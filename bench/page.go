@@ -1,21 +1,16 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 )
 
-const (
-	pageFile  = "../docs/benchmarks.md"
-	chartFile = "../docs/images/benchmarks.svg"
-)
+const pageFile = "README.md"
 
 // table is a row of titles and rows of cells.
 type table [][]string
@@ -45,6 +40,9 @@ func (t table) text() string {
 
 // short writes a figure with two or three digits that count.
 func short(value float64) string {
+	if value >= 10_000 {
+		return short(value/1000) + "k"
+	}
 	decimals := 2
 	if value >= 100 {
 		decimals = 0
@@ -52,13 +50,6 @@ func short(value float64) string {
 		decimals = 1
 	}
 	return strconv.FormatFloat(value, 'f', decimals, 64)
-}
-
-func thousands(value float64) string {
-	if value < 1000 {
-		return short(value)
-	}
-	return short(value/1000) + "k"
 }
 
 func targetTable(all []comparison) table {
@@ -85,119 +76,70 @@ type column struct {
 }
 
 var columns = []column{
-	{"p50, ms", func(f figures) float64 { return f.P50 }},
-	{"p99, ms", func(f figures) float64 { return f.P99 }},
-	{"CPU, µs", func(f figures) float64 { return f.CPU }},
-	{"Memory, MiB", func(f figures) float64 { return f.Memory }},
-	{"Allocations", func(f figures) float64 { return f.Allocations }},
+	{"messages/s", speed},
+	{"µs of CPU", func(f figures) float64 { return f.CPU }},
+	{"µs in the server", func(f figures) float64 { return f.ServerCPU }},
+	{"MiB", func(f figures) float64 { return f.Memory }},
+	{"s to start", func(f figures) float64 { return f.Start }},
+	{"ms latency", func(f figures) float64 { return f.Latency }},
 }
 
 func scenarioTable(s scenario, r runs) table {
-	first, shown, format := column{"Messages/s", speed}, columns, thousands
-	if s.contestants[0].job.Cold {
-		first, shown, format = column{"Time, ms", func(f figures) float64 { return f.Seconds * 1e3 }}, nil, short
-	} else if !s.paced {
-		shown = columns[2:]
-	}
-	t := table{{"Contestant", first.title, "Range"}}
+	shown := slices.DeleteFunc(slices.Clone(columns), func(col column) bool {
+		return !slices.ContainsFunc(s.contestants, func(c contestant) bool { return len(r[c.name]) > 0 && r.median(c.name, col.of) > 0 })
+	})
+	t := table{{"Contestant"}}
 	for _, col := range shown {
 		t[0] = append(t[0], col.title)
 	}
 	for _, c := range s.contestants {
+		if r.failed(c.name) {
+			t.add(c.name + " **failed**")
+		}
 		if len(r[c.name]) == 0 {
 			continue
 		}
-		low, median, high := r.spread(c.name, first.of)
-		row := []string{c.name, format(median), format(low) + " to " + format(high)}
-		if len(r[c.name]) == 1 {
-			row[2] = "one run"
-		}
-		for _, col := range shown {
-			cell := ""
-			if value := r.median(c.name, col.of); value > 0 {
-				cell = short(value)
+		row := []string{c.name}
+		for i, col := range shown {
+			low, median, high := r.spread(c.name, col.of)
+			switch {
+			case median == 0:
+				row = append(row, "")
+			case i == 0 && low < high:
+				row = append(row, fmt.Sprintf("%s (%s to %s)", short(median), short(low), short(high)))
+			default:
+				row = append(row, short(median))
 			}
-			row = append(row, cell)
 		}
 		t.add(row...)
 	}
 	return t
 }
 
-func wideTable(s scenario, r runs) table {
-	t := table{{"Case", "Each second", "MiB/s", "CPU, µs", "Share of plain"}}
-	for _, c := range s.contestants {
-		if share, ok := shareOfPlain(s, c, r); ok {
-			rate, volume := r.median(c.name, speed), ""
-			if c.job.Mode != load {
-				volume = short(rate * float64(c.job.Size) / (1 << 20))
-			}
-			t.add(c.name, thousands(rate), volume, short(r.median(c.name, columns[2].of)), short(share))
-		}
+// page replaces what follows the marker with the record's tables.
+func (r *record) page(old string) (string, error) {
+	const marker = "<!-- make bench writes the rest -->\n"
+	method, _, found := strings.Cut(old, marker)
+	if !found {
+		return "", errors.New(pageFile + " lacks the line " + marker)
 	}
-	return t
-}
-
-// gapTable lists the wide cases that are furthest behind their plain case.
-func (r *record) gapTable(most int) table {
-	type gap struct {
-		scenario, name string
-		share          float64
-	}
-	var gaps []gap
-	for _, s := range wideScenarios() {
-		for _, c := range s.contestants[1:] {
-			if share, ok := shareOfPlain(s, c, r.Runs[s.name]); ok {
-				gaps = append(gaps, gap{s.name, c.name, share})
-			}
-		}
-	}
-	slices.SortFunc(gaps, func(a, b gap) int { return cmp.Compare(a.share, b.share) })
-	t := table{{"Widest gaps", "Case", "Share of plain"}}
-	for _, g := range gaps[:min(most, len(gaps))] {
-		t.add(g.scenario, g.name, fmt.Sprintf("%.3f", g.share))
-	}
-	return t
-}
-
-func (r *record) sections(all []scenario, tabulate func(scenario, runs) table) string {
-	var sections []string
-	for _, s := range all {
+	parts := []string{method + marker, "Measured on " + r.Hardware + ".\n", targetTable(r.comparisons()).markdown()}
+	for _, s := range scenarios() {
 		if r.Runs[s.name] != nil {
-			sections = append(sections, "### "+s.name+"\n\n"+tabulate(s, r.Runs[s.name]).markdown())
+			parts = append(parts, "### "+s.name+"\n", scenarioTable(s, r.Runs[s.name]).markdown())
 		}
 	}
-	return strings.Join(sections, "\n")
+	return strings.Join(parts, "\n"), nil
 }
 
-// writePage replaces the marked parts of the page that the record has figures for.
 func (r *record) writePage() error {
-	text, err := os.ReadFile(pageFile)
+	old, err := os.ReadFile(pageFile)
 	if err != nil {
 		return err
 	}
-	parts := map[string]string{"hardware": "Measured on " + r.Hardware + ".\n", "wide": r.sections(wideScenarios(), wideTable)}
-	if all := r.comparisons(); len(all) > 0 {
-		parts["targets"] = "![Each ratio and its target](images/benchmarks.svg)\n\n" + targetTable(all).markdown()
-		parts["figures"] = r.sections(scenarios(), scenarioTable)
-		if err := os.MkdirAll(filepath.Dir(chartFile), 0o750); err != nil {
-			return err
-		}
-		if err := os.WriteFile(chartFile, chart(all), 0o644); err != nil {
-			return err
-		}
+	text, err := r.page(string(old))
+	if err != nil {
+		return err
 	}
-	page := string(text)
-	for name, part := range parts {
-		opening, closing := "<!-- "+name+" -->\n", "<!-- /"+name+" -->"
-		before, rest, _ := strings.Cut(page, opening)
-		_, after, found := strings.Cut(rest, closing)
-		if !found {
-			return errors.New(pageFile + " lacks the markers for " + name)
-		}
-		if part != "" {
-			page = before + opening + "\n" + part + "\n" + closing + after
-		}
-	}
-	return os.WriteFile(pageFile, []byte(page), 0o644)
+	return os.WriteFile(pageFile, []byte(text), 0o644)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -13,8 +15,35 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// runs has the figures of each contestant in a scenario.
+// figures is what one run measured.
+type figures struct {
+	Messages int     `json:"messages"`
+	Seconds  float64 `json:"seconds"`
+	// CPU is in microseconds a message, and Memory the peak in MiB, both over the process and its children.
+	CPU       float64 `json:"cpuMicros"`
+	ServerCPU float64 `json:"serverCpuMicros,omitempty"`
+	Memory    float64 `json:"memoryMiB"`
+	// Start is from the launch until all is bound.
+	Start   float64 `json:"startSeconds,omitempty"`
+	Latency float64 `json:"latencyMillis,omitempty"`
+	// finished is how many messages the output must hold.
+	finished int
+}
+
+func (f figures) rate() float64 {
+	if f.Messages == 0 || f.Latency > 0 {
+		return 0
+	}
+	return float64(f.Messages) / f.Seconds
+}
+
+// runs has the figures of each contestant in a scenario. One that failed has an empty entry.
 type runs map[string][]figures
+
+func (r runs) failed(name string) bool {
+	all, tried := r[name]
+	return tried && len(all) == 0
+}
 
 // spread returns the lowest, the median and the highest value of a contestant's runs.
 func (r runs) spread(name string, of metric) (low, median, high float64) {
@@ -44,41 +73,29 @@ type comparison struct {
 // compare sets medians against each other, for the targets that have runs on both sides.
 func compare(s scenario, r runs) (all []comparison) {
 	for _, t := range s.targets {
-		c, best := comparison{Scenario: s.name, Baseline: t.baseline, Target: t.ratio}, t.fixed
+		c, best := comparison{Scenario: s.name, Baseline: t.baseline, Target: t.ratio}, 0.0
 		if t.detail != "" {
 			c.Scenario += ", " + t.detail
 		}
-		if t.against&goTuned != 0 {
-			t.against |= goDefault // where our tuning of a peer did harm, its defaults are its best
+		if len(t.against) == 0 {
+			best = 1
 		}
-		for _, rival := range s.contestants {
-			if rival.kind&t.against == 0 || len(r[rival.name]) == 0 {
-				continue
-			}
-			if value := r.median(rival.name, t.metric); value > best {
-				best, c.best = value, rival.name
+		for _, rival := range t.against {
+			if len(r[rival]) == 0 {
+				c.Baseline += ", without " + rival // which may flatter us
+			} else if value := r.median(rival, t.metric); value > best {
+				best, c.best = value, rival
 			}
 		}
-		if best > 0 && len(r[t.ours]) > 0 {
-			c.Ratio = r.median(t.ours, t.metric) / best
+		if best == 0 || len(r[t.ours]) == 0 {
+			continue
+		}
+		// A run too short to have a figure makes no ratio.
+		if c.Ratio = r.median(t.ours, t.metric) / (best * t.factor); c.Ratio > 0 && !math.IsInf(c.Ratio, 0) {
 			all = append(all, c)
 		}
 	}
 	return all
-}
-
-// shareOfPlain is a wide case's speed over the plain case's. A case with more to do in each
-// step, such as larger messages, is measured by that work if it does better so.
-func shareOfPlain(s scenario, c contestant, r runs) (float64, bool) {
-	base := s.contestants[0]
-	if len(r[base.name]) == 0 || len(r[c.name]) == 0 {
-		return 0, false
-	}
-	work := float64(c.job.Size) / float64(base.job.Size)
-	if c.job.Mode == load {
-		work = float64(c.job.Pairs) / float64(base.job.Pairs)
-	}
-	return r.median(c.name, speed) / r.median(base.name, speed) * max(1, work), true
 }
 
 // record is out/raw.json: the latest runs of each scenario.
@@ -110,6 +127,14 @@ func loadRecord() (*record, error) {
 	return r, nil
 }
 
+// merge replaces the runs of the contestants that ran again, and keeps the others.
+func (r *record) merge(scenario string, measured runs) {
+	if r.Runs[scenario] == nil {
+		r.Runs[scenario] = runs{}
+	}
+	maps.Copy(r.Runs[scenario], measured)
+}
+
 func (r *record) comparisons() []comparison {
 	all := []comparison{}
 	for _, s := range scenarios() {
@@ -119,7 +144,7 @@ func (r *record) comparisons() []comparison {
 }
 
 func (r *record) save() error {
-	return errors.Join(writeJSON(rawFile, r), writeJSON(filepath.Join(outDir, "results.json"), r.comparisons()))
+	return errors.Join(writeJSON(rawFile, r), writeJSON(filepath.Join(outDir, "results.json"), r.comparisons()), r.writePage())
 }
 
 func writeJSON(path string, value any) error {

@@ -1,36 +1,33 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/streamhost/streamhost/bench/internal/work"
 	"github.com/streamhost/streamhost/internal/testkit/testbuild"
 )
 
-//go:embed application.yml
-var configText []byte
+// sample is how many messages of an output are read back and checked, besides counting them all.
+const sample = 20_000
 
-const (
-	// A JVM is warmed until it gains no more speed, with between so many runs' worth of traffic.
-	leastWarmUp, mostWarmUp = 10, 20
-	// maxBytes bounds what one run stores in a broker.
-	maxBytes = 512 << 20
-)
-
-// rig is the folder of programs that the runs share.
+// rig is what the runs share.
 type rig struct {
-	dir string
-	jar func() (string, error)
+	dir      string
+	buildJar func() error
+	// jvm stays from run to run, since it takes so long to warm up.
+	jvm    *worker
+	warmed map[string]bool
+	// backlog is the topic that every Kafka consumer reads, under a group of its own.
+	backlog     string
+	backlogSize int
+	closers
 }
 
 func newRig(ctx context.Context) (*rig, error) {
@@ -44,155 +41,142 @@ func newRig(ctx context.Context) (*rig, error) {
 		}
 		return nil
 	}
-	r := &rig{dir: dir, jar: sync.OnceValues(func() (string, error) {
-		if err := build("make", "-C", "..", "interop-jar"); err != nil {
-			return "", err
-		}
+	r := &rig{dir: dir, buildJar: sync.OnceValue(func() error {
 		// A copy, since a JVM does not survive its jar being built again.
-		return "interop.jar", build("cp", "../interop/target/interop.jar", dir)
+		return errors.Join(build("make", "-C", "..", "interop-jar"), build("cp", "../interop/target/interop.jar", dir))
 	})}
+	r.add(r.endJVM)
 	// The workers lie beside the plugins, where a host looks first.
-	if err := errors.Join(testbuild.Build(ctx, dir, testbuild.Command, testbuild.Plugins), build("go", "build", "-o", dir+"/", ".")); err != nil {
-		return nil, err
-	}
-	return r, os.WriteFile(filepath.Join(dir, configFile), configText, 0o600)
+	return r, errors.Join(os.MkdirAll(filepath.Join(outDir, "profiles"), 0o750),
+		testbuild.Build(ctx, dir, testbuild.Command, testbuild.Plugins), build("go", "build", "-o", dir+"/", "./cmd/..."))
 }
 
-func (r *rig) command(ctx context.Context, log io.Writer, name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Dir, cmd.Stderr, cmd.WaitDelay = r.dir, log, 5*time.Second
-	return cmd
+func (r *rig) endJVM() error {
+	if r.jvm != nil {
+		r.jvm.end()
+	}
+	r.jvm, r.warmed = nil, nil
+	return nil
 }
 
-// runner makes the runs of one contestant in one scenario.
-type runner struct {
-	rig  *rig
-	job  job
-	span float64 // how many seconds a run should take
-	log  bytes.Buffer
-
-	// A JVM stays from round to round, with its destinations, since it takes so long to warm up.
-	jvm  *spring
-	made *closers
-	warm bool
+// measure makes one run, after one that warms the JVM if this work is new to it.
+func (r *rig) measure(ctx context.Context, c contestant) (figures, error) {
+	if kind, _ := c.once(); c.Client == spring && !c.whole && !r.warmed[kind] {
+		warming := c
+		warming.span = c.jvmWarmUp
+		if _, err := r.run(ctx, warming); err != nil {
+			return figures{}, err
+		}
+		r.warmed[kind] = true
+	}
+	return r.run(ctx, c)
 }
 
-// measure makes runs until one is long enough to count, and sizes each by the speed of the last.
-func (r *runner) measure(ctx context.Context) (figures, error) {
-	j := &r.job
-	if j.Mode == relaying {
-		return r.measureRelay(ctx)
+// run provides destinations, times a contestant on them, and checks what it has stored.
+func (r *rig) run(ctx context.Context, c contestant) (f figures, err error) {
+	p := &place{}
+	defer func() { err = errors.Join(err, p.close()) }()
+	if err := p.provide(ctx, &c); err != nil {
+		return f, err
 	}
-	most := min(maxMessages/2, maxBytes/j.Size)
-	if j.Count == 0 {
-		j.Count = max(1, min(int(2000*r.span), 8<<20/j.Size))
-		if j.Cold || j.Mode == load {
-			j.Count = 1
-		}
-	}
-	for spent, best := 0.0, 0.0; ; {
-		j.Enough = r.span / 2
-		if j.Client == "spring" && !r.warm {
-			j.Enough = time.Hour.Seconds()
-		} else if j.Count == most {
-			j.Enough = 0
-		}
-		f, err := r.run(ctx)
-		if err != nil {
-			return f, errors.Join(err, r.release(), r.logged())
-		}
-		if j.Cold {
-			return f, nil
-		}
-		spent += f.Seconds / r.span
-		r.warm = r.warm || spent >= mostWarmUp || spent >= leastWarmUp && f.rate() < 1.02*best
-		best = max(best, f.rate())
-		j.Count = max(1, int(min(f.rate()*r.span+1, float64(50*j.Count), float64(most))))
-		if f.Seconds >= j.Enough {
-			return f, nil
+	if c.hasBacklog() {
+		if err := r.fill(ctx, &c); err != nil {
+			return f, fmt.Errorf("filling the input: %w", err)
 		}
 	}
-}
-
-func (r *runner) run(ctx context.Context) (f figures, err error) {
-	if r.made == nil {
-		if r.made, err = provide(&r.job); err != nil {
+	timed := c
+	if c.RoundTrip > 0 {
+		if timed.Address, err = p.connect(c); err != nil {
 			return f, err
 		}
 	}
-	j := r.job
-	if j.Client != "spring" && !j.Cold && !j.exits() {
-		j.Warm = max(j.Count/4, j.Pairs, j.Partitions) // each binding and partition has had its first message
-		if j.Mode == load {
-			j.Warm = 1
-		}
+	if f, err = r.time(ctx, timed, p); err != nil || c.Mode != work.Publish && c.Mode != work.Process {
+		return f, err
 	}
-	if !j.sends() {
-		j.Tail = j.Warm / 2
-		if err := fill(j); err != nil {
-			return f, err
+	count := f.finished
+	if p.stored != nil {
+		stored, err := p.stored()
+		if err != nil || stored < count || stored > count && c.Mode == work.Publish {
+			return f, errors.Join(err, fmt.Errorf("%d messages were sent, and %d are stored", count, stored))
 		}
+		count = min(count, sample)
 	}
-	started := time.Now()
-	if j.Client == "spring" {
-		if r.jvm == nil {
-			if r.jvm, err = startSpring(ctx, r.rig, j, &r.log); err != nil {
+	if _, err := r.time(ctx, c.helper(work.Consume, c.Out, count), &place{}); err != nil {
+		return f, fmt.Errorf("reading the output back: %w", err)
+	}
+	return f, nil
+}
+
+// helper fills or reads one of a contestant's destinations. Where a
+// binder has a format of its own, only the same client can do that.
+func (c contestant) helper(mode work.Mode, destination string, count int) contestant {
+	h := base(c.Broker, mode).raw()
+	if c.hasOwnServer() {
+		h.Client = c.Client
+	}
+	h.whole, h.Count, h.Address, h.Unordered = true, count, c.Address, c.Unordered
+	h.In, h.Out, h.Group = destination, destination, c.Group
+	if c.Broker == work.Kafka {
+		h.Group += "-reader" // or it would wait for a member that has not left
+	}
+	return h
+}
+
+// fill gives a contestant's input its backlog.
+func (r *rig) fill(ctx context.Context, c *contestant) error {
+	if c.Broker != work.Kafka {
+		_, err := r.time(ctx, c.helper(work.Publish, c.In, c.Count), &place{})
+		return err
+	}
+	if r.backlogSize < c.Count {
+		filler, p := c.helper(work.Publish, "", c.Count), &place{}
+		r.add(p.close)
+		if err := p.provide(ctx, &filler); err != nil {
+			return err
+		}
+		if _, err := r.time(ctx, filler, p); err != nil {
+			return err
+		}
+		r.backlog, r.backlogSize = filler.Out, c.Count
+	}
+	c.In = r.backlog
+	return nil
+}
+
+// time has a worker do a job.
+func (r *rig) time(ctx context.Context, c contestant, p *place) (f figures, err error) {
+	launched, shared := time.Now(), c.Client == spring && !c.whole
+	w := r.jvm
+	if w == nil || !shared {
+		program := []string{filepath.Join(r.dir, "full")}
+		switch {
+		case c.Client == spring:
+			if err := r.buildJar(); err != nil {
 				return f, err
 			}
+			program, launched = []string{"java", "-jar", "interop.jar", "bench"}, time.Now()
+		case c.Client == streamhost && c.Mode != work.Relay && c.Feature != work.Tracing && c.Feature != work.Avro:
+			program = []string{filepath.Join(r.dir, "plain")}
 		}
-		started = r.jvm.started
-		f, err = r.jvm.run(j)
-		if j.Mode == process {
-			j.Headers = 0 // it forwards the bare payload
+		if w, err = launch(ctx, r.dir, program); err != nil {
+			return f, err
 		}
-	} else {
-		f, err = r.inWorker(ctx, j)
 	}
-	if j.Cold {
-		f.Seconds = f.Finished.Sub(started).Seconds()
+	if shared && r.jvm == nil {
+		r.jvm, r.warmed = w, map[string]bool{}
 	}
-	if err == nil && (j.Mode == publish || j.Mode == process && !j.Observed) {
-		err = readBack(j)
+	c.Set = c.settings()
+	f, err = w.time(c, p, launched)
+	switch {
+	case !shared:
+		w.end()
+	case err != nil:
+		_ = r.endJVM()
+	default:
+		f.Memory = 0 // its peak is that of all runs so far
 	}
-	if err == nil && (r.jvm == nil || j.Cold) {
-		err = r.release()
+	if err != nil {
+		err = errors.Join(err, w.logged())
 	}
 	return f, err
-}
-
-func (r *runner) inWorker(ctx context.Context, j job) (f figures, err error) {
-	text, err := json.Marshal(j)
-	if err != nil {
-		return f, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 4*patience)
-	defer cancel()
-	r.log.Reset()
-	cmd := r.rig.command(ctx, &r.log, filepath.Join(r.rig.dir, "bench"), workerArgument)
-	cmd.Stdin = bytes.NewReader(text)
-	if text, err = cmd.Output(); err != nil {
-		return f, err
-	}
-	return f, json.Unmarshal(text, &f)
-}
-
-// release ends the JVM and deletes the destinations.
-func (r *runner) release() (err error) {
-	if r.jvm != nil {
-		err = r.jvm.close()
-	}
-	if r.made != nil {
-		err = errors.Join(err, r.made.close())
-	}
-	r.jvm, r.made = nil, nil
-	return err
-}
-
-// logged is the end of what the contestant wrote to standard error.
-func (r *runner) logged() error {
-	text := bytes.TrimSpace(r.log.Bytes())
-	if len(text) == 0 {
-		return nil
-	}
-	return errors.New(string(text[max(0, len(text)-2000):]))
 }

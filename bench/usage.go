@@ -1,41 +1,41 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/prometheus/procfs"
 )
 
-// family is a process and its children: an application and its plugins.
-type family []procfs.Proc
-
-func familyOf(pid int) (family, error) {
-	all, err := procfs.AllProcs()
-	if err != nil {
-		return nil, fmt.Errorf("the benchmarks need Linux's /proc: %w", err)
-	}
-	var members family
-	for _, p := range all {
-		if stat, err := p.Stat(); err == nil && (p.PID == pid || stat.PPID == pid) {
-			members = append(members, p)
-		}
-	}
-	return members, nil
+// usage is what a worker and its descendants have used so far, by Linux's /proc.
+type usage struct {
+	cpu    time.Duration
+	server time.Duration // the CPU time of a server that the run has to itself
+	memory float64       // the sum of their peak resident sizes, in MiB
 }
 
-// usage adds up the CPU time so far, that of ended children included, and the peak resident memory in MiB.
-func (f family) usage() (cpu time.Duration, memory float64) {
+func usageOf(worker, server int) (u usage) {
 	const tick = 10 * time.Millisecond
-	for _, p := range f {
+	all, _ := procfs.AllProcs() // without them these figures stay empty
+	stats := map[int]procfs.ProcStat{}
+	for _, p := range all {
 		if stat, err := p.Stat(); err == nil {
-			cpu += time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
-		}
-		if status, err := p.NewStatus(); err == nil {
-			memory += float64(status.VmHWM) / (1 << 20)
+			stats[p.PID] = stat
 		}
 	}
-	return cpu, memory
+	for _, p := range all {
+		ancestor, cpu := p.PID, time.Duration(stats[p.PID].UTime+stats[p.PID].STime)*tick
+		for ancestor != worker && ancestor != 0 {
+			ancestor = stats[ancestor].PPID
+		}
+		switch {
+		case p.PID == server:
+			u.server = cpu
+		case ancestor == worker:
+			status, _ := p.NewStatus() // it may have ended
+			u.cpu, u.memory = u.cpu+cpu, u.memory+float64(status.VmHWM)/(1<<20)
+		}
+	}
+	return u
 }
 
 func micros(total time.Duration, messages int) float64 {

@@ -1,206 +1,155 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
-	"os"
-	"runtime"
-	"runtime/pprof"
+	"fmt"
+	"io"
+	"os/exec"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/streamhost/streamhost/bench/internal/work"
 )
 
-// client is what each contestant implements. Opening one starts its input, if the job has one: each
-// message goes to the tally, after it is forwarded if the job is to process, and before it is acked.
-type client interface {
-	// send waits for the broker's confirm, unless the job has no callers and so pipelines.
-	send(n int, body []byte) error
-	// flush waits until all that was sent or forwarded is confirmed.
-	flush() error
-	close() error
+const (
+	// patience is how long a worker may go without progress, and startPatience how long it may take to start.
+	patience, startPatience = 30 * time.Second, 2 * time.Minute
+)
+
+// worker is a contestant's process. See [work.Report] for what it says.
+type worker struct {
+	cmd     *exec.Cmd
+	kill    context.CancelFunc
+	stdin   io.WriteCloser
+	reports chan work.Report
+	log     bytes.Buffer
 }
 
-var clients = map[string]func(job, *tally) (client, error){
-	"streamhost": openHost,
-	"command":    openCommand,
-	"config":     openConfig,
-	"watermill":  openWatermill,
-	"cdk":        openCDK,
-	"raw":        openRaw,
-}
-
-// pacedRate is in messages a second. The slowest contestant must manage it.
-const pacedRate = 1000
-
-func due(from time.Time, i int) time.Time {
-	return from.Add(time.Duration(i) * time.Second / pacedRate)
-}
-
-// work is the whole life of a child process: a job from standard input, and its figures to standard output.
-func work() error {
-	var j job
-	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
-		return err
+func launch(ctx context.Context, dir string, program []string) (_ *worker, err error) {
+	w := &worker{reports: make(chan work.Report)}
+	ctx, w.kill = context.WithCancel(ctx)
+	w.cmd = exec.CommandContext(ctx, program[0], program[1:]...)
+	w.cmd.Dir, w.cmd.Stderr, w.cmd.WaitDelay = dir, &w.log, time.Second
+	if w.stdin, err = w.cmd.StdinPipe(); err != nil {
+		return nil, err
 	}
-	if j.Mode == relaying {
-		f, err := timeRelay(j)
-		if err != nil {
-			return err
-		}
-		return json.NewEncoder(os.Stdout).Encode(f)
-	}
-	t := newTally(j)
-	own := t
-	if j.Observed {
-		own = newTally(j)
-		observer, err := openRaw(j.raw(consume, j.Out), t)
-		if err != nil {
-			return err
-		}
-		defer observer.close()
-	}
-	c, err := clients[j.Client](j, own)
+	stdout, err := w.cmd.StdoutPipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	f, err := timeClient(j, c, t)
-	if err = errors.Join(err, c.close()); err != nil {
-		return err
-	}
-	return json.NewEncoder(os.Stdout).Encode(f)
-}
-
-func timeClient(j job, c client, t *tally) (f figures, err error) {
-	// phase returns when its last message was done: confirmed, if it is sent, and handled, if it is received.
-	phase := func(from, count int) (time.Time, error) {
-		if !j.sends() {
-			return t.await(patience)
-		}
-		err := sendAll(j, c, from, count)
-		if err == nil && j.receives() {
-			_, err = t.await(patience)
-		}
-		return time.Now(), err
-	}
-	var us family
-	if !j.Cold { // looking for the plugin would count against the start
-		if us, err = familyOf(os.Getpid()); err != nil {
-			return f, err
-		}
-	}
-	began, err := phase(0, j.Warm)
-	if err != nil {
-		return f, err
-	}
-	if j.Profile != "" {
-		file, err := os.Create(j.Profile)
-		if err != nil {
-			return f, err
-		}
-		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return f, err
-		}
-	}
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	cpuBefore, _ := us.usage()
-	if j.sends() {
-		began = time.Now()
-	}
-	if f.Finished, err = phase(j.Warm, j.Count); err != nil {
-		return f, err
-	}
-	cpu, peak := us.usage()
-	runtime.ReadMemStats(&after)
-	pprof.StopCPUProfile()
-	f.Messages, f.Seconds = j.Count, f.Finished.Sub(began).Seconds()
-	f.CPU, f.Memory = micros(cpu-cpuBefore, j.Count), peak
-	f.Allocations = float64(after.Mallocs-before.Mallocs) / float64(j.Count)
-
-	if j.Paced > 0 && f.Seconds >= j.Enough {
-		if err := sendPaced(j, c, t.startPacing()); err != nil {
-			return f, err
-		}
-		if _, err := t.await(patience); err != nil {
-			return f, err
-		}
-		f.P50, f.P99 = t.percentile(50), t.percentile(99)
-	}
-	if j.Tail > 0 {
-		if _, err := t.await(patience); err != nil {
-			return f, err
-		}
-	}
-	return f, c.flush()
-}
-
-// withCallers runs the job's senders, and then waits for their confirms.
-func withCallers(j job, c client, caller func(i, of int, bodies *payloads) error) error {
-	var callers errgroup.Group
-	body, of := template(j.Size), max(1, j.Callers)
-	for i := range of {
-		callers.Go(func() error {
-			return caller(i, of, &payloads{template: body, perSlab: max(1, 64<<10/j.Size/of)})
-		})
-	}
-	if err := callers.Wait(); err != nil {
-		return err
-	}
-	return c.flush()
-}
-
-// sendAll gives each caller every so-manieth number, so that the tally can check each caller's order.
-func sendAll(j job, c client, from, count int) error {
-	if count == 0 {
-		return nil
-	}
-	return withCallers(j, c, func(i, of int, bodies *payloads) (err error) {
-		for n := from + i; n < from+count && err == nil; n += of {
-			err = c.send(n, bodies.next(n))
-		}
-		return err
-	})
-}
-
-// sendPaced keeps to a schedule that no sender can hold up, and latency counts from that schedule.
-func sendPaced(j job, c client, from time.Time) error {
-	numbers := make(chan int, j.Paced)
 	go func() {
-		defer close(numbers)
-		for i := range j.Paced {
-			sleepUntil(due(from, i))
-			numbers <- j.Warm + j.Count + i
+		defer close(w.reports)
+		for lines := json.NewDecoder(stdout); ; {
+			var report work.Report
+			if lines.Decode(&report) != nil {
+				return
+			}
+			w.reports <- report
 		}
 	}()
-	return withCallers(j, c, func(_, _ int, bodies *payloads) error {
-		for n := range numbers {
-			if err := c.send(n, bodies.next(n)); err != nil {
-				return err
-			}
-		}
+	return w, w.cmd.Start()
+}
+
+// end gives the process a moment to finish its profile.
+func (w *worker) end() {
+	defer time.AfterFunc(3*time.Second, w.kill).Stop()
+	_ = w.stdin.Close()
+	for range w.reports { //nolint:revive // they no longer matter
+	}
+	_ = w.cmd.Wait() // its reports have told what went wrong
+	w.kill()
+}
+
+// logged is the end of what an ended worker wrote to standard error.
+func (w *worker) logged() error {
+	text := bytes.TrimSpace(w.log.Bytes())
+	if len(text) == 0 {
 		return nil
-	})
+	}
+	return errors.New(string(text[max(0, len(text)-2000):]))
 }
 
-// closers is what a client has opened. It also gives a client whose sends all wait its flush.
-type closers []func() error
-
-func (c *closers) add(end func() error) { *c = append(*c, end) }
-func (c *closers) flush() error         { return nil }
-
-func (c *closers) close() (err error) {
-	for i := len(*c) - 1; i >= 0; i-- {
-		err = errors.Join(err, (*c)[i]())
+func (w *worker) next(within time.Duration) (work.Report, error) {
+	select {
+	case report, ok := <-w.reports:
+		switch {
+		case !ok:
+			return report, errors.New("the worker ended")
+		case report.Event == work.Failed:
+			return report, errors.New(report.Error)
+		}
+		return report, nil
+	case <-time.After(within):
+		return work.Report{}, fmt.Errorf("no progress for %s", within)
 	}
-	return err
 }
 
-// relay is a peer's handler. The message may be acked when it returns.
-func relay(j *job, c client, t *tally, body []byte, header bool) {
-	if j.Mode == process {
-		t.fail(c.send(0, body))
+// until reads on from a report, to the first that is a span later or has reached a count, unless that is zero.
+func (w *worker) until(from work.Report, span time.Duration, count int) (at work.Report, err error) {
+	for at = from; err == nil && at.Clock-from.Clock < span && (count == 0 || at.Count < count); {
+		at, err = w.next(patience)
 	}
-	t.got(body, header)
+	return at, err
+}
+
+// time gives the worker a job, and measures the part between two of its reports.
+func (w *worker) time(c contestant, p *place, launched time.Time) (f figures, err error) {
+	if err := json.NewEncoder(w.stdin).Encode(c.Job); err != nil {
+		return f, err
+	}
+	from, err := w.next(startPatience)
+	if err != nil {
+		return f, err
+	}
+	to, before := from, usage{}
+	if c.whole {
+		f.Start = time.Since(launched).Seconds()
+	}
+	switch {
+	case c.Mode == work.Idle:
+		time.Sleep(c.span)
+	case c.whole:
+		to, err = w.until(from, time.Hour, c.Count)
+	default:
+		if from, err = w.warmUp(c, p); err != nil {
+			return f, err
+		}
+		before = usageOf(w.cmd.Process.Pid, p.server)
+		// The last tenth of a backlog is left out, where reading ahead would gain and partitions run dry.
+		to, err = w.until(from, c.span, c.Count*9/10)
+	}
+	if err != nil {
+		return f, err
+	}
+	after := usageOf(w.cmd.Process.Pid, p.server)
+	f.Messages, f.Seconds, f.Memory = to.Count-from.Count, (to.Clock - from.Clock).Seconds(), after.memory
+	if f.Messages > 0 {
+		f.CPU, f.ServerCPU = micros(after.cpu-before.cpu, f.Messages), micros(after.server-before.server, f.Messages)
+	} else if c.Mode != work.Idle {
+		return f, errors.New("the backlog was too short to time")
+	}
+
+	p.delay.Store(0) // closing hundreds of channels would take long
+	done := to
+	for _, err = io.WriteString(w.stdin, "stop\n"); err == nil && done.Event != work.Done; {
+		done, err = w.next(patience)
+	}
+	f.Latency, f.finished = done.Latency.Seconds()*1e3, to.Count
+	if c.Mode == work.Publish {
+		f.finished = done.Count
+	}
+	return f, err
+}
+
+func (w *worker) warmUp(c contestant, p *place) (at work.Report, err error) {
+	if at, err = w.next(patience); err == nil {
+		at, err = w.until(at, c.warm/2, c.Count/4)
+	}
+	p.delay.Store(int64(c.RoundTrip / 2))
+	if err != nil {
+		return at, err
+	}
+	return w.until(at, c.warm/2, c.Count/4)
 }

@@ -5,6 +5,7 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.boot.context.properties.bind.Bindable;
 import org.springframework.boot.context.properties.bind.Binder;
+import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.env.Environment;
 
@@ -28,6 +29,16 @@ public class Application {
 
     public static void main(String[] args) throws Exception {
         Lines.takeStdout();
+        if (args.length == 1 && args[0].equals("bench")) {
+            Bench.serve();
+            System.exit(0);
+        }
+        var context = start(args);
+        context.getBean(Commands.class).serve();
+        System.exit(SpringApplication.exit(context));
+    }
+
+    static ConfigurableApplicationContext start(String[] args) {
         var application = new SpringApplication(Application.class);
         application.setDefaultProperties(Map.of(
                 "spring.autoconfigure.exclude", Boolean.getBoolean("tracing") ? "" : TRACING,
@@ -39,9 +50,7 @@ public class Application {
             requireAddress(context.getEnvironment());
             Functions.register((GenericApplicationContext) context);
         });
-        var context = application.run(args);
-        context.getBean(Commands.class).serve();
-        System.exit(SpringApplication.exit(context));
+        return application.run(args);
     }
 
     /** Stops the start before any binder can fall back on its default address. */

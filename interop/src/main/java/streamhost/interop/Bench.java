@@ -1,194 +1,163 @@
 package streamhost.interop;
 
-import java.nio.ByteBuffer;
-import java.time.Duration;
-import java.time.Instant;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.BitSet;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.locks.LockSupport;
-import org.springframework.cloud.stream.binding.BindingsLifecycleController;
-import org.springframework.stereotype.Component;
+import java.util.concurrent.atomic.AtomicReference;
+import org.springframework.core.NestedExceptionUtils;
+import org.springframework.kafka.support.KafkaHeaders;
+import org.springframework.messaging.Message;
 import org.springframework.util.Assert;
+import tools.jackson.databind.JsonNode;
 
-/** Sends, counts and relays messages without printing them, and times that. */
-@Component
-class Bench {
-    /** A payload has its time of sending, and then its number in decimal digits up to here. */
-    private static final int NUMBER_END = 15;
+/** One run as a worker of bench/, whose package internal/work has the job, the checks and the reports. */
+final class Bench {
+    private static final int CUSTOMERS = 8192;
+    private static final int OVERHEAD = 66;
+    private static final String EVENT_HEADER = "event-id";
 
-    /** The fields of a bench command, with their defaults. */
-    static class Plan {
-        public String binding;
-        public String start;
-        public int send;
-        public int receive;
-        public int size = 256;
-        public int callers = 1;
-        public int window = 1;
-        public int rate;
-        public boolean confirm = true;
-        public int timeoutSeconds = 120;
-        public Map<String, Typed> headers = Map.of();
+    record Order(int id, String customer, long cents, String note) {}
+
+    static volatile Bench current;
+
+    private final JsonNode job;
+    private final String mode;
+    private final String note;
+    private final boolean kafka;
+    private final int[] turns = new int[CUSTOMERS];
+    private final AtomicInteger count = new AtomicInteger();
+    private final AtomicReference<Throwable> failure = new AtomicReference<>();
+    private final CompletableFuture<ConfirmedSender> sender = new CompletableFuture<>();
+
+    private Bench(JsonNode job) {
+        this.job = job;
+        mode = job.required("Mode").asString();
+        note = "n".repeat(job.required("Size").asInt() - OVERHEAD);
+        kafka = job.required("Broker").asString().equals("kafka");
     }
 
-    private final ConfirmedSender sender;
-    private final BindingsLifecycleController bindings;
-    private volatile Tally received = new Tally(0);
-
-    Bench(ConfirmedSender sender, BindingsLifecycleController bindings) {
-        this.sender = sender;
-        this.bindings = bindings;
+    /** Runs each job on stdin in an application of its own, so that all but the first find the JVM warm. */
+    static void serve() throws Exception {
+        var in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line; (line = in.readLine()) != null; ) {
+            current = new Bench(Lines.JSON.readTree(line));
+            try {
+                current.run(in);
+            } catch (Exception e) {
+                Lines.print("error", Map.of("error", NestedExceptionUtils.getMostSpecificCause(e).toString()));
+                return;
+            }
+        }
     }
 
-    void count(byte[] payload) {
-        if (payload.length < NUMBER_END) {
-            received.add(now(), -1);
-            return;
-        }
-        int number = 0;
-        for (int i = Long.BYTES; i < NUMBER_END; i++) {
-            number = number * 10 + payload[i] - '0';
-        }
-        received.add(ByteBuffer.wrap(payload).getLong(), number);
-    }
-
-    /** Returns, and so lets the inputs be acked, once every copy is confirmed. */
-    void relay(String output, List<byte[]> payloads) {
-        received.begin();
-        var outcomes = payloads.stream().map(payload -> sender.send(output, payload, Map.of(), true));
-        CompletableFuture.allOf(outcomes.toArray(CompletableFuture[]::new)).join();
-        payloads.forEach(this::count);
-    }
-
-    Map<String, ?> run(Plan plan) throws Exception {
-        Assert.isTrue(plan.size >= NUMBER_END && plan.callers > 0 && plan.window > 0,
-                "size must be at least 15, and callers and window at least 1");
-        var confirmed = new Tally(plan.send);
-        received = new Tally(plan.receive);
-        long cpu = cpuNanos();
-        long began = now();
-        if (plan.start != null) {
-            bindings.start(plan.start);
-        }
-        var next = new AtomicInteger();
-        var callers = new ArrayList<Thread>();
-        for (int i = 0; i < plan.callers; i++) {
-            callers.add(new Thread(() -> call(plan, began, next, confirmed)));
-        }
-        callers.forEach(Thread::start);
-        try {
-            confirmed.full.thenCompose(ignored -> received.full).get(plan.timeoutSeconds, TimeUnit.SECONDS);
-        } catch (TimeoutException e) {
-            throw new TimeoutException("only " + confirmed.count + " confirmed and " + received.count + " received");
-        } finally {
-            callers.forEach(Thread::interrupt);
-        }
-        return Map.of("elapsedNanos", now() - began, "cpuNanos", cpuNanos() - cpu,
-                "confirmed", confirmed.report(), "received", received.report());
-    }
-
-    private void call(Plan plan, long began, AtomicInteger next, Tally confirmed) {
-        try {
-            var headers = new HashMap<String, Object>();
-            plan.headers.forEach((name, value) -> headers.put(name, value.toJava()));
-            var body = new byte[plan.size];
-            new Random(1).nextBytes(body);
-            var window = new Semaphore(plan.window);
-            for (int i; (i = next.getAndIncrement()) < plan.send; ) {
-                window.acquire();
-                // A paced message counts from when it was due, so that a stall shows in full.
-                long due = plan.rate > 0 ? began + i * 1_000_000_000L / plan.rate : now();
-                for (long wait; (wait = due - now()) > 0; ) {
-                    LockSupport.parkNanos(wait);
-                }
-                byte[] payload = ByteBuffer.wrap(body.clone()).putLong(due).array();
-                int number = i;
-                for (int at = NUMBER_END - 1, rest = number; at >= Long.BYTES; at--, rest /= 10) {
-                    payload[at] = (byte) ('0' + rest % 10);
-                }
-                sender.send(plan.binding, payload, headers, plan.confirm).whenComplete((ignored, failure) -> {
-                    if (failure == null) {
-                        confirmed.add(due, number);
-                    } else {
-                        confirmed.full.completeExceptionally(failure);
+    private void run(BufferedReader in) throws Exception {
+        String[] args = job.required("Set").valueStream().map(pair -> "--" + pair.asString()).toArray(String[]::new);
+        try (var context = Application.start(args)) {
+            sender.complete(context.getBean(ConfirmedSender.class));
+            report("started");
+            var stop = new CompletableFuture<Void>();
+            var callers = new ArrayList<Thread>();
+            int of = Math.max(1, job.required("Callers").asInt());
+            for (int i = 0; i < of && mode.equals("publish"); i++) {
+                int first = i;
+                callers.add(new Thread(() -> call(first, of, stop)));
+            }
+            callers.forEach(Thread::start);
+            try {
+                for (int reported = 0; !in.ready() && failure.get() == null; Thread.sleep(10)) {
+                    if (count.get() != reported) {
+                        reported = report("progress");
                     }
+                }
+            } finally {
+                stop.complete(null);
+            }
+            for (Thread caller : callers) {
+                caller.join();
+            }
+            if (failure.get() != null) {
+                throw new IllegalStateException(failure.get());
+            }
+            in.readLine();
+        }
+        System.gc(); // now, and not during another contestant's run
+        report("done");
+    }
+
+    private int report(String event) {
+        int now = count.get();
+        Lines.print(event, Map.of("count", now, "nanos", System.nanoTime()));
+        return now;
+    }
+
+    private void call(int first, int of, CompletableFuture<Void> stop) {
+        int size = job.required("Callers").asInt() > 0 ? 1 : job.required("Window").asInt();
+        var window = new Semaphore(size);
+        try {
+            for (int n = first; !stop.isDone(); n += of) {
+                window.acquire();
+                send(new Order(n, "customer-" + n % CUSTOMERS, n * 7L, note)).whenComplete((ignored, refusal) -> {
+                    failure.compareAndSet(null, refusal);
+                    count.incrementAndGet();
                     window.release();
                 });
             }
+            window.acquire(size);
         } catch (InterruptedException | RuntimeException e) {
-            confirmed.full.completeExceptionally(e);
+            failure.compareAndSet(null, e);
         }
     }
 
-    private static long now() {
-        Instant now = Instant.now();
-        return now.getEpochSecond() * 1_000_000_000L + now.getNano();
+    private CompletableFuture<Void> send(Order order) {
+        return sender.join().send("out", Lines.JSON.writeValueAsBytes(order), Map.of(
+                EVENT_HEADER, kafka ? bytes(Integer.toString(order.id())) : Integer.toString(order.id()),
+                kafka ? KafkaHeaders.KEY : "key", kafka ? bytes(order.customer()) : order.customer()));
     }
 
-    private static long cpuNanos() {
-        return ProcessHandle.current().info().totalCpuDuration().orElse(Duration.ZERO).toNanos();
+    /** Handles one message of RabbitMQ, where pipelined sends would go over several channels and lose their order. */
+    void handle(Message<byte[]> message) {
+        handle(List.of(message.getPayload()), List.of(message.getHeaders()));
     }
 
-    /** Counts events up to an expected number, with the time that each took. */
-    private static final class Tally {
-        final CompletableFuture<Void> full = new CompletableFuture<>();
-        volatile int count;
-        private final long[] latencies;
-        private final BitSet seen = new BitSet();
-        private int overtaken;
-        private long first;
-        private long last;
+    /** Handles one poll of Kafka. */
+    @SuppressWarnings("unchecked")
+    void handleBatch(Message<List<byte[]>> batch) {
+        handle(batch.getPayload(), (List<Map<String, Object>>) batch.getHeaders().get(KafkaHeaders.BATCH_CONVERTED_HEADERS));
+    }
 
-        Tally(int expected) {
-            latencies = new long[expected];
-            if (expected == 0) {
-                full.complete(null);
+    /** Returns, and so lets the inputs be acked, once every result is confirmed. */
+    private void handle(List<byte[]> payloads, List<Map<String, Object>> headers) {
+        try {
+            var outcomes = new ArrayList<CompletableFuture<Void>>();
+            for (int i = 0; i < payloads.size(); i++) {
+                var order = Lines.JSON.readValue(payloads.get(i), Order.class);
+                check(order, headers.get(i).get(EVENT_HEADER));
+                if (mode.equals("process")) {
+                    outcomes.add(send(order));
+                }
             }
+            outcomes.forEach(CompletableFuture::join);
+            count.addAndGet(payloads.size());
+        } catch (RuntimeException e) {
+            failure.compareAndSet(null, e);
         }
+    }
 
-        /** Starts the clock ahead of a batch, whose messages are all counted at its end. */
-        synchronized void begin() {
-            if (first == 0) {
-                first = now();
-            }
-        }
+    private void check(Order order, Object header) {
+        String event = header instanceof byte[] raw ? new String(raw, StandardCharsets.UTF_8) : String.valueOf(header);
+        Assert.state(Integer.parseInt(event) == order.id() && order.note().length() == note.length(), "a message came damaged");
+        int key = order.id() % CUSTOMERS;
+        int due = turns[key]++ * CUSTOMERS + key;
+        Assert.state(order.id() == due, () -> "message " + order.id() + " came where " + due + " was due");
+    }
 
-        synchronized void add(long since, int number) {
-            if (count == latencies.length) {
-                return;
-            }
-            if (number >= 0 && number < latencies.length) {
-                overtaken += number < seen.length() ? 1 : 0;
-                seen.set(number);
-            }
-            last = now();
-            if (first == 0) {
-                first = last;
-            }
-            latencies[count++] = last - since;
-            if (count == latencies.length) {
-                full.complete(null);
-            }
-        }
-
-        synchronized Map<String, ?> report() {
-            if (count == 0) {
-                return Map.of("count", 0);
-            }
-            Arrays.sort(latencies);
-            return Map.of("count", count, "distinct", seen.cardinality(), "overtaken", overtaken,
-                    "spanNanos", last - first, "p50Nanos", latencies[count / 2],
-                    "p99Nanos", latencies[(int) (count * 99L / 100)], "maxNanos", latencies[count - 1]);
-        }
+    private static byte[] bytes(String text) {
+        return text.getBytes(StandardCharsets.UTF_8);
     }
 }

@@ -27,13 +27,11 @@ class Commands {
 
     private final StreamBridge bridge;
     private final BindingsLifecycleController bindings;
-    private final Bench bench;
     private final ObjectProvider<Requests> requests;
 
-    Commands(StreamBridge bridge, BindingsLifecycleController bindings, Bench bench, ObjectProvider<Requests> requests) {
+    Commands(StreamBridge bridge, BindingsLifecycleController bindings, ObjectProvider<Requests> requests) {
         this.bridge = bridge;
         this.bindings = bindings;
-        this.bench = bench;
         this.requests = requests;
     }
 
@@ -43,14 +41,15 @@ class Commands {
         var in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = in.readLine()) != null; ) {
             try {
-                Lines.print("done", run(Lines.JSON.readTree(line)));
+                run(Lines.JSON.readTree(line));
+                Lines.print("done", Map.of());
             } catch (Exception e) {
                 Lines.print("error", Map.of("error", NestedExceptionUtils.getMostSpecificCause(e).toString()));
             }
         }
     }
 
-    private Map<String, ?> run(JsonNode command) throws Exception {
+    private void run(JsonNode command) throws Exception {
         String op = command.required("op").asString();
         switch (op) {
             case "send" -> send(Lines.JSON.treeToValue(command, Send.class));
@@ -65,12 +64,8 @@ class Commands {
                 Assert.notNull(reply, "no reply came");
                 Lines.print("message", Map.of("function", "ask", "behavior", "ack", "payload", Typed.of(reply)));
             }
-            case "bench" -> {
-                return bench.run(Lines.JSON.readerForUpdating(new Bench.Plan()).readValue(command));
-            }
             default -> throw new IllegalArgumentException("unknown op " + op);
         }
-        return Map.of();
     }
 
     private String input(JsonNode command) {

@@ -28,12 +28,10 @@ class ConfirmedSender implements ProducerListener<Object, Object> {
         this.rabbit = "rabbit".equals(environment.getProperty("spring.cloud.stream.default-binder"));
     }
 
-    CompletableFuture<Void> send(String binding, byte[] payload, Map<String, Object> headers, boolean confirmed) {
+    CompletableFuture<Void> send(String binding, byte[] payload, Map<String, Object> headers) {
         var message = MessageBuilder.withPayload(payload).copyHeaders(headers);
         CompletableFuture<Void> outcome;
-        if (!confirmed) {
-            outcome = CompletableFuture.completedFuture(null);
-        } else if (rabbit) {
+        if (rabbit) {
             var correlation = new CorrelationData();
             message.setHeader(AmqpHeaders.PUBLISH_CONFIRM_CORRELATION, correlation);
             outcome = correlation.getFuture().thenAccept(confirm ->

@@ -14,7 +14,6 @@ import org.springframework.messaging.Message;
 import org.springframework.messaging.MessageHeaders;
 import org.springframework.messaging.support.MessageBuilder;
 import org.springframework.util.StringUtils;
-import org.springframework.util.function.SingletonSupplier;
 
 /** Makes a function for each name in the definition. The name's first word says which kind. */
 final class Functions {
@@ -27,9 +26,7 @@ final class Functions {
 
     static void register(GenericApplicationContext context) {
         String definition = context.getEnvironment().getProperty("spring.cloud.function.definition", "");
-        var bench = SingletonSupplier.of(() -> context.getBean(Bench.class));
         for (String name : StringUtils.tokenizeToStringArray(definition, ";")) {
-            String output = name + "-out-0";
             FunctionRegistration<?> function = switch (name.split("(?=[A-Z0-9])")[0]) {
                 case "print" -> typed(name, new ParameterizedTypeReference<Consumer<Message<byte[]>>>() {},
                         message -> print(name, message));
@@ -39,14 +36,10 @@ final class Functions {
                         message -> print(name, message));
                 case "rename" -> typed(name, new ParameterizedTypeReference<Function<Message<Person>, Message<String>>>() {},
                         message -> MessageBuilder.withPayload("renamed").copyHeaders(message.getHeaders()).build());
-                case "count" -> typed(name, new ParameterizedTypeReference<Consumer<byte[]>>() {},
-                        payload -> bench.obtain().count(payload));
-                case "countbatch" -> typed(name, new ParameterizedTypeReference<Consumer<List<byte[]>>>() {},
-                        payloads -> payloads.forEach(bench.obtain()::count));
-                case "relay" -> typed(name, new ParameterizedTypeReference<Consumer<byte[]>>() {},
-                        payload -> bench.obtain().relay(output, List.of(payload)));
-                case "relaybatch" -> typed(name, new ParameterizedTypeReference<Consumer<List<byte[]>>>() {},
-                        payloads -> bench.obtain().relay(output, payloads));
+                case "bench" -> typed(name, new ParameterizedTypeReference<Consumer<Message<byte[]>>>() {},
+                        Bench.current::handle);
+                case "benchbatch" -> typed(name, new ParameterizedTypeReference<Consumer<Message<List<byte[]>>>>() {},
+                        Bench.current::handleBatch);
                 default -> throw new IllegalArgumentException("function " + name + " is of no known kind: see README.md");
             };
             context.registerBean(name, FunctionRegistration.class, () -> function);

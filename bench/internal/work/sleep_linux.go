@@ -1,12 +1,12 @@
-package main
+package work
 
 import (
 	"syscall"
 	"time"
 )
 
-// sleepUntil sleeps in the kernel, since Go's timers wake an idle process up to a millisecond late.
-func sleepUntil(at time.Time) {
+// SleepUntil sleeps in the kernel, since Go's timers wake an idle process up to a millisecond late.
+func SleepUntil(at time.Time) {
 	for wait := time.Until(at); wait > 0; wait = time.Until(at) {
 		span := syscall.NsecToTimespec(wait.Nanoseconds())
 		_ = syscall.Nanosleep(&span, nil) // a signal only makes it go round again
