@@ -19,13 +19,15 @@ func (c contestant) once() (step string, seconds float64) {
 
 // overhead is about how many seconds a run takes besides its warm-up and span.
 func (c contestant) overhead() float64 {
-	seconds, count := 1+c.RoundTrip.Seconds()*20, float64(c.Count)
+	seconds, count := 0.6+c.RoundTrip.Seconds()*20, float64(c.Count)
 	if c.Client == spring {
 		seconds += 1.5
 	}
 	switch {
 	case c.Feature == work.Avro:
 		seconds += 20 // the registry's start
+	case c.Feature == work.AllFail:
+		seconds += count / 30e3
 	case c.whole:
 		seconds += count/100e3 + float64(c.Partitions+c.Pairs)/25
 	case c.Mode == work.Relay:
@@ -40,9 +42,9 @@ func (c contestant) overhead() float64 {
 	return seconds
 }
 
-// estimate adds up the runs, and the time to build and to start the brokers.
+// estimate adds up the runs, and the time to build and to start and warm the brokers.
 func estimate(chosen []scenario, rounds int) time.Duration {
-	seconds, shared := 60.0, map[string]float64{}
+	seconds, shared := 75.0, map[string]float64{}
 	for _, s := range chosen {
 		for _, c := range s.contestants {
 			seconds += float64(rounds) * ((c.warm + c.span).Seconds() + c.overhead())

@@ -27,6 +27,7 @@ type rig struct {
 	// backlog is the topic that every Kafka consumer reads, under a group of its own.
 	backlog     string
 	backlogSize int
+	kafkaWarm   bool
 	closers
 }
 
@@ -59,8 +60,16 @@ func (r *rig) endJVM() error {
 	return nil
 }
 
-// measure makes one run, after one that warms the JVM if this work is new to it.
+// measure makes one run, after any that warm Kafka's JVM, or Spring's for work that is new to it.
 func (r *rig) measure(ctx context.Context, c contestant) (figures, error) {
+	if c.Broker == work.Kafka && !r.kafkaWarm {
+		r.kafkaWarm = true
+		warming := base(work.Kafka, work.EndToEnd)
+		warming.span = c.warm + c.span
+		for _, client := range []contestant{warming, warming.raw()} {
+			_, _ = r.run(ctx, client) // a timed run reports what is wrong
+		}
+	}
 	if kind, _ := c.once(); c.Client == spring && !c.whole && !r.warmed[kind] {
 		warming := c
 		warming.span = c.jvmWarmUp

@@ -272,7 +272,7 @@ func once() []scenario {
 	for _, broker := range []string{work.Kafka, work.Rabbit} {
 		relay := base(broker, work.Relay)
 		relay.Count, relay.Window, relay.warm = map[string]int{work.Kafka: 250_000, work.Rabbit: 80_000}[broker], relay.raw().Window, relay.warm/2
-		mill := relay.with("Watermill", func(c *contestant) { c.Client, c.Count = watermill, c.Count/3 })
+		mill := relay.with("Watermill", func(c *contestant) { c.Client, c.Count, c.warm = watermill, c.Count/3, 3*c.warm })
 		lone := relay.with(work.LoneCommits, func(c *contestant) { c.Feature, c.Count = work.LoneCommits, 0 })
 		s := newScenario("outbox", []contestant{relay, mill, lone}, faster(2, "Watermill's tuned SQL forwarder", mill),
 			within(10, "ms from commit to reader", "", func(f figures) float64 { return 1 / f.Latency }).by(lone))

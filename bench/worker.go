@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// patience is how long a worker may go without progress, and startPatience how long it may take to start.
+	// patience is how long a worker may go without progress, and startPatience how long it may take to start, or for a whole count.
 	patience, startPatience = 30 * time.Second, 2 * time.Minute
 )
 
@@ -111,7 +111,9 @@ func (w *worker) time(c contestant, p *place, launched time.Time) (f figures, er
 	case c.Mode == work.Idle:
 		time.Sleep(c.span)
 	case c.whole:
-		to, err = w.until(from, time.Hour, c.Count)
+		if to, err = w.until(from, startPatience, c.Count); err == nil && to.Count < c.Count {
+			err = fmt.Errorf("%d of %d messages took %s", to.Count, c.Count, startPatience)
+		}
 	default:
 		if from, err = w.warmUp(c, p); err != nil {
 			return f, err

@@ -116,7 +116,7 @@ func run(open Opener, report func(Report)) error {
 }
 
 // send gives each caller every so-manieth order. It keeps them from running far ahead
-// of the job's own input, so that both directions get the same number of messages.
+// of the job's own input, so that both directions do the same work, and the end comes soon.
 func send(j Job, c Client, t *Tally, sent *atomic.Int64, stop *atomic.Bool) {
 	order, of, lead := Orders(j.Size), max(1, j.Callers), min(32768, 64<<20/j.Size)
 	var callers sync.WaitGroup
@@ -130,7 +130,7 @@ func send(j Job, c Client, t *Tally, sent *atomic.Int64, stop *atomic.Bool) {
 				if j.Mode == Publish {
 					t.Add(1)
 				}
-				for mine := int(sent.Add(1)); mine%32 == 0 && mine-t.Count() > lead; {
+				for mine := int(sent.Add(1)); mine%32 == 0 && mine-t.Count() > min(lead, 4096+t.Count()/4); {
 					time.Sleep(time.Millisecond)
 				}
 			}
