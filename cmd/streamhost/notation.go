@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/streamhost/streamhost/core/config"
 )
 
 // notation is a language for drawings. Names appear only in labels, through escape.
@@ -55,11 +57,11 @@ func (n notation) draw(all []edge) []byte {
 	for _, l := range all {
 		from, to, edge := declare(l.application, n.application), declare(l.destination, n.destination), n.arrow
 		switch l.direction {
-		case inward:
+		case config.Input:
 			from, to = to, from
-		case unknown:
+		case config.UnknownDirection:
 			edge = n.line
-		case outward:
+		case config.Output:
 		}
 		edges = fmt.Appendf(edges, "  "+edge+"\n", from, to, n.escape(visible(l.label)))
 	}

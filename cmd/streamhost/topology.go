@@ -44,19 +44,11 @@ Without arguments there is one application. No broker is contacted.`,
 	return cmd
 }
 
-type direction int
-
-const (
-	unknown direction = iota
-	inward
-	outward
-)
-
 // edge is one binding's way between an application and a destination.
 type edge struct {
 	application, destination node
 	label                    string
-	direction                direction
+	direction                config.Direction
 }
 
 // node is a box in the drawing. Its detail is a pipe's name, or a destination's type of binder.
@@ -104,14 +96,14 @@ func applicationName(path string) string {
 func edgesOf(cfg *config.Config, types [][]string, application node) (edges []edge) {
 	shown := cfg.Summary().Bindings // which has secrets hidden
 	piped := map[string]bool{}
-	add := func(owner node, name string, way direction) {
+	add := func(owner node, name string, way config.Direction) {
 		binding, _ := cfg.Binding(name)            // Load has checked it
 		binder, _ := cfg.BinderFor(binding, types) // a drawing can do without
 		label := name
-		way = cmp.Or(way, directionOf(cfg, binding))
-		if way != outward && shown[name].Group != nil {
+		way = cmp.Or(way, cfg.GuessDirection(binding))
+		if way != config.Output && shown[name].Group != nil {
 			label += ", group " + *shown[name].Group
-		} else if way == outward && binding.Producer.PartitionCount > 1 {
+		} else if way == config.Output && binding.Producer.PartitionCount > 1 {
 			label += ", " + counted(binding.Producer.PartitionCount, "partition")
 		}
 		binding.Destination = shown[name].Destination
@@ -121,44 +113,16 @@ func edgesOf(cfg *config.Config, types [][]string, application node) (edges []ed
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Pipes)) {
 		pipe, owner := cfg.Pipes[name], node{application.name, "pipe " + name, application.owner}
-		add(owner, pipe.From, inward)
-		add(owner, pipe.To, outward)
+		add(owner, pipe.From, config.Input)
+		add(owner, pipe.To, config.Output)
 		piped[strings.ToLower(pipe.From)], piped[strings.ToLower(pipe.To)] = true, true
 	}
 	for _, name := range slices.Sorted(maps.Keys(shown)) {
 		if !piped[strings.ToLower(name)] {
-			add(application, name, unknown)
+			add(application, name, config.UnknownDirection)
 		}
 	}
 	return edges
-}
-
-var (
-	inputName  = regexp.MustCompile(`(^|[-_.])(in|input)([-_.]?\d+)?$|[a-z]In(put)?$`)
-	outputName = regexp.MustCompile(`(^|[-_.])(out|output)([-_.]?\d+)?$|[a-z]Out(put)?$`)
-)
-
-// directionOf judges by name and settings, since only an application's code says how it uses a binding.
-func directionOf(cfg *config.Config, b config.Binding) direction {
-	name := b.Name
-	for _, functions := range cfg.Functions {
-		for _, suffix := range []string{"-in-0", "-out-0"} {
-			conventional := strings.Join(functions, "") + suffix
-			if renamed, err := cfg.Binding(conventional); err == nil && renamed.Name == b.Name {
-				name = conventional
-			}
-		}
-	}
-	switch p := b.Producer; {
-	case inputName.MatchString(name):
-		return inward
-	case outputName.MatchString(name), len(p.RequiredGroups) > 0, p.PartitionKeyExpression != "", p.PartitionKeyExtractorName != "":
-		return outward
-	case b.Group != "":
-		return inward
-	default:
-		return unknown
-	}
 }
 
 // guessBinders joins a destination whose binder is not chosen to the only other of its name.

@@ -28,6 +28,8 @@ type Set struct {
 	Linked map[string]sdk.Plugin
 	// StandIn replaces every binder in tests, where the options of the real ones do not apply.
 	StandIn *sdk.Plugin
+	// Direction is set while both sides of each binding are checked, since no application says which it uses.
+	Direction func(config.Binding) config.Direction
 
 	config   *config.Config
 	registry func() (*registry.Registry, error)
@@ -52,7 +54,8 @@ type Binder struct {
 	// Supervisor is nil for a linked binder.
 	Supervisor *launcher.Supervisor
 
-	standIn bool
+	standIn   bool
+	direction func(config.Binding) config.Direction
 	// lacksDelay is set on a stand-in for a binder that does not delay messages itself.
 	lacksDelay bool
 	// values are its options as they are set, with those that the host takes out.
@@ -115,7 +118,7 @@ func (s *Set) Of(ctx context.Context, binding config.Binding) (*Binder, error) {
 	}
 	b, known := s.byName[chosen.Name]
 	if !known {
-		b = &Binder{Config: chosen, standIn: s.StandIn != nil, opened: make(chan struct{})}
+		b = &Binder{Config: chosen, standIn: s.StandIn != nil, direction: s.Direction, opened: make(chan struct{})}
 		s.byName[chosen.Name] = b
 	}
 	s.mu.Unlock()
@@ -135,6 +138,12 @@ func (s *Set) Of(ctx context.Context, binding config.Binding) (*Binder, error) {
 		delete(s.byName, chosen.Name)
 	}
 	return b, b.err
+}
+
+// Chooses reports whether the configuration settles on a binder for a binding.
+func (s *Set) Chooses(binding config.Binding) bool {
+	_, err := s.choose(binding)
+	return err == nil
 }
 
 func (s *Set) choose(binding config.Binding) (config.Binder, error) {

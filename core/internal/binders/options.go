@@ -22,10 +22,28 @@ type Options struct {
 
 func (o *Options) takeSerialization(b *Binder, binding config.Binding, input, native bool) {
 	var warnings []string
-	o.Serialization, warnings = serde.Binding{
-		Input: input, Native: native, Own: binding.Serialization, Spec: b.Spec, BinderValues: b.values, Values: o.Values,
-	}.Properties()
+	// Serializers are mostly set for the whole binder, and say nothing of a side that is not used.
+	if native || b.mayUse(binding, input) {
+		o.Serialization, warnings = serde.Binding{
+			Input: input, Native: native, Own: binding.Serialization, Spec: b.Spec, BinderValues: b.values, Values: o.Values,
+		}.Properties()
+	}
 	o.Values, o.Warnings = serde.ForBinder(o.declared, o.Values), append(o.Warnings, warnings...)
+}
+
+func (b *Binder) mayUse(binding config.Binding, input bool) bool {
+	if b.direction == nil {
+		return true
+	}
+	switch b.direction(binding) {
+	case config.Input:
+		return input
+	case config.Output:
+		return !input
+	default:
+		// A switch on one side alone shows which is meant.
+		return binding.Consumer.NativeDecoding == binding.Producer.NativeEncoding
+	}
 }
 
 // ProducerOptions checks and returns an output's.

@@ -16,6 +16,7 @@ func (h *Host) Check(ctx context.Context) (warnings []string, err error) {
 	cfg := h.Config
 	warnings, h.Outputs.Checking = slices.Clone(cfg.Warnings), true
 	h.Binders.Warn = func(more ...string) { warnings = append(warnings, more...) }
+	h.Binders.Direction = cfg.GuessDirection
 	h.Binders.RetryFailures(false)
 	_, routingErr := message.Compile("routing-expression", cfg.RoutingExpression, "core.Consume with core.If")
 	_, pipesErr := function.Pipes(h.Outputs)
@@ -27,6 +28,11 @@ func (h *Host) Check(ctx context.Context) (warnings []string, err error) {
 			continue
 		}
 		errs = append(errs, inbound.New(&h.inbound, out.Binding).Prepare(ctx), out.Prepare(ctx))
+	}
+	// An application need declare no binding, and its binder's keys still deserve a check.
+	if undeclared, err := cfg.Binding("undeclared"); err == nil && len(cfg.BindingNames()) == 0 && h.Binders.Chooses(undeclared) {
+		_, err = h.Binders.Of(ctx, undeclared)
+		errs = append(errs, err)
 	}
 	errs = append(errs, h.Shutdown(ctx))
 	return distinct(warnings, func(w string) string { return w }), joinDistinct(errs)
