@@ -2,7 +2,7 @@
 //
 // [Send] stores a message in the caller's SQL transaction, and a relay in the host sends
 // it after the commit. [Consume] handles a message in a transaction that also records its
-// id, so that a second delivery changes nothing. docs/once.md has the guarantees.
+// id, so that a second delivery changes nothing. docs/outbox.md has the guarantees.
 //
 // The package links no driver: [Postgres] and [MySQL] take a [sql.DB], and package
 // pgxoutbox takes a pool of pgx.
