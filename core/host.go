@@ -59,19 +59,19 @@ func (h *Host) Shutdown(ctx context.Context) error { return h.inner.Shutdown(ctx
 // Pause holds a binding without leaving its group. An input starts no more
 // handlers or retries, keeps what it has fetched, and asks for no more. An
 // output's sends wait, until their deadlines.
-func (h *Host) Pause(name string) error { return h.inner.SetPaused(name, true) }
+func (h *Host) Pause(name string) error { return h.inner.SetPaused(name, host.EitherSide, true) }
 
 // Resume undoes [Host.Pause].
-func (h *Host) Resume(name string) error { return h.inner.SetPaused(name, false) }
+func (h *Host) Resume(name string) error { return h.inner.SetPaused(name, host.EitherSide, false) }
 
 // StopBinding drains a binding as [Host.Shutdown] does. An input leaves its
 // group. An output refuses sends, except that the results of handlers wait for it.
 // Given the context of one of the input's own handlers, it returns at once.
 func (h *Host) StopBinding(ctx context.Context, name string) error {
-	return h.inner.StopBinding(ctx, name)
+	return h.inner.StopBinding(ctx, name, host.EitherSide)
 }
 
 // StartBinding starts a binding that is stopped, as by auto-startup=false.
 func (h *Host) StartBinding(ctx context.Context, name string) error {
-	return h.inner.StartBinding(ctx, name)
+	return h.inner.StartBinding(ctx, name, host.EitherSide)
 }

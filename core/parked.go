@@ -61,6 +61,12 @@ func (h *Host) VisitParked(ctx context.Context, name string, visit func(ParkedMe
 	return errors.Join(visitErr, err)
 }
 
+// CountParked returns how many messages an input's group has parked, as its broker counts
+// them, and disturbs none. The error wraps [errors.ErrUnsupported] if the binder cannot tell.
+func (h *Host) CountParked(ctx context.Context, name string) (int64, error) {
+	return h.inner.CountParked(ctx, name)
+}
+
 // ReplaysToGroup reports whether [Replay] reaches only the input's own group,
 // which it does on every binder.
 func (h *Host) ReplaysToGroup(ctx context.Context, name string) (bool, error) {

@@ -11,7 +11,6 @@ import (
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/telemetry"
-	"github.com/streamhost/streamhost/sdk"
 )
 
 // State is what a binding has been told to do.
@@ -144,14 +143,7 @@ func (h *Host) Ready(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("binding %q: %w", binding.Name, binding.Err))
 		}
 	}
-	for _, b := range h.inner.Binders.All() {
-		if pinger, ok := b.Binder.(sdk.Pinger); ok {
-			if err := pinger.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-				errs = append(errs, fmt.Errorf("binder %q: %w", b.Config.Name, err))
-			}
-		}
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, h.inner.Ping(ctx)...)...)
 }
 
 // Backlog counts the messages that an input has not handled yet: those at the
@@ -165,7 +157,15 @@ func (h *Host) Backlog(ctx context.Context, name string) (int64, error) {
 }
 
 // Waiting counts an input's messages that wait for a delayed retry. The error is
-// [errors.ErrUnsupported] where the broker itself holds them back, or cannot count.
+// [errors.ErrUnsupported] if its binder cannot tell.
 func (h *Host) Waiting(ctx context.Context, name string) (int64, error) {
 	return h.inner.Waiting(ctx, name)
+}
+
+// RetryNow ends the wait of an input's messages that wait for a delayed retry, and returns
+// before they are back. One that fails again waits as usual. Where several instances share
+// the waiting messages, it covers this one's share. The error is [errors.ErrUnsupported]
+// where the broker itself holds them back.
+func (h *Host) RetryNow(ctx context.Context, name string) error {
+	return h.inner.RetryNow(ctx, name)
 }

@@ -45,6 +45,11 @@ streamhost.pipes.p: {from: in, to: next, filter: "payload.id > 0"}`
 		if got := s.output("dlq list NAME --json --count 1"); !regexp.MustCompile(`^{"payload":"one",.*"reason":"filter: .*}\n$`).MatchString(got) {
 			s.Errorf("got %s", got)
 		}
+		// Kafka's dead-letter headers are stored in binary.
+		readable := regexp.MustCompile(`"x-original-topic":"` + regexp.QuoteMeta(s.name) + `","x-original-partition":0,"x-original-offset":1,"x-original-timestamp":\d{13},`)
+		if got := s.output("dlq list in --json --payload two"); strings.Contains(got, typeBytes) || binder == "kafka" && !readable.MatchString(got) {
+			s.Errorf("got %s", got)
+		}
 
 		s.expect("dlq replay in --header tenant", `replayed 1 message that the group "a" parked from "`+s.name+"\"\n")
 		s.expect("tail in --group a --count 1", "two\n")

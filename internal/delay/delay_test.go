@@ -116,3 +116,34 @@ func TestWhenAHolderLetsGo(t *testing.T) {
 		})
 	}
 }
+
+func TestHurryEndsOnlyTheWaitsThatHadBegun(t *testing.T) {
+	for _, transactional := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			spec := sdk.ConsumerSpec{Transactional: transactional, Recall: func(int, sdk.Token) {}}
+			h, start, from := NewHolder(&spec), time.Now(), rungOf(time.Hour, time.Hour, time.Hour, time.Hour)
+			// The third is beyond the window, and the fourth begins to wait too late.
+			for i, began := range []time.Duration{0, 0, 0, 2 * time.Second} {
+				_, from.backlog[i].Message, _ = route(sdk.ProducerSpec{}, sdk.Message{Delay: 10 * time.Minute}, start.Add(began))
+			}
+			time.AfterFunc(time.Second, func() { h.Hurry(time.Now()) })
+			var left []time.Duration
+			for len(left) < 4 {
+				due, err := h.Receive(t.Context(), from, sdk.Limit{Messages: 2, Bytes: 1 << 20})
+				if err != nil {
+					t.Fatal(err)
+				}
+				for _, d := range due {
+					d.Delay = Moving
+					if to, _, err := route(sdk.ProducerSpec{}, d.Message, time.Now()); err != nil || to.Waiting != "" {
+						t.Errorf("message %d goes on to %q: %v", d.Token, to.Waiting, err)
+					}
+					left = append(left, time.Since(start))
+				}
+			}
+			if want := []time.Duration{time.Second, time.Second, time.Second, 10*time.Minute + 2*time.Second}; !slices.Equal(left, want) {
+				t.Errorf("they left after %v, want %v", left, want)
+			}
+		})
+	}
+}

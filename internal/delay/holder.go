@@ -1,6 +1,7 @@
 package delay
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sort"
@@ -29,11 +30,14 @@ type Holder struct {
 	interrupt context.CancelFunc
 	// last has when each partition's newest delivery leaves. It is nil unless they must leave in order.
 	last map[int]time.Time
+	// hurried is the time before which a message must have begun to wait for its wait to be over.
+	hurried time.Time
 }
 
 type held struct {
 	sdk.Delivery
-	until time.Time
+	// until is when it leaves, and latest when it must.
+	until, latest time.Time
 }
 
 // NewHolder returns a holder for the consumer that will be bound with a spec, whose recalls it takes part in.
@@ -60,6 +64,20 @@ func NewHolder(spec *sdk.ConsumerSpec) *Holder {
 }
 
 func (h *Holder) isRecalled(d *sdk.Delivery) bool { return d.Token <= h.recalled[d.Partition] }
+
+// Hurry ends the wait of the messages that began to wait before a time, those yet to be read too.
+func (h *Holder) Hurry(before time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.hurried = before
+	waiting := slices.SortedFunc(slices.Values(h.held), func(a, b held) int { return cmp.Compare(a.Token, b.Token) })
+	h.held, h.bytes = nil, 0
+	clear(h.last)
+	for _, each := range waiting {
+		h.hold(each.Delivery, each.latest)
+	}
+	h.interrupt()
+}
 
 // Len counts the deliveries that are held.
 func (h *Holder) Len() int {
@@ -105,18 +123,31 @@ func (h *Holder) fill(ctx context.Context, from sdk.Consumer, room sdk.Limit) er
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, d := range received {
-		var until time.Time
-		if milliseconds, ok := d.Headers.Int(untilHeader); ok && !h.isRecalled(&d) {
-			until = time.UnixMilli(min(milliseconds, latest.UnixMilli())).Add(tick - 1).Truncate(tick)
-		}
-		if h.last != nil && d.Partition != sdk.NoPartition && !h.isRecalled(&d) {
-			until = slices.MaxFunc([]time.Time{until, h.last[d.Partition]}, time.Time.Compare)
-			h.last[d.Partition] = until
-		}
-		at := sort.Search(len(h.held), func(i int) bool { return h.held[i].until.After(until) })
-		h.held, h.bytes = slices.Insert(h.held, at, held{d, until}), h.bytes+d.Size()
+		h.hold(d, latest)
 	}
 	return err
+}
+
+func (h *Holder) hold(d sdk.Delivery, latest time.Time) {
+	var until time.Time
+	if since, _ := d.Headers.Int(sinceHeader); !h.hurried.IsZero() && since < h.hurried.UnixMilli() {
+		d.Headers = dueAtOnce(d.Headers)
+	}
+	if milliseconds, ok := d.Headers.Int(untilHeader); ok && !h.isRecalled(&d) {
+		until = time.UnixMilli(min(milliseconds, latest.UnixMilli())).Add(tick - 1).Truncate(tick)
+	}
+	if h.last != nil && d.Partition != sdk.NoPartition && !h.isRecalled(&d) {
+		until = slices.MaxFunc([]time.Time{until, h.last[d.Partition]}, time.Time.Compare)
+		h.last[d.Partition] = until
+	}
+	at := sort.Search(len(h.held), func(i int) bool { return h.held[i].until.After(until) })
+	h.held, h.bytes = slices.Insert(h.held, at, held{d, until, latest}), h.bytes+d.Size()
+}
+
+func dueAtOnce(headers sdk.Headers) sdk.Headers {
+	var due sdk.HeaderBuilder
+	_ = due.Add(dueHeader, int64(0)) // a number is always a valid header
+	return headers.Without(func(name string) bool { return name == dueHeader || name == untilHeader }).With(due.Headers())
 }
 
 func (h *Holder) takeDue(limit sdk.Limit) (due []sdk.Delivery) {

@@ -42,6 +42,8 @@ const (
 	// dueHeader is when it is delivered, and untilHeader when it leaves its rung, in Unix milliseconds.
 	dueHeader   = "streamhost_wait_due"
 	untilHeader = "streamhost_wait_until"
+	// sinceHeader is when it began to wait.
+	sinceHeader = "streamhost_wait_since"
 	// ownHeader has its own headers, packed, so that no broker acts on them before then.
 	ownHeader    = "streamhost_wait_headers"
 	targetHeader = "streamhost_wait_target"
@@ -60,7 +62,7 @@ type target struct {
 
 // waiting is a message on its way down the ladder.
 type waiting struct {
-	due time.Time
+	since, due time.Time
 	// own and target are as in the headers.
 	own, target string
 }
@@ -93,14 +95,15 @@ func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpe
 		if !ok {
 			return spec, m, corrupt(fmt.Errorf("it lacks %s", dueHeader))
 		}
-		w = waiting{time.UnixMilli(due), m.Headers.Text(ownHeader), m.Headers.Text(targetHeader)}
+		since, _ := m.Headers.Int(sinceHeader)
+		w = waiting{time.UnixMilli(since), time.UnixMilli(due), m.Headers.Text(ownHeader), m.Headers.Text(targetHeader)}
 	default:
 		to := target{Partition: m.Partition, HeaderMode: spec.HeaderMode, NativeEncoding: spec.NativeEncoding, Route: m.Route, TTL: m.TTL}
 		if spec.Partitioned {
 			to.Partitions = spec.PartitionCount
 		}
 		text, _ := json.Marshal(to) // it has only numbers and text
-		w = waiting{now.Add(m.Delay + time.Millisecond - 1).Truncate(time.Millisecond), m.Headers.Packed(), string(text)}
+		w = waiting{now, now.Add(m.Delay + time.Millisecond - 1).Truncate(time.Millisecond), m.Headers.Packed(), string(text)}
 	}
 	next := sdk.Message{Payload: m.Payload, Key: m.Key, ContentType: m.ContentType}
 	if !w.due.After(now) {
@@ -108,7 +111,7 @@ func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpe
 	}
 	rung, until := rungFor(w.due, now)
 	var headers sdk.HeaderBuilder
-	err := errors.Join(headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()),
+	err := errors.Join(headers.Add(sinceHeader, w.since.UnixMilli()), headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()),
 		headers.Add(ownHeader, []byte(w.own)), headers.Add(targetHeader, []byte(w.target)))
 	next.Headers = headers.Headers()
 	return WaitingSpec(spec, rung.Name), next, err

@@ -34,13 +34,18 @@ type listing struct {
 	end    error
 }
 
+// plainParked is the plain subscription in which an input's parked messages wait.
+func plainParked(input sdk.ConsumerSpec, window sdk.Limit) sdk.ConsumerSpec {
+	return sdk.ConsumerSpec{
+		Binding: input.Binding, Destination: Destination(input.Destination, input.Group), Group: groupName(input.Group),
+		MemberID: input.MemberID, InstanceCount: 1, Concurrency: 1, Window: window, Recall: func(int, sdk.Token) {},
+	}
+}
+
 // list fetches the parked messages at once, so that those which fail again
 // after a replay do not come round a second time.
 func (b *binder) list(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	inner, err := b.Binder.BindConsumer(ctx, sdk.ConsumerSpec{
-		Binding: spec.Binding, Destination: Destination(spec.Destination, spec.Group), Group: groupName(spec.Group),
-		MemberID: spec.MemberID, InstanceCount: 1, Concurrency: 1, Window: listingLimit, Recall: func(int, sdk.Token) {},
-	})
+	inner, err := b.Binder.BindConsumer(ctx, plainParked(spec, listingLimit))
 	if err != nil {
 		return nil, err
 	}

@@ -62,6 +62,7 @@ type binder struct {
 	can sdk.Capabilities
 	// reading has the names of the return paths that have been bound here.
 	reading sync.Map
+	holders holders
 }
 
 // lacksReturns reports whether the return path is built here.

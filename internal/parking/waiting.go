@@ -72,6 +72,7 @@ func (c *consumer) Transact(ctx context.Context, t sdk.Transaction) error {
 
 // bindWaiting returns a consumer that delivers each message when it is to leave its waiting destination.
 func (b *binder) bindWaiting(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
+	ladder, rung := ladderName{spec.Destination, spec.Group}, spec.Waiting
 	if !b.can.Waits {
 		spec.Destination, spec.Group = delay.Plain(spec.Destination, spec.Group, spec.Waiting)
 		spec.Options = nil
@@ -80,6 +81,9 @@ func (b *binder) bindWaiting(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Co
 	inner, err := b.Binder.BindConsumer(ctx, spec)
 	if err != nil {
 		return nil, err
+	}
+	if ladder.group != "" { // only retries are hurried
+		b.holders.add(ladder, rung, holder)
 	}
 	c := b.newConsumer(inner, spec)
 	c.holder = holder

@@ -104,6 +104,9 @@ func TestReplaysWhatSpringParkedInASharedTopic(t *testing.T) {
 	if len(got) != 1 || got[0].Reason != "Listener failed" {
 		t.Fatalf("listed %+v", got)
 	}
+	if partition, _ := got[0].Headers.Get("x-original-partition"); partition != int32(1) {
+		t.Errorf("the original partition is listed as %#v", partition)
+	}
 	parked.settle(sdk.Replay, got...)
 	if records := r.read(r.topic, 1); len(records) != 1 || string(records[0].Value) != "ours" {
 		t.Errorf("partition 1 has %v", records)

@@ -11,7 +11,18 @@ import (
 
 // Lag implements [sdk.LagReporter].
 func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) ([]sdk.Position, error) {
-	return b.Locate(ctx, spec, time.Time{})
+	if !spec.Parked {
+		return b.Locate(ctx, spec, time.Time{})
+	}
+	var options consumerOptions
+	if err := spec.Options.Decode(&options); err != nil {
+		return nil, err
+	}
+	in, err := b.newInput(spec, options)
+	if err != nil {
+		return nil, err
+	}
+	return in.CountParked(ctx)
 }
 
 // Locate implements [sdk.Seeker].

@@ -20,9 +20,19 @@ type controllable interface {
 	SetPaused(bool)
 }
 
+// Side tells an input from an output of the same name.
+type Side int
+
+// EitherSide prefers the input.
+const (
+	EitherSide Side = iota
+	InputSide
+	OutputSide
+)
+
 // SetPaused pauses or resumes a binding.
-func (h *Host) SetPaused(name string, paused bool) error {
-	b, err := h.controllable(name)
+func (h *Host) SetPaused(name string, side Side, paused bool) error {
+	b, err := h.controllable(name, side)
 	if err == nil {
 		b.SetPaused(paused)
 	}
@@ -30,8 +40,8 @@ func (h *Host) SetPaused(name string, paused bool) error {
 }
 
 // StopBinding drains a binding, in the background if one of its own handlers asks.
-func (h *Host) StopBinding(ctx context.Context, name string) error {
-	b, err := h.controllable(name)
+func (h *Host) StopBinding(ctx context.Context, name string, side Side) error {
+	b, err := h.controllable(name, side)
 	if err != nil {
 		return err
 	}
@@ -64,8 +74,8 @@ func (h *Host) StopBinding(ctx context.Context, name string) error {
 }
 
 // StartBinding starts a binding that is stopped.
-func (h *Host) StartBinding(ctx context.Context, name string) error {
-	b, err := h.controllable(name)
+func (h *Host) StartBinding(ctx context.Context, name string, side Side) error {
+	b, err := h.controllable(name, side)
 	if err != nil {
 		return err
 	}
@@ -79,12 +89,13 @@ func (h *Host) StartBinding(ctx context.Context, name string) error {
 	return err
 }
 
-func (h *Host) controllable(name string) (controllable, error) {
+func (h *Host) controllable(name string, side Side) (controllable, error) {
 	if err := h.CheckRunning(); err != nil {
 		return nil, err
 	}
 	in, isInput := h.FindInput(name)
 	out, isOutput := find(h.Outputs.Bindings(), name, func(out *outbound.Output) []string { return out.Aliases })
+	isInput, isOutput = isInput && side != OutputSide, isOutput && side != InputSide
 	switch {
 	case isInput && (in.Binding.Name == name || !isOutput || out.Binding.Name != name):
 		return in, nil
@@ -93,10 +104,14 @@ func (h *Host) controllable(name string) (controllable, error) {
 	}
 	var names []string
 	for _, in := range h.Inputs() {
-		names = append(names, in.Binding.Name)
+		if side != OutputSide {
+			names = append(names, in.Binding.Name)
+		}
 	}
 	for _, out := range h.Outputs.Bindings() {
-		names = append(names, out.Binding.Name)
+		if side != InputSide {
+			names = append(names, out.Binding.Name)
+		}
 	}
 	return nil, fmt.Errorf("%w: %q%s", ErrUnknownBinding, name, plan.Hint(name, names))
 }
@@ -113,6 +128,9 @@ func (h *Host) CheckRunning() error {
 	}
 	return nil
 }
+
+// Quit ends when the shutdown begins.
+func (h *Host) Quit() context.Context { return h.quit }
 
 // FindInput takes any of its aliases.
 func (h *Host) FindInput(name string) (Input, bool) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/inbound"
+	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -23,6 +24,22 @@ func (h *Host) Lag(ctx context.Context, name string) ([]sdk.Position, error) {
 		}
 		return positions, err
 	})
+}
+
+// CountParked counts the messages that an input's group has parked.
+func (h *Host) CountParked(ctx context.Context, name string) (total int64, _ error) {
+	in, err := h.PreparedInput(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	for _, spec := range in.DestinationSpecs() {
+		count, err := parking.CountParked(ctx, in.Binder().Unwrapped, in.Binder().Spec.Capabilities, spec)
+		if err != nil {
+			return 0, in.Wrap(err)
+		}
+		total += count
+	}
+	return total, nil
 }
 
 // Seek moves an input's group to a time, unless approve fails.

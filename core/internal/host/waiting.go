@@ -2,11 +2,15 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/plan"
+	"github.com/streamhost/streamhost/internal/parking"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // autoStart starts an input and its retries, in that order, since their destinations are modelled on the input's.
@@ -48,20 +52,42 @@ func (h *Host) checkWaiting() {
 }
 
 // Waiting counts an input's messages that wait for a retry.
-func (h *Host) Waiting(ctx context.Context, name string) (total int64, _ error) {
-	in, ok := h.FindInput(name)
-	if !ok {
-		return 0, fmt.Errorf("%w: %q", ErrUnknownBinding, name)
-	}
-	if err := h.CheckRunning(); err != nil || in.Binding.Group == "" {
+func (h *Host) Waiting(ctx context.Context, name string) (total int64, err error) {
+	err = h.eachReturnPath(name, func(binder *binders.Binder, spec sdk.ConsumerSpec) error {
+		count, err := h.waiting.Count(ctx, binder, spec.Destination, spec.Group)
+		total += count
+		return err
+	})
+	if err != nil {
 		return 0, err
 	}
-	for _, destination := range in.Binding.Destinations() {
-		count, err := h.waiting.Count(ctx, in.Binder(), destination, in.Binding.Group)
-		if err != nil {
-			return 0, in.Wrap(err)
-		}
-		total += count
-	}
 	return total, nil
+}
+
+// RetryNow ends the wait of an input's messages that wait for a retry.
+func (h *Host) RetryNow(_ context.Context, name string) error {
+	return h.eachReturnPath(name, func(binder *binders.Binder, spec sdk.ConsumerSpec) error {
+		if binder.Spec.Capabilities.Delay {
+			return fmt.Errorf("the %s binder's broker holds retries back itself, until they are due: %w", binder.Spec.Name, errors.ErrUnsupported)
+		}
+		parking.Hurry(binder.Binder, spec.Destination, spec.Group)
+		return nil
+	})
+}
+
+// eachReturnPath calls do for each destination of an input that has a group.
+func (h *Host) eachReturnPath(name string, do func(*binders.Binder, sdk.ConsumerSpec) error) error {
+	in, ok := h.FindInput(name)
+	if !ok {
+		return fmt.Errorf("%w: %q", ErrUnknownBinding, name)
+	}
+	if err := h.CheckRunning(); err != nil || in.Binding.Group == "" {
+		return err
+	}
+	for _, spec := range in.DestinationSpecs() {
+		if err := do(in.Binder(), spec); err != nil {
+			return in.Wrap(err)
+		}
+	}
+	return nil
 }

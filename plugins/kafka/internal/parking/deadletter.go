@@ -173,6 +173,9 @@ func (in *Input) traceOrigin(rec fetch.Record, into *sdk.Delivery) {
 	if source != in.Spec.Destination {
 		into.Source = source
 	}
+	if in.Spec.Parked {
+		into.Headers = into.Headers.With(readableHeaders(record.Open(rec.Content(), in.Spec.HeaderMode)))
+	}
 	if in.Spec.Returned {
 		opened, millis := record.Open(rec.Content(), in.Spec.HeaderMode), into.Time.UnixMilli()
 		opened.Number(originalOffsetHeader, &into.Offset)
@@ -180,6 +183,29 @@ func (in *Input) traceOrigin(rec fetch.Record, into *sdk.Delivery) {
 		into.Time = time.UnixMilli(millis)
 		into.Headers = into.Headers.Without(func(name string) bool { return slices.Contains(deadLetterHeaders, name) })
 	}
+}
+
+// readableHeaders gives the dead-letter headers their types, which a record does not list.
+func readableHeaders(opened record.Envelope) sdk.Headers {
+	var typed sdk.HeaderBuilder
+	for _, name := range deadLetterHeaders {
+		small, large := int32(-1), int64(-1)
+		switch name {
+		case originalPartitionHeader:
+			if opened.Number(name, &small); small >= 0 {
+				_ = typed.Add(name, small) // a number is always a valid header
+			}
+		case originalOffsetHeader, originalTimeHeader:
+			if opened.Number(name, &large); large >= 0 {
+				_ = typed.Add(name, large)
+			}
+		default:
+			if opened.Find(name) != nil {
+				typed.AddText(name, opened.Text(name))
+			}
+		}
+	}
+	return typed.Headers()
 }
 
 // parkedHere tells this group's records from others in a shared dead-letter topic.

@@ -9,6 +9,13 @@ import (
 // Lag describes a group's queue, or else those of its partitions. AMQP counts only the messages that no consumer holds.
 func (a *Admin) Lag(o *config.Consumer, spec *sdk.ConsumerSpec) (positions []sdk.Position, _ error) {
 	s, partition := Subscribed(o, spec), sdk.NoPartition
+	if spec.Parked {
+		state, err := a.Inspect(s.DeadLetterQueue())
+		if client.IsMissing(err) {
+			return nil, nil
+		}
+		return []sdk.Position{{Destination: spec.Destination, Partition: partition, Offset: sdk.NoOffset, Backlog: int64(state.Messages)}}, err
+	}
 	if spec.Partitioned {
 		partition = 0
 	}
