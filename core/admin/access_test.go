@@ -17,6 +17,8 @@ const pause = `POST /actuator/bindings/billing {"state":"PAUSED"}`
 var restricted = []string{
 	"GET /actuator/bindings", "GET /actuator/bindings/billing", pause, "GET /actuator/prometheus", "GET /metrics",
 	"GET /api/host", "GET /api/brokers", "GET /api/parked/billing", `POST /api/parked/billing/replay {"ids":["x"]}`,
+	"GET /api/history", "GET /api/inputs/billing/partitions", "POST /api/inputs/billing/retry",
+	"GET /api/outboxes/x", "POST /api/outboxes/x/1/release", "POST /api/outboxes/x/1/discard",
 }
 
 func header(name, value string) func(*http.Request) {

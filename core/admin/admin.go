@@ -1,6 +1,6 @@
 // Package admin lets people and machines watch and repair a running host over
 // HTTP: health, Spring's /actuator/bindings, Prometheus metrics, and a live page
-// that shows and replays parked messages.
+// that shows lag and history, and acts on parked, waiting and set-aside messages.
 //
 // [Listen] serves it on an address of its own. [NewHandler] returns it for an
 // application's server, at the root or under a prefix:
@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/internal/host"
 	"github.com/streamhost/streamhost/internal/redact"
 )
 
@@ -49,33 +50,45 @@ type Options struct {
 
 type handler struct {
 	host   *core.Host
+	inner  *host.Host
 	access *access
 	mux    *http.ServeMux
 	// asking lets callers share one question to the brokers, however many they are.
 	asking singleflight.Group
+	// foundNone has when a kind of an input's messages was last counted as none.
+	foundNone sync.Map
 	// visits holds a lock for each input's parked messages.
-	visits sync.Map
+	visits  sync.Map
+	history history
 }
 
 // NewHandler returns the endpoints and the page of a host, which need not have
 // started. To mount it under a prefix, wrap it in [http.StripPrefix].
-func NewHandler(host *core.Host, options Options) (http.Handler, error) {
+//
+// Until the host shuts down, it asks for each input's backlog every five seconds, for the page's history.
+func NewHandler(of *core.Host, options Options) (http.Handler, error) {
 	access, err := newAccess(options)
 	if err != nil {
 		return nil, err
 	}
-	h := &handler{host: host, access: access, mux: http.NewServeMux()}
+	h := &handler{host: of, inner: host.Of(of), access: access, mux: http.NewServeMux()}
 	metrics := h.metrics()
 	for pattern, serve := range map[string]http.HandlerFunc{
-		"GET /actuator/bindings":         h.listBindings,
-		"GET /actuator/bindings/{name}":  h.listBindings,
-		"POST /actuator/bindings/{name}": h.changeState,
-		"GET /actuator/prometheus":       metrics,
-		"GET /metrics":                   metrics,
-		"GET /api/host":                  h.hostView,
-		"GET /api/brokers":               h.brokerView,
-		"GET /api/parked/{name}":         h.listParked,
-		"POST /api/parked/{name}/replay": h.replay,
+		"GET /actuator/bindings":                   h.listBindings,
+		"GET /actuator/bindings/{name}":            h.listBindings,
+		"POST /actuator/bindings/{name}":           h.changeState,
+		"GET /actuator/prometheus":                 metrics,
+		"GET /metrics":                             metrics,
+		"GET /api/host":                            h.hostView,
+		"GET /api/brokers":                         h.brokerView,
+		"GET /api/history":                         h.historyView,
+		"GET /api/inputs/{name}/partitions":        h.ofInput(h.partitions),
+		"POST /api/inputs/{name}/retry":            h.ofInput(h.retryNow),
+		"GET /api/parked/{name}":                   h.ofInput(h.listParked),
+		"POST /api/parked/{name}/replay":           h.ofInput(h.replay),
+		"GET /api/outboxes/{table}":                h.ofOutbox(listSetAside),
+		"POST /api/outboxes/{table}/{row}/release": h.ofOutbox(changeRow(core.Outbox.Release)),
+		"POST /api/outboxes/{table}/{row}/discard": h.ofOutbox(changeRow(core.Outbox.Discard)),
 	} {
 		h.mux.Handle(pattern, access.restrict(serve))
 	}
@@ -85,6 +98,7 @@ func NewHandler(host *core.Host, options Options) (http.Handler, error) {
 	// The page holds no data, and has to load before it can ask for the token.
 	h.mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
 	h.mux.Handle("GET /page/{file}", http.FileServerFS(page))
+	go h.recordHistory()
 	return h, nil
 }
 

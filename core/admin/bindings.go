@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/internal/host"
 )
 
 const startTimeout = time.Minute
@@ -49,28 +50,50 @@ func (h *handler) listBindings(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) changeState(w http.ResponseWriter, r *http.Request) {
-	var body struct{ State string }
+	var body struct {
+		State string
+		// Input chooses between an input and an output of one name.
+		Input *bool
+	}
 	if !read(w, r, &body) {
 		return
+	}
+	side := host.EitherSide
+	if body.Input != nil && *body.Input {
+		side = host.InputSide
+	} else if body.Input != nil {
+		side = host.OutputSide
 	}
 	// A caller that hangs up must not cut a drain short.
 	ctx, name := context.WithoutCancel(r.Context()), r.PathValue("name")
 	var err error
-	switch strings.ToUpper(body.State) {
+	switch state := strings.ToUpper(body.State); state {
 	case "STARTED":
 		ctx, cancel := context.WithTimeout(ctx, startTimeout)
 		defer cancel()
-		err = h.host.StartBinding(ctx, name)
+		err = h.inner.StartBinding(ctx, name, side)
 	case "STOPPED":
-		err = h.host.StopBinding(ctx, name)
-	case "PAUSED":
-		err = h.unlessStopped(name, h.host.Pause)
-	case "RESUMED":
-		err = h.unlessStopped(name, h.host.Resume)
+		err = h.inner.StopBinding(ctx, name, side)
+	case "PAUSED", "RESUMED":
+		err = h.setPaused(name, side, state == "PAUSED")
 	default:
 		fail(w, http.StatusBadRequest, errors.New(`"state" must be STARTED, STOPPED, PAUSED or RESUMED`))
 		return
 	}
+	conclude(w, err)
+}
+
+// setPaused refuses a change that would do nothing, so that nobody takes a stopped input for resumed.
+func (h *handler) setPaused(name string, side host.Side, paused bool) error {
+	isStopped := func(b core.BindingStatus) bool { return b.Name == name && b.Input && b.State == core.Stopped }
+	if side != host.OutputSide && slices.ContainsFunc(h.bindings(), isStopped) {
+		return fmt.Errorf("binding %q is stopped; set it to STARTED first", name)
+	}
+	return h.inner.SetPaused(name, side, paused)
+}
+
+// conclude answers a request for a change.
+func conclude(w http.ResponseWriter, err error) {
 	switch {
 	case errors.Is(err, core.ErrUnknownBinding):
 		fail(w, http.StatusNotFound, err)
@@ -79,12 +102,4 @@ func (h *handler) changeState(w http.ResponseWriter, r *http.Request) {
 	default:
 		w.WriteHeader(http.StatusNoContent)
 	}
-}
-
-// unlessStopped refuses a change that would do nothing, so that nobody takes a stopped input for resumed.
-func (h *handler) unlessStopped(name string, change func(string) error) error {
-	if slices.ContainsFunc(h.bindings(), func(b core.BindingStatus) bool { return b.Name == name && b.Input && b.State == core.Stopped }) {
-		return fmt.Errorf("binding %q is stopped; set it to STARTED first", name)
-	}
-	return change(name)
 }

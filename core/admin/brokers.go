@@ -2,16 +2,19 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/core/internal/host"
 )
 
 const (
 	// brokerTimeout keeps a silent broker from holding up a probe or a scrape.
-	brokerTimeout    = 3 * time.Second
-	parallelBacklogs = 16
+	brokerTimeout  = 3 * time.Second
+	noneLasts      = 15 * time.Second
+	parallelCounts = 16
 )
 
 // ask puts a question to the brokers, or joins the callers who are waiting for its answer.
@@ -24,44 +27,85 @@ func ask[T any](h *handler, name string, question func(context.Context) T) T {
 	return answer.(T)
 }
 
-// problems lists what keeps the host from being ready.
-func (h *handler) problems() []string {
-	return ask(h, "ready", func(ctx context.Context) (all []string) {
+// readiness is what keeps the host from being ready.
+type readiness struct {
+	Problems []string `json:"problems"`
+	// Unreachable has, by binder, why its broker does not answer. An idle output would not know.
+	Unreachable map[string]string `json:"unreachable"`
+}
+
+func (h *handler) check() readiness {
+	return ask(h, "ready", func(ctx context.Context) readiness {
+		found := readiness{Problems: []string{}, Unreachable: map[string]string{}}
+		var parts []error
 		err := h.host.Ready(ctx)
 		if joined, ok := err.(interface{ Unwrap() []error }); ok {
-			for _, part := range joined.Unwrap() {
-				all = append(all, describe(part))
-			}
+			parts = joined.Unwrap()
 		} else if err != nil {
-			all = append(all, describe(err))
+			parts = []error{err}
 		}
-		return all
+		for _, part := range parts {
+			found.Problems = append(found.Problems, describe(part))
+			if ping, ok := errors.AsType[*host.PingError](part); ok {
+				found.Unreachable[ping.Binder] = describe(ping.Err)
+			}
+		}
+		return found
 	})
 }
 
-// backlogs leaves out the inputs whose broker cannot tell, rather than calling them empty.
+// counter counts some of an input's messages at its broker.
+type counter func(ctx context.Context, input string) (int64, error)
+
 func (h *handler) backlogs() map[string]int64 {
-	return ask(h, "backlogs", func(ctx context.Context) map[string]int64 {
+	return h.count("backlogs", func(ctx context.Context, b *core.BindingStatus) (int64, error) { return h.host.Backlog(ctx, b.Name) })
+}
+
+// countRare is for messages that most inputs never have. It spares the brokers
+// by trusting a count of none for a while, unless this instance has added any.
+func (h *handler) countRare(what string, of counter, added func(core.Stats) int64) map[string]int64 {
+	return h.count(what, func(ctx context.Context, b *core.BindingStatus) (int64, error) {
+		key := [2]string{what, b.Name}
+		if since, ok := h.foundNone.Load(key); ok && added(b.Stats) == 0 && time.Since(since.(time.Time)) < noneLasts {
+			return 0, nil
+		}
+		count, err := of(ctx, b.Name)
+		if count == 0 && err == nil {
+			h.foundNone.Store(key, time.Now())
+		}
+		return count, err
+	})
+}
+
+// count asks about each input. It leaves out those whose broker cannot tell, rather than calling them empty.
+func (h *handler) count(what string, of func(context.Context, *core.BindingStatus) (int64, error)) map[string]int64 {
+	return ask(h, what, func(ctx context.Context) map[string]int64 {
 		var (
 			mu    sync.Mutex
-			group errgroup.Group
+			group sync.WaitGroup
 		)
-		group.SetLimit(parallelBacklogs)
 		all := map[string]int64{}
+		// Each binder has its own turns, so that a silent broker does not use up the others' time.
+		turns := map[string]chan struct{}{}
 		for _, b := range h.bindings() {
-			if !b.Input {
+			if !b.Input || b.Binder == "" {
 				continue
 			}
-			group.Go(func() error {
-				if count, err := h.host.Backlog(ctx, b.Name); err == nil {
+			if turns[b.Binder] == nil {
+				turns[b.Binder] = make(chan struct{}, parallelCounts)
+			}
+			turn := turns[b.Binder]
+			group.Go(func() {
+				turn <- struct{}{}
+				defer func() { <-turn }()
+				if count, err := of(ctx, &b); err == nil {
 					mu.Lock()
 					defer mu.Unlock()
 					all[b.Name] = count
 				}
-				return nil
 			})
 		}
-		_ = group.Wait() // none fails
+		group.Wait()
 		return all
 	})
 }

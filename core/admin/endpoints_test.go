@@ -94,10 +94,10 @@ func TestReplayHitsOnlyWhatWasSeen(t *testing.T) {
 	s.park([]string{"first", "twin", "twin", "last"})
 	seen := s.parked("")
 	equal(t, seen.Messages[3].Reason, "cannot bill last")
-	equal(t, s.expect(200, replayOf(seen.IDs[0], seen.IDs[1])), `{"missing":0,"replayed":2}`)
+	equal(t, s.expect(200, replayOf(seen.Messages[0].ID, seen.Messages[1].ID)), `{"missing":[],"replayed":2}`)
 	s.billing.expect(t, "first", "twin")
 	s.park([]string{"unseen"})
-	equal(t, s.expect(200, replayOf(seen.IDs[0], seen.IDs[3])), `{"missing":1,"replayed":1}`)
+	equal(t, s.expect(200, replayOf(seen.Messages[0].ID, seen.Messages[3].ID)), `{"missing":["`+seen.Messages[0].ID+`"],"replayed":1}`)
 	s.billing.expect(t, "first", "twin", "last")
 	left := s.parked("").Messages
 	equal(t, len(left), 2)
@@ -108,16 +108,24 @@ func TestReplayHitsOnlyWhatWasSeen(t *testing.T) {
 func TestParkedListingsAreBounded(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, nil)
-	s.park([]string{"a@example.com: db://app:hunter2@db.test " + strings.Repeat("x", 1<<19)}, core.Header("password", "hunter2"))
-	s.park(numbers(5010))
+	s.park([]string{"a@example.com: db://app:hunter2@db.test " + strings.Repeat("x", 1<<19) + "end"}, core.Header("password", "hunter2"),
+		core.Header("binary", []byte{0, 1, 0xff}))
 	body := s.expect(200, "GET /api/parked/billing")
-	mentions(t, body, `"reason":"cannot bill a@example.com: db://app:******@db.test`, `["password","******"]`, "x…")
-	if len(body) > 1<<18 {
+	mentions(t, body, `"reason":"cannot bill a@example.com: db://app:******@db.test`, `["password","******"]`, "x…", `["binary","0x0001ff"]`)
+	if len(body) > 1<<14 {
 		t.Errorf("a listing of %d bytes", len(body))
 	}
-	list := s.parked("?offset=20")
-	equal(t, []any{len(list.IDs), list.More, len(list.Messages), list.Messages[0].Payload}, []any{5000, true, 20, "order-19"})
-	s.expect(400, "GET /api/parked/billing?offset=-1")
+	s.park(numbers(5010))
+	list := s.parked("")
+	equal(t, []any{list.Read, list.More, len(list.Messages), list.Messages[20].Payload}, []any{5000, true, 5000, "order-19"})
+	// A search goes past both the end of a listing and the end of a preview.
+	for _, search := range []string{"ORDER-5009", "xxend"} {
+		list = s.parked("?search=" + search)
+		equal(t, []any{list.Read, list.More, len(list.Messages)}, []any{5011, false, 1})
+	}
+	s.expect(404, "GET /api/inputs/orders/partitions")
+	s.expect(404, "POST /api/inputs/orders/retry")
+	s.expect(404, "GET /api/outboxes/none")
 	s.expect(400, replayOf())
 	s.expect(404, "GET /api/parked/orders")
 }
@@ -126,9 +134,9 @@ func TestReplayPastTheGroupNeedsConsent(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, []string{"bindings.billing.group="})
 	s.park([]string{"one"})
-	request := replayOf(s.parked("").IDs...)
+	request := replayOf(s.parked("").Messages[0].ID)
 	mentions(t, s.expect(409, request), "toSource")
-	equal(t, s.expect(200, strings.Replace(request, "{", `{"toSource":true,`, 1)), `{"missing":0,"replayed":1}`)
+	equal(t, s.expect(200, strings.Replace(request, "{", `{"toSource":true,`, 1)), `{"missing":[],"replayed":1}`)
 	s.billing.expect(t, "one")
 	s.audit.expect(t, "one", "one")
 }

@@ -28,7 +28,9 @@ type outboxDetails struct {
 	OldestSeconds float64 `json:"oldestSeconds"`
 }
 
-func (h *handler) readiness(w http.ResponseWriter, r *http.Request) { h.report(w, r, h.problems()) }
+func (h *handler) readiness(w http.ResponseWriter, r *http.Request) {
+	h.report(w, r, h.check().Problems)
+}
 
 // liveness asks no broker, and failing bindings do not fail it: the host binds
 // them again by itself, and a restart would not bring a broker back.

@@ -19,6 +19,7 @@ import (
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/admin"
 	"github.com/streamhost/streamhost/core/config"
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/memory"
 	"github.com/streamhost/streamhost/sdk"
@@ -84,36 +85,78 @@ func (w *worker) handle(_ context.Context, m core.Message[[]byte]) error {
 
 func (w *worker) expect(t testing.TB, want ...string) {
 	t.Helper()
-	var got []string
-	testkit.Eventually(t, fmt.Sprint(len(want), " messages"), func() bool {
+	equal(t, w.await(t, len(want)), want)
+}
+
+func (w *worker) expectInAnyOrder(t testing.TB, want ...string) {
+	t.Helper()
+	equal(t, sorted(w.await(t, len(want))), sorted(want))
+}
+
+func sorted(texts []string) []string { return slices.Sorted(slices.Values(texts)) }
+
+func (w *worker) await(t testing.TB, count int) (got []string) {
+	t.Helper()
+	testkit.Eventually(t, fmt.Sprint(count, " messages"), func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		got = slices.Clone(w.handled)
-		return len(got) >= len(want)
+		return len(got) >= count
 	})
-	equal(t, got, want)
+	return got
 }
 
 // shop is a host with the output orders, and the inputs billing and audit in groups of their own.
 type shop struct {
 	*testing.T
-	host           *core.Host
-	handler        http.Handler
+	host    *core.Host
+	handler http.Handler
+	// pairs and options are what the host was made from.
+	pairs          []string
+	options        []core.Option
 	billing, audit worker
 }
 
 func newShop(t *testing.T, pairs []string, options ...core.Option) *shop {
-	s := &shop{T: t, host: newHost(t, load(t, append([]string{
+	s := &shop{T: t, pairs: pairs, options: options}
+	s.start()
+	return s
+}
+
+// onBroker returns the setting for a shared broker, and a fresh destination
+// that is deleted after the test, with its groups a and b.
+func onBroker(t *testing.T, plugin sdk.Plugin) (setting, destination string) {
+	name, destination := plugin.Spec.Name, testbroker.FreshName("admin.")
+	testbroker.DeleteAfter(t, plugin, destination, 1, "a", "b")
+	return settingFor(plugin, testbroker.Address(t, name)), destination
+}
+
+func settingFor(plugin sdk.Plugin, address string) string {
+	return strings.TrimPrefix(testbroker.Setting(plugin.Spec.Name, address), "streamhost.")
+}
+
+// shopOn is a shop on a shared broker, for a test in a browser.
+func shopOn(t *testing.T, plugin sdk.Plugin, pairs ...string) *shop {
+	findBrowser(t)
+	setting, destination := onBroker(t, plugin)
+	all := []string{setting, "default-binder=" + plugin.Spec.Name}
+	for _, name := range []string{"orders", "billing", "audit"} {
+		all = append(all, "bindings."+name+".destination="+destination)
+	}
+	return newShop(t, append(all, pairs...), core.WithBinder(plugin))
+}
+
+func (s *shop) start() {
+	s.host = newHost(s, load(s, append([]string{
 		"bindings.orders.destination=sales",
 		"bindings.billing.destination=sales", "bindings.billing.group=a",
 		"bindings.audit.destination=sales", "bindings.audit.group=b",
-	}, pairs...)...), options...)}
+	}, s.pairs...)...), s.options...)
 	core.Consume(s.host, "billing", s.billing.handle)
 	core.Consume(s.host, "audit", s.audit.handle)
 	core.Output[[]byte](s.host, "orders")
-	testkit.Must(t, s.host.Start(t.Context()))
+	testkit.Must(s, s.host.Start(s.Context()))
 	s.serve(admin.Options{})
-	return s
 }
 
 func (s *shop) serve(options admin.Options) {
@@ -122,13 +165,17 @@ func (s *shop) serve(options admin.Options) {
 	testkit.Must(s, err)
 }
 
+func (s *shop) send(payloads []string, options ...core.SendOption) {
+	for _, payload := range payloads {
+		testkit.Must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
+	}
+}
+
 // park makes billing fail on each payload, and then mends it.
 func (s *shop) park(payloads []string, options ...core.SendOption) {
 	s.billing.broken.Store(true)
 	want := status(s.host, "billing").Parked + int64(len(payloads))
-	for _, payload := range payloads {
-		testkit.Must(s, s.host.Send(s.Context(), "orders", []byte(payload), options...))
-	}
+	s.send(payloads, options...)
 	testkit.Eventually(s, "parking", func() bool { b := status(s.host, "billing"); return b.Parked == want && b.InFlight == 0 })
 	s.billing.broken.Store(false)
 }
@@ -157,7 +204,7 @@ func (s *shop) expect(want int, request string, changes ...func(*http.Request)) 
 }
 
 type listing struct {
-	IDs      []string
+	Read     int
 	More     bool
 	Messages []struct{ ID, Reason, Payload string }
 }

@@ -10,7 +10,7 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -19,21 +19,20 @@ import (
 )
 
 const (
-	pageSize = 20
-	// A listing reads no more than this, of the oldest messages.
+	// A listing shows no more than this.
 	maxListed      = 5000
-	maxListedBytes = 64 << 20
+	maxListedBytes = 16 << 20
 	visitTimeout   = time.Minute
+	// maxSearchTime leaves time to answer with what a search has found.
+	maxSearchTime = visitTimeout / 2
 )
 
+// listing is read at once and paged by the page, since a broker may give its messages in another order each time.
 type listing struct {
-	// IDs has every message that was read, so that "replay all" leaves those parked since.
-	IDs []string `json:"ids"`
-	// More says that further messages lie behind those.
-	More     bool      `json:"more"`
-	Offset   int       `json:"offset"`
-	PageSize int       `json:"pageSize"`
 	Messages []preview `json:"messages"`
+	// Read counts the messages that were looked at, and More says that others were not.
+	Read int  `json:"read"`
+	More bool `json:"more"`
 }
 
 // idOf names a message by all that it holds, since its place changes as others
@@ -47,38 +46,40 @@ func idOf(m *core.ParkedMessage) string {
 }
 
 func (h *handler) listParked(w http.ResponseWriter, r *http.Request) {
-	offset, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("offset"), "0"))
-	if err != nil || offset < 0 {
-		fail(w, http.StatusBadRequest, errors.New("offset must be a number from 0"))
-		return
-	}
-	if !h.findInput(w, r) {
-		return
-	}
-	list := listing{IDs: []string{}, Offset: offset, PageSize: pageSize, Messages: []preview{}}
-	size := 0
+	search := strings.ToLower(strings.TrimSpace(r.URL.Query().Get("search")))
+	list, size, began := listing{Messages: []preview{}}, 0, time.Now()
 	var undecoded error // once a schema registry has failed, payloads are shown as they are stored
-	err = h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
-		list.More = len(list.IDs) == maxListed || size >= maxListedBytes
+	err := h.visit(r, func(m core.ParkedMessage) (core.Verdict, error) {
+		list.More = len(list.Messages) == maxListed || size >= maxListedBytes || list.Read > 0 && time.Since(began) > maxSearchTime
 		if list.More {
 			return core.Keep, fs.SkipAll
 		}
-		id := idOf(&m)
-		if len(list.IDs) >= offset && len(list.Messages) < pageSize {
-			shown := m
-			if undecoded == nil {
-				shown.Message, undecoded = core.AsJSON(r.Context(), m.Message)
-			}
-			list.Messages = append(list.Messages, previewOf(id, &shown))
+		list.Read++
+		shown := m
+		if undecoded == nil {
+			shown.Message, undecoded = core.AsJSON(r.Context(), m.Message)
 		}
-		list.IDs, size = append(list.IDs, id), size+len(m.Payload)
+		if mentions(&shown, search) {
+			p := previewOf(idOf(&m), &shown)
+			list.Messages, size = append(list.Messages, p), size+p.bytes()
+		}
 		return core.Keep, nil
 	})
 	if err != nil {
 		fail(w, http.StatusBadGateway, err)
 		return
 	}
+	// Within a partition the broker's order is fixed.
+	slices.SortStableFunc(list.Messages, func(a, b preview) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Partition, b.Partition))
+	})
 	reply(w, http.StatusOK, list)
+}
+
+// mentions looks for lower-case text in a message's id, key, reason and whole payload.
+func mentions(m *core.ParkedMessage, text string) bool {
+	return text == "" || slices.ContainsFunc([]string{m.ID, string(m.Key), m.Reason, string(m.Payload)},
+		func(part string) bool { return strings.Contains(strings.ToLower(part), text) })
 }
 
 func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
@@ -92,9 +93,6 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 	}
 	if len(body.IDs) == 0 || len(body.IDs) > maxListed {
 		fail(w, http.StatusBadRequest, fmt.Errorf(`"ids" must have from 1 to %d ids from a listing`, maxListed))
-		return
-	}
-	if !h.findInput(w, r) {
 		return
 	}
 	verdict := core.Replay
@@ -126,18 +124,11 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadGateway, fmt.Errorf("the replay did not finish, and what it did not replay stays parked: %w", err))
 		return
 	}
-	reply(w, http.StatusOK, map[string]int{"replayed": len(body.IDs) - missing, "missing": missing})
-}
-
-// findInput answers the request unless it names one of the host's own inputs.
-// The host would take any other name for a destination, and bind it.
-func (h *handler) findInput(w http.ResponseWriter, r *http.Request) bool {
-	name := r.PathValue("name")
-	if !slices.ContainsFunc(h.bindings(), func(b core.BindingStatus) bool { return b.Input && b.Name == name }) {
-		fail(w, http.StatusNotFound, fmt.Errorf("the host has no input %q", name))
-		return false
+	unfound := []string{}
+	for id, count := range wanted {
+		unfound = append(unfound, slices.Repeat([]string{id}, count)...)
 	}
-	return true
+	reply(w, http.StatusOK, map[string]any{"replayed": len(body.IDs) - missing, "missing": unfound})
 }
 
 // visit waits for other visits to the same input, which would hide messages

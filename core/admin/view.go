@@ -1,12 +1,15 @@
 package admin
 
 import (
+	"fmt"
 	"net/http"
+	"sync"
 
 	"github.com/streamhost/streamhost/core"
 )
 
 type bindingView struct {
+	Key         string     `json:"key"`
 	Name        string     `json:"name"`
 	Destination string     `json:"destination"`
 	Group       string     `json:"group"`
@@ -21,8 +24,9 @@ type bindingView struct {
 	Messages int64 `json:"messages"`
 	InFlight int64 `json:"inFlight"`
 	Retried  int64 `json:"retried"`
-	Parked   int64 `json:"parked"`
-	Failed   int64 `json:"failed"`
+	// ParkedHere counts those that this instance has parked since it started.
+	ParkedHere int64 `json:"parkedHere"`
+	Failed     int64 `json:"failed"`
 	// Timed counts the durations that add up to Seconds.
 	Timed   int64   `json:"timed"`
 	Seconds float64 `json:"seconds"`
@@ -38,14 +42,17 @@ type binderView struct {
 	Error    string `json:"error,omitempty"`
 }
 
+// keyOf tells bindings apart. An input and an output can share a name, and so can dynamic outputs of two binders.
+func keyOf(b *core.BindingStatus) string { return fmt.Sprintf("%t %q %q", b.Input, b.Name, b.Binder) }
+
 // hostView gives the page what needs no broker, so that it stays live through an outage.
 func (h *handler) hostView(w http.ResponseWriter, _ *http.Request) {
 	bindings, binders := []bindingView{}, []binderView{}
 	for _, b := range h.bindings() {
 		view := bindingView{
-			Name: b.Name, Destination: b.Destination, Group: b.Group, Binder: b.Binder, Input: b.Input, Outputs: b.Outputs, Dynamic: b.Dynamic,
+			Key: keyOf(&b), Name: b.Name, Destination: b.Destination, Group: b.Group, Binder: b.Binder, Input: b.Input, Outputs: b.Outputs, Dynamic: b.Dynamic,
 			State: b.State, Error: describe(b.Err), Stall: b.Stall, Messages: b.Received + b.Confirmed, InFlight: b.InFlight,
-			Retried: b.Retried, Parked: b.Parked, Failed: b.Failed, Seconds: b.Latency.Sum.Seconds(),
+			Retried: b.Retried, ParkedHere: b.Parked, Failed: b.Failed, Seconds: b.Latency.Sum.Seconds(),
 		}
 		for _, count := range b.Latency.Counts {
 			view.Timed += count
@@ -55,10 +62,26 @@ func (h *handler) hostView(w http.ResponseWriter, _ *http.Request) {
 	for _, b := range h.host.Binders() {
 		binders = append(binders, binderView{b.Name, b.Type, b.Version, b.PID, b.Linked, b.Restarts, describe(b.Err)})
 	}
-	reply(w, http.StatusOK, map[string]any{"bindings": bindings, "binders": binders})
+	reply(w, http.StatusOK, map[string]any{"bindings": bindings, "binders": binders, "outboxes": h.outboxViews()})
 }
 
 // brokerView gives the page what only the brokers know.
 func (h *handler) brokerView(w http.ResponseWriter, _ *http.Request) {
-	reply(w, http.StatusOK, map[string]any{"problems": h.problems(), "backlogs": h.backlogs()})
+	var view struct {
+		readiness
+		Backlog map[string]int64 `json:"backlog"`
+		Parked  map[string]int64 `json:"parked"`
+		Waiting map[string]int64 `json:"waiting"`
+	}
+	var questions sync.WaitGroup
+	questions.Go(func() { view.Backlog = h.backlogs() })
+	questions.Go(func() {
+		view.Parked = h.countRare("parked", h.host.CountParked, func(s core.Stats) int64 { return s.Parked })
+	})
+	questions.Go(func() {
+		view.Waiting = h.countRare("waiting", h.host.Waiting, func(s core.Stats) int64 { return s.Retried })
+	})
+	view.readiness = h.check()
+	questions.Wait()
+	reply(w, http.StatusOK, view)
 }

@@ -1,133 +1,94 @@
-// Polls the host, works out rates, and draws everything but the parked messages.
+// Starts the page, and draws what concerns the whole host.
 
-import {$, api, changed, count, counted, el, rate, setText, stateOf, tokenKey} from './common.js';
+import {tokenKey} from './api.js';
+import {drawBindings} from './bindings.js';
+import {newFigure} from './chart.js';
+import {$, changed, el, setPill, setText} from './dom.js';
+import {count, counted, facts, rate} from './format.js';
 import {drawGraph} from './graph.js';
-import {drawTable} from './table.js';
-
-const rateSamples = 5;
-const historyLength = 40;
+import {backlogHistory, model, rateHistory, readAll, startPolling, sum, unreachable, watch} from './model.js';
+import {drawOutboxes} from './outbox.js';
 
 const main = document.querySelector('main');
-let host = {bindings: [], binders: []};
-let brokers = null;
-let outage = null;
-let newest = 0;
-
-function measure(binding, before, now) {
-  // A counter that has gone back belongs to a host that has restarted.
-  const past = before && before.messages <= binding.messages ? before : {samples: [], history: []};
-  const {messages, timed, seconds} = binding;
-  binding.samples = [...past.samples.slice(-rateSamples), {now, messages, timed, seconds}];
-  binding.history = past.history;
-  const [first] = binding.samples;
-  if (now === first.now) return;
-  binding.rate = (messages - first.messages) / (now - first.now) * 1000;
-  binding.history = [...past.history, binding.rate].slice(-historyLength);
-  if (timed > first.timed) binding.latency = (seconds - first.seconds) / (timed - first.timed);
-}
-
-async function readHost() {
-  const turn = ++newest;
-  try {
-    const next = await api('api/host', {seconds: 10});
-    if (turn !== newest) return;
-    const before = new Map(host.bindings.map(b => [b.key, b]));
-    const now = performance.now();
-    for (const b of next.bindings) {
-      b.key = JSON.stringify([b.input, b.name, b.binder]);
-      measure(b, before.get(b.key), now);
-    }
-    [host, outage] = [next, null];
-  } catch (error) {
-    if (turn !== newest) return;
-    outage = error;
-  }
-  draw();
-}
-
-async function readBrokers() {
-  brokers = await api('api/brokers', {seconds: 15}).catch(() => null);
-  if (host.bindings.length || brokers) draw();
-}
-
-async function setState(binding, state) {
-  $('refusal').hidden = true;
-  try {
-    await api(`actuator/bindings/${encodeURIComponent(binding.name)}`, {body: {state}});
-  } catch (error) {
-    Object.assign($('refusal'), {hidden: false, textContent: `${binding.name} was not ${state.toLowerCase()}: ${error.message}`});
-  }
-  await readHost();
-}
+const [drawReceived, drawSent] = ['Received', 'Sent'].map(name => newFigure($('totals'), name, rate));
+const drawBacklog = newFigure($('totals'), 'Backlog', count);
+const [parked, parkedBy] = [el('p', 'value'), el('p', 'soft caption')];
+$('totals').append(Object.assign(el('div', 'card figure', el('h3', 'soft', 'Parked'), parked, parkedBy), {id: 'total-parked'}));
 
 function drawHealth(locked) {
+  const {outage, brokers} = model;
   let [text, kind, problems] = ['Ready', 'running', brokers?.problems ?? []];
   if (locked) [text, kind, problems] = ['Locked', '', []];
-  else if (outage) [text, kind, problems] = ['Not connected', 'failing', [outage.status ? outage.message : 'The host does not answer. Trying again.']];
+  else if (outage) [text, kind, problems] = ['Not connected', 'failing', [outage.status ? outage.message : `${outage.message} Trying again.`]];
   else if (problems.length) [text, kind] = ['Not ready', 'failing'];
   else if (!brokers) [text, kind] = ['Checking', ''];
-  setText($('health'), text);
-  $('health').className = `pill ${kind}`;
+  setPill($('health'), kind, text);
   document.title = `${text} · streamhost`;
+  // A binding's own problem is in its row.
+  problems = problems.filter(problem => !problem.startsWith('binding "'));
   $('problems').hidden = !problems.length;
   if (changed($('problems'), problems)) $('problems').replaceChildren(...problems.map(problem => el('li', '', problem)));
 }
 
+function drawLogin(locked) {
+  const wasLocked = !$('login').hidden;
+  $('login').hidden = !locked;
+  main.hidden = $('filter').hidden = Boolean(model.outage && (model.outage.status < 500 || !model.bindings.length));
+  if (locked !== wasLocked) $(locked ? 'token' : 'filter').focus();
+  if (locked) setText($('login-hint'), sessionStorage.getItem(tokenKey) ? 'That token is not right.' : 'It is kept until this tab closes.');
+}
+
+const total = (bindings, figure) => sum(bindings.map(b => b[figure]));
+
+// countAll does not pass off a part for the whole, as when one broker is down.
+function countAll(bindings, figure) {
+  const known = total(bindings, figure);
+  return bindings.every(b => b[figure] !== undefined) ? count(known) : known ? `≥ ${count(known)}` : '–';
+}
+
 function drawTotals() {
-  const total = (input, field) => {
-    const known = host.bindings.filter(b => b.input === input && b[field] !== undefined);
-    return known.length ? known.reduce((sum, b) => sum + b[field], 0) : undefined;
-  };
-  setText($('total-in'), rate(total(true, 'rate')));
-  setText($('total-out'), rate(total(false, 'rate')));
-  setText($('total-backlog'), count(total(true, 'backlog')));
-  setText($('total-parked'), count(total(true, 'parked')));
-  $('total-parked').classList.toggle('alarm', total(true, 'parked') > 0);
+  const [inputs, outputs] = [true, false].map(input => model.bindings.filter(b => b.input === input));
+  drawReceived(rate(total(inputs, 'rate')), rateHistory(inputs));
+  drawSent(rate(total(outputs, 'rate')), rateHistory(outputs));
+  drawBacklog(countAll(inputs, 'backlog'), backlogHistory(inputs));
+  // The members of a group count the same messages.
+  const groups = [...new Map(inputs.map(b => [JSON.stringify([b.binder, b.destination, b.group]), b])).values()];
+  const worst = groups.filter(b => b.parked).sort((a, b) => b.parked - a.parked).slice(0, 2);
+  const retries = total(groups, 'waiting');
+  setText(parked, countAll(groups, 'parked'));
+  parked.classList.toggle('alarm', worst.length > 0);
+  setText(parkedBy, [...worst.map(b => `${count(b.parked)} by ${b.name}`), ...retries ? [`${count(retries)} more wait for a retry`] : []].join('\n'));
 }
 
 function drawBinders() {
-  if (!changed($('binders'), host.binders)) return;
-  $('binders').replaceChildren(...host.binders.map(b => {
-    const running = b.linked || b.pid > 0;
-    const facts = [`${b.type} ${b.version}`, b.linked && 'linked', b.pid && `process ${b.pid}`, !b.linked && counted(b.restarts, 'restart')];
-    return el('li', '', el('strong', '', b.name), el('span', `pill ${running ? 'running' : 'failing'}`, running ? 'running' : 'down'),
-      el('span', 'soft', facts.filter(Boolean).join(' · ')), b.error && el('span', 'alarm', b.error));
+  if (!changed($('binders'), [model.binders, model.brokers?.unreachable])) return;
+  $('binders').replaceChildren(...model.binders.map(b => {
+    const state = !b.linked && !b.pid ? 'down' : unreachable(b.name) ? 'unreachable' : 'running';
+    const about = facts(`${b.type} ${b.version}`, b.linked && 'linked', b.pid && `process ${b.pid}`, !b.linked && counted(b.restarts, 'restart'));
+    return el('li', '', el('strong', '', b.name), el('span', `pill ${state === 'running' ? state : 'failing'}`, state),
+      el('span', 'soft', about), b.error && el('span', 'alarm', b.error));
   }));
 }
 
 function draw() {
-  const locked = outage?.status === 401;
-  const wasHidden = $('login').hidden;
-  $('login').hidden = !locked;
-  if (locked && wasHidden) $('token').focus();
-  if (locked) setText($('login-hint'), sessionStorage.getItem(tokenKey) ? 'That token is not right.' : 'It is kept until this tab closes.');
-  main.hidden = $('filter').hidden = Boolean(outage && (outage.status < 500 || !host.bindings.length));
-  main.classList.toggle('stale', Boolean(outage));
+  const locked = model.outage?.status === 401;
+  drawLogin(locked);
   drawHealth(locked);
-
-  const backlogs = new Map(Object.entries(brokers?.backlogs ?? {}));
-  for (const b of host.bindings) b.backlog = b.input ? backlogs.get(b.name) : undefined;
+  main.classList.toggle('stale', Boolean(model.outage));
   const wanted = $('filter').value.trim().toLowerCase();
-  const shown = host.bindings.filter(b => [b.name, b.destination, b.group, b.binder, stateOf(b)].some(text => text.toLowerCase().includes(wanted)));
-  $('nothing').hidden = shown.length > 0;
-  setText($('nothing'), host.bindings.length ? 'No binding matches the filter.' : 'This host has no bindings yet.');
+  const shown = model.bindings.filter(b => [b.name, b.destination, b.group, b.binder, b.condition].some(text => text.toLowerCase().includes(wanted)));
   drawTotals();
+  drawOutboxes();
   drawGraph(shown);
-  drawTable($('inputs'), shown.filter(b => b.input), setState);
-  drawTable($('outputs'), shown.filter(b => !b.input), setState);
+  drawBindings(shown);
   drawBinders();
-}
-
-async function poll(read, seconds) {
-  if (!document.hidden && outage?.status !== 401) await read();
-  setTimeout(poll, seconds * 1000, read, seconds);
 }
 
 $('login').addEventListener('submit', event => {
   event.preventDefault();
   sessionStorage.setItem(tokenKey, $('token').value.trim());
   $('token').value = '';
-  readHost().then(readBrokers);
+  readAll();
 });
 $('filter').addEventListener('input', draw);
 document.addEventListener('keydown', event => {
@@ -136,5 +97,5 @@ document.addEventListener('keydown', event => {
   $('filter').focus();
 });
 
-poll(readHost, 1);
-poll(readBrokers, 3);
+watch(draw);
+startPolling();

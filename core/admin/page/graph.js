@@ -1,7 +1,11 @@
 // The graph. A grid has a row for each binding, and curves join its boxes.
 
-import {$, changed, clipped, count, el, rate, setText, stateOf, svg} from './common.js';
-import {focusRow} from './table.js';
+import {openDetails} from './details.js';
+import {$, changed, clipped, el, setText, svg} from './dom.js';
+import {count, facts, rate} from './format.js';
+
+// A graph of more bindings than this, or on a narrow screen, starts folded.
+const fewBindings = 12;
 
 const graph = $('graph');
 let boxes = new Map();
@@ -31,7 +35,7 @@ function layOut(inputs, outputs) {
     place(el('div', 'node destination', clipped('strong', b.destination), clipped('soft', b.binder)), column, row, rows);
   const binding = (b, column, row) => {
     const node = place(el('div', '', clipped('strong', b.name), el('div', 'clip soft')), column, row);
-    node.onclick = () => focusRow(b.key);
+    node.onclick = () => openDetails(b);
     boxes.set(b.key, node);
     return node;
   };
@@ -79,16 +83,17 @@ new ResizeObserver(route).observe(graph);
 export function drawGraph(bindings) {
   $('flow').hidden = !bindings.length;
   if (!bindings.length) return;
+  if (!boxes.size) $('flow').open = bindings.length <= fewBindings && matchMedia('(min-width: 900px)').matches;
   if (changed(graph, bindings.map(b => [b.key, b.destination, b.group, b.outputs]))) {
     layOut(bindings.filter(b => b.input), bindings.filter(b => !b.input));
   }
   for (const b of bindings) {
     const node = boxes.get(b.key);
-    const state = stateOf(b);
+    const state = b.condition;
     node.className = `node binding ${state}`;
-    const facts = [state === 'running' ? rate(b.rate) : state, b.backlog && `${count(b.backlog)} waiting`, b.parked && `${count(b.parked)} parked`];
-    setText(node.lastChild, facts.filter(Boolean).join(' · '));
+    setText(node.lastChild, facts(state === 'running' ? rate(b.rate) : state,
+      b.input && b.backlog && `${count(b.backlog)} behind`, b.parked && `${count(b.parked)} parked`));
   }
-  const busy = new Set(bindings.filter(b => b.rate > 0 && stateOf(b) === 'running').map(b => b.key));
+  const busy = new Set(bindings.filter(b => b.rate > 0 && b.condition === 'running').map(b => b.key));
   for (const {path, keys} of edges) path.classList.toggle('busy', keys.some(key => busy.has(key)));
 }

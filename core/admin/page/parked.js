@@ -1,122 +1,149 @@
-// The panel of an input's parked messages.
+// The panel of an input's parked messages. It pages through one listing, in which a replayed message keeps its place.
 
-import {$, api, count, counted, el} from './common.js';
+import {confirmed, onPress, say, setEnabled} from './actions.js';
+import {api, path} from './api.js';
+import {$, setText} from './dom.js';
+import {count, counted} from './format.js';
+import {newMessage} from './message.js';
+import {readBrokers} from './model.js';
+import {drawReason, groupByReason} from './reasons.js';
 
-const panel = $('parked');
-const controls = ['parked-previous', 'parked-next', 'parked-refresh', 'replay-all'];
+const pageSize = 20;
+const maxReasons = 50;
 
 // view is replaced at each opening, so that a late answer cannot fill another input's panel.
 let view = null;
 
-const pathOf = ({binding}) => `api/parked/${encodeURIComponent(binding.name)}`;
 const groupOf = ({binding}) => binding.group ? `the group ${binding.group}` : 'consumers without a group';
-
-// visible spells out control characters, which would hide or reorder the text around them.
-const visible = text => text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, c => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`);
+const listed = () => view.group?.messages ?? view.list.messages;
+const remaining = () => listed().filter(m => !m.gone);
+const selected = () => remaining().filter(m => m.selected);
 
 export function openParked(binding) {
   view = {binding};
-  $('parked-title').textContent = `Parked by ${binding.name}`;
-  $('parked-source').textContent = `Messages of ${binding.destination} that ${groupOf(view)} could not handle, oldest first`;
-  $('parked-result').hidden = true;
-  $('messages').replaceChildren();
-  for (const id of controls) $(id).hidden = true;
-  panel.showModal();
-  load(view, 0);
+  setText($('parked-title'), `Parked by ${binding.name}`);
+  setText($('parked-source'), `Messages of ${binding.destination} that ${groupOf(view)} could not handle, oldest first`);
+  $('parked-search').value = '';
+  $('parked').showModal();
+  load();
 }
 
-function say(kind, text) {
-  Object.assign($('parked-result'), {hidden: false, className: `note ${kind}`, textContent: text});
-}
-
-function setBusy(text) {
-  if (panel.contains(document.activeElement) && document.activeElement !== $('parked-close')) $('parked-count').focus();
-  for (const button of panel.querySelectorAll('button:not(#parked-close)')) button.disabled = true;
-  $('parked-count').textContent = text;
-}
-
-async function load(mine, offset) {
-  setBusy('Reading…');
+async function load() {
+  const search = $('parked-search').value.trim();
+  const mine = view = {binding: view.binding, search, list: {messages: []}, busy: 'Reading…'};
+  say($('parked-feedback'));
+  drawListing();
   try {
-    const list = await api(`${pathOf(mine)}?offset=${offset}`);
-    if (mine !== view) return;
-    if (offset > 0 && !list.messages.length) return await load(mine, Math.max(Math.ceil(list.ids.length / list.pageSize) - 1, 0) * list.pageSize);
-    mine.list = list;
-    drawList(list);
+    mine.list = await api(path`api/parked/${mine.binding.name}?search=${search}`);
   } catch (error) {
-    if (mine !== view) return;
-    $('parked-count').textContent = `Cannot read the parked messages: ${error.message}`;
+    mine.failure = `Cannot read the parked messages: ${error.message}`;
   }
-  Object.assign($('parked-refresh'), {hidden: false, disabled: false});
+  mine.busy = null;
+  if (mine === view) drawListing();
+  readBrokers();
 }
 
-function drawList({ids, more, offset, pageSize, messages}) {
-  const end = offset + messages.length;
-  const paged = ids.length > pageSize;
-  const total = more ? `the oldest ${count(ids.length)}; there are more` : counted(ids.length, 'message');
-  $('parked-count').textContent = !ids.length ? 'Nothing is parked.' : paged ? `${offset + 1}–${end} of ${total}` : total;
-  Object.assign($('parked-previous'), {hidden: !paged, disabled: offset === 0});
-  Object.assign($('parked-next'), {hidden: !paged, disabled: end >= ids.length});
-  Object.assign($('replay-all'), {hidden: ids.length < 2, disabled: false, textContent: `Replay ${more ? 'these' : 'all'} ${count(ids.length)}`});
-  $('messages').replaceChildren(...messages.map(drawMessage));
+function drawListing() {
+  const groups = groupByReason(view.list.messages).slice(0, maxReasons);
+  const items = groups.map(group => drawReason(group, () => choose(view.group === group ? null : group)));
+  function choose(group) {
+    view.group = group;
+    for (const m of view.list.messages) m.selected = false;
+    items.forEach((item, i) => item.firstChild.ariaPressed = String(groups[i] === group));
+    turnTo(0);
+  }
+  $('reasons').replaceChildren(...items);
+  choose(null);
 }
 
-function drawMessage(m) {
-  const facts = [
-    m.time && new Date(m.time).toLocaleString(), m.destination, m.partition >= 0 && `partition ${m.partition}`, m.key && `key ${m.key}`,
-    m.messageId && `id ${m.messageId}`, m.contentType, counted(m.size, 'byte'), m.rounds && `came back ${counted(m.rounds, 'time')}`,
-  ];
-  const reason = el('p', 'reason', visible(m.reason || 'No reason was recorded'));
-  const button = Object.assign(el('button', 'replay', 'Replay'), {onclick: () => replay(view, [m.id])});
-  button.ariaDescribedByElements = [reason];
-  const shown = m.headers.length < m.headerCount ? `${m.headers.length} of ` : '';
-  return el('li', 'card',
-    el('div', 'bar', el('div', 'grow', reason, el('p', 'soft', visible(facts.filter(Boolean).join(' · ')))), button),
-    m.payload && el('pre', '', visible(m.payload)),
-    m.headerCount && el('details', '', el('summary', '', shown + counted(m.headerCount, 'header')),
-      el('dl', '', ...m.headers.flatMap(([name, value]) => [el('dt', '', visible(name)), el('dd', '', visible(value))]))));
+function turnTo(offset) {
+  const mine = view;
+  mine.offset = offset;
+  mine.cards = listed().slice(offset, offset + pageSize).map(m => newMessage(m, {
+    select(chosen) {
+      m.selected = chosen;
+      drawState();
+    },
+    replay: feedback => replay(mine, [m], feedback),
+  }));
+  $('messages').replaceChildren(...mine.cards.map(card => card.node));
+  $('parked').scrollTop = Math.min($('parked').scrollTop, $('messages').offsetTop - $('messages').previousElementSibling.offsetHeight);
+  drawState();
 }
 
-function confirmed(title, text) {
-  $('confirm-title').textContent = title;
-  $('confirm-text').textContent = text;
-  $('confirm').returnValue = '';
-  $('confirm').showModal();
-  return new Promise(resolve => $('confirm').onclose = () => resolve($('confirm').returnValue === 'yes'));
+function describeListing() {
+  const {offset, cards, search, list: {read, more}} = view;
+  const total = listed().length;
+  const scope = more ? ` among the first ${count(read)}; there are more` : search ? ` among ${count(read)}` : '';
+  if (!total) return search ? `No match${scope}` : 'Nothing is parked.';
+  return (total > pageSize ? `${count(offset + 1)}–${count(offset + cards.length)} of ${count(total)}` : counted(total, 'message')) + scope;
+}
+
+function drawState() {
+  const {busy, failure, offset, cards, search, group, list} = view;
+  const [total, left, chosen] = [listed().length, remaining().length, selected().length];
+  setText($('parked-count'), busy ?? failure ?? describeListing());
+  Object.assign($('select-all'), {hidden: !total, checked: chosen > 0 && chosen === left, indeterminate: chosen > 0 && chosen < left});
+  $('parked-previous').hidden = $('parked-next').hidden = total <= pageSize;
+  setEnabled($('parked-previous'), offset > 0);
+  setEnabled($('parked-next'), offset + pageSize < total);
+  $('replay-many').hidden = !total;
+  setText($('replay-many'), chosen ? `Replay ${count(chosen)} selected` : `Replay ${search || group || list.more ? 'these' : 'all'} ${count(left)}`);
+  setEnabled($('replay-many'), left > 0 && !busy);
+  for (const id of ['parked-read', 'parked-refresh']) setEnabled($(id), !busy);
+  for (const card of cards) card.update(busy);
 }
 
 // post offers a replay to the source when the host refuses one that nobody would read.
 async function post(mine, ids) {
-  const path = `${pathOf(mine)}/replay`;
+  const address = path`api/parked/${mine.binding.name}/replay`;
   try {
-    return await api(path, {body: {ids}});
+    return await api(address, {body: {ids}});
   } catch (error) {
     if (error.status !== 409 || mine !== view) throw error;
     const effect = `No streamhost member is known to read the return path of ${groupOf(mine)}. ` +
       `The messages can go to ${mine.binding.destination} instead, where every other group handles them again.`;
-    if (!await confirmed('Replay to the source?', effect)) throw new Error('The messages stay parked.');
-    return api(path, {body: {ids, toSource: true}});
+    if (!await confirmed('Replay to the source?', effect, 'Replay')) throw new Error('The messages stay parked.');
+    return api(address, {body: {ids, toSource: true}});
   }
 }
 
-async function replay(mine, ids) {
+async function replay(mine, messages, feedback) {
   const effect = `They go back to ${groupOf(mine)} alone. Messages parked since this list was read stay.`;
-  if (ids.length > 1 && !await confirmed(`Replay ${counted(ids.length, 'message')}?`, effect)) return;
-  setBusy('Replaying…');
-  const [kind, text] = await post(mine, ids).then(
-    ({replayed, missing}) => missing
-      ? ['warn', `Replayed ${counted(replayed, 'message')}. ${count(missing)} could not be found: someone else has removed or is reading them.`]
-      : ['good', `Replayed ${counted(replayed, 'message')}.`],
-    error => ['bad', error.message]);
+  if (messages.length > 1 && !await confirmed(`Replay ${counted(messages.length, 'message')}?`, effect, 'Replay')) return;
+  mine.busy = 'Replaying…';
+  drawState();
+  let outcome;
+  try {
+    const {replayed, missing} = await post(mine, messages.map(m => m.id));
+    for (const m of messages) m.gone = 'Replayed';
+    const unmarked = Map.groupBy(messages, m => m.id);
+    for (const id of missing) unmarked.get(id).pop().gone = 'Not found';
+    outcome = ['good', `Replayed ${counted(replayed, 'message')}.`];
+    if (missing.length) outcome = ['warn', `${outcome[1]} ${count(missing.length)} could not be found: someone else has removed or is reading them.`];
+  } catch (error) {
+    outcome = ['bad', error.message];
+  }
+  mine.busy = null;
+  readBrokers();
   if (mine !== view) return;
-  say(kind, text);
-  await load(mine, mine.list.offset);
+  say(feedback.isConnected ? feedback : $('parked-feedback'), ...outcome);
+  drawState();
 }
 
-$('parked-close').onclick = () => panel.close();
-$('parked-refresh').onclick = () => load(view, view.list?.offset ?? 0);
-$('parked-previous').onclick = () => load(view, view.list.offset - view.list.pageSize);
-$('parked-next').onclick = () => load(view, view.list.offset + view.list.pageSize);
-$('replay-all').onclick = () => replay(view, view.list.ids);
-$('confirm-no').onclick = () => $('confirm').close();
-$('confirm-yes').onclick = () => $('confirm').close('yes');
+$('parked-form').onsubmit = event => {
+  event.preventDefault();
+  if (!view.busy) load();
+};
+$('parked-search').oninput = event => {
+  if (!event.target.value && view.search && !view.busy) load();
+};
+onPress($('parked-refresh'), load);
+$('select-all').onchange = event => {
+  for (const m of remaining()) m.selected = event.target.checked;
+  drawState();
+};
+for (const [id, step] of [['parked-previous', -pageSize], ['parked-next', pageSize]]) {
+  $(id).onclick = () => $(id).ariaDisabled || turnTo(view.offset + step);
+}
+onPress($('replay-many'), () => replay(view, selected().length ? selected() : remaining(), $('parked-feedback')));
