@@ -21,29 +21,21 @@ type Options struct {
 }
 
 func (o *Options) takeSerialization(b *Binder, binding config.Binding, input, native bool) {
-	var warnings []string
-	// Serializers are mostly set for the whole binder, and say nothing of a side that is not used.
-	if native || b.mayUse(binding, input) {
-		o.Serialization, warnings = serde.Binding{
-			Input: input, Native: native, Own: binding.Serialization, Spec: b.Spec, BinderValues: b.values, Values: o.Values,
-		}.Properties()
+	properties, warnings := serde.Binding{
+		Input: input, Native: native, Own: binding.Serialization, Spec: b.Spec, BinderValues: b.values, Values: o.Values,
+	}.Properties()
+	if b.direction != nil && !native {
+		// Serializers are mostly set for the whole binder, and say nothing of a side that is not used.
+		switch direction := b.direction(binding); {
+		case direction == config.UnknownDirection:
+			if binding.Consumer.NativeDecoding || binding.Producer.NativeEncoding {
+				warnings = nil // they take effect on the other side
+			}
+		case (direction == config.Input) != input:
+			properties, warnings = nil, nil
+		}
 	}
-	o.Values, o.Warnings = serde.ForBinder(o.declared, o.Values), append(o.Warnings, warnings...)
-}
-
-func (b *Binder) mayUse(binding config.Binding, input bool) bool {
-	if b.direction == nil {
-		return true
-	}
-	switch b.direction(binding) {
-	case config.Input:
-		return input
-	case config.Output:
-		return !input
-	default:
-		// A switch on one side alone shows which is meant.
-		return binding.Consumer.NativeDecoding == binding.Producer.NativeEncoding
-	}
+	o.Serialization, o.Values, o.Warnings = properties, serde.ForBinder(o.declared, o.Values), append(o.Warnings, warnings...)
 }
 
 // ProducerOptions checks and returns an output's.
