@@ -43,8 +43,8 @@ type Properties struct {
 	Rack             string        `option:"client.rack" doc:"Where this client runs. A broker with a replica.selector.class then has it read from a replica in the same rack."`
 	FetchMinBytes    sdk.Size      `option:"fetch.min.bytes" default:"1" doc:"The bytes that a fetch waits for."`
 	FetchWait        time.Duration `option:"fetch.max.wait.ms" default:"500" doc:"How long a fetch waits for them."`
-	FetchMaxBytes    sdk.Size      `option:"fetch.max.bytes" default:"4MB" doc:"The most that one fetch asks for, within the binding's window."`
-	PartitionBytes   sdk.Size      `option:"max.partition.fetch.bytes" default:"1MB" doc:"The most that one fetch asks of a partition."`
+	FetchMaxBytes    sdk.Size      `option:"fetch.max.bytes" default:"16MB" doc:"The most that one fetch asks for. Within that and the binding's window, the rate and the round trip decide."`
+	PartitionBytes   sdk.Size      `option:"max.partition.fetch.bytes" doc:"The most that one fetch asks of a partition. Without it, the partitions share the fetch."`
 
 	_ sdk.Refused `option:"transactional.id" doc:"Set the binder's transaction.transaction-id-prefix instead."`
 	_ sdk.Refused `option:"partitioner.class" doc:"A Java partitioner cannot run here. Use producer.partition-key-expression and partition-selector-expression."`

@@ -87,35 +87,38 @@ type chunk struct {
 	records    []Record
 	bytes      int // their memory
 	stored     int // the size of their batches in the log
+	nextBatch  int // that of the one after them, or 0
 }
 
 // read adds a block's records, without the markers and the aborted records of
 // transactions. It expands batches only until their memory reaches a limit, and
-// reports whether it has left some to be fetched again.
-func (c *chunk) read(b block, limit int) (more bool, err error) {
+// leaves the rest to be fetched again.
+func (c *chunk) read(b block, limit int) (err error) {
 	slices.SortFunc(b.aborted, func(a, b sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	aborting := map[int64]bool{}
 	for log := (wire.Reader{Rest: b.batches}); ; {
 		start := log.Rest
 		first := log.Int64()
-		r := wire.Reader{Rest: log.Take(int64(log.Int32()))}
-		if log.Short {
-			return false, nil
-		} else if c.bytes >= limit {
-			return true, nil
+		length := log.Int32()
+		if c.nextBatch = 0; !log.Short {
+			c.nextBatch = wire.LengthEnd + int(length)
+		}
+		r := wire.Reader{Rest: log.Take(int64(length))}
+		if log.Short || c.bytes >= limit {
+			return nil
 		}
 		whole := start[:len(start)-len(log.Rest)]
 		epoch, version := r.Int32(), r.Int8()
 		if version < 2 {
 			if err := c.readOld(whole, 0, nil); err != nil {
-				return false, fmt.Errorf("the message at offset %d, in the format from before Kafka 0.11: %w", first, err)
+				return fmt.Errorf("the message at offset %d, in the format from before Kafka 0.11: %w", first, err)
 			}
 			c.next, c.stored = max(c.next, first+1), c.stored+len(whole)
 			continue
 		}
 		batch, ok := wire.ReadBatch(&r)
 		if !ok {
-			return false, fmt.Errorf("the batch at offset %d has a wrong checksum", first)
+			return fmt.Errorf("the batch at offset %d has a wrong checksum", first)
 		}
 		last := first + int64(batch.LastOffsetDelta)
 		for ; len(b.aborted) > 0 && b.aborted[0].FirstOffset <= last; b.aborted = b.aborted[1:] {
@@ -143,7 +146,7 @@ func (c *chunk) read(b block, limit int) (more bool, err error) {
 		}
 		c.next = max(c.next, next)
 		if next <= last {
-			return true, nil
+			return nil
 		}
 	}
 }
@@ -163,6 +166,7 @@ func (c *chunk) readBatch(head *batchHead, first int64, batch wire.Batch, data [
 	}
 	const least = 4096 // so that a small limit does not expand a batch again for each record
 	most := len(c.records) + max(least, limit/recordOverhead)
+	c.records = slices.Grow(c.records, min(int(batch.Count), len(data), most-len(c.records)))
 	for range batch.Count {
 		if len(c.records) == most {
 			return c.records[most-1].offset + 1, nil

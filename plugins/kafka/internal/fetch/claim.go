@@ -36,11 +36,15 @@ type claim struct {
 	startStored bool             // a restart would not begin later
 	uncommitted bool
 
-	fresh     []Record // not delivered yet
-	released  []Record // to deliver again first, in order
-	bytes     int      // the memory behind fresh
-	lastFetch int      // how many records the last fetch brought
-	shed      bool     // fresh was dropped to make room for other claims
+	fresh    []Record  // not delivered yet
+	released []Record  // to deliver again first, in order
+	bytes    int       // the memory behind fresh
+	shed     bool      // fresh was dropped to make room for other claims
+	moved    time.Time // when fresh last began or gave a record
+
+	behind    bool      // the log held more than the last fetch brought
+	nextBatch int       // the size of the batch at its position, if that was seen
+	asked     time.Time // when it last had its turn among those that are behind
 
 	unsettled sdk.Limit
 	lastToken sdk.Token

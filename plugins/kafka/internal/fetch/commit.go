@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -58,14 +59,19 @@ func (c *Consumer) commitOrFail() {
 func (c *Consumer) commit() error {
 	c.committing.Lock()
 	defer c.committing.Unlock()
-	// The commit finds out for itself whether the coordinator or a topic is gone.
-	_ = c.checkTopics(c.commitCtx, c.Cluster.KnownCoordinator(c.Group), func(claim *claim) bool { return claim.uncommitted })
+	c.checkBeforeCommit(c.commitCtx, func(claim *claim) bool { return claim.uncommitted })
 	for {
 		err := c.commitOnce()
 		if !c.shortenNotes(err) {
 			return err
 		}
 	}
+}
+
+// checkBeforeCommit allows for the round trip, by which even a new check is old when the commit
+// arrives. The commit finds out for itself whether the coordinator or a topic is gone.
+func (c *Consumer) checkBeforeCommit(ctx context.Context, picked func(*claim) bool) {
+	_ = c.checkTopics(ctx, c.Cluster.KnownCoordinator(c.Group), c.unwatched(watchGap+c.Cluster.RoundTrip(), picked))
 }
 
 // shortenNotes reports whether a commit that has failed is worth another try with shorter notes.

@@ -129,6 +129,7 @@ func (c *Consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 		c.shed()
 	}
 	count, bytes := min(waiting, max(1, limit.Messages), c.headroom(), maxTaken), 0
+	now := time.Now()
 	clear(c.taken)
 	deliveries := slices.Grow(c.taken[:0], count)
 	full := func() bool { return len(deliveries) == count || len(deliveries) > 0 && bytes >= limit.Bytes }
@@ -139,12 +140,16 @@ func (c *Consumer) deliver(limit sdk.Limit) ([]sdk.Delivery, error) {
 		})
 		level := ready[0].unsettled.Messages + min(max(1, (count-len(deliveries))/len(ready)), maxRun)
 		for _, claim := range ready {
-			needed := c.needsFetch(claim)
+			low, before := c.runsLow(claim), claim.bytes
 			for claim.unsettled.Messages < level && !done(claim) && !full() {
 				deliveries = deliveries[:len(deliveries)+1]
 				bytes += c.take(claim, &deliveries[len(deliveries)-1])
 			}
-			refill = refill || !needed && c.needsFetch(claim)
+			refill = refill || !low && c.runsLow(claim)
+			if f := c.fetchers[claim.leader]; f != nil && claim.bytes < before {
+				claim.moved = now
+				f.noteTaken(before - claim.bytes)
+			}
 		}
 		ready = slices.DeleteFunc(ready, done)
 	}

@@ -1,12 +1,14 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
@@ -14,28 +16,20 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-const (
-	// minFetchBytes keeps a small window from costing a request for each record.
-	minFetchBytes = 64 << 10
-	// busyPause spaces the fetches of quiet partitions while others have records waiting.
-	busyPause = 50 * time.Millisecond
-)
+// busyPause spaces the fetches of quiet partitions while others have records waiting.
+const busyPause = 50 * time.Millisecond
 
 // fetcher fetches the claims that one broker leads. The consumer's lock guards it.
 type fetcher struct {
 	address   string
 	wake      wake.Signal
 	interrupt context.CancelFunc // ends the request in flight
-	bytes     int                // to ask for next
-}
 
-// needsFetch reports whether a claim has less than its share of the window waiting.
-// Each partition is refilled by itself, so that a long backlog in one starves no
-// other, and when half of a large fetch is left, so that the next comes in time.
-func (c *Consumer) needsFetch(claim *claim) bool {
-	window := c.Spec.Window
-	return c.buffered < window.Bytes && claim.bytes*len(c.claims) < window.Bytes && !claim.shed && !c.exhausted(claim) &&
-		len(claim.fresh) <= max((window.Messages-1)/len(c.claims), claim.lastFetch/2)
+	// These measure the memory of records.
+	ahead   int     // to have waiting
+	taken   int     // delivered since the last plan
+	spare   int     // how much could be, before the next fetch was due
+	density float64 // their size in the log, for each byte
 }
 
 // exhausted reports whether all the parked messages of a claim have been fetched.
@@ -45,12 +39,12 @@ func (c *Consumer) exhausted(claim *claim) bool {
 
 func (c *Consumer) wakeFetchers() {
 	for _, claim := range c.claims {
-		if claim.leader == "" || claim.revoked || !c.needsFetch(claim) {
+		if claim.leader == "" || claim.revoked || !c.runsLow(claim) {
 			continue
 		}
 		f := c.fetchers[claim.leader]
 		if f == nil {
-			f = &fetcher{address: claim.leader, wake: wake.NewSignal(), interrupt: func() {}, bytes: 4 * minFetchBytes}
+			f = &fetcher{address: claim.leader, wake: wake.NewSignal(), interrupt: func() {}, ahead: minAhead, density: 0.25}
 			c.fetchers[f.address] = f
 			c.running.Go(func() { c.fetchInBackground(f) })
 		}
@@ -62,26 +56,31 @@ func (c *Consumer) fetchInBackground(f *fetcher) {
 	for c.ctx.Err() == nil {
 		c.awaitQuota(f)
 		ctx, cancel := context.WithCancel(c.ctx)
-		asked, wait := c.planFetch(f, cancel)
-		if len(asked) == 0 {
+		p, progress := c.planFetch(f, cancel), false
+		if len(p.claims) > 0 {
+			var err error
+			progress, err = c.fetch(ctx, f, p)
+			c.afterFetch(ctx, f, p, err)
+		}
+		switch {
+		case len(p.claims) == 0 && !p.putOff:
 			f.wake.Wait(ctx, nil)
-			cancel()
-			continue
-		}
-		progress, err := c.fetch(ctx, f, asked, wait)
-		c.mu.Lock()
-		for _, claim := range asked {
-			if err != nil && ctx.Err() == nil && claim.leader == f.address {
-				c.failClaim(claim, err)
-			}
-		}
-		c.reportProblems()
-		c.mu.Unlock()
-		if !progress && wait == 0 {
+		case !progress && p.wait == 0:
 			f.wake.Wait(ctx, time.After(busyPause))
 		}
 		cancel()
 	}
+}
+
+func (c *Consumer) afterFetch(ctx context.Context, f *fetcher, p plan, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, claim := range p.claims {
+		if err != nil && ctx.Err() == nil && claim.leader == f.address {
+			c.failClaim(claim, err)
+		}
+	}
+	c.reportProblems()
 }
 
 // awaitQuota sits out the pause that a broker has asked for.
@@ -111,73 +110,67 @@ func (c *Consumer) failClaim(claim *claim, err error) {
 	c.setAside(claim, err)
 }
 
-// planFetch returns a broker's claims that need a fetch, and how long it may wait for their records.
-func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) (asked map[client.TopicPartition]*claim, wait time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	asked, wait, f.interrupt = map[client.TopicPartition]*claim{}, c.Props.FetchWait, interrupt
-	for at, claim := range c.claims {
-		switch {
-		case claim.leader != f.address || claim.revoked || c.exhausted(claim):
-		case c.needsFetch(claim):
-			asked[at] = claim
-		default:
-			wait = 0 // this claim will soon need a request
-		}
-	}
-	return asked, wait
-}
-
 func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), wire.MaxSize)) }
 
 // fetch sends one request for the claims. Its error concerns them all.
-func (c *Consumer) fetch(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, wait time.Duration) (progress bool, err error) {
-	if err := c.checkTopics(ctx, f.address, func(claim *claim) bool { return asked[claim.TopicPartition] == claim }); err != nil {
-		return false, err
+func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool, err error) {
+	blocks, from, err := c.fetchChecked(ctx, f, p)
+	if err != nil || blocks == nil {
+		return err == nil, err
 	}
-	from, doubtful := map[client.TopicPartition]position{}, map[client.TopicPartition]position{}
+	size, used, memory := 0, 0, 0
+	for _, block := range blocks {
+		size += len(block.batches)
+	}
+	for at, claim := range p.claims {
+		block, answered := blocks[at]
+		if !answered {
+			continue // the broker is throttling
+		}
+		// A few records that stay unsettled must not keep all of the answer in memory.
+		if size > minFetchBytes && len(block.batches) < min(size/8, minShare/2) {
+			block.batches = slices.Clone(block.batches)
+		}
+		part := c.accept(ctx, f, claim, from[at], block)
+		used, memory = used+part.stored, memory+part.bytes
+	}
+	if memory > 0 {
+		c.mu.Lock()
+		f.adapt(used, memory)
+		c.mu.Unlock()
+	}
+	return used > 0, nil
+}
+
+// fetchChecked returns no blocks if it had to validate positions instead. Only the first check of a
+// claim's topic, which gives its leader's epoch, must come before the fetch; later ones share its round trip.
+func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[client.TopicPartition]block, map[client.TopicPartition]position, error) {
+	err := c.checkTopics(ctx, f.address, c.unwatched(watchGap, func(claim *claim) bool { return p.claims[claim.TopicPartition] == claim && claim.seen.IsZero() }))
+	if err != nil {
+		return nil, nil, err
+	}
+	from, doubtful, bytes := map[client.TopicPartition]position{}, map[client.TopicPartition]position{}, map[client.TopicPartition]int{}
 	c.mu.Lock()
-	for at, claim := range asked {
-		from[at] = claim.position
+	for at, claim := range p.claims {
+		from[at], bytes[at] = claim.position, c.bytesOf(claim, p.share)
 		if claim.doubtful() {
 			doubtful[at] = claim.position
 		}
 	}
 	c.mu.Unlock()
 	if len(doubtful) > 0 {
-		return true, c.validate(ctx, f, asked, doubtful)
+		return nil, nil, c.validate(ctx, f, p.claims, doubtful)
 	}
-	blocks, err := c.fetchBlocks(ctx, f, from, wait)
-	if err != nil {
-		return false, err
+	var check errgroup.Group
+	if topics := c.unwatched(watchGap, func(claim *claim) bool { return p.claims[claim.TopicPartition] == claim }); len(topics) > 0 {
+		check.Go(func() error { return c.checkTopics(ctx, f.address, topics) })
 	}
-	size, used, expanded, surplus := 0, 0, 0, false
-	for _, block := range blocks {
-		size += len(block.batches)
-	}
-	for at, claim := range asked {
-		block, answered := blocks[at]
-		if !answered {
-			continue // the broker is throttling
-		}
-		// A few records that stay unsettled must not keep all of the answer in memory.
-		if size > minFetchBytes && len(block.batches) < size/8 {
-			block.batches = slices.Clone(block.batches)
-		}
-		part, more := c.accept(ctx, f, claim, from[at], block)
-		used, expanded, surplus = used+part.stored, expanded+part.bytes, surplus || more
-	}
-	// Records expand, above all compressed ones, so what they came to decides what to ask for.
-	if surplus {
-		f.bytes = max(minFetchBytes, used)
-	} else if size > f.bytes/2 && expanded < c.Spec.Window.Bytes/4 {
-		f.bytes = min(2*f.bytes, int(c.Props.FetchMaxBytes))
-	}
-	return used > 0, nil
+	blocks, err := c.fetchBlocks(ctx, f, p, from, bytes)
+	return blocks, from, cmp.Or(check.Wait(), err)
 }
 
-// accept queues as much of a claim's block as the window has room for, and reports whether there was more.
-func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from position, block block) (part chunk, more bool) {
+// accept queues as much of a claim's block as the window has room for.
+func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from position, block block) (part chunk) {
 	part = chunk{claim: claim, from: from.offset, next: from.offset, epoch: client.NoEpoch}
 	problem := client.Check(block.code, "topic", claim.Topic)
 	// A follower may only be behind, so it is the leader that says where the log is.
@@ -189,16 +182,17 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 		quarter := c.Spec.Window.Bytes/4 + 1
 		room := min(quarter, c.Spec.Window.Bytes+quarter-c.buffered)
 		c.mu.Unlock()
-		more, problem = part.read(block, room)
+		problem = part.read(block, room)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.current(f, claim, from.offset) {
-		return part, more
+		return part
 	}
 	if block.code == sarama.ErrNoError {
 		c.store(part, from)
 		c.noteBarrier(claim, block)
+		claim.behind, claim.nextBatch = claim.offset < block.readable(c.isolation), part.nextBatch
 	}
 	if problem == nil {
 		claim.problem = nil
@@ -206,7 +200,7 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 	} else if ctx.Err() == nil {
 		c.failClaim(claim, problem)
 	}
-	return part, more
+	return part
 }
 
 // current reports whether an answer about an offset is still of use to a claim.
@@ -237,7 +231,11 @@ func (c *Consumer) store(part chunk, from position) {
 	if len(records) > 0 {
 		claim.bytes += part.bytes
 		c.buffered += part.bytes
-		claim.fresh, claim.lastFetch = slices.Insert(records, 0, claim.fresh...), len(records)
+		if len(claim.fresh) == 0 {
+			claim.fresh, claim.moved = records, claim.seen
+		} else {
+			claim.fresh = append(claim.fresh, records...)
+		}
 	}
 	if claim.tracker.Position() != before && !c.Spec.Parked {
 		claim.uncommitted = true

@@ -202,24 +202,38 @@ func (c *Consumer) findStarts(found client.Layout, partitions []client.TopicPart
 	return starts, cmp.Or(err, endsErr, sinceErr)
 }
 
-// checkTopics asks a broker for the picked claims' leader epochs, and whether their
-// topics are still the same; if not, it breaks the consumer. A waiting fetch learns
-// of a deletion, but fetches and commits go by name, so after a pause they could
-// skip the first records of a new topic.
-func (c *Consumer) checkTopics(ctx context.Context, address string, picked func(*claim) bool) error {
-	var partitions []client.TopicPartition
+// unwatched names the topics of the picked claims that are new, or whose broker has not shown the topic within a gap.
+func (c *Consumer) unwatched(gap time.Duration, picked func(*claim) bool) (topics []string) {
 	c.mu.Lock()
-	recently := time.Now().Add(-watchGap)
-	for at, held := range c.claims {
-		if picked(held) && held.seen.Before(recently) {
-			partitions = append(partitions, at)
+	defer c.mu.Unlock()
+	type source struct{ topic, broker string }
+	recently, watched, due := time.Now().Add(-gap), map[source]bool{}, map[source]bool{}
+	for _, held := range c.claims {
+		switch from := (source{held.Topic, held.leader}); {
+		case held.seen.After(recently):
+			watched[from] = true
+		case picked(held):
+			due[from] = due[from] || held.seen.IsZero()
 		}
 	}
-	c.mu.Unlock()
-	if len(partitions) == 0 {
+	for from, isNew := range due {
+		if isNew || !watched[from] {
+			topics = append(topics, from.topic)
+		}
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// checkTopics asks a broker for the topics' leader epochs, and whether they are
+// still the same topics; if not, it breaks the consumer. A waiting fetch learns
+// of a deletion, but fetches and commits go by name, so after a pause they could
+// skip the first records of a new topic.
+func (c *Consumer) checkTopics(ctx context.Context, address string, topics []string) error {
+	if len(topics) == 0 {
 		return nil
 	}
-	response, err := client.Ask(ctx, c.Cluster, client.Target{Address: address}, (*sarama.Broker).GetMetadata, client.MetadataRequest(client.TopicsOf(partitions)))
+	response, err := client.Ask(ctx, c.Cluster, client.Target{Address: address}, (*sarama.Broker).GetMetadata, client.MetadataRequest(topics))
 	if err != nil {
 		return err
 	}

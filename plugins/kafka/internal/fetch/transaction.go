@@ -54,7 +54,7 @@ func (c *Consumer) Transact(ctx context.Context, settlements []sdk.Settlement, s
 func (c *Consumer) transactOnce(ctx context.Context, settlements []sdk.Settlement, store Store, refused group.Membership) (as group.Membership, err error) {
 	c.committing.Lock()
 	defer c.committing.Unlock()
-	_ = c.checkTopics(ctx, c.Cluster.KnownCoordinator(c.Group), func(claim *claim) bool { return claim.unsettled.Messages > 0 }) // as in commit
+	c.checkBeforeCommit(ctx, func(claim *claim) bool { return claim.unsettled.Messages > 0 })
 	for again := true; again; again = c.shortenNotes(err) {
 		c.mu.Lock()
 		as = c.as

@@ -2,16 +2,19 @@ package fetch
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"maps"
+	"math"
 	"slices"
-	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
+
+var order = binary.BigEndian
 
 // exchange sends a request that is encoded here. sarama expands all of a fetch's
 // batches at once, hides the empty ones, and lacks OffsetForLeaderEpoch.
@@ -36,19 +39,29 @@ type block struct {
 	batches     []byte                      // as stored; the last may be cut short
 }
 
+// readable returns where a consumer's reading ends for now.
+func (b block) readable(isolation sarama.IsolationLevel) int64 {
+	if isolation == sarama.ReadCommitted && b.stable >= 0 {
+		return b.stable
+	}
+	return b.end
+}
+
 // fetchBlocks sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
-func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, positions map[client.TopicPartition]position, wait time.Duration) (map[client.TopicPartition]block, error) {
+func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, positions map[client.TopicPartition]position, bytes map[client.TopicPartition]int) (map[client.TopicPartition]block, error) {
 	const key, version, replica, noSession, sessionless = 1, 11, int32(-1), int32(0), int32(-1)
-	least, most := clampBytes(int(c.Props.FetchMinBytes)), clampBytes(min(int(c.Props.FetchMaxBytes), f.bytes))
-	partitions := appendPartitions(positions, func(from position) []any {
-		return []any{from.leaderEpoch, from.offset, int64(-1), clampBytes(int(c.Props.PartitionBytes))}
+	least, most := clampBytes(int(c.Props.FetchMinBytes)), clampBytes(p.bytes)
+	partitions := appendPartitions(positions, func(data []byte, at client.TopicPartition, from position) []byte {
+		const noLogStart = math.MaxUint64 // only a follower has one
+		data = order.AppendUint64(order.AppendUint32(data, uint32(from.leaderEpoch)), uint64(from.offset))
+		return order.AppendUint32(order.AppendUint64(data, noLogStart), uint32(clampBytes(bytes[at])))
 	})
-	r, err := c.exchange(ctx, client.Target{Address: f.address, Hold: wait}, key, version, replica, client.Millis(wait), least, most,
+	r, err := c.exchange(ctx, client.Target{Address: f.address, Hold: p.wait}, key, version, replica, client.Millis(p.wait), least, most,
 		int8(c.isolation), noSession, sessionless, partitions, int32(0), c.rack()) // no forgotten topics
 	if err != nil {
 		return nil, err
 	}
-	code, blocks := sarama.KError(r.Int16()), map[client.TopicPartition]block{}
+	code, blocks := sarama.KError(r.Int16()), make(map[client.TopicPartition]block, len(positions))
 	r.Int32() // the session
 	err = r.EachPartition(func(topic string) {
 		at, b := client.TopicPartition{Topic: topic, Partition: r.Int32()}, block{code: sarama.KError(r.Int16())}
@@ -74,7 +87,9 @@ type epochEnd struct {
 // epochEnds sends an OffsetForLeaderEpoch of version 3.
 func (c *Consumer) epochEnds(ctx context.Context, address string, positions map[client.TopicPartition]position) (map[client.TopicPartition]epochEnd, error) {
 	const key, version, replica = 23, 3, int32(-1)
-	partitions := appendPartitions(positions, func(from position) []any { return []any{from.leaderEpoch, from.epoch} })
+	partitions := appendPartitions(positions, func(data []byte, _ client.TopicPartition, from position) []byte {
+		return wire.AppendFields(data, from.leaderEpoch, from.epoch)
+	})
 	r, err := c.exchange(ctx, client.Target{Address: address}, key, version, replica, partitions)
 	if err != nil {
 		return nil, err
@@ -88,13 +103,14 @@ func (c *Consumer) epochEnds(ctx context.Context, address string, positions map[
 
 // appendPartitions encodes a list of topics, each with its partitions' numbers and fields. A broker fills
 // its answer in that order, which is random here so that no partition always comes last.
-func appendPartitions(positions map[client.TopicPartition]position, fields func(position) []any) []byte {
+func appendPartitions(positions map[client.TopicPartition]position, fields func([]byte, client.TopicPartition, position) []byte) []byte {
 	topics := client.PartitionsByTopic(slices.Collect(maps.Keys(positions)))
 	data := wire.AppendFields(nil, int32(len(topics)))
 	for topic, partitions := range topics {
 		data = wire.AppendFields(data, topic, int32(len(partitions)))
 		for _, partition := range partitions {
-			data = wire.AppendFields(wire.AppendFields(data, partition), fields(positions[client.TopicPartition{Topic: topic, Partition: partition}])...)
+			at := client.TopicPartition{Topic: topic, Partition: partition}
+			data = fields(order.AppendUint32(data, uint32(partition)), at, positions[at])
 		}
 	}
 	return data

@@ -32,7 +32,11 @@ type Batch struct {
 }
 
 // A batch starts with its offset and length, a leader's epoch, its version, and a checksum of the rest.
-const lengthEnd, checksumEnd, headSize = 12, 21, 61
+const (
+	LengthEnd   = 12
+	checksumEnd = 21
+	headSize    = 61
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -44,7 +48,7 @@ func AppendBatch(data []byte, head *Batch, records func([]byte) []byte) []byte {
 
 	const noLeaderEpoch, version = 0xffffffff, 2
 	order, batch := binary.BigEndian, data[start:]
-	fields := order.AppendUint32(batch[:lengthEnd-4], uint32(len(batch)-lengthEnd))
+	fields := order.AppendUint32(batch[:LengthEnd-4], uint32(len(batch)-LengthEnd))
 	fields = append(order.AppendUint32(fields, noLeaderEpoch), version)[:checksumEnd]
 	fields = order.AppendUint32(order.AppendUint16(fields, uint16(head.Attributes)), uint32(head.LastOffsetDelta))
 	fields = order.AppendUint64(order.AppendUint64(fields, uint64(head.FirstTime)), uint64(head.MaxTime))
