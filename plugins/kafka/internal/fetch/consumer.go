@@ -93,6 +93,20 @@ func (c *Consumer) Watch(ctx context.Context) error {
 	}
 }
 
+// Resize implements [sdk.Resizer]. Fetches cover their own round trip, but the limit on what is
+// uncommitted must last for two: the commit under way, and the next. So it takes the window's part of those.
+func (c *Consumer) Resize(ctx context.Context, messages int) error {
+	c.mu.Lock()
+	c.Spec.Window.Messages = max(1, messages)
+	c.wakeFetchers()
+	c.mu.Unlock()
+	c.arrived.Raise()
+	if part := 2 * c.Cluster.RoundTrip() / uncommittedWindows; part >= time.Millisecond {
+		wake.Sleep(ctx, part)
+	}
+	return c.Broken()
+}
+
 // Broken returns why the consumer has stopped, or nil.
 func (c *Consumer) Broken() error { return context.Cause(c.ctx) }
 
