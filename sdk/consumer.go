@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -84,6 +85,11 @@ type ConsumerSpec struct {
 	Stalled func(reason string)
 	// Options holds the values that were set for [Spec.ConsumerOptions].
 	Options Options
+}
+
+// ResizerWindow is the window that a [Resizer] starts with.
+func (c *ConsumerSpec) ResizerWindow() Limit {
+	return Limit{Messages: cmp.Or(c.FirstWindow, c.Window.Messages), Bytes: c.Window.Bytes}
 }
 
 // Limit bounds a number of messages by count and by [Message.Size].

@@ -57,7 +57,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		return nil, err
 	}
 	c := &consumer{
-		Inbox: sdk.NewInbox[lease](spec.Window), options: &b.options, conn: conn, stream: wanted.Name,
+		Inbox: sdk.NewInbox[lease](spec.ResizerWindow()), options: &b.options, conn: conn, stream: wanted.Name,
 		partition: sdk.NoPartition, anonymous: spec.Group == "", pulled: make(chan *nats.Msg, 2*maxPull),
 	}
 	config := jetstream.ConsumerConfig{Durable: groupName(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}
@@ -82,6 +82,14 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	c.workers.Go(func() { c.Fail(c.fetch(ctx, spec.Stalled)) })
 	c.workers.Go(func() { c.Renew(ctx, b.AckWait, c.renew) })
 	return c, nil
+}
+
+// Resize implements [sdk.Resizer].
+func (c *consumer) Resize(ctx context.Context, messages int) error {
+	c.SetWindow(messages)
+	ctx, cancel := context.WithTimeout(ctx, replyWait)
+	defer cancel()
+	return c.conn.FlushWithContext(ctx)
 }
 
 func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {

@@ -64,6 +64,17 @@ func TestAnEarlyMessageWaitsAtTheBroker(t *testing.T) {
 	wantEqual(t, <-next, "now")
 }
 
+func TestEarlyMessagesInMemoryDoNotUseUpASmallPrefetch(t *testing.T) {
+	f := shared(t)
+	f.setPolicy(f.name+".delay", map[string]any{"message-ttl": 0})
+	in := f.sized(sdk.Options{"durable-subscription": "false"}) // which has no hold queues
+	next, out := in.receiveLater(), f.producer(nil)
+	out.send(slices.Repeat([]sdk.Message{{Payload: []byte("late"), Delay: time.Hour}}, 5)...)
+	testkit.Eventually(t, "they have come early", func() bool { return in.backlog() >= 5 })
+	out.send(texts("now")...)
+	wantEqual(t, <-next, "now")
+}
+
 func TestAFullDelayQueueFailsTheSend(t *testing.T) {
 	f := shared(t)
 	f.setPolicy(f.name+".delay", map[string]any{"max-length": 1})

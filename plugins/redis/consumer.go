@@ -36,7 +36,7 @@ type consumer struct {
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	c := &consumer{Inbox: sdk.NewInbox[address](spec.Window), scope: scopeOf(spec.Destination), binder: b}
+	c := &consumer{Inbox: sdk.NewInbox[address](spec.ResizerWindow()), scope: scopeOf(spec.Destination), binder: b}
 	c.member = memberPrefix + rand.Text()
 	c.group = cmp.Or(nameRule.Escape(spec.Group), c.member)
 	partitions := 1
@@ -83,6 +83,15 @@ func (c *consumer) run(operation string, more ...any) error {
 	defer c.mu.Unlock()
 	_, err := script.Do(c.commands, c.args(operation, more...)...)
 	return err
+}
+
+// Resize implements [sdk.Resizer].
+func (c *consumer) Resize(_ context.Context, messages int) error {
+	c.SetWindow(messages)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _ = c.commands.Do("PING") // a refusal makes the round trip too
+	return explain("reach Redis", c.commands.Err())
 }
 
 // renew extends one lease, which stands for all of the member's messages.

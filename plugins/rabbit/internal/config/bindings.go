@@ -99,7 +99,7 @@ type Alternate struct {
 type Consumer struct {
 	Common
 	AckMode          string        `option:"acknowledge-mode" default:"AUTO" choices:"AUTO,MANUAL,NONE" doc:"NONE acks each message before it is handled. Otherwise the handler's form decides who acks."`
-	Prefetch         int           `option:"prefetch" default:"256" role:"window" doc:"The most unacked messages that this member holds. Lower it to share slow work evenly."`
+	Prefetch         int           `option:"prefetch" default:"256" role:"window" doc:"The most unacked messages that this member holds. Unset, it follows the handlers and the round trip, where the queue allows that."`
 	MaxConcurrency   int           `option:"max-concurrency" role:"max-concurrency" doc:"Raises the number of handlers that run side by side."`
 	BatchSize        int           `option:"batch-size" alias:"tx-size" role:"batch-size" doc:"The most messages that a batch handler gets."`
 	ReceiveTimeout   time.Duration `option:"receive-timeout" role:"batch-wait" doc:"How long to wait for such a batch to fill."`

@@ -31,6 +31,9 @@ type consumer struct {
 	key    bindingQueue
 	window int
 	quorum bool
+	// sizing is nil if the prefetch is fixed. qos is the channel's, and needs calling.
+	sizing *sizing
+	qos    int
 	// follows is set if the partition follows the instances.
 	follows bool
 
@@ -71,7 +74,7 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 	c := &consumer{
 		reader: r, binder: b, key: bindingQueue{spec.Binding, r.Queue}, stalled: spec.Stalled, follows: spec.PartitionCount > 0,
 		window: min(max(cmp.Or(spec.Window.Messages, r.options.Prefetch), 1), math.MaxUint16),
-		tag:    fmt.Sprintf("%s#%d", r.options.TagPrefix, b.tags.Add(1)-1),
+		tag:    b.newTag(r.options),
 		wanted: wake.NewSignal(), steady: make(chan struct{}), lingering: make(chan []*envelope),
 		answering: semaphore.NewWeighted(1),
 	}
@@ -84,6 +87,10 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 		c.quorum, err = a.IsQuorum(&c.Subscription)
 		return err
 	})
+	if spec.FirstWindow > 0 && c.canResize() {
+		c.sizing = &sizing{changed: wake.NewSignal()}
+		c.sizing.want(min(spec.FirstWindow, math.MaxUint16))
+	}
 	if c.quorum {
 		c.prefetch = newPrefetch(c.Quorum, c.conn.AtLeast(4, 0), c.Partition != sdk.NoPartition, c.window)
 	}
@@ -112,6 +119,10 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 			"binding", spec.Binding, "queue", c.Queue)
 	}
 	return c, nil
+}
+
+func (b *Binder) newTag(options *config.Consumer) string {
+	return fmt.Sprintf("%s#%d", options.TagPrefix, b.tags.Add(1)-1)
 }
 
 func (c *consumer) explain(err error) error {

@@ -68,5 +68,6 @@ func (c *consumer) holdBack(ctx context.Context) <-chan time.Time {
 	if len(c.early) == 0 {
 		return nil
 	}
+	c.makeRoom()
 	return time.After(time.Until(c.early[0].Due()))
 }

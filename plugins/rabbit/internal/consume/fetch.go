@@ -56,6 +56,9 @@ func (c *consumer) fetchLoop(deliveries <-chan amqp.Delivery) {
 		deliveries, err = c.widen(deliveries)
 	}
 	c.release()
+	if err == nil && c.sizing != nil && (c.staying.Err() == nil || c.prefetch != nil && c.prefetch.trusted) {
+		deliveries, err = c.follow(deliveries)
+	}
 	close(c.steady)
 	if err == nil {
 		for delivery := range deliveries {
@@ -73,6 +76,13 @@ func (c *consumer) wrap(delivery amqp.Delivery) *envelope {
 	e := &envelope{Incoming: codec.Incoming{Delivery: delivery}}
 	if c.prefetch != nil {
 		e.arrived = time.Now()
+	}
+	if s := c.sizing; s != nil {
+		s.last = e.DeliveryTag
+		if c.quorum {
+			s.returns = e.Returns()
+			s.unacked.Add(1)
+		}
 	}
 	return e
 }
@@ -149,6 +159,8 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 	size := c.window
 	if c.prefetch != nil {
 		size = c.prefetch.size
+	} else if c.sizing != nil {
+		size = int(c.sizing.wanted.Load())
 	}
 	c.priority = c.options.Priority
 	// When a node comes back, the queue revives its consumers for a moment. They
@@ -157,28 +169,39 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 		c.priority = int32(time.Now().Unix() - 1<<30)
 	}
 	standsBy := c.SingleActive && c.hasOtherConsumer(c.life)
-	deliveries, err := c.consume(size)
+	deliveries, err := c.consume(size, false)
 	if err == nil && standsBy {
 		go c.reportStandby()
 	}
 	return deliveries, err
 }
 
-func (c *consumer) consume(size int) (deliveries <-chan amqp.Delivery, err error) {
+func (c *consumer) consume(size int, noWait bool) (deliveries <-chan amqp.Delivery, err error) {
 	arguments := amqp.Table{}
 	if c.priority >= 0 {
 		arguments["x-priority"] = c.priority
 	}
+	if c.sizing != nil {
+		c.sizing.size = size
+	}
 	err = c.call(func() error {
-		if err := c.channel.Qos(size, 0, false); err != nil {
-			return err
+		if size != c.qos {
+			if err := c.setQos(size); err != nil {
+				return err
+			}
 		}
 		// The broker's own auto-ack ignores prefetch and would flood memory, so with
 		// acknowledge-mode NONE it is Receive that acks.
-		deliveries, err = c.channel.Consume(c.Queue, c.tag, false, c.options.Exclusive, false, false, arguments)
+		deliveries, err = c.channel.Consume(c.Queue, c.tag, false, c.options.Exclusive, false, noWait, arguments)
 		return err
 	})
 	return deliveries, err
+}
+
+// setQos needs calling.
+func (c *consumer) setQos(size int) error {
+	c.qos = size
+	return c.channel.Qos(size, 0, false)
 }
 
 // reportStandby lasts until a message comes, which is all that shows a change of turn.

@@ -37,6 +37,8 @@ type prefetch struct {
 	pace  time.Duration
 	// prompt counts the latest messages that were settled well within the timeout.
 	prompt int
+	// trusted is set once the host's size is followed.
+	trusted bool
 }
 
 // timeout is the broker's consumer timeout, and the host's pace when that struck. It is zero until then.
@@ -96,7 +98,7 @@ func (p *prefetch) next(starved time.Duration) int {
 	switch {
 	case p.unacked < p.size || p.returns >= max(p.high, p.last-1):
 		return p.size
-	case p.returns < p.low && p.timeout.limit == 0:
+	case p.fresh():
 		return p.window
 	case p.returns < p.low && p.prompt >= p.size, starved > wait:
 		return min(2*p.size, p.window)
@@ -104,9 +106,20 @@ func (p *prefetch) next(starved time.Duration) int {
 	return p.size
 }
 
+// fresh reports whether the prefetch is used up, by messages that need no care.
+func (p *prefetch) fresh() bool {
+	return p.unacked >= p.size && p.returns < p.low && p.timeout.limit == 0
+}
+
+// mayGrow reports whether the host may have more than the window.
+func (p *prefetch) mayGrow() bool { return p == nil || p.timeout.limit == 0 }
+
 // splits reports whether a partition's consumer may hold only some of the messages that were returned
 // before. If it ended so, the queue would put those behind the others.
 func (p *prefetch) splits() bool { return p.ordered && p.returns > 0 }
 
 // affordsOrder reports whether all of those can spare a return, just to stay in order.
 func (p *prefetch) affordsOrder() bool { return p.returns < max(p.high, p.last-deliveryMargin) }
+
+// affords is like affordsOrder for a queue that is no partition, whose order is worth only a few returns.
+func (p *prefetch) affords(returns int64) bool { return p == nil || returns < p.low }

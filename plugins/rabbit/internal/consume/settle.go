@@ -196,6 +196,9 @@ func (c *consumer) untrack(lists ...[]*envelope) {
 			}
 		}
 	}
+	if c.sizing != nil && c.quorum {
+		c.sizing.unacked.Add(-int64(all))
+	}
 	if c.prefetch != nil && first != nil {
 		c.prefetch.settled(all, atSize, time.Since(first.arrived))
 	}

@@ -18,11 +18,11 @@ const (
 	longestReserve = 5 * time.Second
 )
 
-// widen fetches until the prefetch is the whole window, or the consumer leaves.
+// widen fetches until the prefetch is the whole window or left to the host, or the consumer leaves.
 func (c *consumer) widen(deliveries <-chan amqp.Delivery) (_ <-chan amqp.Delivery, err error) {
 	p, tick := c.prefetch, time.NewTicker(patience/4)
 	defer tick.Stop()
-	for size := p.size; err == nil && (p.size == size || p.size < c.window); {
+	for size := p.size; err == nil && !p.trusted && (p.size == size || p.size < c.window); {
 		var e *envelope
 		var lingering chan []*envelope
 		if p.splits() && p.size < c.window && !c.acksEarly() {
@@ -85,7 +85,7 @@ func (c *consumer) passOn(deliveries <-chan amqp.Delivery, acks []*envelope) (<-
 	if err := cmp.Or(err, c.staying.Err()); err != nil {
 		return nil, err
 	}
-	return c.consume(1)
+	return c.consume(1, false)
 }
 
 // resize notes a message that has come, if any, and subscribes again if the prefetch is to grow.
@@ -109,6 +109,9 @@ func (c *consumer) resize(deliveries <-chan amqp.Delivery, e *envelope) (<-chan 
 		c.stall("")
 	}
 	size := p.next(starved)
+	if c.sizing != nil && p.fresh() {
+		size, p.trusted = p.size, true
+	}
 	// A handler stays reserved only for a single message that was returned before.
 	if size > 1 || p.unacked > 0 && !p.splits() || p.unacked == 0 && time.Since(p.moved) > patience {
 		c.release()
@@ -129,7 +132,7 @@ func (c *consumer) resubscribe(size int) (<-chan amqp.Delivery, error) {
 		if err := c.cancel(old); err != nil {
 			return nil, err
 		}
-		return c.consume(size)
+		return c.consume(size, false)
 	}
 	// That crashes an older broker's channel, and passes a single active consumer's
 	// turn on. So here a successor subscribes first, and outranks those that stand by.
@@ -137,7 +140,7 @@ func (c *consumer) resubscribe(size int) (<-chan amqp.Delivery, error) {
 	if c.SingleActive {
 		c.priority = max(c.priority, 0) + 1
 	}
-	wider, err := c.consume(size)
+	wider, err := c.consume(size, false)
 	if err != nil {
 		return nil, err
 	}
