@@ -241,6 +241,14 @@ func TestReceiveGoesOnAfterRecalledDeliveriesUseItsCredit(t *testing.T) {
 	}
 }
 
+func TestResizeReachesOnlyAConsumerThatHasIt(t *testing.T) {
+	f := scriptedPlugin(t)
+	resizer := must(f.binder.BindConsumer(f.ctx, sdk.ConsumerSpec{Destination: "resized", FirstWindow: 3}))(t).(sdk.Resizer)
+	check(t, resizer.Resize(f.ctx, 3))
+	testkit.WantError(t, resizer.Resize(f.ctx, 4), sdk.ErrInvalid)
+	testkit.WantError(t, f.consumer("").(sdk.Resizer).Resize(f.ctx, 3), errors.ErrUnsupported)
+}
+
 func TestParkedMessagesEnd(t *testing.T) {
 	f := scriptedPlugin(t)
 	f.publish(f.producer(""), texts("a", "b")...)

@@ -133,6 +133,8 @@ func (b *scripted) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk
 	case "notices":
 		spec.Stalled("no leader \xff")
 		spec.Stalled("")
+	case "resized":
+		return resizedConsumer{c}, nil
 	case "watched":
 		return watchedConsumer{c}, nil
 	}
@@ -200,6 +202,16 @@ type scriptedConsumer struct {
 type countedConsumer struct{ *scriptedConsumer }
 
 func (c countedConsumer) Backlog(context.Context) (int64, error) { return c.fetched.Load(), nil }
+
+// resizedConsumer takes only its first window.
+type resizedConsumer struct{ *scriptedConsumer }
+
+func (c resizedConsumer) Resize(_ context.Context, messages int) error {
+	if messages != c.spec.FirstWindow {
+		return namedError("invalid")
+	}
+	return nil
+}
 
 // watchedConsumer is lost when a message is sent.
 type watchedConsumer struct{ *scriptedConsumer }

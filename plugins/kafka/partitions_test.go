@@ -34,6 +34,20 @@ func TestAStuckPartitionLeavesRoomForTheOthers(t *testing.T) {
 	in.expect("10")
 }
 
+func TestAResizedWindowLetsAPartitionHoldMore(t *testing.T) {
+	r := newRig(t)
+	r.createTopic(r.topic, 1)
+	r.send(r.bindProducer(r.producerSpec(1)), numbered(0, 100)...)
+	spec := r.consumerSpec()
+	spec.Window.Messages = 10
+	in := r.bindConsumer(spec)
+	in.take(10)
+	if err := in.Consumer.(sdk.Resizer).Resize(r.ctx, 30); err != nil {
+		t.Fatal(err)
+	}
+	in.take(20)
+}
+
 func TestRecordsOfAStuckPartitionMakeRoomInMemory(t *testing.T) {
 	const count, size = 8, 100 << 10
 	r := newRig(t)

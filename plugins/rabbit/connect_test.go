@@ -158,6 +158,20 @@ func TestASilentBrokerBreaksItsBindings(t *testing.T) {
 	through.Impair(faultproxy.Fault{})
 }
 
+func TestADistantBrokerGetsMoreUnconfirmedMessages(t *testing.T) {
+	broker := testbroker.Rabbit(t)
+	t.Parallel()
+	through := newProxy(t, broker)
+	f := newFixture(t, broker, sdk.Options{"addresses": through.url})
+	through.Impair(faultproxy.Fault{Latency: 5 * time.Millisecond})
+	out := f.producer(nil, group)
+	through.Impair(faultproxy.Fault{DropAnswers: true})
+	out.start(texts(numbers(2048)...)...)
+	f.wantCount(f.queue, 2048)
+	through.Cut()
+	through.Impair(faultproxy.Fault{})
+}
+
 func TestAnOutputPublishesNoMoreThanMaxUnconfirmed(t *testing.T) {
 	broker := testbroker.Rabbit(t)
 	t.Parallel()

@@ -76,7 +76,7 @@ type Producer struct {
 	Batching        bool      `option:"batching-enabled" default:"false" doc:"Pack waiting messages that have the same properties into Spring's batch format."`
 	BatchSize       int       `option:"batch-size" default:"100" doc:"The most messages in such a batch."`
 	BatchBytes      sdk.Size  `option:"batch-buffer-limit" default:"10000" doc:"The most bytes in such a batch."`
-	MaxUnconfirmed  int       `option:"max-unconfirmed" default:"1024" doc:"The most AMQP messages that await their confirms. More slow a nearby broker down; raise it for a distant one."`
+	MaxUnconfirmed  int       `option:"max-unconfirmed" default:"1024" doc:"The most AMQP messages that await their confirms. More slow a nearby broker down. Unset, it is that many more for each 10 ms of round trip."`
 	Alternate       Alternate `option:"alternate-exchange"`
 
 	_ sdk.Ignored `option:"batch-timeout" doc:"A batch takes what is waiting, and never waits for more."`

@@ -32,6 +32,8 @@ const (
 	writeBytes    = 1 << 20
 	// safeSize is a body that any broker is expected to take.
 	safeSize = 1 << 20
+	// tripStep is the round trip that the default of max-unconfirmed covers, at more than a channel's top rate.
+	tripStep = 10 * time.Millisecond
 )
 
 // producer publishes from a goroutine of its own, because a write to a broker
@@ -121,7 +123,6 @@ func start(ctx context.Context, c *client.Client, options *config.Producer, spec
 	p := &producer{
 		client: c, options: options, required: topology.Required(options, &spec), provenSize: safeSize, replies: spec.Replies,
 		queue: make(chan *pending, 256), unresolved: map[*pending]struct{}{},
-		room:   semaphore.NewWeighted(int64(options.MaxUnconfirmed)),
 		ladder: topology.NewLadder(options.Prefix+spec.Destination, spec.AllowUnroutable),
 	}
 	if p.encoder, err = codec.NewEncoder(options, &spec, c.Options.CompressionLevel); err != nil {
@@ -137,6 +138,10 @@ func start(ctx context.Context, c *client.Client, options *config.Producer, spec
 	if p.publisher, err = NewPublisher(ctx, c, options.Transacted); err != nil {
 		return nil, err
 	}
+	if _, set := spec.Options["max-unconfirmed"]; !set || group != nil {
+		options.MaxUnconfirmed += options.MaxUnconfirmed * int(p.publisher.trip/tripStep)
+	}
+	p.room = semaphore.NewWeighted(int64(options.MaxUnconfirmed))
 	p.life, p.end = context.WithCancelCause(context.Background())
 	p.open, p.closed = context.WithCancel(context.Background())
 	if spec.Stalled != nil {

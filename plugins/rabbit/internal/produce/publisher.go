@@ -68,6 +68,7 @@ type Publisher struct {
 	client     *client.Client
 	channel    *amqp.Channel
 	transacted bool
+	trip       time.Duration
 	returned   *returns
 	written    chan []sent
 
@@ -95,6 +96,7 @@ func NewPublisher(ctx context.Context, c *client.Client, transacted bool) (*Publ
 	defer cancel()
 	return client.Acquire(ctx, func() (*Publisher, error) {
 		channel, err := conn.Channel()
+		began := time.Now()
 		if err == nil && transacted {
 			err = channel.Tx()
 		} else if err == nil {
@@ -104,7 +106,7 @@ func NewPublisher(ctx context.Context, c *client.Client, transacted bool) (*Publ
 			return nil, conn.Lost(err)
 		}
 		p := &Publisher{
-			Conn: conn, client: c, channel: channel, transacted: transacted,
+			Conn: conn, client: c, channel: channel, transacted: transacted, trip: time.Since(began),
 			written: make(chan []sent, 256), returned: newReturns(),
 			returns: channel.NotifyReturn(make(chan amqp.Return, 8)),
 			closed:  channel.NotifyClose(make(chan *amqp.Error, 1)),
