@@ -2,12 +2,12 @@ package memory
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/names"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
@@ -101,7 +101,7 @@ func (b *broker) Lag(_ context.Context, spec sdk.ConsumerSpec) (positions []sdk.
 		}
 	}
 	if positions == nil {
-		return nil, fmt.Errorf("%w: the group %q has never read %q; check its name", sdk.ErrInvalid, spec.Group, spec.Destination)
+		return nil, names.UnknownGroup(spec.Group, spec.Destination)
 	}
 	slices.SortFunc(positions, func(a, b sdk.Position) int { return a.Partition - b.Partition })
 	return positions, nil

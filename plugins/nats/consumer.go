@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/envelope"
+	"github.com/streamhost/streamhost/sdk/lease"
 )
 
 const (
@@ -26,25 +27,23 @@ const (
 // What a member sends to a delivery's reply subject.
 const ack, nak, inProgress = "+ACK", "-NAK", "+WPI"
 
-// lease is a message that the member holds.
-type lease struct {
+// delivered is a message that the member holds.
+type delivered struct {
 	reply    string
 	sequence uint64
 }
 
 type consumer struct {
-	*sdk.Inbox[lease]
+	*sdk.Inbox[delivered]
 	*options
 	conn         *connection
 	stream, name string
 	partition    int
-	anonymous    bool
+	spec         sdk.ConsumerSpec
 	inbox        *nats.Subscription
 	pulled       chan *nats.Msg
 	// presence answers for this member, in the group and as a partition's owner.
 	presence []*nats.Subscription
-	stop     context.CancelFunc
-	workers  sync.WaitGroup
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
@@ -57,8 +56,8 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		return nil, err
 	}
 	c := &consumer{
-		Inbox: sdk.NewInbox[lease](spec.ResizerWindow()), options: &b.options, conn: conn, stream: wanted.Name,
-		partition: sdk.NoPartition, anonymous: spec.Group == "", pulled: make(chan *nats.Msg, 2*maxPull),
+		Inbox: sdk.NewInbox[delivered](spec.ResizerWindow()), options: &b.options, conn: conn, stream: wanted.Name,
+		partition: sdk.NoPartition, spec: spec, pulled: make(chan *nats.Msg, 2*maxPull),
 	}
 	config := jetstream.ConsumerConfig{Durable: groupName(spec.Group), AckWait: b.AckWait, MaxAckPending: -1}
 	if spec.Partitioned {
@@ -66,7 +65,7 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		config.Durable += "@" + strconv.Itoa(c.partition)
 		config.FilterSubject = subjects(spec.Destination) + strconv.Itoa(c.partition)
 	}
-	if c.anonymous {
+	if spec.Group == "" {
 		config.Durable, config.DeliverPolicy, config.InactiveThreshold = "", jetstream.DeliverNewPolicy, 2*b.AckWait
 	}
 	source, err := stream.CreateOrUpdateConsumer(ctx, config)
@@ -77,70 +76,43 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	if err != nil {
 		return nil, explain("group "+spec.Group, err)
 	}
-	ctx, c.stop = context.WithCancel(conn.life)
-	context.AfterFunc(ctx, func() { c.Fail(context.Cause(ctx)) })
-	c.workers.Go(func() { c.Fail(c.fetch(ctx, spec.Stalled)) })
-	c.workers.Go(func() { c.Renew(ctx, b.AckWait, c.renew) })
-	return c, nil
+	return lease.NewConsumer(conn.life, c.Inbox, lease.Source[delivered]{
+		Fetch: c.fetch, Renew: c.renew, Lease: b.AckWait, Ping: c.confirm, Unacked: c.unacked, Close: c.close,
+		Ack: func(_ context.Context, acked []delivered) error { return c.answer(acked, ack) },
+	}), nil
 }
 
-// Resize implements [sdk.Resizer].
-func (c *consumer) Resize(ctx context.Context, messages int) error {
-	c.SetWindow(messages)
-	ctx, cancel := context.WithTimeout(ctx, replyWait)
-	defer cancel()
-	return c.conn.FlushWithContext(ctx)
-}
-
-func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
-	if err := c.join(ctx, stalled); err != nil {
+func (c *consumer) fetch(ctx context.Context) error {
+	if err := c.join(ctx); err != nil {
 		return fmt.Errorf("join %s: %w", c.name, err)
 	}
 	var last uint64
-	var foreign sdk.HeaderBuilder
-	// held is costly to make, so it lasts while pulls bring only its messages.
-	var held map[uint64]bool
-	var skipped int
+	text, repeats := envelope.Text{Reserved: "Nats-"}, lease.NewRepeats(c.Inbox, func(d delivered) uint64 { return d.sequence })
 	put := func(msg *nats.Msg, meta *nats.MsgMetadata) error {
-		if c.partition != sdk.NoPartition && last != 0 && meta.Sequence.Consumer > last+1 {
+		if c.spec.Partitioned && last != 0 && meta.Sequence.Consumer > last+1 {
 			return errors.New("a message of the partition was lost on its way, or went to another member")
 		}
 		last = meta.Sequence.Consumer
-		if meta.NumDelivered > 1 && held == nil {
-			held = map[uint64]bool{}
-			for _, l := range c.Unsettled() {
-				held[l.sequence] = true
-			}
+		if repeats.Holds(meta.Sequence.Stream, meta.NumDelivered > 1) {
+			return nil
 		}
-		if held[meta.Sequence.Stream] {
-			skipped++
-			return nil // its renewal came late, and the first delivery's ack still counts
-		}
-		d := sdk.Delivery{Offset: int64(meta.Sequence.Stream), Time: meta.Timestamp, Redelivered: meta.NumDelivered > 1}
-		var fault error
-		if d.Message, fault = decode(msg, &foreign); fault != nil {
-			d.Fault = "unreadable Streamhost header: " + fault.Error()
-		}
-		d.Partition = c.partition
+		d := text.Decode(msg.Header, msg.Data)
+		d.Partition, d.Offset, d.Time, d.Redelivered = c.partition, int64(meta.Sequence.Stream), meta.Timestamp, meta.NumDelivered > 1
 		if d.ID() == "" { // the time tells a stream from an earlier one with its name
 			d.BrokerID = c.stream + "-" + strconv.FormatInt(d.Offset, 10) + "-" + strconv.FormatInt(d.Time.UnixNano(), 10)
 		}
-		c.Put(d, lease{msg.Reply, meta.Sequence.Stream})
+		c.Put(d, delivered{msg.Reply, meta.Sequence.Stream})
 		return nil
 	}
 	for {
 		room, err := c.Room(ctx)
+		if err == nil {
+			_, err = c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
+		}
 		if err != nil {
 			return err
 		}
-		skipped = 0
-		count, err := c.pull(ctx, room, min(c.AckWait, replyWait)/2, put)
-		if err != nil {
-			return err
-		}
-		if count == 0 || skipped < count {
-			held = nil
-		}
+		repeats.Fetched()
 	}
 }
 
@@ -179,7 +151,7 @@ func (c *consumer) pull(ctx context.Context, limit sdk.Limit, wait time.Duration
 }
 
 // answer settles deliveries, or renews their leases, without waiting.
-func (c *consumer) answer(leases []lease, text string) (err error) {
+func (c *consumer) answer(leases []delivered, text string) (err error) {
 	data := []byte(text)
 	for _, l := range leases {
 		err = cmp.Or(err, c.conn.Publish(l.reply, data))
@@ -199,12 +171,8 @@ func (c *consumer) confirm(ctx context.Context) error {
 }
 
 // renew also notices that the group was deleted, although nothing is pulled.
-func (c *consumer) renew(ctx context.Context, leases []lease) error {
+func (c *consumer) renew(ctx context.Context, leases []delivered) error {
 	return cmp.Or(c.answer(leases, inProgress), c.confirm(ctx))
-}
-
-func (c *consumer) Settle(_ context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
-	return c.SettleBatch(settlements, func(leases []lease) error { return c.answer(leases, ack) })
 }
 
 func (c *consumer) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
@@ -215,8 +183,7 @@ func (c *consumer) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	return source.CachedInfo(), nil
 }
 
-// Backlog counts what the group has not acked, less what Receive has returned here.
-func (c *consumer) Backlog(ctx context.Context) (int64, error) {
+func (c *consumer) unacked(ctx context.Context) (int64, error) {
 	if err := c.confirm(ctx); err != nil {
 		return 0, err
 	}
@@ -224,24 +191,22 @@ func (c *consumer) Backlog(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return max(0, int64(info.NumPending)+int64(info.NumAckPending-c.Received())), nil
+	return int64(info.NumPending) + int64(info.NumAckPending), nil
 }
 
-func (c *consumer) Close(ctx context.Context) error {
-	c.stop()
-	c.workers.Wait()
+func (c *consumer) close(ctx context.Context) error {
 	defer c.leave()
-	if c.anonymous {
+	if c.spec.Group == "" {
 		return errors.Join(c.inbox.Unsubscribe(), c.conn.js.DeleteConsumer(ctx, c.stream, c.name))
 	}
 	// After this round trip the last pull has brought all that it will.
-	if err := cmp.Or(c.inbox.Drain(), c.confirm(ctx)); err != nil || c.partition != sdk.NoPartition {
+	if err := cmp.Or(c.inbox.Drain(), c.confirm(ctx)); err != nil || c.spec.Partitioned {
 		return err // a partition's next owner takes what is left
 	}
 	leases := c.Unsettled()
 	for len(c.pulled) > 0 {
 		if msg := <-c.pulled; msg.Reply != "" {
-			leases = append(leases, lease{reply: msg.Reply})
+			leases = append(leases, delivered{reply: msg.Reply})
 		}
 	}
 	return cmp.Or(c.answer(leases, nak), c.confirm(ctx))

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
-	"github.com/streamhost/streamhost/sdk/wake"
+	"github.com/streamhost/streamhost/sdk/lease"
 )
 
 const (
@@ -22,17 +22,16 @@ const (
 	ownersBucket = "streamhost-owners"
 	// replaced tells an owner that was silent for too long that it is one no more.
 	replaced = "replaced"
-	pollWait = 250 * time.Millisecond
 )
 
 // join waits until the member may pull. A partition has one owner for as long as that lives. Any
 // other group has one only while its first member puts in order what earlier members have left.
-func (c *consumer) join(ctx context.Context, stalled func(string)) error {
-	if c.anonymous {
+func (c *consumer) join(ctx context.Context) error {
+	if c.spec.Group == "" {
 		return nil
 	}
-	if c.partition != sdk.NoPartition {
-		return c.takeTurn(ctx, stalled, func() error { return c.requeue(ctx) })
+	if c.spec.Partitioned {
+		return c.takeTurn(ctx, c.requeue)
 	}
 	members := nats.InboxPrefix + "streamhost." + c.key()
 	// A member answers before it pulls, so if none does, nobody holds what was pending before the question.
@@ -43,7 +42,7 @@ func (c *consumer) join(ctx context.Context, stalled func(string)) error {
 	if info.NumAckPending == 0 || c.alive(ctx, members) {
 		return c.answerOn(members)
 	}
-	err = c.takeTurn(ctx, nil, func() error {
+	err = c.takeTurn(ctx, func(ctx context.Context) error {
 		if c.conn.request(ctx, members, "", time.Second) == nil {
 			return nil // another was first
 		}
@@ -89,37 +88,33 @@ func (c *consumer) alive(ctx context.Context, subject string) bool {
 }
 
 // takeTurn waits for the last owner to go, puts this member in its place, and then calls first.
-func (c *consumer) takeTurn(ctx context.Context, stalled func(string), first func() error) error {
+func (c *consumer) takeTurn(ctx context.Context, first func(context.Context) error) error {
 	owners, err := c.conn.js.KeyValue(ctx, ownersBucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		owners, err = c.conn.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: ownersBucket, Replicas: c.Replicas})
 	}
-	own, waiting := nats.NewInbox(), false
-	for err = cmp.Or(err, c.answerOn(own)); err == nil; err = ctx.Err() {
-		var last jetstream.KeyValueEntry
-		switch last, err = owners.Get(ctx, c.key()); {
+	own := nats.NewInbox()
+	if err = cmp.Or(err, c.answerOn(own)); err != nil {
+		return err
+	}
+	return lease.AwaitTurn(ctx, c.spec, func() (bool, error) {
+		last, err := owners.Get(ctx, c.key())
+		switch {
 		case errors.Is(err, jetstream.ErrKeyNotFound):
 			_, err = owners.Create(ctx, c.key(), []byte(own))
-		case err != nil:
-		case c.alive(ctx, string(last.Value())):
-			err = jetstream.ErrKeyExists
+		case err != nil || c.alive(ctx, string(last.Value())):
+			return false, err
 		default:
 			_, err = owners.Update(ctx, c.key(), []byte(own), last.Revision())
 			err = cmp.Or(err, c.conn.Publish(string(last.Value()), []byte(replaced)))
 		}
 		if err == nil {
-			return first()
-		} else if !errors.Is(err, jetstream.ErrKeyExists) {
-			break
+			return true, first(ctx)
+		} else if errors.Is(err, jetstream.ErrKeyExists) { // another was first
+			return false, nil
 		}
-		if stalled != nil && !waiting {
-			waiting = true
-			stalled(fmt.Sprintf("another member of the group owns partition %d", c.partition))
-			defer stalled("")
-		}
-		wake.Sleep(ctx, pollWait)
-	}
-	return err
+		return false, err
+	})
 }
 
 // requeue puts all that is pending at the head of the queue, in order. It would otherwise wait out ack-wait,

@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,11 +10,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/names"
 )
 
 // Lag counts as consumers the members that wait for messages, since the server knows of no others.
 func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) (positions []sdk.Position, _ error) {
-	conn, err := b.connect(ctx)
+	conn, err := b.shared.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) (positions []sd
 		return nil, explain("the groups of "+spec.Destination, err)
 	}
 	if positions == nil {
-		return nil, fmt.Errorf("%w: the group %q has never read %q; check its name", sdk.ErrInvalid, spec.Group, spec.Destination)
+		return nil, names.UnknownGroup(spec.Group, spec.Destination)
 	}
 	slices.SortFunc(positions, func(a, b sdk.Position) int { return a.Partition - b.Partition })
 	return positions, nil

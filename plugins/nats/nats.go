@@ -2,12 +2,10 @@
 package nats
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net/url"
 	"strings"
 	"time"
 
@@ -15,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/dial"
 	"github.com/streamhost/streamhost/sdk/keystore"
 	"github.com/streamhost/streamhost/sdk/names"
 )
@@ -46,9 +45,8 @@ type options struct {
 // binder keeps a stream for each destination, with a subject for each partition.
 type binder struct {
 	options
-	tls     *keystore.Reloader
-	dialing chan struct{} // a lock for current
-	current *connection
+	tls    *keystore.Reloader
+	shared *dial.Shared[*connection]
 }
 
 type connection struct {
@@ -59,16 +57,15 @@ type connection struct {
 }
 
 func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
-	b := &binder{dialing: make(chan struct{}, 1)}
+	b := &binder{}
+	b.shared = dial.NewShared(b.connect, (*connection).IsConnected)
 	err := config.Options.Decode(&b.options)
 	if err == nil && b.AckWait < time.Second {
 		err = fmt.Errorf("%w: ack-wait is %v, and must be at least 1s", sdk.ErrInvalid, b.AckWait)
 	}
 	for server := range strings.SplitSeq(b.URL, ",") {
-		// The client's errors would show a password that it takes for a host or a port.
-		if u, bad := url.Parse(strings.TrimSpace(server)); bad != nil || u.Host == "" || len(u.Path) > 1 || u.RawQuery+u.Fragment != "" {
-			err = fmt.Errorf("%w: url is not like nats://user:password@host:4222; percent-encode the password", sdk.ErrInvalid)
-		}
+		_, bad := dial.ParseURL("url", server, "nats://user:password@host:4222")
+		err = cmp.Or(err, bad)
 	}
 	if err == nil {
 		b.tls, err = keystore.OpenBundle(config, b.Bundle)
@@ -76,18 +73,8 @@ func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
 	return b, err
 }
 
-// connect returns the live connection, or makes one. The client must not
-// reconnect by itself: it would go on after messages that were lost.
-func (b *binder) connect(ctx context.Context) (*connection, error) {
-	select {
-	case b.dialing <- struct{}{}:
-		defer func() { <-b.dialing }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if b.current != nil && b.current.IsConnected() {
-		return b.current, nil
-	}
+// connect forbids the client to reconnect by itself: it would go on after messages that were lost.
+func (b *binder) connect() (*connection, error) {
 	life, end := context.WithCancelCause(context.Background())
 	settings := []nats.Option{
 		nats.Name("streamhost"), nats.NoReconnect(), nats.Timeout(replyWait / 4), nats.PingInterval(replyWait / 4), nats.MaxPingsOutstanding(3),
@@ -104,9 +91,8 @@ func (b *binder) connect(ctx context.Context) (*connection, error) {
 		end(err)
 		return nil, explain("connect to NATS", err)
 	}
-	b.current = &connection{Conn: conn, life: life}
-	b.current.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(replyWait))
-	return b.current, err
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(replyWait))
+	return &connection{conn, js, life}, err
 }
 
 // next waits for a reply that is due.
@@ -147,7 +133,7 @@ func (b *binder) streamConfig(destination, waiting string) jetstream.StreamConfi
 
 // stream creates a stream, and leaves one that exists as it is.
 func (b *binder) stream(ctx context.Context, config jetstream.StreamConfig) (*connection, jetstream.Stream, error) {
-	conn, err := b.connect(ctx)
+	conn, err := b.shared.Get(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -162,7 +148,7 @@ func (b *binder) stream(ctx context.Context, config jetstream.StreamConfig) (*co
 }
 
 func (b *binder) Ping(ctx context.Context) error {
-	conn, err := b.connect(ctx)
+	conn, err := b.shared.Get(ctx)
 	if err == nil {
 		_, err = conn.js.AccountInfo(ctx)
 	}
@@ -170,7 +156,7 @@ func (b *binder) Ping(ctx context.Context) error {
 }
 
 func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) error {
-	conn, err := b.connect(ctx)
+	conn, err := b.shared.Get(ctx)
 	if err == nil {
 		err = conn.js.DeleteStream(ctx, streamName(destination))
 	}
@@ -181,23 +167,13 @@ func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ i
 }
 
 func (b *binder) Close(context.Context) error {
-	if b.current != nil {
-		b.current.Close()
-	}
+	b.shared.Close((*connection).Close)
 	return nil
 }
 
-// explain says what failed, and marks what only a change of configuration can mend.
 func explain(what string, err error) error {
-	if err == nil {
-		return nil
-	}
 	api, answered := errors.AsType[*jetstream.APIError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if answered && api.Code == 400 || untrusted || errors.Is(err, nats.ErrAuthorization) || errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: %s: %w", sdk.ErrInvalid, what, err)
-	}
-	return fmt.Errorf("%s: %w", what, err)
+	return dial.Explain(what, err, answered && api.Code == 400 || errors.Is(err, nats.ErrAuthorization))
 }
 
 // escape gives each name its own among those that NATS allows. It is a stored format.

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/envelope"
 	"github.com/streamhost/streamhost/sdk/serial"
 )
 
@@ -23,11 +24,13 @@ const (
 	commitBatch = ".2.$FI"
 )
 
+const maxHeaderBytes = 64<<10 - 1 // the server's limit
+
 type producer struct {
 	conn        *connection
 	subjects    string
 	partitioned bool
-	maxSize     int
+	text        envelope.Text
 	// confirmEvery is 1 until a write has succeeded. A server that runs out of storage does not say how
 	// much of a batch it has stored, so a sender with few confirms would repeat the same start for ever.
 	confirmEvery int
@@ -51,18 +54,13 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	if !config.AllowBatchPublish || !keeps {
 		return nil, fmt.Errorf("%w: stream %s needs limits retention, and allow_batched on a server of 2.14 or later", sdk.ErrInvalid, config.Name)
 	}
-	p := &producer{conn: conn, subjects: subjects(spec.Destination), partitioned: spec.Partitioned, maxSize: int(conn.MaxPayload()), confirmEvery: 1}
+	text := envelope.Text{MaxHeaderBytes: maxHeaderBytes, MaxBytes: int(conn.MaxPayload())}
 	if config.MaxMsgSize > 0 {
-		p.maxSize = min(p.maxSize, int(config.MaxMsgSize))
+		text.MaxBytes = min(text.MaxBytes, int(config.MaxMsgSize))
 	}
-	return serial.NewProducer(serial.Store{Check: p.check, Write: p.write, Close: func() error { return nil }}), nil
-}
-
-func (p *producer) check(m *sdk.Message) error {
-	if m.Size() > p.maxSize-framing {
-		return fmt.Errorf("%w: it has %d bytes, and max_payload or the stream's max_msg_size allows %d", sdk.ErrTooLarge, m.Size(), p.maxSize-framing)
-	}
-	return nil
+	p := &producer{conn: conn, subjects: subjects(spec.Destination), partitioned: spec.Partitioned, text: text, confirmEvery: 1}
+	check := serial.Within(spec, text.MaxBytes-envelope.TextOverhead, "max_payload or the stream's max_msg_size")
+	return serial.NewProducer(serial.Store{Check: check, Write: p.write}), nil
 }
 
 // write sends one fast batch, which the server ends at the first message that it misses or rejects.
@@ -88,7 +86,7 @@ func (p *producer) write(ctx context.Context, messages []*sdk.Message) (int, err
 		if p.partitioned {
 			msg.Subject = p.subjects + strconv.Itoa(m.Partition)
 		}
-		encode(msg, m, p.maxSize)
+		msg.Data = p.text.Encode(msg.Header, m)
 		if err := p.conn.PublishMsg(msg); err != nil {
 			return 0, err
 		}

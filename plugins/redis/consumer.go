@@ -11,7 +11,8 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/streamhost/streamhost/sdk"
-	"github.com/streamhost/streamhost/sdk/wake"
+	"github.com/streamhost/streamhost/sdk/dial"
+	"github.com/streamhost/streamhost/sdk/lease"
 )
 
 const (
@@ -25,9 +26,8 @@ const (
 type consumer struct {
 	*sdk.Inbox[address]
 	scope
-	binder  *binder
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	binder *binder
+	spec   sdk.ConsumerSpec
 
 	// The member lives while presence is subscribed to its name.
 	presence, reads redis.Conn
@@ -36,7 +36,7 @@ type consumer struct {
 }
 
 func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	c := &consumer{Inbox: sdk.NewInbox[address](spec.ResizerWindow()), scope: scopeOf(spec.Destination), binder: b}
+	c := &consumer{Inbox: sdk.NewInbox[address](spec.ResizerWindow()), scope: scopeOf(spec.Destination), binder: b, spec: spec}
 	c.member = memberPrefix + rand.Text()
 	c.group = cmp.Or(nameRule.Escape(spec.Group), c.member)
 	partitions := 1
@@ -47,10 +47,6 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 		c.disconnect()
 		return nil, err
 	}
-	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	closeWith(ctx, c.reads)
-	c.workers.Go(func() { c.Fail(explain("read "+c.key, c.fetch(ctx, spec.Stalled))) })
-	c.workers.Go(func() { c.Renew(ctx, b.Lease, c.renew) })
 	go func() { // until the connection closes
 		for {
 			if _, err := redis.ReceiveWithTimeout(c.presence, 0); err != nil {
@@ -59,7 +55,11 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 			}
 		}
 	}()
-	return c, nil
+	return lease.NewConsumer(context.WithoutCancel(ctx), c.Inbox, lease.Source[address]{
+		Fetch: c.fetch, Ack: c.ack, Renew: c.renew, Lease: b.Lease, Close: c.close,
+		Ping:    func(context.Context) error { return explain("reach Redis", c.run("ping")) },
+		Unacked: func(ctx context.Context) (int64, error) { return redis.Int64(b.once(ctx, c.args("backlog"))) },
+	}), nil
 }
 
 func (c *consumer) join(ctx context.Context, partitions int) (err error) {
@@ -83,15 +83,6 @@ func (c *consumer) run(operation string, more ...any) error {
 	defer c.mu.Unlock()
 	_, err := script.Do(c.commands, c.args(operation, more...)...)
 	return err
-}
-
-// Resize implements [sdk.Resizer].
-func (c *consumer) Resize(_ context.Context, messages int) error {
-	c.SetWindow(messages)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, _ = c.commands.Do("PING") // a refusal makes the round trip too
-	return explain("reach Redis", c.commands.Err())
 }
 
 // renew extends one lease, which stands for all of the member's messages.
@@ -122,22 +113,15 @@ func (c *consumer) check() (first any, s standing, err error) {
 	return replies[0], s, err
 }
 
-func (c *consumer) awaitTurn(ctx context.Context, stalled func(string)) (standing, error) {
-	_, s, err := c.check()
-	if err == nil && !s.owner && stalled != nil {
-		stalled(fmt.Sprintf("another member of the group owns partition %d", c.partition))
-		defer stalled("")
-	}
-	for err == nil && !s.owner && wake.Sleep(ctx, pollWait) {
-		_, s, err = c.check()
-	}
-	return s, cmp.Or(err, ctx.Err())
-}
-
 // fetch follows each read with a check, so that no message overtakes what a dead member has left,
 // and a member whose lease has run out delivers no more.
-func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
-	s, err := c.awaitTurn(ctx, stalled)
+func (c *consumer) fetch(ctx context.Context) error {
+	defer dial.CloseWith(ctx, c.reads)()
+	var s standing
+	err := lease.AwaitTurn(ctx, c.spec, func() (_ bool, err error) {
+		_, s, err = c.check()
+		return s.owner, err
+	})
 	var foreign sdk.HeaderBuilder
 	largest, busy := 1<<20, 1 // guesses for the next read: a message's size, and the streams that have any
 	for err == nil {
@@ -168,7 +152,7 @@ func (c *consumer) fetch(ctx context.Context, stalled func(string)) error {
 		s.abandoned += len(entries)
 		err = c.giveBack(entries)
 	}
-	return err
+	return explain("read "+c.key, err)
 }
 
 func (c *consumer) readArgs(count, partitions int) redis.Args {
@@ -201,33 +185,24 @@ func await(conn redis.Conn) error {
 	return err
 }
 
-func (c *consumer) Settle(ctx context.Context, settlements []sdk.Settlement) ([]sdk.Failure, error) {
-	return c.SettleBatch(settlements, func(acked []address) error {
-		byStream := map[string][]any{}
-		for _, a := range acked {
-			byStream[a.stream] = append(byStream[a.stream], a.id)
-		}
-		defer closeWith(ctx, c.commands)()
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for stream, ids := range byStream {
-			_ = c.commands.Send("XACK", redis.Args{stream, c.group}.Add(ids...)...)
-		}
-		return explain("ack", await(c.commands))
-	})
+func (c *consumer) ack(ctx context.Context, acked []address) error {
+	byStream := map[string][]any{}
+	for _, a := range acked {
+		byStream[a.stream] = append(byStream[a.stream], a.id)
+	}
+	defer dial.CloseWith(ctx, c.commands)()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for stream, ids := range byStream {
+		_ = c.commands.Send("XACK", redis.Args{stream, c.group}.Add(ids...)...)
+	}
+	return explain("ack", await(c.commands))
 }
 
-func (c *consumer) Backlog(ctx context.Context) (int64, error) {
-	count, err := redis.Int64(c.binder.once(ctx, func(conn redis.Conn) (any, error) { return script.Do(conn, c.args("backlog")...) }))
-	return max(0, count-int64(c.Received())), err
-}
-
-// Close need give nothing back: the others claim what a member leaves.
-func (c *consumer) Close(ctx context.Context) error {
+// close need give nothing back: the others claim what a member leaves.
+func (c *consumer) close(ctx context.Context) error {
 	defer c.disconnect()
-	defer closeWith(ctx, c.commands)()
-	c.stop()
-	c.workers.Wait()
+	defer dial.CloseWith(ctx, c.commands)()
 	return explain("leave the group", c.run("leave"))
 }
 

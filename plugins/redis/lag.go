@@ -2,20 +2,20 @@ package redis
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/names"
 )
 
 // Lag describes each stream of a destination. An entry's id is no number, so there are no offsets.
 func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) ([]sdk.Position, error) {
 	s := scopeOf(spec.Destination)
 	s.group = nameRule.Escape(spec.Group)
-	rows, err := redis.Values(b.once(ctx, func(conn redis.Conn) (any, error) { return script.Do(conn, s.args("lag")...) }))
+	rows, err := redis.Values(b.once(ctx, s.args("lag")))
 	if err == nil && len(rows) == 0 {
-		return nil, fmt.Errorf("%w: the group %q has never read %q; check its name", sdk.ErrInvalid, spec.Group, spec.Destination)
+		return nil, names.UnknownGroup(spec.Group, spec.Destination)
 	}
 	var positions []sdk.Position
 	for err == nil && len(rows) > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/dial"
 	"github.com/streamhost/streamhost/sdk/envelope"
 	"github.com/streamhost/streamhost/sdk/serial"
 )
@@ -29,7 +30,6 @@ type producer struct {
 	conn     redis.Conn
 	spec     sdk.ProducerSpec
 	streams  []any // by partition
-	maxSize  int
 	nextTrim time.Time
 }
 
@@ -38,22 +38,22 @@ func (b *binder) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (sdk.P
 	if err != nil {
 		return nil, err
 	}
-	defer closeWith(ctx, conn)()
+	defer dial.CloseWith(ctx, conn)()
 	p := &producer{binder: b, scope: scopeOf(spec.Destination), conn: conn, spec: spec}
 	if err := p.declare(); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	return serial.NewProducer(serial.Store{Check: p.check, Write: p.write, Close: conn.Close}), nil
+	settings, _ := redis.StringMap(conn.Do("CONFIG", "GET", "proto-max-bulk-len")) // a login need not be allowed to ask
+	maxField, _ := strconv.Atoi(settings["proto-max-bulk-len"])
+	check := serial.Within(spec, cmp.Or(maxField, defaultMaxField)-envelope.Overhead, "the server's proto-max-bulk-len")
+	return serial.NewProducer(serial.Store{Check: check, Write: p.write, Close: conn.Close}), nil
 }
 
 func (p *producer) declare() error {
 	if err := p.checkServer(p.conn, p.key); err != nil {
 		return err
 	}
-	settings, _ := redis.StringMap(p.conn.Do("CONFIG", "GET", "proto-max-bulk-len")) // a login need not be allowed to ask
-	maxField, _ := strconv.Atoi(settings["proto-max-bulk-len"])
-	p.maxSize = cmp.Or(maxField, defaultMaxField) - envelope.Overhead
 	for partition := range max(p.spec.PartitionCount, 1) {
 		p.streams = append(p.streams, p.stream(partition))
 	}
@@ -65,19 +65,9 @@ func (p *producer) declare() error {
 	return explain("declare "+p.key, err)
 }
 
-func (p *producer) check(m *sdk.Message) error {
-	switch {
-	case m.Size() > p.maxSize:
-		return fmt.Errorf("%w: it has %d bytes, and the server's proto-max-bulk-len allows %d", sdk.ErrTooLarge, m.Size(), p.maxSize)
-	case p.spec.Partitioned && (m.Partition < 0 || m.Partition >= len(p.streams)):
-		return fmt.Errorf("%w: there is no partition %d", sdk.ErrRefused, m.Partition)
-	}
-	return nil
-}
-
 // write uses a transaction, since a full server could reject one command and accept the next.
 func (p *producer) write(ctx context.Context, messages []*sdk.Message) (int, error) {
-	defer closeWith(ctx, p.conn)()
+	defer dial.CloseWith(ctx, p.conn)()
 	if p.spec.AllowUnroutable && time.Now().After(p.nextTrim) { // there may be no consumer to do it
 		p.nextTrim = time.Now().Add(p.Lease / 4)
 		if _, err := script.Do(p.conn, p.args("trim", p.Retention.Milliseconds(), true)...); err != nil {

@@ -3,12 +3,10 @@ package redis
 
 import (
 	"context"
-	"crypto/tls"
 	_ "embed"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -18,6 +16,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/dial"
 	"github.com/streamhost/streamhost/sdk/keystore"
 	"github.com/streamhost/streamhost/sdk/names"
 )
@@ -50,59 +49,55 @@ var (
 	script     = redis.NewScript(1, scriptText)
 
 	nameRule = names.Rule{Punctuation: "._-", Mark: '%'}
-	validURL = regexp.MustCompile(`^(redis|valkey)(s?)://[^/?#]+(/\d{0,9})?$`)
+	validURL = regexp.MustCompile(`^(redis|valkey)s?://[^/?#]+(/\d{0,9})?$`)
 	// refusals are the replies that only other settings can change.
 	refusals = regexp.MustCompile(`WRONGPASS|NOAUTH|NOPERM|WRONGTYPE|^DENIED|^ERR (AUTH|DB index|ACL)`)
 )
 
-// binder has no connection of its own, and so none to lose.
 type binder struct {
 	options
 	log    *slog.Logger
 	warned sync.Once
-	spare  chan redis.Conn
-	tls    *keystore.Reloader
+	// pool serves single commands. It reuses only a connection that has just worked, so the binder has none to lose.
+	pool *redis.Pool
+	tls  *keystore.Reloader
 }
 
 func open(_ context.Context, config sdk.Config) (sdk.Binder, error) {
-	b := &binder{log: config.Logger, spare: make(chan redis.Conn)}
+	b := &binder{log: config.Logger}
+	b.pool = &redis.Pool{DialContext: b.dial, MaxIdle: 4, IdleTimeout: pollWait}
 	if err := config.Options.Decode(&b.options); err != nil {
 		return nil, err
 	}
-	parts := validURL.FindStringSubmatch(b.URL)
-	switch _, err := url.Parse(b.URL); {
-	case err != nil || parts == nil: // the error would show the password
-		return nil, fmt.Errorf("%w: url is not like redis://user:password@host:6379/0; percent-encode the password", sdk.ErrInvalid)
-	case b.Bundle != "" && parts[2] == "":
+	u, err := dial.ParseURL("url", b.URL, "redis://user:password@host:6379/0")
+	switch {
+	case err != nil:
+		return nil, err
+	case !validURL.MatchString(b.URL):
+		return nil, fmt.Errorf("%w: url must start with redis:// or rediss://, and may end with a database's number", sdk.ErrInvalid)
+	case b.Bundle != "" && u.Scheme != "rediss" && u.Scheme != "valkeys":
 		return nil, fmt.Errorf("%w: ssl.bundle needs a url that starts with rediss://", sdk.ErrInvalid)
 	case b.Lease < time.Second || b.Retention < 0:
 		return nil, fmt.Errorf("%w: lease must be at least 1s, and retention at least 0", sdk.ErrInvalid)
 	}
-	var err error
 	b.tls, err = keystore.OpenBundle(config, b.Bundle)
 	return b, err
 }
 
 func (b *binder) dial(ctx context.Context) (redis.Conn, error) {
-	conn, err := redis.DialURLContext(ctx, b.URL, redis.DialContextFunc(dialBuffered),
+	conn, err := redis.DialURLContext(ctx, b.URL, redis.DialContextFunc(dial.Buffered(replyWait)),
 		redis.DialTLSConfig(b.tls.Config()), redis.DialReadTimeout(replyWait), redis.DialWriteTimeout(replyWait))
 	return conn, explain("connect to Redis", err)
 }
 
-// once runs one command on a connection of its own, so that the end of the context harms nothing else.
-func (b *binder) once(ctx context.Context, command func(redis.Conn) (any, error)) (any, error) {
-	conn, err := b.dial(ctx)
+// once runs an operation of the script on a connection that it shares with nothing, which the end of the context closes.
+func (b *binder) once(ctx context.Context, args redis.Args) (any, error) {
+	conn, err := b.pool.GetContext(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	defer closeWith(ctx, conn)()
-	return command(conn)
-}
-
-// closeWith makes the end of the context interrupt whatever the connection does, until stop is called.
-func closeWith(ctx context.Context, conn redis.Conn) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { _ = conn.Close() })
+	return script.DoContext(ctx, conn, args...)
 }
 
 // checkServer refuses a server that would lose messages unasked. A login need not be allowed to ask.
@@ -133,37 +128,16 @@ func (b *binder) warn(text string) {
 }
 
 func (b *binder) Ping(ctx context.Context) error {
-	_, err := b.once(ctx, func(conn redis.Conn) (any, error) { return conn.Do("PING") })
+	_, err := b.once(ctx, scopeOf("").args("ping"))
 	return err
 }
 
-// Delete leaves its connection to a call that follows at once, since the host deletes many names for each group.
-func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) (err error) {
-	var conn redis.Conn
-	select {
-	case conn = <-b.spare:
-	case <-time.After(time.Millisecond):
-		if conn, err = b.dial(ctx); err != nil {
-			return err
-		}
-	}
-	stop := closeWith(ctx, conn)
-	_, err = script.Do(conn, scopeOf(destination).args("delete")...)
-	if !stop() || err != nil {
-		_ = conn.Close()
-		return err
-	}
-	go func() {
-		select {
-		case b.spare <- conn:
-		case <-time.After(pollWait):
-			_ = conn.Close()
-		}
-	}()
-	return nil
+func (b *binder) Delete(ctx context.Context, destination string, _ []string, _ int) error {
+	_, err := b.once(ctx, scopeOf(destination).args("delete"))
+	return err
 }
 
-func (*binder) Close(context.Context) error { return nil }
+func (b *binder) Close(context.Context) error { return b.pool.Close() }
 
 // scope is what an operation of the script applies to.
 type scope struct {
@@ -181,14 +155,7 @@ func (s scope) args(operation string, more ...any) redis.Args {
 	return redis.Args{s.key, operation, s.member, s.group, s.partition}.Add(more...)
 }
 
-// explain says what failed, and marks what only a change of configuration can mend.
 func explain(what string, err error) error {
-	if err == nil {
-		return nil
-	}
 	reply, _ := errors.AsType[redis.Error](err)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || refusals.MatchString(string(reply)) {
-		return fmt.Errorf("%w: %s: %w", sdk.ErrInvalid, what, err)
-	}
-	return fmt.Errorf("%s: %w", what, err)
+	return dial.Explain(what, err, refusals.MatchString(string(reply)))
 }

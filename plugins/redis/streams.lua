@@ -190,6 +190,8 @@ function operations.renew(lease, retention)
   operations.trim(retention)
 end
 
+function operations.ping() end
+
 function operations.delete()
   for _, key in ipairs(streams(-1)) do call('UNLINK', key) end
   call('DEL', destination)

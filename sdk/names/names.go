@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Rule says which names a broker allows, besides those of ASCII letters and digits.
@@ -44,4 +46,9 @@ func (r Rule) allows(c byte) bool {
 		return !r.IgnoresCase
 	}
 	return 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c != r.Mark && strings.IndexByte(r.Punctuation, c) >= 0
+}
+
+// UnknownGroup is the error for a group that has no position in a destination, which is most often misspelled.
+func UnknownGroup(group, destination string) error {
+	return fmt.Errorf("%w: the group %q has never read %q; check its name", sdk.ErrInvalid, group, destination)
 }

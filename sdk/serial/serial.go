@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/streamhost/streamhost/internal/wire"
 	"github.com/streamhost/streamhost/sdk"
@@ -28,8 +29,22 @@ type Store struct {
 	// producer. A refusal is the outcome of the next message alone. It must
 	// return when its context ends.
 	Write func(context.Context, []*sdk.Message) (int, error)
-	// Close is called once, after the last Write.
+	// Close, unless it is nil, is called once, after the last Write.
 	Close func() error
+}
+
+// Within returns a [Store.Check] for a broker's limit on [sdk.Message.Size], which the
+// named setting makes. It also refuses a partition that the spec does not have.
+func Within(spec sdk.ProducerSpec, maxBytes int, setting string) func(*sdk.Message) error {
+	return func(m *sdk.Message) error {
+		switch {
+		case m.Size() > maxBytes:
+			return fmt.Errorf("%w: it has %d bytes, and %s allows %d", sdk.ErrTooLarge, m.Size(), setting, maxBytes)
+		case spec.Partitioned && (m.Partition < 0 || m.Partition >= max(spec.PartitionCount, 1)):
+			return fmt.Errorf("%w: there is no partition %d", sdk.ErrRefused, m.Partition)
+		}
+		return nil
+	}
 }
 
 // NewProducer returns a producer for a broker that could reject one
@@ -127,5 +142,8 @@ func (p *producer) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.fail(errProducerClosed) })()
 	close(p.queue)
 	<-p.done
+	if p.store.Close == nil {
+		return nil
+	}
 	return p.store.Close()
 }
