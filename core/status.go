@@ -163,9 +163,8 @@ func (h *Host) Waiting(ctx context.Context, name string) (int64, error) {
 }
 
 // RetryNow ends the wait of an input's messages that wait for a delayed retry, and returns
-// before they are back. One that fails again waits as usual. Where several instances share
-// the waiting messages, it covers this one's share. The error is [errors.ErrUnsupported]
-// where the broker itself holds them back.
+// before they are handled. One that fails again waits as usual. Unless the broker itself holds
+// them back, instances share them, and it covers this one's share. The error is as for [Host.Waiting].
 func (h *Host) RetryNow(ctx context.Context, name string) error {
 	return h.inner.RetryNow(ctx, name)
 }

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,4 +43,10 @@ func ReadRetry(headers Headers) (r Retry, _ error) {
 		return Retry{}, fmt.Errorf("%w: the header %s is corrupt: %w", ErrRefused, RetryHeader, err)
 	}
 	return r, nil
+}
+
+// RetryKeeper is a [Binder] whose broker holds back a group's retries, under [Capabilities.Delay].
+type RetryKeeper interface {
+	// Retries counts those that wait and, if now is set, ends their wait. Later ones wait as usual.
+	Retries(ctx context.Context, spec ConsumerSpec, now bool) (int64, error)
 }

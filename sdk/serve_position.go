@@ -38,3 +38,10 @@ func (b servedBinder) Seek(ctx context.Context, request *pb.SeekRequest) error {
 	}
 	return seeker.Seek(ctx, decodeConsumerSpec(request.GetConsumer()), positions)
 }
+
+func (b servedBinder) Retries(ctx context.Context, request *pb.RetriesRequest) (int64, error) {
+	if keeper, ok := b.Binder.(RetryKeeper); ok {
+		return keeper.Retries(ctx, decodeConsumerSpec(request.GetConsumer()), request.GetNow())
+	}
+	return 0, errors.ErrUnsupported
+}

@@ -51,7 +51,7 @@ func TestAnIdleOutputShowsAKafkaOutageUntilTheBrokerIsBack(t *testing.T) {
 
 func TestWaitingRetriesAreCountedAndRunNow(t *testing.T) {
 	t.Parallel()
-	for _, plugin := range []sdk.Plugin{kafka.Plugin} {
+	for _, plugin := range []sdk.Plugin{kafka.Plugin, rabbit.Plugin} {
 		t.Run(plugin.Spec.Name, func(t *testing.T) {
 			t.Parallel()
 			s := shopOn(t, plugin, "bindings.billing.consumer.retry-delays=1h,1h")

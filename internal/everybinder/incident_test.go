@@ -52,11 +52,11 @@ func TestRetryNowEndsOneWait(t *testing.T) {
 				return errors.New("no")
 			})
 		})
-		if b.binder == "memory" || b.binder == "rabbit" {
+		if b.binder == "memory" {
 			testkit.WantError(t, host.RetryNow(t.Context(), "in"), errors.ErrUnsupported)
 			return
 		}
-		const count = 3
+		const count = 300 // more than are moved at a time
 		for i := range count {
 			testkit.Must(t, host.Send(t.Context(), "out", fmt.Sprint(i), core.ID(fmt.Sprint("id-", i))))
 		}

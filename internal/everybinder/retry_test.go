@@ -194,7 +194,7 @@ func TestLongWaitsHoldUpNothing(t *testing.T) {
 		notEarly(t, "the retry", tries[0].at, tries[1].at, time.Second)
 		testkit.Await(t, func() error {
 			count, err := host.Waiting(t.Context(), "in")
-			if delaysItself := b.binder == "memory" || b.binder == "rabbit"; count == long || delaysItself && errors.Is(err, errors.ErrUnsupported) {
+			if count == long || b.binder == "memory" && errors.Is(err, errors.ErrUnsupported) {
 				return nil
 			}
 			return fmt.Errorf("%d wait (%w), want %d", count, err, long)

@@ -37,3 +37,12 @@ func (b binder) Seek(ctx context.Context, spec sdk.ConsumerSpec, to []sdk.Positi
 	response, err := p.rpc.Seek(ctx, request)
 	return p.result(ctx, response, err)
 }
+
+func (b binder) Retries(ctx context.Context, spec sdk.ConsumerSpec, now bool) (int64, error) {
+	p, err := b.source.running(ctx)
+	if err != nil {
+		return 0, err
+	}
+	response, err := p.rpc.Retries(ctx, &pb.RetriesRequest{Consumer: encodeConsumerSpec(spec).GetBind(), Now: now})
+	return response.GetCount(), p.result(ctx, response, err)
+}

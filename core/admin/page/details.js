@@ -67,7 +67,7 @@ onPress($('retry-now'), async () => {
   const effect = `They go back to the group ${group} without waiting any longer. This uses up one of their retries, so those on their last are parked if they fail.`;
   if (!await confirmed(`Retry ${counted(waiting, 'message')} now?`, effect, 'Retry now')) return;
   const outcome = await api(path`api/inputs/${name}/retry`, {body: {}})
-    .then(() => ['good', 'They are on their way. If some stay, another instance holds them: retry on its page too.'], error => ['bad', error.message]);
+    .then(() => ['good', 'They are on their way. Any that stay have failed again, or are another instance’s to retry.'], error => ['bad', error.message]);
   if (name === binding.name) say($('retries-feedback'), ...outcome);
   readBrokers();
 });

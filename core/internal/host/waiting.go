@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/plan"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
@@ -52,42 +51,44 @@ func (h *Host) checkWaiting() {
 }
 
 // Waiting counts an input's messages that wait for a retry.
-func (h *Host) Waiting(ctx context.Context, name string) (total int64, err error) {
-	err = h.eachReturnPath(name, func(binder *binders.Binder, spec sdk.ConsumerSpec) error {
-		count, err := h.waiting.Count(ctx, binder, spec.Destination, spec.Group)
-		total += count
-		return err
-	})
-	if err != nil {
-		return 0, err
-	}
-	return total, nil
+func (h *Host) Waiting(ctx context.Context, name string) (int64, error) {
+	return h.retries(ctx, name, false)
 }
 
-// RetryNow ends the wait of an input's messages that wait for a retry.
-func (h *Host) RetryNow(_ context.Context, name string) error {
-	return h.eachReturnPath(name, func(binder *binders.Binder, spec sdk.ConsumerSpec) error {
-		if binder.Spec.Capabilities.Delay {
-			return fmt.Errorf("the %s binder's broker holds retries back itself, until they are due: %w", binder.Spec.Name, errors.ErrUnsupported)
-		}
-		parking.Hurry(binder.Binder, spec.Destination, spec.Group)
-		return nil
-	})
+// RetryNow ends their wait.
+func (h *Host) RetryNow(ctx context.Context, name string) error {
+	_, err := h.retries(ctx, name, true)
+	return err
 }
 
-// eachReturnPath calls do for each destination of an input that has a group.
-func (h *Host) eachReturnPath(name string, do func(*binders.Binder, sdk.ConsumerSpec) error) error {
+func (h *Host) retries(ctx context.Context, name string, now bool) (total int64, err error) {
 	in, ok := h.FindInput(name)
 	if !ok {
-		return fmt.Errorf("%w: %q", ErrUnknownBinding, name)
+		return 0, fmt.Errorf("%w: %q", ErrUnknownBinding, name)
 	}
 	if err := h.CheckRunning(); err != nil || in.Binding.Group == "" {
-		return err
+		return 0, err
 	}
+	binder := in.Binder()
 	for _, spec := range in.DestinationSpecs() {
-		if err := do(in.Binder(), spec); err != nil {
-			return in.Wrap(err)
+		var count int64
+		switch keeper, keeps := binder.Unwrapped.(sdk.RetryKeeper); {
+		case keeps && binder.Spec.Capabilities.Delay:
+			count, err = keeper.Retries(ctx, spec, now)
+		case binder.Spec.Capabilities.Delay:
+			err = errors.ErrUnsupported
+		case now:
+			parking.Hurry(binder.Binder, spec.Destination, spec.Group)
+		default:
+			count, err = h.waiting.Count(ctx, binder, spec.Destination, spec.Group)
 		}
+		if errors.Is(err, errors.ErrUnsupported) {
+			err = fmt.Errorf("the %s binder cannot reach the retries that wait: %w", binder.Spec.Name, err)
+		}
+		if err != nil {
+			return 0, in.Wrap(err)
+		}
+		total += count
 	}
-	return nil
+	return total, nil
 }

@@ -186,9 +186,6 @@ func lasting(problem *binders.Problem) string {
 
 // Count returns how many messages wait in the ladder of a destination's group, or with none in its own.
 func (s *Set) Count(ctx context.Context, binder *binders.Binder, destination, group string) (int64, error) {
-	if binder.Spec.Capabilities.Delay {
-		return 0, errors.ErrUnsupported
-	}
 	_, movers := s.find(binder, destination, group)
 	return count(ctx, movers)
 }

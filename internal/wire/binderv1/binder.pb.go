@@ -4946,6 +4946,112 @@ func (x *SeekResponse) GetError() *Error {
 	return nil
 }
 
+type RetriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the destination and group, with their settings.
+	Consumer *BindConsumer `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// Send those that are counted back to the group now. Later ones wait as usual.
+	Now           bool `protobuf:"varint,2,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetriesRequest) Reset() {
+	*x = RetriesRequest{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetriesRequest) ProtoMessage() {}
+
+func (x *RetriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetriesRequest.ProtoReflect.Descriptor instead.
+func (*RetriesRequest) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *RetriesRequest) GetConsumer() *BindConsumer {
+	if x != nil {
+		return x.Consumer
+	}
+	return nil
+}
+
+func (x *RetriesRequest) GetNow() bool {
+	if x != nil {
+		return x.Now
+	}
+	return false
+}
+
+type RetriesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	Count         int64                  `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetriesResponse) Reset() {
+	*x = RetriesResponse{}
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetriesResponse) ProtoMessage() {}
+
+func (x *RetriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_streamhost_binder_v1_binder_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetriesResponse.ProtoReflect.Descriptor instead.
+func (*RetriesResponse) Descriptor() ([]byte, []int) {
+	return file_streamhost_binder_v1_binder_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *RetriesResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *RetriesResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 var File_streamhost_binder_v1_binder_proto protoreflect.FileDescriptor
 
 const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
@@ -5289,7 +5395,13 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\bconsumer\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerR\bconsumer\x12<\n" +
 	"\tpositions\x18\x02 \x03(\v2\x1e.streamhost.binder.v1.PositionR\tpositions\"A\n" +
 	"\fSeekResponse\x121\n" +
-	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error*\x85\x02\n" +
+	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\"b\n" +
+	"\x0eRetriesRequest\x12>\n" +
+	"\bconsumer\x18\x01 \x01(\v2\".streamhost.binder.v1.BindConsumerR\bconsumer\x12\x10\n" +
+	"\x03now\x18\x02 \x01(\bR\x03now\"Z\n" +
+	"\x0fRetriesResponse\x121\n" +
+	"\x05error\x18\x01 \x01(\v2\x1b.streamhost.binder.v1.ErrorR\x05error\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count*\x85\x02\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_REFUSED\x10\x01\x12\x19\n" +
@@ -5313,7 +5425,7 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x0eACTION_RELEASE\x10\x02\x12\x0f\n" +
 	"\vACTION_PARK\x10\x03\x12\x11\n" +
 	"\rACTION_REPLAY\x10\x04\x12\x11\n" +
-	"\rACTION_RETURN\x10\x052\xdf\x06\n" +
+	"\rACTION_RETURN\x10\x052\xb7\a\n" +
 	"\rBinderService\x12[\n" +
 	"\bLifeline\x12%.streamhost.binder.v1.LifelineRequest\x1a&.streamhost.binder.v1.LifelineResponse0\x01\x12Y\n" +
 	"\bDescribe\x12%.streamhost.binder.v1.DescribeRequest\x1a&.streamhost.binder.v1.DescribeResponse\x12M\n" +
@@ -5323,7 +5435,8 @@ const file_streamhost_binder_v1_binder_proto_rawDesc = "" +
 	"\x04Ping\x12!.streamhost.binder.v1.PingRequest\x1a\".streamhost.binder.v1.PingResponse\x12S\n" +
 	"\x06Delete\x12#.streamhost.binder.v1.DeleteRequest\x1a$.streamhost.binder.v1.DeleteResponse\x12J\n" +
 	"\x03Lag\x12 .streamhost.binder.v1.LagRequest\x1a!.streamhost.binder.v1.LagResponse\x12M\n" +
-	"\x04Seek\x12!.streamhost.binder.v1.SeekRequest\x1a\".streamhost.binder.v1.SeekResponse\x12P\n" +
+	"\x04Seek\x12!.streamhost.binder.v1.SeekRequest\x1a\".streamhost.binder.v1.SeekResponse\x12V\n" +
+	"\aRetries\x12$.streamhost.binder.v1.RetriesRequest\x1a%.streamhost.binder.v1.RetriesResponse\x12P\n" +
 	"\x05Close\x12\".streamhost.binder.v1.CloseRequest\x1a#.streamhost.binder.v1.CloseResponseB9Z7github.com/streamhost/streamhost/internal/wire/binderv1b\x06proto3"
 
 var (
@@ -5339,7 +5452,7 @@ func file_streamhost_binder_v1_binder_proto_rawDescGZIP() []byte {
 }
 
 var file_streamhost_binder_v1_binder_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
+var file_streamhost_binder_v1_binder_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(ErrorCode)(0),            // 0: streamhost.binder.v1.ErrorCode
 	(HeaderMode)(0),           // 1: streamhost.binder.v1.HeaderMode
@@ -5404,7 +5517,9 @@ var file_streamhost_binder_v1_binder_proto_goTypes = []any{
 	(*Position)(nil),          // 60: streamhost.binder.v1.Position
 	(*SeekRequest)(nil),       // 61: streamhost.binder.v1.SeekRequest
 	(*SeekResponse)(nil),      // 62: streamhost.binder.v1.SeekResponse
-	nil,                       // 63: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	(*RetriesRequest)(nil),    // 63: streamhost.binder.v1.RetriesRequest
+	(*RetriesResponse)(nil),   // 64: streamhost.binder.v1.RetriesResponse
+	nil,                       // 65: streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 }
 var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	0,  // 0: streamhost.binder.v1.Error.code:type_name -> streamhost.binder.v1.ErrorCode
@@ -5412,7 +5527,7 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	11, // 2: streamhost.binder.v1.DescribeResponse.binder_options:type_name -> streamhost.binder.v1.Option
 	11, // 3: streamhost.binder.v1.DescribeResponse.producer_options:type_name -> streamhost.binder.v1.Option
 	11, // 4: streamhost.binder.v1.DescribeResponse.consumer_options:type_name -> streamhost.binder.v1.Option
-	63, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
+	65, // 5: streamhost.binder.v1.DescribeResponse.metadata_headers:type_name -> streamhost.binder.v1.DescribeResponse.MetadataHeadersEntry
 	9,  // 6: streamhost.binder.v1.DescribeResponse.limits:type_name -> streamhost.binder.v1.Limits
 	10, // 7: streamhost.binder.v1.DescribeResponse.replies:type_name -> streamhost.binder.v1.Replies
 	12, // 8: streamhost.binder.v1.OpenRequest.settings:type_name -> streamhost.binder.v1.Setting
@@ -5487,31 +5602,35 @@ var file_streamhost_binder_v1_binder_proto_depIdxs = []int32{
 	39, // 77: streamhost.binder.v1.SeekRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
 	60, // 78: streamhost.binder.v1.SeekRequest.positions:type_name -> streamhost.binder.v1.Position
 	3,  // 79: streamhost.binder.v1.SeekResponse.error:type_name -> streamhost.binder.v1.Error
-	4,  // 80: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
-	6,  // 81: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
-	13, // 82: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
-	28, // 83: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
-	37, // 84: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
-	15, // 85: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
-	17, // 86: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
-	58, // 87: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
-	61, // 88: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
-	19, // 89: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
-	5,  // 90: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
-	7,  // 91: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
-	14, // 92: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
-	29, // 93: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
-	38, // 94: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
-	16, // 95: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
-	18, // 96: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
-	59, // 97: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
-	62, // 98: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
-	20, // 99: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
-	90, // [90:100] is the sub-list for method output_type
-	80, // [80:90] is the sub-list for method input_type
-	80, // [80:80] is the sub-list for extension type_name
-	80, // [80:80] is the sub-list for extension extendee
-	0,  // [0:80] is the sub-list for field type_name
+	39, // 80: streamhost.binder.v1.RetriesRequest.consumer:type_name -> streamhost.binder.v1.BindConsumer
+	3,  // 81: streamhost.binder.v1.RetriesResponse.error:type_name -> streamhost.binder.v1.Error
+	4,  // 82: streamhost.binder.v1.BinderService.Lifeline:input_type -> streamhost.binder.v1.LifelineRequest
+	6,  // 83: streamhost.binder.v1.BinderService.Describe:input_type -> streamhost.binder.v1.DescribeRequest
+	13, // 84: streamhost.binder.v1.BinderService.Open:input_type -> streamhost.binder.v1.OpenRequest
+	28, // 85: streamhost.binder.v1.BinderService.Produce:input_type -> streamhost.binder.v1.ProduceRequest
+	37, // 86: streamhost.binder.v1.BinderService.Consume:input_type -> streamhost.binder.v1.ConsumeRequest
+	15, // 87: streamhost.binder.v1.BinderService.Ping:input_type -> streamhost.binder.v1.PingRequest
+	17, // 88: streamhost.binder.v1.BinderService.Delete:input_type -> streamhost.binder.v1.DeleteRequest
+	58, // 89: streamhost.binder.v1.BinderService.Lag:input_type -> streamhost.binder.v1.LagRequest
+	61, // 90: streamhost.binder.v1.BinderService.Seek:input_type -> streamhost.binder.v1.SeekRequest
+	63, // 91: streamhost.binder.v1.BinderService.Retries:input_type -> streamhost.binder.v1.RetriesRequest
+	19, // 92: streamhost.binder.v1.BinderService.Close:input_type -> streamhost.binder.v1.CloseRequest
+	5,  // 93: streamhost.binder.v1.BinderService.Lifeline:output_type -> streamhost.binder.v1.LifelineResponse
+	7,  // 94: streamhost.binder.v1.BinderService.Describe:output_type -> streamhost.binder.v1.DescribeResponse
+	14, // 95: streamhost.binder.v1.BinderService.Open:output_type -> streamhost.binder.v1.OpenResponse
+	29, // 96: streamhost.binder.v1.BinderService.Produce:output_type -> streamhost.binder.v1.ProduceResponse
+	38, // 97: streamhost.binder.v1.BinderService.Consume:output_type -> streamhost.binder.v1.ConsumeResponse
+	16, // 98: streamhost.binder.v1.BinderService.Ping:output_type -> streamhost.binder.v1.PingResponse
+	18, // 99: streamhost.binder.v1.BinderService.Delete:output_type -> streamhost.binder.v1.DeleteResponse
+	59, // 100: streamhost.binder.v1.BinderService.Lag:output_type -> streamhost.binder.v1.LagResponse
+	62, // 101: streamhost.binder.v1.BinderService.Seek:output_type -> streamhost.binder.v1.SeekResponse
+	64, // 102: streamhost.binder.v1.BinderService.Retries:output_type -> streamhost.binder.v1.RetriesResponse
+	20, // 103: streamhost.binder.v1.BinderService.Close:output_type -> streamhost.binder.v1.CloseResponse
+	93, // [93:104] is the sub-list for method output_type
+	82, // [82:93] is the sub-list for method input_type
+	82, // [82:82] is the sub-list for extension type_name
+	82, // [82:82] is the sub-list for extension extendee
+	0,  // [0:82] is the sub-list for field type_name
 }
 
 func init() { file_streamhost_binder_v1_binder_proto_init() }
@@ -5575,7 +5694,7 @@ func file_streamhost_binder_v1_binder_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_streamhost_binder_v1_binder_proto_rawDesc), len(file_streamhost_binder_v1_binder_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   61,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

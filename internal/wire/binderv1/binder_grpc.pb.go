@@ -37,6 +37,7 @@ const (
 	BinderService_Delete_FullMethodName   = "/streamhost.binder.v1.BinderService/Delete"
 	BinderService_Lag_FullMethodName      = "/streamhost.binder.v1.BinderService/Lag"
 	BinderService_Seek_FullMethodName     = "/streamhost.binder.v1.BinderService/Seek"
+	BinderService_Retries_FullMethodName  = "/streamhost.binder.v1.BinderService/Retries"
 	BinderService_Close_FullMethodName    = "/streamhost.binder.v1.BinderService/Close"
 )
 
@@ -68,9 +69,13 @@ type BinderServiceClient interface {
 	// Delete removes topology, so that the conformance suite can clean up. Optional.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	// Lag says where a group stands. It joins nothing and creates nothing. Optional.
+	// With BindConsumer.parked, the backlogs add up to the group's parked messages.
 	Lag(ctx context.Context, in *LagRequest, opts ...grpc.CallOption) (*LagResponse, error)
 	// Seek moves a group that has no members. It needs Capabilities.seeks.
 	Seek(ctx context.Context, in *SeekRequest, opts ...grpc.CallOption) (*SeekResponse, error)
+	// Retries counts a group's retries that the broker holds back, and can end their
+	// wait. Optional, and only for a binder that declares Capabilities.delay.
+	Retries(ctx context.Context, in *RetriesRequest, opts ...grpc.CallOption) (*RetriesResponse, error)
 	// Close ends any binding that is left and disconnects, by the call's deadline.
 	// It can come without Open. The host then ends the lifeline.
 	Close(ctx context.Context, in *CloseRequest, opts ...grpc.CallOption) (*CloseResponse, error)
@@ -189,6 +194,16 @@ func (c *binderServiceClient) Seek(ctx context.Context, in *SeekRequest, opts ..
 	return out, nil
 }
 
+func (c *binderServiceClient) Retries(ctx context.Context, in *RetriesRequest, opts ...grpc.CallOption) (*RetriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetriesResponse)
+	err := c.cc.Invoke(ctx, BinderService_Retries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *binderServiceClient) Close(ctx context.Context, in *CloseRequest, opts ...grpc.CallOption) (*CloseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CloseResponse)
@@ -227,9 +242,13 @@ type BinderServiceServer interface {
 	// Delete removes topology, so that the conformance suite can clean up. Optional.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Lag says where a group stands. It joins nothing and creates nothing. Optional.
+	// With BindConsumer.parked, the backlogs add up to the group's parked messages.
 	Lag(context.Context, *LagRequest) (*LagResponse, error)
 	// Seek moves a group that has no members. It needs Capabilities.seeks.
 	Seek(context.Context, *SeekRequest) (*SeekResponse, error)
+	// Retries counts a group's retries that the broker holds back, and can end their
+	// wait. Optional, and only for a binder that declares Capabilities.delay.
+	Retries(context.Context, *RetriesRequest) (*RetriesResponse, error)
 	// Close ends any binding that is left and disconnects, by the call's deadline.
 	// It can come without Open. The host then ends the lifeline.
 	Close(context.Context, *CloseRequest) (*CloseResponse, error)
@@ -269,6 +288,9 @@ func (UnimplementedBinderServiceServer) Lag(context.Context, *LagRequest) (*LagR
 }
 func (UnimplementedBinderServiceServer) Seek(context.Context, *SeekRequest) (*SeekResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Seek not implemented")
+}
+func (UnimplementedBinderServiceServer) Retries(context.Context, *RetriesRequest) (*RetriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Retries not implemented")
 }
 func (UnimplementedBinderServiceServer) Close(context.Context, *CloseRequest) (*CloseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Close not implemented")
@@ -427,6 +449,24 @@ func _BinderService_Seek_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BinderService_Retries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BinderServiceServer).Retries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BinderService_Retries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BinderServiceServer).Retries(ctx, req.(*RetriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BinderService_Close_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CloseRequest)
 	if err := dec(in); err != nil {
@@ -475,6 +515,10 @@ var BinderService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Seek",
 			Handler:    _BinderService_Seek_Handler,
+		},
+		{
+			MethodName: "Retries",
+			Handler:    _BinderService_Retries_Handler,
 		},
 		{
 			MethodName: "Close",

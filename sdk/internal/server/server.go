@@ -34,5 +34,6 @@ type Binder interface {
 	Delete(context.Context, *pb.DeleteRequest) error
 	Lag(context.Context, *pb.LagRequest) ([]*pb.Position, error)
 	Seek(context.Context, *pb.SeekRequest) error
+	Retries(context.Context, *pb.RetriesRequest) (int64, error)
 	Close(context.Context) error
 }

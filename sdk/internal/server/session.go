@@ -196,6 +196,16 @@ func (s *session) Lag(ctx context.Context, request *pb.LagRequest) (*pb.LagRespo
 	return &pb.LagResponse{Positions: positions, Error: wire.EncodeError(err)}, nil
 }
 
+func (s *session) Retries(ctx context.Context, request *pb.RetriesRequest) (*pb.RetriesResponse, error) {
+	c, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.done()
+	count, err := c.binder.Retries(c.ctx, request)
+	return &pb.RetriesResponse{Count: count, Error: wire.EncodeError(err)}, nil
+}
+
 func (s *session) Seek(ctx context.Context, request *pb.SeekRequest) (*pb.SeekResponse, error) {
 	c, err := s.begin(ctx)
 	if err != nil {

@@ -1,6 +1,8 @@
 package topology
 
 import (
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/client"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/config"
 	"github.com/streamhost/streamhost/sdk"
@@ -38,4 +40,33 @@ func (a *Admin) Lag(o *config.Consumer, spec *sdk.ConsumerSpec) (positions []sdk
 			return positions, nil
 		}
 	}
+}
+
+// RetryQueues describes the queues in which some of a group's retries wait. It leaves out
+// rung 0, which they only pass, and the spares.
+func (a *Admin) RetryQueues(group *Subscription) (queues []amqp.Queue, _ error) {
+	ladder := NewRetryLadder(group)
+	for rung := 1; rung < delayRungs; rung++ {
+		if err := a.findExchange(ladder.name(rung)); client.IsMissing(err) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		state, err := a.Inspect(ladder.name(rung))
+		if err != nil && !client.IsMissing(err) {
+			return nil, err
+		}
+		if state.Messages > 0 {
+			queues = append(queues, state)
+		}
+	}
+	return queues, nil
+}
+
+// HomeOf returns the queue that a retry is on its way to. A policy may have replaced its routing key.
+func HomeOf(retry *amqp.Delivery) string {
+	if home, ok := retry.Headers[rungHeader(0)].(string); ok {
+		return home
+	}
+	return retry.RoutingKey
 }
