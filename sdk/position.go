@@ -26,7 +26,7 @@ type Position struct {
 type LagReporter interface {
 	// Lag describes every partition of a consumer's group. It joins nothing,
 	// creates nothing, and wraps [ErrInvalid] if the group has no subscription.
-	// With [ConsumerSpec.Parked] the backlogs add up to the group's parked messages.
+	// With [ConsumerSpec.Parked] the backlogs add up to the group's parked messages, and none is no error.
 	Lag(context.Context, ConsumerSpec) ([]Position, error)
 }
 

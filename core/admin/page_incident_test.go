@@ -3,6 +3,7 @@ package admin_test
 import (
 	"context"
 	"database/sql"
+	"net/url"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/outbox"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/kafka"
@@ -47,6 +49,26 @@ func TestAnIdleOutputShowsAKafkaOutageUntilTheBrokerIsBack(t *testing.T) {
 	p.press(billingRow + ".show-parked")
 	p.press("#messages .replay")
 	s.billing.expect(t, "before")
+}
+
+func TestAnIdleOutputShowsABrokerThatHasGoneSilent(t *testing.T) {
+	t.Parallel()
+	findBrowser(t)
+	address, err := url.Parse(testbroker.Rabbit(t))
+	testkit.Must(t, err)
+	proxy, err := faultproxy.Listen("", address.Host)
+	testkit.Must(t, err)
+	t.Cleanup(proxy.Close)
+	address.Host = proxy.Addr()
+	s := shopOn(t, rabbit.Plugin, settingFor(rabbit.Plugin, address.String()))
+	p := open(t, s.handler)
+	p.reads("#health", "Ready")
+	proxy.Impair(faultproxy.Fault{Hold: true})
+	p.reads(ordersRow+".state", "failing")
+	p.shows(ordersRow+".problem", "does not answer")
+	proxy.Impair(faultproxy.Fault{})
+	p.reads(ordersRow+".state", "running")
+	p.reads(ordersRow+".problem", "")
 }
 
 func TestWaitingRetriesAreCountedAndRunNow(t *testing.T) {

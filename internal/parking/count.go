@@ -12,18 +12,23 @@ import (
 func CountParked(ctx context.Context, inner sdk.Binder, can sdk.Capabilities, spec sdk.ConsumerSpec) (int64, error) {
 	spec.Parked = true
 	if can.Parks {
-		count, _, err := lag(ctx, inner, spec)
+		count, err := lag(ctx, inner, spec)
 		if err != nil || can.ReplaysToGroup || can.Returns || spec.Group == "" {
 			return count, err
 		}
-		returned, _, err := lag(ctx, inner, returnPath(spec))
+		returned, err := lag(ctx, inner, returnPath(spec))
+		if errors.Is(err, sdk.ErrInvalid) { // a path that cannot be bound has parked nothing
+			err = nil
+		}
 		return count + returned, err
 	}
 	spec.MemberID = rand.Text()
 	plain := plainParked(spec, sdk.Limit{Messages: 1, Bytes: 1})
-	count, subscribed, err := lag(ctx, inner, plain)
-	if err != nil || subscribed || !can.Retains {
+	count, err := lag(ctx, inner, plain)
+	if !errors.Is(err, sdk.ErrInvalid) {
 		return count, err
+	} else if !can.Retains { // there is no subscription until something is parked
+		return 0, nil
 	}
 	// Such a binder may keep messages for a subscription that it has not made yet.
 	consumer, err := inner.BindConsumer(ctx, plain)
@@ -34,18 +39,15 @@ func CountParked(ctx context.Context, inner sdk.Binder, can sdk.Capabilities, sp
 	return count, errors.Join(err, consumer.Close(context.WithoutCancel(ctx)))
 }
 
-// lag adds up the backlogs of a subscription, if there is one.
-func lag(ctx context.Context, inner sdk.Binder, spec sdk.ConsumerSpec) (total int64, subscribed bool, _ error) {
+// lag adds up the backlogs of a subscription.
+func lag(ctx context.Context, inner sdk.Binder, spec sdk.ConsumerSpec) (total int64, _ error) {
 	reporter, ok := inner.(sdk.LagReporter)
 	if !ok {
-		return 0, false, errors.ErrUnsupported
+		return 0, errors.ErrUnsupported
 	}
 	positions, err := reporter.Lag(ctx, spec)
-	if errors.Is(err, sdk.ErrInvalid) {
-		return 0, false, nil
-	}
 	for _, p := range positions {
 		total += p.Backlog
 	}
-	return total, true, err
+	return total, err
 }

@@ -27,7 +27,10 @@ func (h *Host) Ping(ctx context.Context) []error {
 	for i, b := range all {
 		if pinger, ok := b.Binder.(sdk.Pinger); ok {
 			pings.Go(func() {
-				if err := pinger.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+				switch err := pinger.Ping(ctx); {
+				case errors.Is(err, context.DeadlineExceeded):
+					errs[i] = &PingError{b.Config.Name, fmt.Errorf("the broker does not answer: %w", err)}
+				case err != nil && !errors.Is(err, errors.ErrUnsupported):
 					errs[i] = &PingError{b.Config.Name, err}
 				}
 			})
