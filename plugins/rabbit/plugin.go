@@ -95,10 +95,6 @@ func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) ([]sdk.Position
 	return positions, nil
 }
 
-func (b *binder) Retries(ctx context.Context, spec sdk.ConsumerSpec, now bool) (int64, error) {
-	return consume.Retries(ctx, b.client, spec, now)
-}
-
 func (b *binder) Close(ctx context.Context) error {
 	b.client.Close(ctx)
 	return nil

@@ -1,8 +1,9 @@
-package consume
+package rabbit
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -17,15 +18,22 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
+const (
+	// runLength is how many retries are moved at a time.
+	runLength = 256
+	// runTimeout ends the wait for one that was counted, and has come due since.
+	runTimeout = 5 * time.Second
+)
+
 // Retries implements [sdk.RetryKeeper]. It counts every queue before it moves any
 // message, so that it leaves alone those that fail again meanwhile.
-func Retries(ctx context.Context, c *client.Client, spec sdk.ConsumerSpec, now bool) (total int64, _ error) {
+func (b *binder) Retries(ctx context.Context, spec sdk.ConsumerSpec, now bool) (total int64, _ error) {
 	options, err := config.DecodeConsumer(spec.Options)
 	if err != nil {
 		return 0, err
 	}
 	var queues []amqp.Queue
-	err = topology.Administer(ctx, c, func(a *topology.Admin) (err error) {
+	err = topology.Administer(ctx, b.client, func(a *topology.Admin) (err error) {
 		queues, err = a.RetryQueues(new(topology.Subscribed(options, &spec)))
 		return err
 	})
@@ -37,7 +45,7 @@ func Retries(ctx context.Context, c *client.Client, spec sdk.ConsumerSpec, now b
 		if !now {
 			continue
 		}
-		if err := client.Await(ctx, func() error { return sendHome(ctx, c, q) }); err != nil {
+		if err := client.Await(ctx, func() error { return sendHome(ctx, b.client, q) }); err != nil {
 			return 0, fmt.Errorf("move the retries in queue %q: %w", q.Name, err)
 		}
 	}
@@ -61,7 +69,7 @@ func sendHome(ctx context.Context, c *client.Client, q amqp.Queue) error {
 	}
 	defer publisher.Close()
 	for left := q.Messages; left > 0; {
-		run, err := takeRun(channel, q.Name, min(left, fetchCount), strconv.Itoa(left))
+		run, err := takeRun(channel, q.Name, min(left, runLength), strconv.Itoa(left))
 		if err != nil || len(run) == 0 { // the rest have come due
 			return err
 		}
@@ -112,14 +120,14 @@ func takeRun(channel *amqp.Channel, queue string, count int, tag string) (run []
 	if err != nil {
 		return nil, err
 	}
-	late := time.AfterFunc(fetchTimeout, func() { _ = channel.Cancel(tag, false) })
+	late := time.AfterFunc(runTimeout, func() { _ = channel.Cancel(tag, false) })
 	for delivery := range deliveries {
 		if run = append(run, delivery); len(run) == count && late.Stop() {
 			err = channel.Cancel(tag, false)
 		}
 	}
 	if late.Stop() {
-		return nil, errCancelled
+		return nil, errors.New("the broker has cancelled the reading")
 	}
 	return run, err
 }
