@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	pb "github.com/streamhost/streamhost/internal/wire/binderv1"
 	"github.com/streamhost/streamhost/sdk/internal/server"
@@ -42,19 +41,4 @@ func (b servedBinder) Delete(ctx context.Context, request *pb.DeleteRequest) err
 		return deleter.Delete(ctx, string(request.GetDestination()), decodeTexts(request.GetGroups()), int(request.GetPartitions()))
 	}
 	return errors.ErrUnsupported
-}
-
-// closeContext bounds the closing of a binding: by the host's timeout, and by
-// server.CloseGrace once the stream has ended. unbind is nil if none came.
-func closeContext(stream context.Context, unbind *pb.Unbind) (context.Context, context.CancelFunc) {
-	timeout := time.Duration(unbind.GetTimeoutNanos())
-	if unbind == nil {
-		timeout = server.CloseGrace
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stream))
-	context.AfterFunc(stream, func() { time.AfterFunc(server.CloseGrace, cancel) })
-	if timeout > 0 {
-		return context.WithTimeout(ctx, timeout)
-	}
-	return ctx, cancel
 }

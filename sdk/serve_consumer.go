@@ -102,7 +102,7 @@ func (c *servedConsumer) run(ctx context.Context, stream server.ConsumeStream) {
 
 	stopReceiving()
 	close(settles)
-	closing, cancel := closeContext(ctx, unbind)
+	closing, cancel := server.CloseContext(ctx, unbind)
 	defer cancel()
 	// A Settle that is stuck must leave Close time to make the earlier ones last.
 	context.AfterFunc(ctx, func() { time.AfterFunc(server.CloseGrace/2, stopSettling) })

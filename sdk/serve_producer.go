@@ -143,7 +143,7 @@ func (p *servedProducer) report(id uint64, outcomes []error) {
 }
 
 func (p *servedProducer) close(stream context.Context, unbind *pb.Unbind) {
-	ctx, cancel := closeContext(stream, unbind)
+	ctx, cancel := server.CloseContext(stream, unbind)
 	defer cancel()
 	unbound := &pb.Unbound{Error: wire.EncodeError(p.producer.Close(ctx))}
 	p.out.PutLast(&pb.ProduceResponse{Frame: &pb.ProduceResponse_Unbound{Unbound: unbound}})
