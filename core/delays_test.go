@@ -14,6 +14,7 @@ import (
 	"github.com/streamhost/streamhost/core"
 	"github.com/streamhost/streamhost/core/config"
 	"github.com/streamhost/streamhost/core/streamtest"
+	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/plugins/memory"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -261,5 +262,82 @@ func TestADynamicDestinationsDelaysOutliveTheirHostAndThenFreeTheirMovers(t *tes
 			must(t, third.Send(t.Context(), "d", 3, core.Delay(time.Minute)))
 		}
 		must(t, third.Shutdown(t.Context()))
+	})
+}
+
+func TestAFloodOfEqualFailuresIsSummarised(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var log testkit.Transcript
+		host := newRig(t).hostWith([]core.Option{core.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))},
+			"bindings.in.group=g", "bindings.in.consumer.retry-delays=1h", "bindings.out.destination=in")
+		core.Consume(host, "in", func(_ context.Context, m core.Message[int]) error {
+			if m.Payload == 500 {
+				return errBoom
+			}
+			return errBusy
+		})
+		must(t, host.Start(t.Context()))
+		for _, count := range []int{1000, 15} {
+			time.Sleep(time.Minute)
+			for n := range count {
+				must(t, host.Send(t.Context(), "out", n))
+			}
+		}
+		time.Sleep(time.Second)
+		must(t, host.Shutdown(t.Context()))
+		for text, want := range map[string]int{"attempt=1 error=busy": 20, "error=boom": 1, "more_messages=989\n": 1, "more_messages=5\n": 1} {
+			equal(t, strings.Count(log.String(), text), want)
+		}
+	})
+}
+
+// batchCounting counts the batches that go to waiting destinations.
+type batchCounting struct {
+	sdk.Binder
+	sdk.Producer
+	batches *atomic.Int32
+}
+
+func (b batchCounting) Close(ctx context.Context) error {
+	if b.Producer != nil {
+		return b.Producer.Close(ctx)
+	}
+	return b.Binder.Close(ctx)
+}
+
+func (b batchCounting) BindProducer(ctx context.Context, spec sdk.ProducerSpec) (_ sdk.Producer, err error) {
+	if b.Producer, err = b.Binder.BindProducer(ctx, spec); !strings.HasSuffix(spec.Destination, ".1h") {
+		return b.Producer, err
+	}
+	return b, err
+}
+
+func (b batchCounting) Send(ctx context.Context, batch *sdk.Batch) error {
+	b.batches.Add(1)
+	return b.Producer.Send(ctx, batch)
+}
+
+func TestRetryCopiesShareRequests(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var batches atomic.Int32
+		plain := sdk.Plugin{Spec: sdk.Spec{Name: "plain"}, Open: func(ctx context.Context, config sdk.Config) (sdk.Binder, error) {
+			inner, err := memory.Plugin.Open(ctx, config)
+			return batchCounting{Binder: inner, batches: &batches}, err
+		}}
+		host, err := core.New(load(t, "default-binder=plain", "bindings.out.destination=in", "bindings.in.group=g", "bindings.in.consumer.retry-delays=1h"),
+			core.WithBinder(plain), core.WithLogger(slog.New(slog.DiscardHandler)))
+		must(t, err)
+		core.Consume(host, "in", func(context.Context, core.Message[int]) error { return errBusy })
+		must(t, host.Start(t.Context()))
+		for n := range 1000 {
+			must(t, host.Send(t.Context(), "out", n))
+			time.Sleep(100 * time.Microsecond)
+		}
+		time.Sleep(time.Second)
+		equal(t, status(t, host, "in").Retried, 1000)
+		if got := batches.Load(); got > 10 {
+			t.Errorf("the copies took %d requests", got)
+		}
+		must(t, host.Shutdown(t.Context()))
 	})
 }

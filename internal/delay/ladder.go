@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -60,6 +61,29 @@ type target struct {
 	TTL            time.Duration  `json:"ttl,omitzero"`
 }
 
+// plainTarget is that of most messages, and spares them the work of JSON.
+const plainTarget = "{}"
+
+func (t target) text() string {
+	if t == (target{}) {
+		return plainTarget
+	}
+	text, _ := json.Marshal(t) // it has only numbers and text
+	return string(text)
+}
+
+func readTarget(text string) (target, error) {
+	if text == plainTarget {
+		return target{}, nil
+	}
+	var t target
+	err := json.Unmarshal([]byte(text), &t)
+	return t, err
+}
+
+// builders spares each message the growing of one.
+var builders = sync.Pool{New: func() any { return new(sdk.HeaderBuilder) }}
+
 // waiting is a message on its way down the ladder.
 type waiting struct {
 	since, due time.Time
@@ -98,21 +122,22 @@ func route(spec sdk.ProducerSpec, m sdk.Message, now time.Time) (sdk.ProducerSpe
 		since, _ := m.Headers.Int(sinceHeader)
 		w = waiting{time.UnixMilli(since), time.UnixMilli(due), m.Headers.Text(ownHeader), m.Headers.Text(targetHeader)}
 	default:
-		to := target{Partition: m.Partition, HeaderMode: spec.HeaderMode, NativeEncoding: spec.NativeEncoding, Route: m.Route, TTL: m.TTL}
+		to := target{HeaderMode: spec.HeaderMode, NativeEncoding: spec.NativeEncoding, Route: m.Route, TTL: m.TTL}
 		if spec.Partitioned {
-			to.Partitions = spec.PartitionCount
+			to.Partitions, to.Partition = spec.PartitionCount, m.Partition
 		}
-		text, _ := json.Marshal(to) // it has only numbers and text
-		w = waiting{now, now.Add(m.Delay + time.Millisecond - 1).Truncate(time.Millisecond), m.Headers.Packed(), string(text)}
+		w = waiting{now, now.Add(m.Delay + time.Millisecond - 1).Truncate(time.Millisecond), m.Headers.Packed(), to.text()}
 	}
 	next := sdk.Message{Payload: m.Payload, Key: m.Key, ContentType: m.ContentType}
 	if !w.due.After(now) {
 		return w.arrive(spec, next)
 	}
 	rung, until := rungFor(w.due, now)
-	var headers sdk.HeaderBuilder
-	err := errors.Join(headers.Add(sinceHeader, w.since.UnixMilli()), headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()),
-		headers.Add(ownHeader, []byte(w.own)), headers.Add(targetHeader, []byte(w.target)))
+	headers := builders.Get().(*sdk.HeaderBuilder)
+	defer builders.Put(headers)
+	err := errors.Join(headers.Add(sinceHeader, w.since.UnixMilli()), headers.Add(dueHeader, w.due.UnixMilli()), headers.Add(untilHeader, until.UnixMilli()))
+	headers.AddBytes(ownHeader, []byte(w.own))
+	headers.AddBytes(targetHeader, []byte(w.target))
 	next.Headers = headers.Headers()
 	return WaitingSpec(spec, rung.Name), next, err
 }
@@ -133,9 +158,9 @@ func rungFor(due, now time.Time) (rung Rung, until time.Time) {
 
 // arrive makes a message that is due what it was when it was sent.
 func (w waiting) arrive(spec sdk.ProducerSpec, m sdk.Message) (_ sdk.ProducerSpec, _ sdk.Message, err error) {
-	var to target
+	to, targetErr := readTarget(w.target)
 	m.Headers, err = sdk.UnpackHeaders(w.own)
-	if err := errors.Join(err, json.Unmarshal([]byte(w.target), &to)); err != nil {
+	if err := errors.Join(err, targetErr); err != nil {
 		return spec, m, corrupt(err)
 	}
 	if to.HeaderMode > sdk.EmbeddedHeaders || to.Partitions < 0 || to.Partitions > 0 && to.Partition < 0 {

@@ -213,6 +213,7 @@ func (h *Host) watchProgress() {
 	for wake.Sleep(h.grace, progressInterval) {
 		for _, in := range h.inputs {
 			in.CheckProgress()
+			in.Observer.Summarize()
 		}
 		for _, out := range h.Outputs.All() {
 			out.CheckProgress()
@@ -249,6 +250,9 @@ func (h *Host) stop() error {
 	}
 	h.Outputs.BeginShutdown()
 	errs := []error{binders.StopAll(h.grace, sources, closer.Close), h.waiting.Close(h.grace), h.Outputs.Close(h.grace), h.closeAskers(), h.Binders.Close(h.grace)}
+	for _, in := range h.inputs {
+		in.Observer.Summarize()
+	}
 	if h.metrics != nil {
 		errs = append(errs, h.metrics.Unregister())
 	}

@@ -145,7 +145,7 @@ func (d *delivery) traced() context.Context {
 }
 
 func (d *delivery) log(level slog.Level, event string, err error) {
-	d.session.run.input.Observer.LogMessage(d.traced(), level, event, &d.message, d.identity.ID, "attempt", d.attempts, "error", failure.Reason(err))
+	d.session.run.input.Observer.LogMessage(d.traced(), level, event, &d.message, d.identity.ID, d.attempts, failure.Reason(err))
 }
 
 // due reports whether a handler should try the delivery now. It first waits out

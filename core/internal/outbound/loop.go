@@ -11,6 +11,7 @@ import (
 	"github.com/streamhost/streamhost/core/internal/binders"
 	"github.com/streamhost/streamhost/core/internal/failure"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 // sendLoop is an output from one start to the next stop. Its goroutine feeds the
@@ -145,6 +146,8 @@ func (l *sendLoop) feed(ctx context.Context, producer sdk.Producer) error {
 		if b != nil {
 			if err := producer.Send(ctx, b.Batch); err != nil {
 				broken(err)
+			} else if pause := l.Pause.Load(); pause > 0 && len(b.Messages) < maxBatch {
+				wake.Sleep(ctx, time.Duration(pause))
 			}
 			continue
 		}

@@ -26,6 +26,9 @@ type Output struct {
 	// Problem is why it should be sending and cannot.
 	Problem binders.Problem
 
+	// Pause follows each batch that is not full, so that the next is larger. Only copiers have one.
+	Pause atomic.Int64
+
 	set    *Set
 	buffer buffer
 	// key and users are a dynamic destination's.

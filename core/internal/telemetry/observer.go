@@ -15,8 +15,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
-
-	"github.com/streamhost/streamhost/sdk"
 )
 
 // Scope is the name of our instrumentation.
@@ -69,11 +67,14 @@ type Observer struct {
 
 	mu     sync.Mutex
 	stalls map[any]string
+	// warnings counts those since warningsSince.
+	warnings      map[warning]int
+	warningsSince Instant
 }
 
 // Observer returns one for a binding.
 func (p *Provider) Observer(binding string) *Observer {
-	return &Observer{provider: p, Log: p.Log.With("binding", binding), stalls: map[any]string{}}
+	return &Observer{provider: p, Log: p.Log.With("binding", binding), stalls: map[any]string{}, warnings: map[warning]int{}}
 }
 
 // Describe gives the binding's spans and measurements the attributes of
@@ -129,29 +130,6 @@ func (o *Observer) Latencies() (counts []int64, bounds []time.Duration, sum time
 		counts, bounds = append(counts, o.latency[i].Load()), append(bounds, time.Microsecond<<(2*i))
 	}
 	return counts, bounds[:latencyBuckets-1], time.Duration(o.latencySum.Load())
-}
-
-// LogMessage logs an event with what it takes to find the message. ctx is its attempt's.
-func (o *Observer) LogMessage(ctx context.Context, level slog.Level, event string, d *sdk.Delivery, id string, fields ...any) {
-	const maxKey = 256
-	fields = append(fields, "destination", d.Source)
-	if d.Partition != sdk.NoPartition {
-		fields = append(fields, "partition", d.Partition, "offset", d.Offset)
-	}
-	if id != "" {
-		fields = append(fields, "id", id[:min(len(id), maxKey)])
-	}
-	if d.Key != nil {
-		fields = append(fields, "key", string(d.Key[:min(len(d.Key), maxKey)]))
-	}
-	span := trace.SpanContextFromContext(ctx)
-	if !span.IsValid() || o.provider.Tracer == nil {
-		span = trace.SpanContextFromContext(extract(context.Background(), d.Headers))
-	}
-	if span.IsValid() {
-		fields = append(fields, "trace_id", span.TraceID().String())
-	}
-	o.Log.Log(ctx, level, event, fields...)
 }
 
 // Stalled records why one part of the binding makes no progress, and logs each

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/streamhost/streamhost/core/internal/binders"
@@ -21,6 +22,10 @@ import (
 // maxErrorBytes keeps a stack trace from making a copy too large.
 const maxErrorBytes = 1 << 10
 
+// Copies gather for gatherTime, since a request costs a broker as much as hundreds of deliveries do.
+// Their originals take up the input's window meanwhile, so a small one shortens that time.
+const gatherTime, gatherPerMessage = 20 * time.Millisecond, 10 * time.Microsecond
+
 // returnPath returns the ladder to the return path of one of an input's destinations.
 func (s *Set) returnPath(in *inbound.Input, destination string) *ladder {
 	spec := in.Specs()[slices.IndexFunc(in.Specs(), func(spec sdk.ConsumerSpec) bool { return spec.Destination == destination })]
@@ -31,18 +36,25 @@ func (s *Set) returnPath(in *inbound.Input, destination string) *ladder {
 	if spec.HeaderMode == sdk.EmbeddedHeaders {
 		to.HeaderMode = spec.HeaderMode
 	}
-	return s.ladder(in.Binder(), to)
+	l := s.ladder(in.Binder(), to)
+	l.output.Pause.Store(int64(min(gatherTime, time.Duration(spec.Window.Messages)*gatherPerMessage)))
+	return l
 }
 
 // Postponer returns the function by which an input sends a failed message to wait.
 func (s *Set) Postponer(in *inbound.Input) inbound.Postponer {
+	var ladders sync.Map // by destination
 	return func(ctx context.Context, destination string, m message.Message, wait time.Duration, cause error) error {
 		copied, err := retryCopy(m, in.Binder().Spec.RoutingHeaders, cause)
 		if err != nil {
 			return failure.Mark(err, failure.Permanent)
 		}
 		copied.Delay = wait
-		return s.returnPath(in, destination).output.Copy(ctx, &copied)
+		l, known := ladders.Load(destination)
+		if !known {
+			l, _ = ladders.LoadOrStore(destination, s.returnPath(in, destination))
+		}
+		return l.(*ladder).output.Copy(ctx, &copied)
 	}
 }
 
@@ -55,7 +67,7 @@ func retryCopy(m message.Message, routingHeaders []string, cause error) (sdk.Mes
 	if m.Retry != nil {
 		retry.Count, retry.Partition = m.Retry.Count+1, m.Retry.Partition
 	}
-	if _, err := retry.Time.MarshalJSON(); err != nil {
+	if year := retry.Time.Year(); year < 0 || year > 9999 {
 		retry.Time = time.Time{} // a sender's time may be any number, and must not cost the message its retries
 	}
 	isRouting := func(name string) bool { return slices.Contains(routingHeaders, name) }
@@ -63,8 +75,8 @@ func retryCopy(m message.Message, routingHeaders []string, cause error) (sdk.Mes
 		retry.Routing = []byte(routing)
 	}
 	var added sdk.HeaderBuilder
-	text, err := json.Marshal(retry)
-	err = errors.Join(err, added.Add(sdk.RetryHeader, text))
+	text, err := json.Marshal(&retry)
+	added.AddBytes(sdk.RetryHeader, text)
 	copied := sdk.Message{
 		Payload: d.Payload, Key: d.Key, ContentType: d.ContentType, Partition: d.Partition,
 		Headers: d.Headers.Without(isRouting).With(added.Headers()),

@@ -29,6 +29,9 @@ func open(record wire.Record, mode sdk.HeaderMode, list []wire.Header) Envelope 
 			return Envelope{headers, payload, true}
 		}
 	}
+	if list == nil {
+		list = make([]wire.Header, 0, 12) // enough for most, with those that parking adds
+	}
 	for header := range record.Headers.All() {
 		list = append(list, header)
 	}

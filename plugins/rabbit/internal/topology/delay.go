@@ -62,7 +62,7 @@ type Ladder struct {
 	height  int
 	queues  map[string]bool
 	checked time.Time
-	// owners has the routing key of each queue on rung 0, or nil where it is not to be had.
+	// owners has the routing key of each queue on rung 0, and nil for any queue that is not to be had.
 	owners map[string]*string
 	// spared has a bit for each rung whose own queue did not answer.
 	spared uint32
@@ -110,9 +110,7 @@ func (l *Ladder) keyQueue(key string, chosen bool) string {
 // Route adds the headers that send a message down the ladder, and returns the exchange to publish
 // to. It declares what is needed. After its context has ended, the ladder must not be used again.
 func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table, delay time.Duration, key string, chosen bool) (string, error) {
-	if time.Since(l.checked) > trustFor {
-		l.height, l.queues, l.checked = 0, map[string]bool{}, time.Now()
-	}
+	l.distrust()
 	rungs := rungsFor(delay)
 	// A queue that restores one key would drop a message's others.
 	if headers["CC"] == nil && headers["BCC"] == nil {
@@ -134,6 +132,13 @@ func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table
 		headers[rungHeader(rung)] = value
 	}
 	return l.name(bits.Len32(rungs|1) - 1), nil
+}
+
+// distrust forgets what was declared too long ago.
+func (l *Ladder) distrust() {
+	if time.Since(l.checked) > trustFor {
+		l.height, l.queues, l.checked = 0, map[string]bool{}, time.Now()
+	}
 }
 
 // declareRung returns the header value that leads to a rung's queue, or to a spare if that does not
@@ -239,6 +244,11 @@ func (l *Ladder) remove(a *Admin, key string, partitions int) error {
 	}
 	for i := sdk.NoPartition; i < partitions; i++ {
 		errs = append(errs, a.DeleteQueue(l.keyQueue(WithPartition(key, i), false)))
+		for _, wait := range usualWaits {
+			if l.destination == amqp.DefaultExchange {
+				errs = append(errs, a.DeleteQueue(l.directQueue(wait, WithPartition(key, i))))
+			}
+		}
 	}
 	return errors.Join(errs...)
 }
