@@ -118,7 +118,7 @@ func (b *binder) newInput(spec sdk.ConsumerSpec, options consumerOptions) (*park
 
 func (b *binder) fetchConfig(spec sdk.ConsumerSpec, options consumerOptions) (config fetch.Config, err error) {
 	config = fetch.Config{
-		Spec: spec, Logger: b.config.Logger, MaxMessageSize: b.config.MaxMessageBytes, Deletions: &b.deletions,
+		Spec: spec, Logger: b.config.Logger, MaxMessageSize: b.config.MaxMessageBytes, Deletions: &b.deletions, Polls: &b.polls,
 		Group: spec.Group, Rebalance: options.AutoRebalance, ResetOffsets: options.ResetOffsets, AckMode: options.AckMode,
 		Decoder: record.Decoder{Mode: spec.HeaderMode, Lenient: spec.Parked},
 	}

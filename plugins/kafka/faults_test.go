@@ -83,6 +83,7 @@ func TestFaults(t *testing.T) {
 	t.Run("logins are renewed", func(t *testing.T) { testLoginsAreRenewed(rigOn(t, address, login...)) })
 	t.Run("an unknown outcome lends no sequence numbers", func(t *testing.T) { testSequenceAfterUnknownOutcome(rigOn(t, address, login...), secured) })
 	t.Run("requests in flight", func(t *testing.T) { testRequestsInFlight(t, address, p) })
+	t.Run("quiet inputs share connections", func(t *testing.T) { testQuietInputs(rigOn(t, address), p) })
 	t.Run("a fetch quota is obeyed", func(t *testing.T) { testFetchQuota(rigOn(t, address), broker) })
 	t.Run("a produce quota evicts no member", func(t *testing.T) { testProduceQuota(rigOn(t, address), broker) })
 	t.Run("the least rights suffice", func(t *testing.T) { testLeastRights(rigOn(t, address), user, login) })

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/fetch"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/parking"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
@@ -58,6 +59,7 @@ type binder struct {
 	warned    sync.Map
 	topics    client.Provisioner
 	deletions sync.Map
+	polls     fetch.Polls
 	returns   parking.ReturnFinder
 
 	mu       sync.Mutex

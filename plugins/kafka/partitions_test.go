@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -266,4 +269,34 @@ func TestUncleanLeaderElection(t *testing.T) {
 		r.ok(c.in.close())
 	}
 	r.ok(errors.Join(fresh.close(), latest.close()))
+}
+
+func testQuietInputs(r *rig, p *faultproxy.Proxy) {
+	const partitions, groups = 32, 2
+	producer, before := r.producer(partitions), p.Links()
+	r.binder = r.open(property("fetch.max.wait.ms", "50"))
+	var inputs []*input
+	for i := range partitions * groups {
+		spec := r.consumerSpec("auto-rebalance-enabled=false")
+		spec.InstanceCount, spec.InstanceIndex = partitions, i%partitions
+		if i >= partitions {
+			spec.Group, spec.Options["start-offset"] = "", "earliest"
+		}
+		inputs = append(inputs, r.bindConsumer(spec))
+	}
+	// Connections that a busy moment has left idle stay open, so each look starts without any.
+	r.eventually("the inputs wait on few connections", func() bool {
+		for _, link := range linksSince(p, before) {
+			link.Cut()
+		}
+		time.Sleep(300 * time.Millisecond)
+		return len(linksSince(p, before)) < len(inputs)/2
+	})
+	r.ok(inputs[0].close()) // which ends no other's poll
+	for partition := range partitions {
+		r.send(producer, placed(partition, strconv.Itoa(partition)))
+	}
+	for i, in := range inputs[1:] {
+		in.expect(strconv.Itoa((i + 1) % partitions))
+	}
 }

@@ -18,6 +18,9 @@ const (
 	// gives the metadata is still in the cluster.
 	auditInterval = 3 * time.Second
 	auditTimeout  = time.Second
+	// While so many requests for metadata are under way, more wait for one to end, and then go together.
+	ownMetadataRequests = 2
+	metadataPatience    = 20 * time.Millisecond
 )
 
 // AskAny sends a request to the first broker that answers.
@@ -60,8 +63,31 @@ func (c *Cluster) tryEach(ctx context.Context, attempt func(address string) erro
 	return "", fmt.Errorf("%w at %s (%s); start it, or check kafka.binder.brokers and its security.protocol", errUnreachable, c.Servers, err.Error())
 }
 
-// metadata asks about the given topics, or all for nil, and learns who is in the cluster.
-func (c *Cluster) metadata(ctx context.Context, topics []string) (response *sarama.MetadataResponse, err error) {
+// metadata asks about the given topics, or all for nil. The answer's parts are shared, and must not change.
+func (c *Cluster) metadata(ctx context.Context, topics []string) (*sarama.MetadataResponse, error) {
+	if topics == nil {
+		return c.askMetadata(ctx, nil)
+	}
+	shared, err := c.described.Do(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+	own, wanted := *shared, slices.Sorted(slices.Values(topics))
+	own.Topics = slices.DeleteFunc(slices.Clone(shared.Topics), func(topic *sarama.TopicMetadata) bool {
+		_, found := slices.BinarySearch(wanted, topic.Name)
+		return !found
+	})
+	return &own, nil
+}
+
+func (c *Cluster) describeAll(ctx context.Context, lists [][]string) (*sarama.MetadataResponse, error) {
+	topics := append([]string{}, slices.Concat(lists...)...)
+	slices.Sort(topics)
+	return c.askMetadata(ctx, slices.Compact(topics))
+}
+
+// askMetadata also learns who is in the cluster.
+func (c *Cluster) askMetadata(ctx context.Context, topics []string) (response *sarama.MetadataResponse, err error) {
 	c.audit(ctx)
 	from, err := c.tryEach(ctx, func(address string) (err error) {
 		response, err = c.metadataFrom(ctx, address, topics)

@@ -36,6 +36,8 @@ type Cluster struct {
 	// certificates is nil without TLS, and login without SASL.
 	certificates *keystore.Reloader
 	login        *login.Login
+	// described has the requests for metadata, by their topics.
+	described Merger[[]string, *sarama.MetadataResponse]
 
 	mu           sync.Mutex
 	closed       bool
@@ -66,6 +68,7 @@ func NewCluster(settings Connection, jaas map[string]string, binder sdk.Config) 
 		Connection: settings, config: config, seeds: seeds, known: seeds, addresses: map[int32]string{},
 		pools: map[poolKey]*pool{}, coordinators: map[string]string{}, watched: map[*[]string]struct{}{},
 	}
+	c.described.Send, c.described.Free, c.described.Patience = c.describeAll, ownMetadataRequests, metadataPatience
 	return c, c.secure(jaas, binder)
 }
 
@@ -124,6 +127,9 @@ func (c *Cluster) withConn(ctx context.Context, to Target, traffic Traffic, requ
 		return errLeft(to.Address)
 	}
 	p, throttle := c.pool(poolKey{to.Address, traffic})
+	if to.Hold <= 0 && traffic != FetchTraffic {
+		defer p.admit(ctx)()
+	}
 	bounded, cancel := context.WithTimeout(ctx, max(0, throttle)+c.RequestTimeout+to.Hold)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()

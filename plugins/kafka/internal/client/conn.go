@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -122,7 +123,12 @@ func readAnswer(stream io.Reader) ([]byte, error) {
 
 const (
 	// maxIdleConns is how many unused connections of one pool stay open.
-	maxIdleConns = 64
+	maxIdleConns = 512
+	// maxQuickConns is how many connections of one pool serve requests that a broker answers at once.
+	// Without it, a broker that is slow for a moment would get a new one from each of hundreds of bindings.
+	maxQuickConns = 64
+	// quickPatience is how long all of those may stay silent before other requests stop waiting for them.
+	quickPatience = time.Second
 	// maxIdleTime is below the time after which load balancers forget a connection.
 	maxIdleTime = 3 * time.Minute
 )
@@ -158,6 +164,29 @@ type pool struct {
 	cancel    context.CancelFunc
 	idle      []*conn // oldest first
 	throttled time.Time
+
+	quick chan struct{} // has an item for each such request under way
+	ended atomic.Int64  // counts those that are over
+}
+
+// admit waits until a quick request may have a connection, or the context ends.
+func (p *pool) admit(ctx context.Context) (done func()) {
+	done = func() { p.ended.Add(1); <-p.quick }
+	select {
+	case p.quick <- struct{}{}:
+		return done
+	default:
+	}
+	for before := int64(-1); before != p.ended.Load() && ctx.Err() == nil; {
+		before = p.ended.Load()
+		select {
+		case p.quick <- struct{}{}:
+			return done
+		case <-time.After(quickPatience):
+		case <-ctx.Done():
+		}
+	}
+	return func() {}
 }
 
 func (p *pool) close() {
@@ -174,7 +203,7 @@ func (c *Cluster) pool(key poolKey) (*pool, time.Duration) {
 	defer c.mu.Unlock()
 	p := c.pools[key]
 	if p == nil {
-		p = &pool{}
+		p = &pool{quick: make(chan struct{}, maxQuickConns)}
 		p.ctx, p.cancel = context.WithCancel(context.Background())
 		c.pools[key] = p
 	}

@@ -24,6 +24,7 @@ type fetcher struct {
 	address   string
 	wake      wake.Signal
 	interrupt context.CancelFunc // ends the request in flight
+	busy      bool               // its last fetch brought something
 
 	// These measure the memory of records.
 	ahead   int     // to have waiting
@@ -53,6 +54,7 @@ func (c *Consumer) wakeFetchers() {
 }
 
 func (c *Consumer) fetchInBackground(f *fetcher) {
+	defer c.Polls.enter(c.sourceOf(f))()
 	for c.ctx.Err() == nil {
 		c.awaitQuota(f)
 		ctx, cancel := context.WithCancel(c.ctx)
@@ -60,7 +62,7 @@ func (c *Consumer) fetchInBackground(f *fetcher) {
 		if len(p.claims) > 0 {
 			var err error
 			progress, err = c.fetch(ctx, f, p)
-			c.afterFetch(ctx, f, p, err)
+			c.afterFetch(ctx, f, p, progress, err)
 		}
 		switch {
 		case len(p.claims) == 0 && !p.putOff:
@@ -72,9 +74,10 @@ func (c *Consumer) fetchInBackground(f *fetcher) {
 	}
 }
 
-func (c *Consumer) afterFetch(ctx context.Context, f *fetcher, p plan, err error) {
+func (c *Consumer) afterFetch(ctx context.Context, f *fetcher, p plan, progress bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	f.busy = progress || err != nil
 	for _, claim := range p.claims {
 		if err != nil && ctx.Err() == nil && claim.leader == f.address {
 			c.failClaim(claim, err)
@@ -119,8 +122,8 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 		return err == nil, err
 	}
 	size, used, memory := 0, 0, 0
-	for _, block := range blocks {
-		size += len(block.batches)
+	for at := range p.claims {
+		size += len(blocks[at].batches)
 	}
 	for at, claim := range p.claims {
 		block, answered := blocks[at]
@@ -131,7 +134,7 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 		if size > minFetchBytes && len(block.batches) < min(size/8, minShare/2) {
 			block.batches = slices.Clone(block.batches)
 		}
-		part := c.accept(ctx, f, claim, from[at], block)
+		part := c.accept(ctx, f, claim, from[at].position, block)
 		used, memory = used+part.stored, memory+part.bytes
 	}
 	if memory > 0 {
@@ -144,17 +147,17 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 
 // fetchChecked returns no blocks if it had to validate positions instead. Only the first check of a
 // claim's topic, which gives its leader's epoch, must come before the fetch; later ones share its round trip.
-func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[client.TopicPartition]block, map[client.TopicPartition]position, error) {
+func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[client.TopicPartition]block, asks, error) {
 	err := c.checkTopics(ctx, f.address, c.unwatched(watchGap, func(claim *claim) bool { return p.claims[claim.TopicPartition] == claim && claim.seen.IsZero() }))
 	if err != nil {
 		return nil, nil, err
 	}
-	from, doubtful, bytes := map[client.TopicPartition]position{}, map[client.TopicPartition]position{}, map[client.TopicPartition]int{}
+	from, doubtful := make(asks, len(p.claims)), asks{}
 	c.mu.Lock()
 	for at, claim := range p.claims {
-		from[at], bytes[at] = claim.position, c.bytesOf(claim, p.share)
+		from[at] = ask{claim.position, clampBytes(c.bytesOf(claim, p.share))}
 		if claim.doubtful() {
-			doubtful[at] = claim.position
+			doubtful[at] = from[at]
 		}
 	}
 	c.mu.Unlock()
@@ -165,8 +168,23 @@ func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[cl
 	if topics := c.unwatched(watchGap, func(claim *claim) bool { return p.claims[claim.TopicPartition] == claim }); len(topics) > 0 {
 		check.Go(func() error { return c.checkTopics(ctx, f.address, topics) })
 	}
-	blocks, err := c.fetchBlocks(ctx, f, p, from, bytes)
+	blocks, err := c.fetchBlocks(ctx, f, p, from)
 	return blocks, from, cmp.Or(check.Wait(), err)
+}
+
+func (c *Consumer) sourceOf(f *fetcher) source {
+	return source{c.Cluster, f.address, c.Props.Rack, c.isolation, clampBytes(int(c.Props.FetchMinBytes)), c.Props.FetchWait}
+}
+
+func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, all asks) (map[client.TopicPartition]block, error) {
+	from, rack := c.sourceOf(f), c.rack()
+	if p.quiet && p.wait > 0 && rack == from.rack {
+		if group := c.Polls.crowded(from); group != nil {
+			return group.Do(ctx, all)
+		}
+	}
+	from.wait, from.rack = p.wait, rack
+	return from.fetch(ctx, all, p.bytes)
 }
 
 // accept queues as much of a claim's block as the window has room for.

@@ -28,6 +28,7 @@ type plan struct {
 	bytes  int // of all
 	wait   time.Duration
 	putOff bool // a claim with a backlog waits for its turn
+	quiet  bool // nothing says that there are records
 }
 
 // hasRoom reports whether a claim may be fetched at all.
@@ -84,6 +85,8 @@ func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) plan {
 			p.wait, p.putOff = 0, p.putOff || low // this claim will soon need a request
 		}
 	}
+
+	p.quiet = !f.busy && len(behind) == 0
 
 	stored := func(memory int) int { return max(minFetchBytes, int(float64(memory)*f.density)) }
 	budget := min(stored(ahead-min(stock, ahead)/2), int(c.Props.FetchMaxBytes))

@@ -43,6 +43,8 @@ type Config struct {
 	AckMode      string
 	// Deletions outlives the consumer, and holds the members that have seen a topic deleted until they are bound again.
 	Deletions *sync.Map
+	// Polls is shared by a binder's consumers.
+	Polls *Polls
 
 	// Store, if set, takes the place of plain commits, none of which may overtake a transaction.
 	Store Store

@@ -19,7 +19,7 @@ func (c *claim) doubtful() bool { return c.epoch != client.NoEpoch && c.validate
 func (c *claim) vouched() bool { return c.epoch == client.NoEpoch || c.validated != client.NoEpoch }
 
 // validate asks a leader where its log parts from the one that was read, and moves the claims back to there.
-func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions map[client.TopicPartition]position) error {
+func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions asks) error {
 	ends, err := c.epochEnds(ctx, f.address, positions)
 	if err != nil {
 		return err

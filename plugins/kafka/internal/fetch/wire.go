@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -18,8 +19,8 @@ var order = binary.BigEndian
 
 // exchange sends a request that is encoded here. sarama expands all of a fetch's
 // batches at once, hides the empty ones, and lacks OffsetForLeaderEpoch.
-func (c *Consumer) exchange(ctx context.Context, to client.Target, key, version uint16, body ...any) (*wire.Reader, error) {
-	answer, err := c.Cluster.Exchange(ctx, to, client.FetchTraffic, key, version, wire.AppendFields(nil, body...))
+func exchange(ctx context.Context, c *client.Cluster, to client.Target, key, version uint16, body ...any) (*wire.Reader, error) {
+	answer, err := c.Exchange(ctx, to, client.FetchTraffic, key, version, wire.AppendFields(nil, body...))
 	return &wire.Reader{Rest: answer}, err
 }
 
@@ -47,21 +48,37 @@ func (b block) readable(isolation sarama.IsolationLevel) int64 {
 	return b.end
 }
 
-// fetchBlocks sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
-func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, positions map[client.TopicPartition]position, bytes map[client.TopicPartition]int) (map[client.TopicPartition]block, error) {
+// source is a broker, with what a fetch says for all its partitions.
+type source struct {
+	cluster       *client.Cluster
+	address, rack string
+	isolation     sarama.IsolationLevel
+	minBytes      int32
+	wait          time.Duration
+}
+
+// asks is what a fetch asks of each partition.
+type asks map[client.TopicPartition]ask
+
+type ask struct {
+	position
+	bytes int32
+}
+
+// fetch sends a Fetch of version 11, outside any fetch session. A throttled answer has no blocks.
+func (s source) fetch(ctx context.Context, all asks, bytes int) (map[client.TopicPartition]block, error) {
 	const key, version, replica, noSession, sessionless = 1, 11, int32(-1), int32(0), int32(-1)
-	least, most := clampBytes(int(c.Props.FetchMinBytes)), clampBytes(p.bytes)
-	partitions := appendPartitions(positions, func(data []byte, at client.TopicPartition, from position) []byte {
+	partitions := appendPartitions(all, func(data []byte, a ask) []byte {
 		const noLogStart = math.MaxUint64 // only a follower has one
-		data = order.AppendUint64(order.AppendUint32(data, uint32(from.leaderEpoch)), uint64(from.offset))
-		return order.AppendUint32(order.AppendUint64(data, noLogStart), uint32(clampBytes(bytes[at])))
+		data = order.AppendUint64(order.AppendUint32(data, uint32(a.leaderEpoch)), uint64(a.offset))
+		return order.AppendUint32(order.AppendUint64(data, noLogStart), uint32(a.bytes))
 	})
-	r, err := c.exchange(ctx, client.Target{Address: f.address, Hold: p.wait}, key, version, replica, client.Millis(p.wait), least, most,
-		int8(c.isolation), noSession, sessionless, partitions, int32(0), c.rack()) // no forgotten topics
+	r, err := exchange(ctx, s.cluster, client.Target{Address: s.address, Hold: s.wait}, key, version, replica, client.Millis(s.wait), s.minBytes, clampBytes(bytes),
+		int8(s.isolation), noSession, sessionless, partitions, int32(0), s.rack) // no forgotten topics
 	if err != nil {
 		return nil, err
 	}
-	code, blocks := sarama.KError(r.Int16()), make(map[client.TopicPartition]block, len(positions))
+	code, blocks := sarama.KError(r.Int16()), make(map[client.TopicPartition]block, len(all))
 	r.Int32() // the session
 	err = r.EachPartition(func(topic string) {
 		at, b := client.TopicPartition{Topic: topic, Partition: r.Int32()}, block{code: sarama.KError(r.Int16())}
@@ -74,7 +91,7 @@ func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, position
 		b.batches = r.Nullable(int64(r.Int32()))
 		blocks[at] = b
 	})
-	return blocks, errors.Join(err, client.Check(code, "broker", f.address))
+	return blocks, errors.Join(err, client.Check(code, "broker", s.address))
 }
 
 // epochEnd is the latest epoch in a leader's log that is not after the one asked about, and where it ends.
@@ -85,12 +102,10 @@ type epochEnd struct {
 }
 
 // epochEnds sends an OffsetForLeaderEpoch of version 3.
-func (c *Consumer) epochEnds(ctx context.Context, address string, positions map[client.TopicPartition]position) (map[client.TopicPartition]epochEnd, error) {
+func (c *Consumer) epochEnds(ctx context.Context, address string, positions asks) (map[client.TopicPartition]epochEnd, error) {
 	const key, version, replica = 23, 3, int32(-1)
-	partitions := appendPartitions(positions, func(data []byte, _ client.TopicPartition, from position) []byte {
-		return wire.AppendFields(data, from.leaderEpoch, from.epoch)
-	})
-	r, err := c.exchange(ctx, client.Target{Address: address}, key, version, replica, partitions)
+	partitions := appendPartitions(positions, func(data []byte, a ask) []byte { return wire.AppendFields(data, a.leaderEpoch, a.epoch) })
+	r, err := exchange(ctx, c.Cluster, client.Target{Address: address}, key, version, replica, partitions)
 	if err != nil {
 		return nil, err
 	}
@@ -103,14 +118,14 @@ func (c *Consumer) epochEnds(ctx context.Context, address string, positions map[
 
 // appendPartitions encodes a list of topics, each with its partitions' numbers and fields. A broker fills
 // its answer in that order, which is random here so that no partition always comes last.
-func appendPartitions(positions map[client.TopicPartition]position, fields func([]byte, client.TopicPartition, position) []byte) []byte {
+func appendPartitions(positions asks, fields func([]byte, ask) []byte) []byte {
 	topics := client.PartitionsByTopic(slices.Collect(maps.Keys(positions)))
 	data := wire.AppendFields(nil, int32(len(topics)))
 	for topic, partitions := range topics {
 		data = wire.AppendFields(data, topic, int32(len(partitions)))
 		for _, partition := range partitions {
 			at := client.TopicPartition{Topic: topic, Partition: partition}
-			data = fields(order.AppendUint32(data, uint32(partition)), at, positions[at])
+			data = fields(order.AppendUint32(data, uint32(partition)), positions[at])
 		}
 	}
 	return data

@@ -41,15 +41,14 @@ type producer struct {
 // Router turns an output's messages into records, and chooses their partitions. It serves one goroutine.
 type Router struct {
 	Config
-	murmur2 sarama.Partitioner
-	keyed   sarama.ProducerMessage // what murmur2 reads
-	key     sarama.ByteEncoder
-	turn    int // the partition of the last message without a key
+	keyed sarama.ProducerMessage // what murmur2 reads
+	key   sarama.ByteEncoder
+	turn  int // the partition of the last message without a key
 }
 
 // NewRouter returns a router for a topic that exists.
 func NewRouter(config Config) *Router {
-	return &Router{Config: config, murmur2: sarama.NewMurmur2Partitioner(config.Spec.Destination), turn: rand.IntN(config.Partitions)}
+	return &Router{Config: config, turn: rand.IntN(config.Partitions)}
 }
 
 // NewProducer starts a producer for a topic that exists.
@@ -210,9 +209,12 @@ func (p *Router) prepare(w *Writer, message *sdk.Message, out *Record) (route re
 	return route, nil
 }
 
+// murmur2 has state only for messages without a key, which it never gets.
+var murmur2 = sarama.NewMurmur2Partitioner("")
+
 func (p *Router) partitionOf(key []byte, partitions int) int {
 	p.key, p.keyed.Key = key, &p.key
-	partition, _ := p.murmur2.Partition(&p.keyed, int32(partitions)) // bytes always encode
+	partition, _ := murmur2.Partition(&p.keyed, int32(partitions)) // bytes always encode
 	return int(partition)
 }
 

@@ -1,0 +1,94 @@
+package fetch
+
+import (
+	"testing"
+	"time"
+
+	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
+	"github.com/streamhost/streamhost/sdk"
+)
+
+// backlogged returns a consumer whose partitions all have records at one broker.
+func backlogged(partitions int32) (*Consumer, *fetcher) {
+	c := &Consumer{claims: map[client.TopicPartition]*claim{}}
+	c.Spec.Window, c.Spec.Concurrency, c.Props.FetchMaxBytes = sdk.Limit{Messages: 2048, Bytes: 32 << 20}, 1, 16<<20
+	for partition := range partitions {
+		at := client.TopicPartition{Partition: partition}
+		c.claims[at] = &claim{TopicPartition: at, leader: "broker", behind: true}
+	}
+	return c, &fetcher{address: "broker", ahead: minAhead, density: 1}
+}
+
+func (c *Consumer) fill(partition int32, bytes int, moved time.Time) {
+	filled := c.claims[client.TopicPartition{Partition: partition}]
+	filled.fresh, filled.bytes, filled.moved, c.buffered = make([]Record, 4096), bytes, moved, c.buffered+bytes
+}
+
+func TestPartitionsWithABacklogTakeTurns(t *testing.T) {
+	c, f := backlogged(256)
+	asked := map[client.TopicPartition]bool{}
+	for len(asked) < len(c.claims) {
+		p := c.planFetch(f, nil)
+		if len(p.claims) == 0 || p.bytes > minAhead {
+			t.Fatalf("asked %d partitions for %d bytes", len(p.claims), p.bytes)
+		}
+		for at, claim := range p.claims {
+			if asked[at] {
+				t.Fatalf("partition %d has a second turn, when only %d have had one", at.Partition, len(asked))
+			}
+			asked[at], claim.asked = true, time.Unix(int64(len(asked)), 0)
+		}
+	}
+}
+
+func TestAStockPutsOffOnlyWhatNoHandlerLacks(t *testing.T) {
+	moving, stuck := time.Now().Add(time.Hour), time.Now().Add(-stuckAfter)
+	for name, test := range map[string]struct {
+		moved         time.Time
+		handlers      int
+		behind, asked bool
+	}{
+		"a backlog waits":           {moving, 1, true, false},
+		"a quiet partition doesn't": {moving, 1, false, true},
+		"nor for a stuck one":       {stuck, 1, true, true},
+		"nor with a free handler":   {moving, 2, true, true},
+	} {
+		c, f := backlogged(2)
+		c.fill(0, minAhead, test.moved)
+		other := client.TopicPartition{Partition: 1}
+		c.Spec.Concurrency, c.claims[other].behind = test.handlers, test.behind
+		if p := c.planFetch(f, nil); (p.claims[other] != nil) != test.asked || len(p.claims) > 1 || p.putOff == test.asked {
+			t.Errorf("%s: planned %+v", name, p)
+		}
+	}
+}
+
+func TestFetchesGrowToCoverTheRoundTrip(t *testing.T) {
+	for _, partitions := range []int32{1, 24} {
+		const demand = 6 << 20 // what handlers can take during one fetch
+		c, f := backlogged(partitions)
+		stock := 0
+		for round := range 30 {
+			c.buffered = 0
+			c.fill(0, stock, time.Now().Add(time.Hour))
+			p := c.planFetch(f, nil)
+			if f.taken = min(stock, demand); round > 10 && (f.taken < demand || stock > 3*demand) {
+				t.Fatalf("with %d partitions, %d bytes wait in round %d", partitions, stock, round)
+			}
+			stock += p.bytes - f.taken
+			f.adapt(1, 1)
+		}
+	}
+}
+
+func TestALargeBatchIsAskedForByItsSize(t *testing.T) {
+	c, large := new(Consumer), &claim{nextBatch: 3 << 20}
+	if got := c.bytesOf(large, minShare); got != large.nextBatch+wire.LengthEnd {
+		t.Errorf("asked for %d bytes", got)
+	}
+	c.Props.PartitionBytes = 1000
+	if got := c.bytesOf(large, minShare); got != 1000 {
+		t.Errorf("asked for %d bytes, past max.partition.fetch.bytes", got)
+	}
+}
