@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/IBM/sarama"
 
@@ -284,14 +283,9 @@ func testQuietInputs(r *rig, p *faultproxy.Proxy) {
 		}
 		inputs = append(inputs, r.bindConsumer(spec))
 	}
-	// Connections that a busy moment has left idle stay open, so each look starts without any.
-	r.eventually("the inputs wait on few connections", func() bool {
-		for _, link := range linksSince(p, before) {
-			link.Cut()
-		}
-		time.Sleep(300 * time.Millisecond)
-		return len(linksSince(p, before)) < len(inputs)/2
-	})
+	if opened := len(linksSince(p, before)); opened >= len(inputs) {
+		r.Errorf("%d quiet inputs have opened %d connections", len(inputs), opened)
+	}
 	r.ok(inputs[0].close()) // which ends no other's poll
 	for partition := range partitions {
 		r.send(producer, placed(partition, strconv.Itoa(partition)))

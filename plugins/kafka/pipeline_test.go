@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
+
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -40,7 +42,10 @@ func (r *rig) wantStored(messages ...sdk.Message) {
 
 func (r *rig) awaitStored(count int) {
 	r.Helper()
-	r.eventually(strconv.Itoa(count)+" records are stored", func() bool { return len(r.read(r.topic, 0)) >= count })
+	r.eventually(strconv.Itoa(count)+" records are stored", func() bool {
+		end, err := r.client.GetOffset(r.topic, 0, sarama.OffsetNewest)
+		return err == nil && end >= int64(count)
+	})
 }
 
 // sendOnNewLink returns the connection that a binder opens for its first send.

@@ -100,7 +100,8 @@ func (c *chunk) read(b block, limit int) (err error) {
 		start := log.Rest
 		first := log.Int64()
 		length := log.Int32()
-		if c.nextBatch = 0; !log.Short {
+		c.nextBatch = 0
+		if !log.Short {
 			c.nextBatch = wire.LengthEnd + int(length)
 		}
 		r := wire.Reader{Rest: log.Take(int64(length))}

@@ -43,6 +43,7 @@ type claim struct {
 	moved    time.Time // when fresh last began or gave a record
 
 	behind    bool      // the log held more than the last fetch brought
+	lastFetch int       // the memory of what that brought
 	nextBatch int       // the size of the batch at its position, if that was seen
 	asked     time.Time // when it last had its turn among those that are behind
 

@@ -210,7 +210,7 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 	if block.code == sarama.ErrNoError {
 		c.store(part, from)
 		c.noteBarrier(claim, block)
-		claim.behind, claim.nextBatch = claim.offset < block.readable(c.isolation), part.nextBatch
+		claim.behind, claim.lastFetch, claim.nextBatch = claim.offset < block.readable(c.isolation), part.bytes, part.nextBatch
 	}
 	if problem == nil {
 		claim.problem = nil

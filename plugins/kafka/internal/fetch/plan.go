@@ -17,7 +17,7 @@ const (
 	minAhead = 2 << 20
 	// minShare is the least of a fetch that goes to one partition, since the batch that a limit cuts is wasted.
 	minShare = 256 << 10
-	// stuckAfter is how long a claim delivers nothing before its records are no reason to put off a fetch.
+	// stuckAfter is how long a claim is held back before its records are no reason to put off a fetch.
 	stuckAfter = 100 * time.Millisecond
 )
 
@@ -27,7 +27,7 @@ type plan struct {
 	share  int // bytes of each partition
 	bytes  int // of all
 	wait   time.Duration
-	putOff bool // a claim with a backlog waits for its turn
+	putOff bool // a claim that runs low waits for its turn
 	quiet  bool // nothing says that there are records
 }
 
@@ -42,12 +42,14 @@ func (c *Consumer) runsLow(claim *claim) bool {
 	return c.hasRoom(claim) && claim.bytes*count < window.Bytes && len(claim.fresh)*count < window.Messages
 }
 
-func (c *claim) moving(now time.Time) bool { return now.Sub(c.moved) < stuckAfter }
+func (c *Consumer) moving(claim *claim, now time.Time) bool {
+	return now.Sub(claim.moved) < stuckAfter || !c.heldBack(claim)
+}
 
 // stock measures what a fetcher has waiting in claims that move, and counts all such claims of the consumer.
 func (c *Consumer) stock(f *fetcher, now time.Time) (bytes, moving int) {
 	for _, claim := range c.claims {
-		if len(claim.fresh) == 0 || !claim.moving(now) {
+		if len(claim.fresh) == 0 || !c.moving(claim, now) {
 			continue
 		}
 		moving++
@@ -58,8 +60,8 @@ func (c *Consumer) stock(f *fetcher, now time.Time) (bytes, moving int) {
 	return bytes, moving
 }
 
-// planFetch picks among a broker's claims. One that has reached its end is asked whenever it runs low. Those with
-// a backlog take turns, as the stock runs down or handlers lack partitions, so memory does not grow with their number.
+// planFetch picks among a broker's claims. One with little traffic is asked whenever it runs low. The others wait until
+// the stock runs down or handlers lack partitions, and those with a backlog then take turns, so memory does not grow with their number.
 func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) plan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,6 +70,7 @@ func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) plan {
 	stock, moving := c.stock(f, now)
 	ahead := min(f.ahead, c.Spec.Window.Bytes/4*3)
 	short := stock < ahead
+	due := short || moving < c.Spec.Concurrency
 	f.taken, f.spare = 0, max(0, stock-ahead+1)
 
 	var behind []*claim
@@ -76,10 +79,10 @@ func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) plan {
 			continue
 		}
 		low := c.runsLow(claim)
-		switch wanted := low || short && claim.moving(now) && c.hasRoom(claim); {
-		case wanted && !claim.behind:
+		switch wanted := low || short && c.moving(claim, now) && c.hasRoom(claim); {
+		case wanted && !claim.behind && (due || claim.lastFetch*len(c.claims) < minAhead):
 			p.claims[at] = claim
-		case wanted && (short || moving < c.Spec.Concurrency):
+		case wanted && due:
 			behind = append(behind, claim)
 		default:
 			p.wait, p.putOff = 0, p.putOff || low // this claim will soon need a request

@@ -45,20 +45,24 @@ func TestPartitionsWithABacklogTakeTurns(t *testing.T) {
 func TestAStockPutsOffOnlyWhatNoHandlerLacks(t *testing.T) {
 	moving, stuck := time.Now().Add(time.Hour), time.Now().Add(-stuckAfter)
 	for name, test := range map[string]struct {
-		moved         time.Time
-		handlers      int
-		behind, asked bool
+		other               claim
+		moved               time.Time
+		unsettled, handlers int
+		asked               bool
 	}{
-		"a backlog waits":           {moving, 1, true, false},
-		"a quiet partition doesn't": {moving, 1, false, true},
-		"nor for a stuck one":       {stuck, 1, true, true},
-		"nor with a free handler":   {moving, 2, true, true},
+		"a backlog waits":              {claim{behind: true}, moving, 2048, 1, false},
+		"also while the host pauses":   {claim{behind: true}, stuck, 0, 1, false},
+		"and so does a busy partition": {claim{lastFetch: minAhead}, moving, 2048, 1, false},
+		"a quiet one does not":         {claim{lastFetch: 1000}, moving, 2048, 1, true},
+		"nor any for a stuck one":      {claim{behind: true}, stuck, 2048, 1, true},
+		"nor with a free handler":      {claim{behind: true}, moving, 2048, 2, true},
 	} {
 		c, f := backlogged(2)
 		c.fill(0, minAhead, test.moved)
-		other := client.TopicPartition{Partition: 1}
-		c.Spec.Concurrency, c.claims[other].behind = test.handlers, test.behind
-		if p := c.planFetch(f, nil); (p.claims[other] != nil) != test.asked || len(p.claims) > 1 || p.putOff == test.asked {
+		c.countUnsettled(c.claims[client.TopicPartition{}], test.unsettled, 0)
+		other := c.claims[client.TopicPartition{Partition: 1}]
+		c.Spec.Concurrency, other.behind, other.lastFetch = test.handlers, test.other.behind, test.other.lastFetch
+		if p := c.planFetch(f, nil); (p.claims[other.TopicPartition] != nil) != test.asked || len(p.claims) > 1 || p.putOff == test.asked {
 			t.Errorf("%s: planned %+v", name, p)
 		}
 	}

@@ -51,7 +51,8 @@ func (p *Polls) enter(from source) (leave func()) {
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if g.fetchers--; g.fetchers == 0 {
+		g.fetchers--
+		if g.fetchers == 0 {
 			delete(p.groups, from)
 		}
 	}

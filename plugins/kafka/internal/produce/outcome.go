@@ -37,7 +37,9 @@ func (w *Writer) conclude(s *sender, r *request, answers map[client.TopicPartiti
 		w.schedule(buf)
 	}
 	s.inFlight--
-	s.work.Raise()
+	if s.waits {
+		s.work.Raise()
+	}
 	return ended
 }
 

@@ -28,6 +28,7 @@ type sender struct {
 	inFlight int
 	last     time.Time // when it began a request
 	behind   bool      // that had no room for all that was ready
+	waits    bool      // for an answer, before it begins another
 }
 
 // wakeSender starts a broker's sender on first need. The writer's lock must be held.
@@ -53,7 +54,8 @@ func (w *Writer) sendLoop(s *sender, pipe *client.Pipe, sent chan<- *request) {
 	var due <-chan time.Time
 	for s.work.Wait(w.ctx, due) {
 		r, pause := w.seal(s)
-		if due = nil; pause > 0 {
+		due = nil
+		if pause > 0 {
 			due = time.After(pause)
 		}
 		if r == nil {
@@ -109,7 +111,9 @@ func (w *Writer) seal(s *sender) (r *request, pause time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
-	if ready, pause := w.pace(s, now); !ready || w.ctx.Err() != nil {
+	ready, pause := w.pace(s, now)
+	s.waits = !ready
+	if !ready || w.ctx.Err() != nil {
 		return nil, pause
 	}
 	most := min(cmp.Or(int(w.props.MaxRequestSize), requestBytes), wire.MaxSize) - requestFraming - len(w.props.ClientID)
