@@ -59,6 +59,14 @@ func TestEveryTargetHasItsContestants(t *testing.T) {
 			if c.Feature == work.LoneCommits {
 				r[c.name][0].Latency = 1
 			}
+			keys := map[string]bool{}
+			for _, pair := range c.settings() {
+				key, _, _ := strings.Cut(pair, "=")
+				if keys[key] {
+					t.Errorf("%s: %s sets %s twice", s.name, c.name, key)
+				}
+				keys[key] = true
+			}
 			if work.Customers%max(1, c.Callers) != 0 {
 				t.Errorf("%s: the callers of %s share keys", s.name, c.name)
 			}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/bench/internal/work"
@@ -66,10 +67,12 @@ func (c contestant) with(name string, change func(*contestant)) contestant {
 	return c
 }
 
-// set adds settings under spring.cloud.stream.
+// set adds settings under spring.cloud.stream, in place of any with the same key, since Spring would join their values.
 func (c *contestant) set(pairs ...string) {
 	for _, pair := range pairs {
-		c.Set = append(slices.Clip(c.Set), "spring.cloud.stream."+pair)
+		pair = "spring.cloud.stream." + pair
+		key, _, _ := strings.Cut(pair, "=")
+		c.Set = append(slices.DeleteFunc(slices.Clone(c.Set), func(old string) bool { return strings.HasPrefix(old, key+"=") }), pair)
 	}
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -121,7 +120,7 @@ func (r *record) page(old string) (string, error) {
 	const marker = "<!-- make bench writes the rest -->\n"
 	method, _, found := strings.Cut(old, marker)
 	if !found {
-		return "", errors.New(pageFile + " lacks the line " + marker)
+		return "", fmt.Errorf("%s lacks the line %q", pageFile, marker)
 	}
 	parts := []string{method + marker, "Measured on " + r.Hardware + ".\n", targetTable(r.comparisons()).markdown()}
 	for _, s := range scenarios() {

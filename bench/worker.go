@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"regexp"
 	"time"
 
 	"github.com/streamhost/streamhost/bench/internal/work"
@@ -62,9 +63,11 @@ func (w *worker) end() {
 	w.kill()
 }
 
+var javaFrames = regexp.MustCompile(`(?m)^\tat .*\n`)
+
 // logged is the end of what an ended worker wrote to standard error.
 func (w *worker) logged() error {
-	text := bytes.TrimSpace(w.log.Bytes())
+	text := bytes.TrimSpace(javaFrames.ReplaceAll(w.log.Bytes(), nil))
 	if len(text) == 0 {
 		return nil
 	}
