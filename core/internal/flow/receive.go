@@ -6,9 +6,11 @@ const (
 	// horizon is how much work a member takes ahead, which is about how far apart a group's members finish.
 	horizon = 100 * time.Millisecond
 	// slack covers the gathering of acks and the scheduler, with at most mostSlack messages.
-	slack, mostSlack = 10 * time.Millisecond, 1024
+	slack, mostSlack = 25 * time.Millisecond, 1024
 	// headroom is the window for each message that is in use.
 	headroom = 1.5
+	// Handlers count as waiting for messages if they could go faster by idleness.
+	idleness = 1.1
 	// longestStay bounds the time in use that a window grows for. A message that takes longer is in some queue.
 	longestStay = 250 * time.Millisecond
 	// longestRound ends a round that a slow handler draws out. A window shrinks once it has been too large for as long.
@@ -104,14 +106,14 @@ func (r *Receive) wanted(l Load) int {
 	// capacity is the rate at which the handlers would go if they never had to wait.
 	capacity := float64(l.Finished-r.first.Finished) / max(l.Busy-r.first.Busy, time.Microsecond).Seconds()
 	rate := min(r.meter.rate(), capacity)
-	path := r.meter.cover(rate, r.trip) + min(r.meter.cover(rate, slack), mostSlack)
+	path, spare := r.meter.cover(rate, r.trip), min(r.meter.cover(rate, slack), mostSlack)
 
 	inUse := min(headroom*float64(r.active), max(usual, rate*longestStay.Seconds()))
-	if rate < growth*r.grownAt { // more in use has not paid
+	if rate < growth*r.grownAt || capacity < idleness*rate { // more in use has not paid, or cannot
 		inUse = min(inUse, max(usual, float64(r.size))-path)
 	}
 	ahead := min(max(capacity*horizon.Seconds(), headroom*float64(r.blocked)), usual)
-	wanted := min(max(path+max(inUse, 0), ahead), max(usual, r.meter.most(r.bounds.Bytes)))
+	wanted := min(max(path+max(inUse, spare), ahead), max(usual, r.meter.most(r.bounds.Bytes)))
 	return max(int(wanted), r.bounds.Least, min(r.size, r.active+1))
 }
 

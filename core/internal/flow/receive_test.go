@@ -202,7 +202,7 @@ func TestReceiveCoversAnyLinkAndLittleMore(t *testing.T) {
 			t.Errorf("%.0f messages a second, of %.0f", rate, possible)
 		}
 		// A round of two messages may have seen the work of little more than one.
-		if peak > most || float64(peak) > max(min(usual, 0.2/m.work.Seconds()+2), 3.5*limit*(trip+10*ms).Seconds()+2) {
+		if peak > most || float64(peak) > max(min(usual, 0.2/m.work.Seconds()+2), 3.5*limit*(trip+25*ms).Seconds()+2) {
 			t.Errorf("the window was %d at %.0f messages a second, where the bytes allow %d", peak, limit, most)
 		}
 	})

@@ -64,7 +64,7 @@ func newSession(r *run, sub *subscription) *session {
 	s.resize(sub.spec.Window.Messages)
 	s.chooseCommitter()
 	s.work = wake.NewSignal()
-	s.gather = time.AfterFunc(ackWait, s.work.Raise)
+	s.gather, s.wait = time.AfterFunc(ackWait, s.work.Raise), ackWait
 	return s
 }
 

@@ -16,7 +16,8 @@ const resettleWait = time.Second
 
 // Acks gather for ackWait, or until they come to ackRun or a quarter of the window.
 // Each round of them costs the plugin and the broker as much as many messages do.
-const ackWait, ackRun = 2 * time.Millisecond, 128
+// After a round of busyRun or more, the next may gather for busyWait.
+const ackWait, ackRun, busyWait, busyRun = 2 * time.Millisecond, 128, 10 * time.Millisecond, 16
 
 // settler is the settlements that wait for their turn. It needs its session's lock.
 type settler struct {
@@ -30,6 +31,7 @@ type settler struct {
 	// due is set once the settlements are not to wait for gather.
 	due    bool
 	gather *time.Timer
+	wait   time.Duration
 }
 
 // submit queues a settlement. It never blocks.
@@ -48,7 +50,7 @@ func (s *session) submit(settlement sdk.Settlement, size int) {
 	if due {
 		s.due = true
 	} else if len(s.settlements) == 1 {
-		s.gather.Reset(ackWait)
+		s.gather.Reset(s.wait)
 	}
 	s.mu.Unlock()
 	if due {
@@ -84,7 +86,10 @@ func (s *session) settle(ctx context.Context) error {
 		s.mu.Lock()
 		batch, s.settlements = s.settlements, batch[:0]
 		freed, parks := s.freed, s.parks
-		s.freed, s.parks, s.due = sdk.Limit{}, 0, false
+		s.freed, s.parks, s.due, s.wait = sdk.Limit{}, 0, false, ackWait
+		if freed.Messages >= busyRun {
+			s.wait = busyWait
+		}
 		s.settled = sdk.Limit{Messages: s.settled.Messages + freed.Messages, Bytes: s.settled.Bytes + freed.Bytes}
 		s.holdLocked(-freed.Messages, -freed.Bytes)
 		s.gather.Stop()
