@@ -85,6 +85,28 @@ func TestResizingUnderLoadKeepsEveryMessageInItsPlace(t *testing.T) {
 	}
 }
 
+func TestClosingWhileResizingLosesNothing(t *testing.T) {
+	for name, options := range map[string]sdk.Options{"classic": nil, "quorum": quorum} {
+		t.Run(name, func(t *testing.T) {
+			const count = 200
+			f := shared(t)
+			f.needsVersion4()
+			f.consumer(options).close()
+			f.fill(count)
+			all := numbers(count)
+			for round := range 3 {
+				in := f.sized(options)
+				in.settle(sdk.Ack, in.expect(all[round])...)
+				check(t, in.resize(50))
+				time.Sleep(time.Duration(round) * time.Millisecond)
+				in.close()
+			}
+			f.bindConsumer(f.consumerSpec(options)).take(count - 3)
+			f.wantCount(f.queue, 0)
+		})
+	}
+}
+
 func TestThePrefetchFollowsTheHost(t *testing.T) {
 	for name, c := range map[string]struct {
 		options sdk.Options

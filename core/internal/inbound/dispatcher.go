@@ -141,7 +141,7 @@ func (c *collector[M]) tryBatch(pending []*delivery, handler BatchHandler[M]) (f
 	ctx, span := telemetry.StartBatch(w.run.handlers, observer, parts)
 	batch, started := work.Join(ctx, parts), telemetry.Now()
 	var single map[int]error
-	err := w.run.input.timed(batch, func(ctx context.Context) (err error) {
+	err := message.Timed(batch, w.run.input.Binding.Consumer.HandlerTimeout, func(ctx context.Context) (err error) {
 		single, err = handler.call(ctx, c.messages)
 		return err
 	})

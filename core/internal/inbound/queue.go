@@ -50,7 +50,7 @@ type queue struct {
 	paused  bool
 	closed  bool
 	busy    flow.Busy
-	// starved is raised when a worker finds nothing to take, and missed is set while the last one did.
+	// starved is raised when a free worker is left with nothing to take, and missed is set while the last take found nothing.
 	starved wake.Broadcast
 	missed  bool
 }
@@ -175,6 +175,8 @@ func (q *queue) take(ctx context.Context, w *worker, limit int, linger time.Dura
 	}
 	if q.ready.Len() > 0 {
 		q.changed.Signal()
+	} else if q.busy.Waiting > 0 {
+		q.starved.Raise()
 	}
 	return true
 }

@@ -88,7 +88,7 @@ func (w *worker) call(d *delivery, handler message.Handler) (*work.Unit, error) 
 
 func guarded(unit *work.Unit, d *delivery, handler message.Handler) (err error) {
 	defer failure.Catch(&err)
-	return d.session.run.input.timed(unit, func(ctx context.Context) error {
+	return message.Timed(unit, d.session.run.input.Binding.Consumer.HandlerTimeout, func(ctx context.Context) error {
 		m := d.view()
 		m.Context = ctx
 		return handler(ctx, m)

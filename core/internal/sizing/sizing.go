@@ -16,8 +16,8 @@ const (
 	defaultWindow = 2048
 	// transactionWindow is the default of a transactional input, whose messages stay unsettled for a whole transaction.
 	transactionWindow = 32768
-	// interval spaces the looks at a busy consumer.
-	interval = 5 * time.Millisecond
+	// These space the looks at a window of the usual size or more. One that moves slowly, as each of many partitions does, needs few.
+	shortestPause, longestPause = 5 * time.Millisecond, 80 * time.Millisecond
 )
 
 // Input is what decides an input's window.
@@ -91,7 +91,7 @@ func (s Session) Start(ctx context.Context) (run func(context.Context) error, _ 
 }
 
 func (s Session) run(ctx context.Context, window *flow.Receive, tell func(context.Context) error) error {
-	for ctx.Err() == nil {
+	for pause, settled := shortestPause, 0; ctx.Err() == nil; {
 		size := window.Size()
 		var starved <-chan struct{}
 		if size < s.Bounds.Usual {
@@ -110,7 +110,12 @@ func (s Session) run(ctx context.Context, window *flow.Receive, tell func(contex
 			starved = nil // more would not help
 		}
 		if size >= s.Bounds.Usual {
-			wake.Sleep(ctx, interval)
+			pause = min(2*pause, longestPause)
+			if load.Settled-settled > size/8 {
+				pause = shortestPause
+			}
+			settled = load.Settled
+			wake.Sleep(ctx, pause)
 		}
 		select {
 		case <-s.Moved:

@@ -1,21 +1,20 @@
-package inbound
+package message
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/streamhost/streamhost/core/internal/failure"
-	"github.com/streamhost/streamhost/core/internal/message"
 	"github.com/streamhost/streamhost/core/internal/work"
 )
 
 var errTimeout = fmt.Errorf("%w", context.DeadlineExceeded)
 
-// timed calls a handler within consumer.handler-timeout. It waits for one that
+// Timed calls a handler within consumer.handler-timeout, if that is set. It waits for one that
 // overruns, since the next of its partition must not run beside it.
-func (in *Input) timed(unit *work.Unit, handler func(context.Context) error) error {
-	limit := in.Binding.Consumer.HandlerTimeout
+func Timed(unit *work.Unit, limit time.Duration, handler func(context.Context) error) error {
 	if limit == 0 {
 		return handler(unit)
 	}
@@ -25,7 +24,7 @@ func (in *Input) timed(unit *work.Unit, handler func(context.Context) error) err
 			cancel()
 		}
 	}()
-	watched, waited := message.WatchWaits(ctx)
+	watched, waited := WatchWaits(ctx)
 	err := failure.UnlessSkip(handler(watched))
 	if !errors.Is(context.Cause(ctx), errTimeout) {
 		return err
