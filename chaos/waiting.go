@@ -14,10 +14,10 @@ import (
 	"github.com/streamhost/streamhost/chaos/journal"
 )
 
-// Each of these takes more than one step on every ladder.
+// Each of these takes more than one step on every ladder, except that RabbitMQ has a queue for the first retry's.
 const sendDelay = 2900 * time.Millisecond
 
-var retryDelays = [2]time.Duration{900 * time.Millisecond, 2600 * time.Millisecond}
+var retryDelays = [2]time.Duration{time.Second, 2600 * time.Millisecond}
 
 var waitingFaults = map[string]int{"kill-host": 3, "kill-plugin": 3, "stop-host": 1, "kill-all": 1, "kill-broker": 1}
 
@@ -49,23 +49,50 @@ func (f *fault) killAll(ctx context.Context) error {
 	return err
 }
 
-// concludeWaiting stops the sending, and gives the messages that wait their time to arrive.
+// concludeWaiting gives the messages that wait their time to arrive, and then times some on the idle system.
 func (r *rig) concludeWaiting(ctx context.Context, faults []check.Fault) error {
-	if err := errors.Join(r.pipeline[0].stop(ctx), r.run(faults).Save(r.dir)); err != nil {
+	if err := errors.Join(r.pipeline[0].tell(ctx, "pause"), r.run(faults).Save(r.dir)); err != nil {
 		return err
 	}
-	var verdict check.Waits
-	// RabbitMQ takes 3 minutes to try again to pass a message to a queue that did not answer.
-	err := awaitFor(ctx, 3*time.Minute+patience, "every message to be handled", func() (bool, error) {
-		run, err := check.Load(r.dir)
-		verdict = check.JudgeWaits(run.Entries, sendDelay, retryDelays)
-		return len(verdict.Lost) == 0, errors.Join(err, sleep(ctx, 500*time.Millisecond))
-	})
-	r.printf("\n%v", verdict)
+	entries, err := r.awaitHandled(ctx)
+	idleSince := journal.Now()
+	if err == nil {
+		err = r.trickle(ctx)
+	}
+	if err == nil {
+		entries, err = r.awaitHandled(ctx)
+	}
+	verdict := check.JudgeWaits(entries, sendDelay, retryDelays)
+	idle := check.JudgeWaits(slices.DeleteFunc(entries, func(e journal.Entry) bool { return e.Sent < idleSince }), sendDelay, retryDelays)
+	r.printf("\n%v\nOf those, when idle: %v", verdict, idle)
 	if !verdict.OK() {
 		err = errors.Join(err, errors.New("a guarantee did not hold"))
 	}
-	return errors.Join(err, r.pipeline[1].stop(ctx), r.pipeline[2].stop(ctx))
+	for _, p := range r.pipeline {
+		err = errors.Join(err, p.stop(ctx))
+	}
+	return err
+}
+
+// trickle has the paused sender send a few messages at a time. A new one would set off a rebalance of the movers.
+func (r *rig) trickle(ctx context.Context) (err error) {
+	for i, sender := 0, r.pipeline[0]; i < 5 && err == nil; i++ {
+		err = errors.Join(sender.tell(ctx, "resume"), r.awaitConfirmed(ctx, 1), sender.tell(ctx, "pause"), sleep(ctx, 330*time.Millisecond))
+	}
+	return err
+}
+
+// awaitHandled returns the journals once the paused sender has nothing under way, and all that it has sent is handled.
+func (r *rig) awaitHandled(ctx context.Context) (entries []journal.Entry, _ error) {
+	// RabbitMQ takes 3 minutes to try again to pass a message to a queue that did not answer.
+	err := awaitFor(ctx, 3*time.Minute+patience, "every message to be handled", func() (bool, error) {
+		v, err := r.pipeline[0].ask(ctx, "")
+		err = errors.Join(err, sleep(ctx, 500*time.Millisecond))
+		run, loadErr := check.Load(r.dir)
+		entries = run.Entries
+		return v.InFlight == 0 && len(check.JudgeWaits(entries, sendDelay, retryDelays).Lost) == 0, errors.Join(err, loadErr)
+	})
+	return entries, err
 }
 
 // maxGrowth is how much more memory ten times as many waiting messages may take.

@@ -73,7 +73,8 @@ func (w Waits) OK() bool { return w.Retries > 0 && len(w.Lost)+len(w.Early) == 0
 func (w Waits) String() string {
 	text := fmt.Sprintf("%d delayed messages confirmed, %d retries, %d duplicates; %d lost, %d early", w.Confirmed, w.Retries, w.Duplicates, len(w.Lost), len(w.Early))
 	if len(w.Lateness) > 0 {
-		text += fmt.Sprintf("; half were at most %s late", w.Lateness[len(w.Lateness)/2].Round(time.Millisecond))
+		text += fmt.Sprintf("; half were at most %s late, and all at most %s",
+			w.Lateness[len(w.Lateness)/2].Round(time.Millisecond), w.Lateness[len(w.Lateness)-1].Round(time.Millisecond))
 	}
 	return text
 }
