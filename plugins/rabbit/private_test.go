@@ -38,6 +38,7 @@ func TestOnAPrivateNode(t *testing.T) {
 	})
 	t.Run("unroutable when due", func(t *testing.T) { testUnroutableWhenDue(newFixture(t, node.Addr, nil)) })
 	t.Run("half-made delay queues", func(t *testing.T) { testHalfMadeDelayQueues(newFixture(t, node.Addr, nil), node) })
+	t.Run("a half-made group queue", func(t *testing.T) { testHalfMadeGroupQueue(newFixture(t, node.Addr, nil), node) })
 	t.Run("consumer timeout", func(t *testing.T) {
 		f := newFixture(t, node.Addr, nil)
 		f.needsVersion4()
@@ -165,4 +166,32 @@ func TestTheLossOfANode(t *testing.T) {
 	publish(numbers(20)...)
 	in.expect(numbers(20)...)
 	in.close()
+}
+
+// The queue is as in testHalfMadeDelayQueues. The broker gives up on a consumer only after a minute, so this one is closed before.
+func testHalfMadeGroupQueue(f *fixture, node *testbroker.Node) {
+	f.needsVersion4()
+	spec := f.consumerSpec(sdk.Options{"quorum.enabled": "true"})
+	f.bindConsumer(spec).close()
+	must(node.Ctl(f.ctx, "eval", fmt.Sprintf(`
+		{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"%s">>)),
+		ok = ra:force_delete_server(quorum_queues, amqqueue:get_pid(Q)),
+		{[_], []} = rabbit_quorum_queue:recover(<<"/">>, [Q]).`, f.queue)))(f)
+
+	var stalled stalls
+	spec.Stalled = stalled.report
+	first := must(f.binder.BindConsumer(f.ctx, spec))(f)
+	brief, cancel := context.WithTimeout(f.ctx, 100*time.Millisecond)
+	defer cancel()
+	_, _ = first.Receive(brief, sdk.Limit{Messages: 1, Bytes: 1})
+	stalled.want(f, "must be deleted")
+	_ = first.Close(brief)
+	// Another try would end the connection that other bindings use.
+	_, err := f.binder.BindConsumer(f.ctx, spec)
+	testkit.WantError(f, err, nil, f.queue, "must be deleted")
+
+	f.deleteQueue(f.queue)
+	in := f.bindConsumer(spec)
+	f.producer(nil).send(texts("a")...)
+	in.expect("a")
 }

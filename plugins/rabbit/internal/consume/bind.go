@@ -25,6 +25,8 @@ import (
 type Binder struct {
 	client *client.Client
 	tags   atomic.Int64
+	// silent has the names of the queues that have not answered their last consumer.
+	silent sync.Map
 
 	mu sync.Mutex
 	// destinations lists those of a binding that share a queue. The first one's consumer reads it.

@@ -87,6 +87,11 @@ func (b *Binder) newConsumer(r *reader, spec *sdk.ConsumerSpec) (sdk.Consumer, e
 		c.quorum, err = a.IsQuorum(&c.Subscription)
 		return err
 	})
+	if err == nil {
+		if err := c.checkSuspect(); err != nil {
+			return nil, err
+		}
+	}
 	if spec.FirstWindow > 0 && c.canResize() {
 		c.sizing = &sizing{changed: wake.NewSignal()}
 		c.sizing.want(min(spec.FirstWindow, math.MaxUint16))

@@ -169,7 +169,9 @@ func (c *consumer) subscribe() (<-chan amqp.Delivery, error) {
 		c.priority = int32(time.Now().Unix() - 1<<30)
 	}
 	standsBy := c.SingleActive && c.hasOtherConsumer(c.life)
+	answered := c.watchSilence()
 	deliveries, err := c.consume(size, false)
+	answered(err == nil)
 	if err == nil && standsBy {
 		go c.reportStandby()
 	}

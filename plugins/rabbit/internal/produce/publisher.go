@@ -29,7 +29,8 @@ const (
 
 var (
 	errFull        = fmt.Errorf("%w; see the queues' max-length and overflow-behavior, and whether their nodes are up", sdk.ErrFull)
-	errUnavailable = errors.New("RabbitMQ did not take the message, because a queue is unavailable")
+	errUnavailable = errors.New("RabbitMQ did not take the message, because a queue is unavailable; " +
+		"a quorum queue needs most of its nodes, and must be deleted if RabbitMQ stopped while making it")
 )
 
 // ErrForbidden refuses a message for an exchange that the user may not write to.

@@ -28,15 +28,34 @@ func (a *Admin) declareWaitQueue(q queue) error {
 		_ = a.peek(q.name) // a user who may not read can still publish
 		return nil
 	}
+	err := a.firstRead(q.name)
+	if err == nil {
+		a.conn.Answering.Store(q.name, true)
+	}
+	return err
+}
+
+// NoLeader explains a quorum queue that does not answer.
+func NoLeader(queue string) error { return fmt.Errorf("queue %q %w", queue, errNoLeader) }
+
+// CheckLeader fails with [NoLeader] if a quorum queue does not answer. It may take a message and put
+// it back, if one comes just then, so it is only for a queue that is under suspicion.
+func (a *Admin) CheckLeader(queue string) error {
+	if state, err := a.Inspect(queue); err != nil || state.Messages+state.Consumers > 0 {
+		return nil //nolint:nilerr // consuming says better what is wrong
+	}
+	return a.firstRead(queue)
+}
+
+func (a *Admin) firstRead(queue string) error {
 	err := a.conn.Apart(func(spare *client.Conn) error {
 		ctx, cancel := context.WithTimeoutCause(context.Background(), AnswerTime, errNoLeader)
 		defer cancel()
-		return client.Await(ctx, func() error { return AdministerOn(spare, func(a *Admin) error { return a.peek(q.name) }) })
+		return client.Await(ctx, func() error { return AdministerOn(spare, func(a *Admin) error { return a.peek(queue) }) })
 	})
 	if code, _ := client.ReplyOf(err); code == amqp.InternalError || errors.Is(err, errNoLeader) {
-		return fmt.Errorf("queue %q %w", q.name, errNoLeader)
+		return NoLeader(queue)
 	}
-	a.conn.Answering.Store(q.name, true)
 	return nil
 }
 
