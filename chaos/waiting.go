@@ -14,10 +14,10 @@ import (
 	"github.com/streamhost/streamhost/chaos/journal"
 )
 
-// Each of these takes more than one step on every ladder, except that RabbitMQ has a queue for the first retry's.
+// Each of these takes more than one step on every ladder.
 const sendDelay = 2900 * time.Millisecond
 
-var retryDelays = [2]time.Duration{time.Second, 2600 * time.Millisecond}
+var retryDelays = [2]time.Duration{900 * time.Millisecond, 2600 * time.Millisecond}
 
 var waitingFaults = map[string]int{"kill-host": 3, "kill-plugin": 3, "stop-host": 1, "kill-all": 1, "kill-broker": 1}
 

@@ -309,7 +309,7 @@ func (p *producer) stage(sources []source, parts []*sdk.Message, now time.Time) 
 		return refused("a reply cannot be delayed")
 	}
 	if delay > 0 {
-		err = p.delay(&out, delay, first.Route != "")
+		out.Exchange, err = p.ladder.Route(p.life, p.client, out.Headers, delay, out.Key, first.Route != "")
 		if errors.Is(err, sdk.ErrInvalid) {
 			return refused("cannot delay: %w", err)
 		}
@@ -323,17 +323,6 @@ func (p *producer) stage(sources []source, parts []*sdk.Message, now time.Time) 
 	p.staged, p.sources = append(p.staged, out), append(p.sources, sources)
 	p.stagedBytes += len(out.Body)
 	return nil
-}
-
-// delay addresses a message to where it waits.
-func (p *producer) delay(out *codec.Outgoing, wait time.Duration, ownKey bool) error {
-	queue, err := p.ladder.Direct(p.life, p.client, wait, out.Key)
-	if queue != "" || err != nil {
-		out.Key = queue
-		return err
-	}
-	out.Exchange, err = p.ladder.Route(p.life, p.client, out.Headers, wait, out.Key, ownKey)
-	return err
 }
 
 // flush sends what is staged. What finds the producer broken is left to abandon.

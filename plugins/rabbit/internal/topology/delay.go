@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"math/bits"
 	"regexp"
 	"strconv"
@@ -62,7 +63,7 @@ type Ladder struct {
 	height  int
 	queues  map[string]bool
 	checked time.Time
-	// owners has the routing key of each queue on rung 0, and nil for any queue that is not to be had.
+	// owners has the routing key of each queue on rung 0, or nil where it is not to be had.
 	owners map[string]*string
 	// spared has a bit for each rung whose own queue did not answer.
 	spared uint32
@@ -84,6 +85,20 @@ func NewRetryLadder(group *Subscription) *Ladder {
 
 // rungsFor returns a bit for each rung to wait on. It rounds up, and includes rung 0.
 func rungsFor(delay time.Duration) uint32 { return uint32((delay+delayStep-1)/delayStep) | 1 }
+
+// retrySlack is how much later a retry may come back, for the sake of fewer rungs. Each costs the broker as much as several deliveries.
+const retrySlack = 300 * time.Millisecond
+
+// fewRungsFor is rungsFor for the wait with the fewest rungs that is not much longer.
+func fewRungsFor(delay time.Duration) uint32 {
+	best, longest := rungsFor(delay), min(delay+min(delay*3/4, retrySlack), MaxDelay)
+	for rungs := best; time.Duration(rungs+1)*delayStep < longest && rungs < math.MaxUint32; {
+		if rungs += 2; bits.OnesCount32(rungs) < bits.OnesCount32(best) {
+			best = rungs
+		}
+	}
+	return best
+}
 
 func rungHeader(rung int) string { return DelayHeaderPrefix + strconv.Itoa(rung) }
 
@@ -110,8 +125,13 @@ func (l *Ladder) keyQueue(key string, chosen bool) string {
 // Route adds the headers that send a message down the ladder, and returns the exchange to publish
 // to. It declares what is needed. After its context has ended, the ladder must not be used again.
 func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table, delay time.Duration, key string, chosen bool) (string, error) {
-	l.distrust()
+	if time.Since(l.checked) > trustFor {
+		l.height, l.queues, l.checked = 0, map[string]bool{}, time.Now()
+	}
 	rungs := rungsFor(delay)
+	if l.destination == amqp.DefaultExchange {
+		rungs = fewRungsFor(delay)
+	}
 	// A queue that restores one key would drop a message's others.
 	if headers["CC"] == nil && headers["BCC"] == nil {
 		own, err := l.claim(ctx, c, l.keyQueue(key, chosen), key)
@@ -132,13 +152,6 @@ func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table
 		headers[rungHeader(rung)] = value
 	}
 	return l.name(bits.Len32(rungs|1) - 1), nil
-}
-
-// distrust forgets what was declared too long ago.
-func (l *Ladder) distrust() {
-	if time.Since(l.checked) > trustFor {
-		l.height, l.queues, l.checked = 0, map[string]bool{}, time.Now()
-	}
 }
 
 // declareRung returns the header value that leads to a rung's queue, or to a spare if that does not
@@ -244,11 +257,6 @@ func (l *Ladder) remove(a *Admin, key string, partitions int) error {
 	}
 	for i := sdk.NoPartition; i < partitions; i++ {
 		errs = append(errs, a.DeleteQueue(l.keyQueue(WithPartition(key, i), false)))
-		for _, wait := range usualWaits {
-			if l.destination == amqp.DefaultExchange {
-				errs = append(errs, a.DeleteQueue(l.directQueue(wait, WithPartition(key, i))))
-			}
-		}
 	}
 	return errors.Join(errs...)
 }

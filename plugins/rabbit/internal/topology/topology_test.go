@@ -32,3 +32,18 @@ func TestRungsAddUpToTheDelay(t *testing.T) {
 		}
 	})
 }
+
+func TestARetryTakesFewRungsAndIsNeverEarly(t *testing.T) {
+	for delay, want := range map[time.Duration]uint32{
+		time.Millisecond: 1, 100 * time.Millisecond: 16 + 1, time.Second: 128 + 1, 10 * time.Second: 1024 + 1, time.Minute: 6016 + 1, MaxDelay: 1<<32 - 1,
+	} {
+		if got := fewRungsFor(delay); got != want {
+			t.Errorf("%s takes the rungs %b, want %b", delay, got, want)
+		}
+	}
+	for delay := time.Millisecond; delay < time.Minute; delay += 7 * time.Millisecond {
+		if late := time.Duration(fewRungsFor(delay))*delayStep - delay; late < 0 || late > retrySlack+2*delayStep {
+			t.Fatalf("%s is %s late", delay, late)
+		}
+	}
+}
