@@ -21,55 +21,68 @@ import (
 const (
 	// runLength is how many retries are moved at a time.
 	runLength = 256
-	// runTimeout ends the wait for one that was counted, and has come due since.
-	runTimeout = 5 * time.Second
+	// confirmTimeout bounds the wait for a run's copies, which goes on when the caller has given up.
+	confirmTimeout = time.Minute
 )
 
-// Retries implements [sdk.RetryKeeper]. It counts every queue before it moves any
-// message, so that it leaves alone those that fail again meanwhile.
-func (b *binder) Retries(ctx context.Context, spec sdk.ConsumerSpec, now bool) (total int64, _ error) {
+// Retries implements [sdk.RetryKeeper].
+func (b *binder) Retries(ctx context.Context, spec sdk.ConsumerSpec, now bool) (int64, error) {
 	options, err := config.DecodeConsumer(spec.Options)
 	if err != nil {
 		return 0, err
 	}
-	var queues []amqp.Queue
-	err = topology.Administer(ctx, b.client, func(a *topology.Admin) (err error) {
-		queues, err = a.RetryQueues(new(topology.Subscribed(options, &spec)))
-		return err
-	})
-	if err != nil { // a call that was given up on may still write the queues
+	conn, err := b.client.Consuming(ctx)
+	if err != nil {
 		return 0, err
 	}
+	group := new(topology.Subscribed(options, &spec))
+	return client.Acquire(ctx, func() (int64, error) { return b.retries(ctx, conn, group, now) }, func(int64) {})
+}
+
+// retries counts every queue before it moves any message, so that it leaves alone those that fail
+// again meanwhile. Two moves at once would count the same messages, and each use up a retry of them.
+func (b *binder) retries(ctx context.Context, conn *client.Conn, group *topology.Subscription, now bool) (total int64, _ error) {
+	if now {
+		lock, err := topology.TryLock(ctx, conn, group.Base+".retry")
+		if errors.Is(err, topology.ErrTaken) {
+			return 0, errors.New("someone else is already running these retries")
+		} else if err != nil {
+			return 0, fmt.Errorf("lock the retries: %w", err)
+		}
+		defer func() { _ = lock.Close() }() // it ends with the connection at the latest
+	}
+	var queues []amqp.Queue
+	err := topology.AdministerOn(conn, func(a *topology.Admin) (err error) {
+		queues, err = a.RetryQueues(group)
+		return err
+	})
 	for _, q := range queues {
 		total += int64(q.Messages)
 		if !now {
 			continue
 		}
-		if err := client.Await(ctx, func() error { return sendHome(ctx, b.client, q) }); err != nil {
+		if err := b.sendHome(ctx, conn, q); err != nil {
 			return 0, fmt.Errorf("move the retries in queue %q: %w", q.Name, err)
 		}
 	}
-	return total, nil
+	return total, err
 }
 
-// sendHome copies as many retries as were counted to their group's queues, and acks each once its copy is confirmed.
-func sendHome(ctx context.Context, c *client.Client, q amqp.Queue) error {
-	conn, err := c.Consuming(ctx)
-	if err != nil {
-		return err
-	}
+// sendHome copies as many retries as were counted to their group's queues, and acks each once its copy
+// is confirmed. The context stops it only between runs, since a copy without its ack is a duplicate.
+func (b *binder) sendHome(ctx context.Context, conn *client.Conn, q amqp.Queue) error {
 	channel, err := conn.Channel()
 	if err != nil {
 		return conn.Lost(err)
 	}
 	defer func() { _ = channel.Close() }() // what is not acked waits on
-	publisher, err := produce.NewPublisher(ctx, c, false)
+	publisher, err := produce.NewPublisher(ctx, b.client, false)
 	if err != nil {
 		return err
 	}
 	defer publisher.Close()
-	for left := q.Messages; left > 0; {
-		run, err := takeRun(channel, q.Name, min(left, runLength), strconv.Itoa(left))
+	for left := q.Messages; left > 0 && ctx.Err() == nil; {
+		run, err := client.TakeRun(channel, q.Name, strconv.Itoa(left), min(left, runLength))
 		if err != nil || len(run) == 0 { // the rest have come due
 			return err
 		}
@@ -77,12 +90,15 @@ func sendHome(ctx context.Context, c *client.Client, q amqp.Queue) error {
 		for i := range run {
 			copies[i] = dueCopy(run[i], publisher.Conn.FrameSize())
 		}
-		if err := ackCopied(run, publisher.SendAndWait(ctx, copies)); err != nil {
+		confirming, cancel := context.WithTimeout(context.WithoutCancel(ctx), confirmTimeout)
+		outcomes := publisher.SendAndWait(confirming, copies)
+		cancel()
+		if err := ackCopied(run, outcomes); err != nil {
 			return err
 		}
 		left -= len(run)
 	}
-	return nil
+	return ctx.Err()
 }
 
 // ackCopied uses one ack if it can, since a quorum queue's channel puts off a burst of them, and forgets them when it closes.
@@ -109,25 +125,4 @@ func dueCopy(retry amqp.Delivery, frameSize int) codec.Outgoing {
 	out := (&codec.Incoming{Delivery: retry}).Delayed(home)
 	out.Fit(frameSize)
 	return out
-}
-
-// takeRun returns up to a number of a queue's oldest messages, unacked.
-func takeRun(channel *amqp.Channel, queue string, count int, tag string) (run []amqp.Delivery, _ error) {
-	if err := channel.Qos(count, 0, false); err != nil {
-		return nil, err
-	}
-	deliveries, err := channel.Consume(queue, tag, false, false, false, false, nil)
-	if err != nil {
-		return nil, err
-	}
-	late := time.AfterFunc(runTimeout, func() { _ = channel.Cancel(tag, false) })
-	for delivery := range deliveries {
-		if run = append(run, delivery); len(run) == count && late.Stop() {
-			err = channel.Cancel(tag, false)
-		}
-	}
-	if late.Stop() {
-		return nil, errors.New("the broker has cancelled the reading")
-	}
-	return run, err
 }

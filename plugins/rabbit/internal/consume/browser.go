@@ -20,8 +20,6 @@ import (
 const (
 	// fetchCount is how many parked messages are fetched at a time.
 	fetchCount = 256
-	// fetchTimeout ends the wait for a message that was counted, and has expired or gone to someone else.
-	fetchTimeout = 5 * time.Second
 	// lockTimeout bounds the wait for another browser of a quorum queue.
 	lockTimeout = 30 * time.Second
 )
@@ -96,31 +94,9 @@ func (b *browser) fetch(count int) error {
 	})
 }
 
-// fetchRun subscribes for a number of messages. A quorum queue takes each basic.get for a consumer
-// of its own, and a channel that closes forgets the acks for all but a few dozen consumers.
 func (b *browser) fetchRun(count int) error {
-	if err := b.channel.Qos(count, 0, false); err != nil {
-		return err
-	}
-	tag := b.options.TagPrefix + "#" + strconv.Itoa(b.left)
-	deliveries, err := b.channel.Consume(b.DeadLetterQueue(), tag, false, false, false, false, nil)
-	if err != nil {
-		return err
-	}
-	for ; count > 0; count-- {
-		select {
-		case delivery, open := <-deliveries:
-			if !open {
-				return errCancelled
-			}
-			b.left--
-			b.buffer.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
-		case <-time.After(fetchTimeout):
-			count = 0
-		}
-	}
-	err = b.channel.Cancel(tag, false)
-	for delivery := range deliveries {
+	run, err := client.TakeRun(b.channel, b.DeadLetterQueue(), b.options.TagPrefix+"#"+strconv.Itoa(b.left), count)
+	for _, delivery := range run {
 		b.left--
 		b.buffer.put(&envelope{Incoming: codec.Incoming{Delivery: delivery}})
 	}
