@@ -120,18 +120,22 @@ func (c *consumer) succeed(old <-chan amqp.Delivery, size int) (<-chan amqp.Deli
 	if err != nil {
 		return nil, err
 	}
-	// The queue sends the answer after that consumer's last message, and the channel numbers those of both in order.
+	c.merge(old, successor) // The queue answers the cancel after that consumer's last message.
+	return successor, nil
+}
+
+// merge takes in what is left of a cancelled consumer, in the order in which the channel has numbered it and its successor's.
+func (c *consumer) merge(old, successor <-chan amqp.Delivery) {
 	for delivery := range old {
 		for c.sizing.last+1 < delivery.DeliveryTag {
 			earlier, open := <-successor
 			if !open {
-				return successor, nil
+				return
 			}
 			c.buffer.put(c.wrap(earlier))
 		}
 		c.buffer.put(c.wrap(delivery))
 	}
-	return successor, nil
 }
 
 // grow raises the prefetch on a quorum queue, which takes back what is on its way to a cancelled
