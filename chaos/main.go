@@ -25,7 +25,7 @@ Modes:
   upgrade   upgrade the applications from the release one by one, with faults in between
   check     check the journals in -dir again
   memory    peak memory with a stalled broker or handler, at a backlog of -messages and a tenth of it
-  waiting   peak memory with -messages waiting for a retry, and a tenth of them
+  waiting   peak memory with -messages waiting for a retry (80,000 or more), and a tenth of them (40,000 or more)
   bindings  start-up and memory at 100 and 1,000 bindings
   soak      goroutines, descriptors and memory over -duration
 

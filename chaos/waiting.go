@@ -98,6 +98,9 @@ func (r *rig) awaitHandled(ctx context.Context) (entries []journal.Entry, _ erro
 // maxGrowth is how much more memory ten times as many waiting messages may take.
 const maxGrowth = 1.25
 
+// warmUp is how many messages it takes for windows and heaps to reach their working sizes.
+const warmUp = 40_000
+
 // waitingMemory reports the peak memory of a member whose messages all wait for a retry, at a tenth of them and at all.
 func (r *rig) waitingMemory(ctx context.Context) error {
 	member, err := r.start(ctx, spec{role: "failing",
@@ -108,9 +111,9 @@ func (r *rig) waitingMemory(ctx context.Context) error {
 	r.printf("| Waiting | Host peak, MiB | Plugin peak, MiB |\n|---|---|---|")
 	var peaks []float64
 	sent := 0
-	for _, total := range []int{r.messages / 10, r.messages} {
+	for _, total := range []int{max(r.messages/10, warmUp), max(r.messages, 2*warmUp)} {
 		sender, err := r.start(ctx, spec{role: "sender", settings: output("source", first),
-			args: []string{"-rate", strconv.Itoa(r.messages), "-count", strconv.Itoa(total - sent)}})
+			args: []string{"-rate", strconv.Itoa(total), "-count", strconv.Itoa(total - sent)}})
 		// In steps, since a million take minutes to reach a quorum queue.
 		for step := 1; step <= 10 && err == nil; step++ {
 			err = member.awaitVitals(ctx, "the messages to wait", func(v journal.Vitals) bool { return v.Retried >= int64(total*step/10) })
