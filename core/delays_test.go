@@ -278,7 +278,7 @@ func TestAFloodOfEqualFailuresIsSummarised(t *testing.T) {
 		})
 		must(t, host.Start(t.Context()))
 		for _, count := range []int{1000, 15} {
-			time.Sleep(time.Minute)
+			time.Sleep(61 * time.Second) // between two summaries
 			for n := range count {
 				must(t, host.Send(t.Context(), "out", n))
 			}

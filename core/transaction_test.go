@@ -132,7 +132,7 @@ func TestAnArrayThatFailsInPartIsCountedOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				host, _ := transactional(t, "bindings.in.consumer.max-attempts="+c.attempts, "bindings.windows.destination=sums")
-				var counted seen[int]
+				var counted, neighbours seen[int]
 				core.Consume(host, "windows", func(_ context.Context, m core.Message[[]int]) error {
 					for _, element := range m.Payload {
 						counted.add(element)
@@ -147,7 +147,15 @@ func TestAnArrayThatFailsInPartIsCountedOnce(t *testing.T) {
 					return nil
 				}
 				core.Stream(host, "in", "sums", func(items iter.Seq[core.Item[order]]) iter.Seq[core.Item[[]int]] {
-					ids := core.Map(items, func(o order) (int, error) { return o.ID, failOnce(o.ID, nil) })
+					watched := func(yield func(core.Item[order]) bool) {
+						items(func(item core.Item[order]) bool {
+							if item.Payload.ID == 0 {
+								neighbours.add(item.Attempt)
+							}
+							return yield(item)
+						})
+					}
+					ids := core.Map(watched, func(o order) (int, error) { return o.ID, failOnce(o.ID, nil) })
 					return core.Map(core.Window(ids, 2, time.Second), func(window []int) ([]int, error) { return window, failOnce(0, window) })
 				})
 				must(t, host.Start(t.Context()))
@@ -156,6 +164,7 @@ func TestAnArrayThatFailsInPartIsCountedOnce(t *testing.T) {
 				}
 				time.Sleep(time.Minute)
 				equal(t, slices.Sorted(slices.Values(counted.all())), c.want)
+				equal(t, neighbours.all(), []int{1, 1}) // handled again, at no cost in attempts
 			})
 		})
 	}
