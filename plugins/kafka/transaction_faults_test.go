@@ -70,7 +70,8 @@ func (r *rig) wantOnlyTransactions(topic string) {
 func testTransactionsWithLostAnswers(t *testing.T, address string, through *faultproxy.Proxy) {
 	needsKafka(t, "2.5", "a transaction")
 	const records = 20_000
-	p := rigOn(t, address).processors(records, "spring.cloud.stream.kafka.default.consumer.recovery-interval=100")
+	p := rigOn(t, address).processors(records, "spring.cloud.stream.kafka.default.consumer.recovery-interval=100",
+		"spring.cloud.stream.kafka.binder.producer-properties.max.request.size=4000") // so that several requests are in flight
 	p.start()
 	for i := range 20 {
 		p.advance(300)

@@ -139,7 +139,7 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 	}
 	if memory > 0 {
 		c.mu.Lock()
-		f.adapt(used, memory)
+		f.adapt(p, used, memory)
 		c.mu.Unlock()
 	}
 	return used > 0, nil

@@ -23,12 +23,14 @@ const (
 
 // plan is what a fetch asks for.
 type plan struct {
-	claims map[client.TopicPartition]*claim
-	share  int // bytes of each partition
-	bytes  int // of all
-	wait   time.Duration
-	putOff bool // a claim that runs low waits for its turn
-	quiet  bool // nothing says that there are records
+	claims  map[client.TopicPartition]*claim
+	share   int // bytes of each partition
+	bytes   int // of all
+	wait    time.Duration
+	putOff  bool // a claim that runs low waits for its turn
+	stock   int  // what was waiting
+	backlog bool // it asks a claim that has one
+	quiet   bool // nothing says that there are records
 }
 
 // hasRoom reports whether a claim may be fetched at all.
@@ -89,7 +91,7 @@ func (c *Consumer) planFetch(f *fetcher, interrupt context.CancelFunc) plan {
 		}
 	}
 
-	p.quiet = !f.busy && len(behind) == 0
+	p.stock, p.backlog, p.quiet = stock, len(behind) > 0, !f.busy && len(behind) == 0
 
 	stored := func(memory int) int { return max(minFetchBytes, int(float64(memory)*f.density)) }
 	budget := min(stored(ahead-min(stock, ahead)/2), int(c.Props.FetchMaxBytes))
@@ -119,10 +121,13 @@ func (c *Consumer) bytesOf(claim *claim, share int) int {
 	return min(share, cmp.Or(int(c.Props.PartitionBytes), share))
 }
 
-// adapt learns from a fetch that has brought records. To last for the next one, twice
-// what was delivered meanwhile must be waiting, which grows for as long as it runs out.
-func (f *fetcher) adapt(stored, memory int) {
+// adapt learns from a fetch that has brought records. To last for the next one, twice what was delivered
+// meanwhile must be waiting. If that was all there was, and the log had more, the next is twice as large.
+func (f *fetcher) adapt(p plan, stored, memory int) {
 	f.ahead = max(minAhead, 2*f.taken, f.ahead/8*7)
+	if p.backlog && p.stock > 0 && f.taken >= p.stock {
+		f.ahead = max(f.ahead, memory/2*5)
+	}
 	f.density = min(float64(stored)/float64(memory), 2*f.density, 1)
 }
 

@@ -74,14 +74,16 @@ func TestFetchesGrowToCoverTheRoundTrip(t *testing.T) {
 		c, f := backlogged(partitions)
 		stock := 0
 		for round := range 30 {
-			c.buffered = 0
+			c.buffered, stock = 0, min(stock, f.ahead-1) // the fetcher waits for that
 			c.fill(0, stock, time.Now().Add(time.Hour))
 			p := c.planFetch(f, nil)
-			if f.taken = min(stock, demand); round > 10 && (f.taken < demand || stock > 3*demand) {
+			f.taken = min(stock, demand)
+			if round > 6 && f.taken < demand || round > 20 && stock > 3*demand {
 				t.Fatalf("with %d partitions, %d bytes wait in round %d", partitions, stock, round)
 			}
-			stock += p.bytes - f.taken
-			f.adapt(1, 1)
+			brought := p.bytes / 4 * 3 // the rest is batches that were cut
+			stock += brought - f.taken
+			f.adapt(p, brought, brought)
 		}
 	}
 }
