@@ -14,9 +14,9 @@ import (
 	"sync"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/plugins/kafka/internal/fetch"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/parking"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/keystore"
@@ -59,7 +59,7 @@ type binder struct {
 	warned    sync.Map
 	topics    client.Provisioner
 	deletions sync.Map
-	polls     fetch.Polls
+	polls     poll.Shared
 	returns   parking.ReturnFinder
 
 	mu       sync.Mutex

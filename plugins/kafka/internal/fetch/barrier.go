@@ -7,6 +7,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 )
 
 // barrier is the first record of an open transaction, which a claim has reached and may not pass. The zero value is none.
@@ -16,12 +17,12 @@ type barrier struct {
 }
 
 // noteBarrier follows each answer for a claim.
-func (c *Consumer) noteBarrier(claim *claim, answer block) {
+func (c *Consumer) noteBarrier(claim *claim, answer poll.Block) {
 	switch {
-	case c.isolation != sarama.ReadCommitted || answer.stable < 0 || answer.stable >= answer.end || claim.offset < answer.stable:
+	case c.isolation != sarama.ReadCommitted || answer.Stable < 0 || answer.Stable >= answer.End || claim.offset < answer.Stable:
 		claim.barred = barrier{}
-	case claim.barred.since.IsZero() || claim.barred.offset != answer.stable:
-		claim.barred = barrier{answer.stable, time.Now()}
+	case claim.barred.since.IsZero() || claim.barred.offset != answer.Stable:
+		claim.barred = barrier{answer.Stable, time.Now()}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
@@ -93,10 +94,10 @@ type chunk struct {
 // read adds a block's records, without the markers and the aborted records of
 // transactions. It expands batches only until their memory reaches a limit, and
 // leaves the rest to be fetched again.
-func (c *chunk) read(b block, limit int) (err error) {
-	slices.SortFunc(b.aborted, func(a, b sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+func (c *chunk) read(b poll.Block, limit int) (err error) {
+	slices.SortFunc(b.Aborted, func(a, b sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	aborting := map[int64]bool{}
-	for log := (wire.Reader{Rest: b.batches}); ; {
+	for log := (wire.Reader{Rest: b.Batches}); ; {
 		start := log.Rest
 		first := log.Int64()
 		length := log.Int32()
@@ -122,8 +123,8 @@ func (c *chunk) read(b block, limit int) (err error) {
 			return fmt.Errorf("the batch at offset %d has a wrong checksum", first)
 		}
 		last := first + int64(batch.LastOffsetDelta)
-		for ; len(b.aborted) > 0 && b.aborted[0].FirstOffset <= last; b.aborted = b.aborted[1:] {
-			aborting[b.aborted[0].ProducerID] = true
+		for ; len(b.Aborted) > 0 && b.Aborted[0].FirstOffset <= last; b.Aborted = b.Aborted[1:] {
+			aborting[b.Aborted[0].ProducerID] = true
 		}
 		if epoch != c.epoch {
 			c.epoch, c.epochStart = epoch, first

@@ -11,6 +11,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/klauspost/compress/snappy/xerial"
 
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
@@ -40,7 +41,7 @@ func emptyRecords(count int) (records []byte) {
 func TestOldMessageFormatsAreRead(t *testing.T) {
 	inner := xerial.Encode(nil, slices.Concat(oldMessage(0, 1, 0, []byte("a")), oldMessage(1, 1, 0, []byte("b"))))
 	part := chunk{from: 11}
-	err := part.read(block{batches: slices.Concat(oldMessage(11, 1, int8(sarama.CompressionSnappy), inner), oldMessage(12, 0, 0, []byte("c")))}, 1<<20)
+	err := part.read(poll.Block{Batches: slices.Concat(oldMessage(11, 1, int8(sarama.CompressionSnappy), inner), oldMessage(12, 0, 0, []byte("c")))}, 1<<20)
 	if err != nil || len(part.records) != 2 || part.next != 13 || part.records[0].Offset() != 11 ||
 		string(part.records[0].Content().Value)+string(part.records[1].Content().Value) != "bc" || part.records[0].Content().Key != nil {
 		t.Fatalf("got %+v, %v", part, err)
@@ -49,7 +50,7 @@ func TestOldMessageFormatsAreRead(t *testing.T) {
 
 func TestABatchOfManyRecordsIsReadInParts(t *testing.T) {
 	const count = 10_000
-	stored, parts := block{batches: storedBatch(0, 0, count, emptyRecords(count))}, 0
+	stored, parts := poll.Block{Batches: storedBatch(0, 0, count, emptyRecords(count))}, 0
 	for next := int64(0); next < count; parts++ {
 		part := chunk{from: next, next: next}
 		err := part.read(stored, 1000)
@@ -67,7 +68,7 @@ func TestAnUnreadableBatchHoldsUpNoOther(t *testing.T) {
 	for _, codec := range []int16{0, 1, 2, 3, 4, 7} {
 		bad := storedBatch(0, codec, 2, []byte("these are no records"))
 		var part chunk
-		err := part.read(block{batches: slices.Concat(bad, storedBatch(2, 0, 1, emptyRecords(1)))}, 1<<20)
+		err := part.read(poll.Block{Batches: slices.Concat(bad, storedBatch(2, 0, 1, emptyRecords(1)))}, 1<<20)
 		if err != nil || len(part.records) != 2 || part.next != 3 ||
 			!bytes.Equal(part.records[0].Content().Value, bad) || !strings.Contains(part.records[0].batch.fault, "offsets 0 to 1") {
 			t.Errorf("with codec %d got %+v, %v", codec, part, err)
@@ -79,7 +80,7 @@ func TestADamagedBatchIsNotPassed(t *testing.T) {
 	damaged := storedBatch(0, 0, 1, emptyRecords(1))
 	damaged[len(damaged)-2]++
 	var part chunk
-	if err := part.read(block{batches: damaged}, 1<<20); err == nil || part.next != 0 {
+	if err := part.read(poll.Block{Batches: damaged}, 1<<20); err == nil || part.next != 0 {
 		t.Errorf("got %+v, %v", part, err)
 	}
 }
@@ -91,7 +92,7 @@ func FuzzBatches(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, attributes int16, count int32) {
 		for _, batches := range [][]byte{data, storedBatch(0, attributes, count, data)} {
 			var part chunk
-			_ = part.read(block{batches: batches}, 1<<20)
+			_ = part.read(poll.Block{Batches: batches}, 1<<20)
 			if part.stored > len(batches) {
 				t.Errorf("read %d of %d bytes", part.stored, len(batches))
 			}

@@ -16,6 +16,13 @@ import (
 	"github.com/streamhost/streamhost/sdk/offsets"
 )
 
+// position is where a partition is read.
+type position struct {
+	offset      int64 // the next to fetch
+	epoch       int32 // of a leader whose log held all that was read, or client.NoEpoch
+	leaderEpoch int32 // of the leader to ask, which refuses if that is not its own
+}
+
 // claim is a partition that this consumer reads. The consumer's lock guards it.
 type claim struct {
 	client.TopicPartition
@@ -44,7 +51,7 @@ type claim struct {
 
 	behind    bool      // the log held more than the last fetch brought
 	lastFetch int       // the memory of what that brought
-	nextBatch int       // the size of the batch at its position, if that was seen
+	nextBatch int       // the size of the batch at its position, or a guess; 0 unless it is behind
 	asked     time.Time // when it last had its turn among those that are behind
 
 	unsettled sdk.Limit

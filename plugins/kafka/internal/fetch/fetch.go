@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
-	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
 )
@@ -54,7 +54,7 @@ func (c *Consumer) wakeFetchers() {
 }
 
 func (c *Consumer) fetchInBackground(f *fetcher) {
-	defer c.Polls.enter(c.sourceOf(f))()
+	defer c.Polls.Enter(c.sourceOf(f))()
 	for c.ctx.Err() == nil {
 		c.awaitQuota(f)
 		ctx, cancel := context.WithCancel(c.ctx)
@@ -113,17 +113,15 @@ func (c *Consumer) failClaim(claim *claim, err error) {
 	c.setAside(claim, err)
 }
 
-func clampBytes(bytes int) int32 { return int32(min(max(bytes, 1), wire.MaxSize)) }
-
 // fetch sends one request for the claims. Its error concerns them all.
 func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool, err error) {
 	blocks, from, err := c.fetchChecked(ctx, f, p)
 	if err != nil || blocks == nil {
 		return err == nil, err
 	}
-	size, used, memory := 0, 0, 0
+	size, largest, used, memory := 0, 0, 0, 0
 	for at := range p.claims {
-		size += len(blocks[at].batches)
+		size, largest = size+len(blocks[at].Batches), max(largest, len(blocks[at].Batches))
 	}
 	for at, claim := range p.claims {
 		block, answered := blocks[at]
@@ -131,10 +129,10 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 			continue // the broker is throttling
 		}
 		// A few records that stay unsettled must not keep all of the answer in memory.
-		if size > minFetchBytes && len(block.batches) < min(size/8, minShare/2) {
-			block.batches = slices.Clone(block.batches)
+		if size > minFetchBytes && len(block.Batches) < min(size/8, minShare/2) {
+			block.Batches = slices.Clone(block.Batches)
 		}
-		part := c.accept(ctx, f, claim, from[at].position, block)
+		part := c.accept(ctx, f, claim, from[at], block, guessBatch(from[at], block, largest))
 		used, memory = used+part.stored, memory+part.bytes
 	}
 	if memory > 0 {
@@ -147,15 +145,15 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 
 // fetchChecked returns no blocks if it had to validate positions instead. Only the first check of a
 // claim's topic, which gives its leader's epoch, must come before the fetch; later ones share its round trip.
-func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[client.TopicPartition]block, asks, error) {
+func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (poll.Blocks, poll.Asks, error) {
 	err := c.checkTopics(ctx, f.address, c.unwatched(watchGap, func(claim *claim) bool { return p.claims[claim.TopicPartition] == claim && claim.seen.IsZero() }))
 	if err != nil {
 		return nil, nil, err
 	}
-	from, doubtful := make(asks, len(p.claims)), asks{}
+	from, doubtful := make(poll.Asks, len(p.claims)), poll.Asks{}
 	c.mu.Lock()
 	for at, claim := range p.claims {
-		from[at] = ask{claim.position, clampBytes(c.bytesOf(claim, p.share))}
+		from[at] = poll.Ask{Offset: claim.offset, Epoch: claim.epoch, LeaderEpoch: claim.leaderEpoch, Bytes: c.bytesOf(claim, p.share)}
 		if claim.doubtful() {
 			doubtful[at] = from[at]
 		}
@@ -172,27 +170,25 @@ func (c *Consumer) fetchChecked(ctx context.Context, f *fetcher, p plan) (map[cl
 	return blocks, from, cmp.Or(check.Wait(), err)
 }
 
-func (c *Consumer) sourceOf(f *fetcher) source {
-	return source{c.Cluster, f.address, c.Props.Rack, c.isolation, clampBytes(int(c.Props.FetchMinBytes)), c.Props.FetchWait}
+func (c *Consumer) sourceOf(f *fetcher) poll.Source {
+	return poll.Source{Cluster: c.Cluster, Address: f.address, Rack: c.Props.Rack, Isolation: c.isolation, MinBytes: int(c.Props.FetchMinBytes), Wait: c.Props.FetchWait}
 }
 
-func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, all asks) (map[client.TopicPartition]block, error) {
-	from, rack := c.sourceOf(f), c.rack()
-	if p.quiet && p.wait > 0 && rack == from.rack {
-		if group := c.Polls.crowded(from); group != nil {
-			return group.Do(ctx, all)
-		}
+func (c *Consumer) fetchBlocks(ctx context.Context, f *fetcher, p plan, all poll.Asks) (poll.Blocks, error) {
+	from := c.sourceOf(f)
+	from.Wait, from.Rack = p.wait, c.rack()
+	if p.quiet {
+		return c.Polls.Fetch(ctx, from, all, p.bytes)
 	}
-	from.wait, from.rack = p.wait, rack
-	return from.fetch(ctx, all, p.bytes)
+	return from.Fetch(ctx, all, p.bytes)
 }
 
-// accept queues as much of a claim's block as the window has room for.
-func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from position, block block) (part chunk) {
-	part = chunk{claim: claim, from: from.offset, next: from.offset, epoch: client.NoEpoch}
-	problem := client.Check(block.code, "topic", claim.Topic)
+// accept queues as much of a claim's block as the window has room for. The guess is at the size of the batch after it.
+func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from poll.Ask, block poll.Block, guess int) (part chunk) {
+	part = chunk{claim: claim, from: from.Offset, next: from.Offset, epoch: client.NoEpoch}
+	problem := client.Check(block.Code, "topic", claim.Topic)
 	// A follower may only be behind, so it is the leader that says where the log is.
-	if block.code == sarama.ErrOffsetOutOfRange && !c.onFollower(claim) {
+	if block.Code == sarama.ErrOffsetOutOfRange && !c.onFollower(claim) {
 		problem = c.restartOldest(ctx, f, claim, from)
 	} else if problem == nil {
 		c.mu.Lock()
@@ -204,17 +200,20 @@ func (c *Consumer) accept(ctx context.Context, f *fetcher, claim *claim, from po
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.current(f, claim, from.offset) {
+	if !c.current(f, claim, from.Offset) {
 		return part
 	}
-	if block.code == sarama.ErrNoError {
+	if block.Code == sarama.ErrNoError {
 		c.store(part, from)
 		c.noteBarrier(claim, block)
-		claim.behind, claim.lastFetch, claim.nextBatch = claim.offset < block.readable(c.isolation), part.bytes, part.nextBatch
+		claim.behind, claim.lastFetch, claim.nextBatch = claim.offset < block.Readable(c.isolation), part.bytes, 0
+		if claim.behind {
+			claim.nextBatch = cmp.Or(part.nextBatch, guess)
+		}
 	}
 	if problem == nil {
 		claim.problem = nil
-		c.chooseReplica(claim, block.replica)
+		c.chooseReplica(claim, block.Replica)
 	} else if ctx.Err() == nil {
 		c.failClaim(claim, problem)
 	}
@@ -227,14 +226,14 @@ func (c *Consumer) current(f *fetcher, claim *claim, offset int64) bool {
 }
 
 // store queues the records that were fetched from a position.
-func (c *Consumer) store(part chunk, from position) {
+func (c *Consumer) store(part chunk, from poll.Ask) {
 	claim, next, before := part.claim, part.next, part.claim.tracker.Position()
 	if claim.epoch == client.NoEpoch {
-		claim.epoch = from.leaderEpoch // no record so far is of a later one
+		claim.epoch = from.LeaderEpoch // no record so far is of a later one
 	} else if part.epoch > claim.epoch {
 		claim.epoch, claim.epochStart = part.epoch, part.epochStart
 	}
-	claim.seen, claim.validated = time.Now(), from.leaderEpoch
+	claim.seen, claim.validated = time.Now(), from.LeaderEpoch
 	if next == claim.offset {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
@@ -119,6 +120,15 @@ func (c *Consumer) bytesOf(claim *claim, share int) int {
 		share = claim.nextBatch + wire.LengthEnd
 	}
 	return min(share, cmp.Or(int(c.Props.PartitionBytes), share))
+}
+
+// guessBatch is for an answer that does not show the next batch's size. A broker sends nothing
+// of a batch that does not fit, unless it is the first in the answer, which it sends whole.
+func guessBatch(asked poll.Ask, answer poll.Block, largestAnswer int) int {
+	if len(answer.Batches) > 0 {
+		return len(answer.Batches)
+	}
+	return max(2*min(asked.Bytes, wire.MaxSize), largestAnswer)
 }
 
 // adapt learns from a fetch that has brought records. To last for the next one, twice what was delivered

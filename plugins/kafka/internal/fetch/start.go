@@ -16,6 +16,7 @@ import (
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/group"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/record"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -44,7 +45,7 @@ type Config struct {
 	// Deletions outlives the consumer, and holds the members that have seen a topic deleted until they are bound again.
 	Deletions *sync.Map
 	// Polls is shared by a binder's consumers.
-	Polls *Polls
+	Polls *poll.Shared
 
 	// Store, if set, takes the place of plain commits, none of which may overtake a transaction.
 	Store Store

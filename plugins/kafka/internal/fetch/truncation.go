@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/plugins/kafka/internal/client"
+	"github.com/streamhost/streamhost/plugins/kafka/internal/poll"
 	"github.com/streamhost/streamhost/plugins/kafka/internal/wire"
 )
 
@@ -19,8 +20,8 @@ func (c *claim) doubtful() bool { return c.epoch != client.NoEpoch && c.validate
 func (c *claim) vouched() bool { return c.epoch == client.NoEpoch || c.validated != client.NoEpoch }
 
 // validate asks a leader where its log parts from the one that was read, and moves the claims back to there.
-func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions asks) error {
-	ends, err := c.epochEnds(ctx, f.address, positions)
+func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.TopicPartition]*claim, positions poll.Asks) error {
+	ends, err := c.sourceOf(f).EpochEnds(ctx, positions)
 	if err != nil {
 		return err
 	}
@@ -30,28 +31,28 @@ func (c *Consumer) validate(ctx context.Context, f *fetcher, asked map[client.To
 		claim := asked[at]
 		end, answered := ends[at]
 		switch {
-		case !c.current(f, claim, from.offset):
+		case !c.current(f, claim, from.Offset):
 			continue
 		case !answered:
 			c.setAside(claim, wire.ErrMalformed)
 			continue
-		case end.code != sarama.ErrNoError:
-			c.failClaim(claim, client.Check(end.code, "topic", at.Topic))
+		case end.Code != sarama.ErrNoError:
+			c.failClaim(claim, client.Check(end.Code, "topic", at.Topic))
 			continue
-		case end.epoch == client.NoEpoch && from.epoch <= from.leaderEpoch: // the log is in a format without epochs
-		case end.epoch == client.NoEpoch && (claim.problem == nil || time.Since(claim.failing) < c.Props.RequestTimeout):
+		case end.Epoch == client.NoEpoch && from.Epoch <= from.LeaderEpoch: // the log is in a format without epochs
+		case end.Epoch == client.NoEpoch && (claim.problem == nil || time.Since(claim.failing) < c.Props.RequestTimeout):
 			c.setAside(claim, sarama.ErrUnknownLeaderEpoch) // this leader may have been replaced, and not know it yet
 			continue
-		case end.epoch == client.NoEpoch: // what was read was another log
+		case end.Epoch == client.NoEpoch: // what was read was another log
 			c.truncate(claim, 0)
 			claim.epoch = client.NoEpoch
-		case end.epoch < from.epoch:
-			c.truncate(claim, min(end.offset, claim.epochStart))
-			claim.epoch, claim.epochStart = end.epoch, math.MaxInt64
+		case end.Epoch < from.Epoch:
+			c.truncate(claim, min(end.Offset, claim.epochStart))
+			claim.epoch, claim.epochStart = end.Epoch, math.MaxInt64
 		default:
-			c.truncate(claim, end.offset)
+			c.truncate(claim, end.Offset)
 		}
-		claim.validated, claim.problem = from.leaderEpoch, nil
+		claim.validated, claim.problem = from.LeaderEpoch, nil
 	}
 	c.arrived.Raise() // a listing may be at its end
 	return nil
@@ -77,7 +78,7 @@ func (c *Consumer) truncate(claim *claim, end int64) {
 }
 
 // restartOldest moves a claim whose position is outside the log to the oldest record.
-func (c *Consumer) restartOldest(ctx context.Context, f *fetcher, claim *claim, from position) error {
+func (c *Consumer) restartOldest(ctx context.Context, f *fetcher, claim *claim, from poll.Ask) error {
 	leaders := client.Layout{claim.Topic: slices.Repeat([]string{f.address}, int(claim.Partition)+1)}
 	firsts, err := c.Cluster.OffsetsAt(ctx, leaders, []client.TopicPartition{claim.TopicPartition}, sarama.OffsetOldest, c.isolation)
 	if err != nil {
@@ -86,14 +87,14 @@ func (c *Consumer) restartOldest(ctx context.Context, f *fetcher, claim *claim, 
 	first := firsts[claim.TopicPartition]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.current(f, claim, from.offset) {
+	if !c.current(f, claim, from.Offset) {
 		return nil
 	}
 	if !c.Spec.Parked {
 		c.Logger.Warn("the group's position is no longer in the log; going on from the oldest record",
-			"binding", c.Spec.Binding, "topic", claim.Topic, "partition", claim.Partition, "position", from.offset, "oldest", first)
+			"binding", c.Spec.Binding, "topic", claim.Topic, "partition", claim.Partition, "position", from.Offset, "oldest", first)
 	}
-	if first < from.offset {
+	if first < from.Offset {
 		c.truncate(claim, first)
 	}
 	c.store(chunk{claim: claim, next: first, epoch: client.NoEpoch}, from)

@@ -29,7 +29,7 @@ func (w *Writer) conclude(s *sender, r *request, answers map[client.TopicPartiti
 		buf := r.parts[i].buf
 		a, found := answers[buf.TopicPartition]
 		if !found {
-			a.err = cmp.Or(failure, error(sarama.ErrIncompleteResponse))
+			a.err = cmp.Or[error](failure, sarama.ErrIncompleteResponse)
 		}
 		if end := w.takeAnswer(buf, a, now); end.batch != nil {
 			ended = append(ended, end)

@@ -1,4 +1,4 @@
-package fetch
+package poll
 
 import (
 	"context"
@@ -21,27 +21,27 @@ const (
 	pollGather = 2 * time.Millisecond
 )
 
-// Polls lets the quiet inputs of a binder that has many wait for records together, in
+// Shared lets the quiet inputs of a binder that has many wait for records together, in
 // few requests and so on few connections. The zero value is ready.
-type Polls struct {
+type Shared struct {
 	mu     sync.Mutex
-	groups map[source]*pollGroup
+	groups map[Source]*pollGroup
 }
 
 // pollGroup is the fetchers whose requests differ only in their partitions.
 type pollGroup struct {
-	client.Merger[asks, map[client.TopicPartition]block]
+	client.Merger[Asks, Blocks]
 	fetchers int
 }
 
-// enter counts a fetcher until leave is called.
-func (p *Polls) enter(from source) (leave func()) {
+// Enter counts a fetcher until leave is called.
+func (p *Shared) Enter(from Source) (leave func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	g := p.groups[from]
 	if g == nil {
 		if p.groups == nil {
-			p.groups = map[source]*pollGroup{}
+			p.groups = map[Source]*pollGroup{}
 		}
 		g = new(pollGroup)
 		g.Send, g.Fits, g.Patience = from.poll, fitsPoll, pollGather
@@ -58,19 +58,21 @@ func (p *Polls) enter(from source) (leave func()) {
 	}
 }
 
-// crowded returns a source's group, if that is too large for each to poll alone.
-func (p *Polls) crowded(from source) *pollGroup {
+// Fetch is [Source.Fetch] for a fetcher that expects nothing. The answer may hold the blocks of others too.
+func (p *Shared) Fetch(ctx context.Context, from Source, all Asks, bytes int) (Blocks, error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if g := p.groups[from]; g != nil && g.fetchers > ownPolls {
-		return g
+	g := p.groups[from]
+	crowded := g != nil && g.fetchers > ownPolls
+	p.mu.Unlock()
+	if crowded && from.Wait > 0 {
+		return g.Do(ctx, all)
 	}
-	return nil
+	return from.Fetch(ctx, all, bytes)
 }
 
 // fitsPoll keeps apart two groups that read one partition, which a request can name only once.
-func fitsPoll(members []asks, other asks) bool {
-	return len(members) < pollMembers && !slices.ContainsFunc(members, func(member asks) bool {
+func fitsPoll(members []Asks, other Asks) bool {
+	return len(members) < pollMembers && !slices.ContainsFunc(members, func(member Asks) bool {
 		for at := range other {
 			if _, both := member[at]; both {
 				return true
@@ -81,15 +83,15 @@ func fitsPoll(members []asks, other asks) bool {
 }
 
 // poll ends on a beat of the clock, so that the members of polls that began apart come together.
-func (s source) poll(ctx context.Context, members []asks) (map[client.TopicPartition]block, error) {
-	all := asks{}
+func (s Source) poll(ctx context.Context, members []Asks) (Blocks, error) {
+	all := Asks{}
 	for _, member := range members {
 		maps.Copy(all, member)
 	}
-	s.wait -= time.Duration(time.Now().UnixNano()) % s.wait
-	blocks, err := s.fetch(ctx, all, pollBytes)
+	s.Wait -= time.Duration(time.Now().UnixNano()) % s.Wait
+	blocks, err := s.Fetch(ctx, all, pollBytes)
 	for at, b := range blocks {
-		b.batches = slices.Clone(b.batches) // so that no input keeps another's records in memory
+		b.Batches = slices.Clone(b.Batches) // so that no input keeps another's records in memory
 		blocks[at] = b
 	}
 	return blocks, err
