@@ -12,6 +12,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/streamhost/streamhost/internal/faultproxy"
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -128,6 +129,27 @@ func testRequestsInFlight(t *testing.T, address string, p *faultproxy.Proxy) {
 		}
 		r.wantStored(messages...)
 	})
+}
+
+// A broker that restarts remembers only the last of the five batches.
+func TestARestartAmongRequestsInFlightRepeatsNothing(t *testing.T) {
+	testbroker.Kafka(t)
+	t.Parallel()
+	p := newProxy(t, "", "")
+	broker := testbroker.PrivateKafka(t, testbroker.Options{Config: []string{"advertised.listeners=PLAINTEXT://" + p.Addr()}})
+	p.Redirect(broker.Addr())
+	r, messages := rigOn(t, p.Addr(), property("request.timeout.ms", "120000")), padded(9)
+	producer := r.producer(1, oneInARequest)
+	link := r.sendOnNewLink(p, producer, messages[0])
+	link.Impair(faultproxy.Fault{DropAnswers: true})
+	_, done := r.start(producer, messages[1:]...)
+	r.awaitStored(6)
+	r.ok(broker.Nodes[0].Shutdown(r.ctx))
+	r.ok(broker.Nodes[0].Restart(r.ctx))
+	r.awaitStored(6)
+	link.Cut()
+	r.ok(errors.Join(<-done...))
+	r.wantStored(messages...)
 }
 
 func TestARefusalAmongRequestsInFlightLeavesTheOthersInOrder(t *testing.T) {

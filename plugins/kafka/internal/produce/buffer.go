@@ -57,6 +57,7 @@ type Buffer struct {
 	failed  time.Time // when its first did
 	held    bool      // until the metadata has been refreshed
 
+	passed []*batch  // before sealed, and stored if the first of those is confirmed
 	sealed []*batch  // sent at least once, and not confirmed; oldest first
 	queue  []*Record // behind those
 
@@ -67,7 +68,7 @@ type Buffer struct {
 	known    time.Time // when that last confirmed a batch, or zero if anything else has happened since
 
 	epoch    int16
-	sequence int32 // of the oldest record
+	sequence int32 // of the first record in sealed, or else in the queue
 	limit    int   // bytes in a batch
 	singly   int   // how many records go alone, to find the one that the broker refuses
 }
@@ -134,6 +135,25 @@ func (b *Buffer) launch(count, size int, now time.Time) (next *batch, sequence i
 
 // after returns the sequence number that follows the batch.
 func (b *batch) after(first int32) int32 { return (first + int32(len(b.records))) & math.MaxInt32 }
+
+// pass tries the next batch, when the oldest is out of sequence and both may be stored. A broker that has
+// restarted remembers only a producer's last batch. It confirms that one, or takes the next, only if it has all before.
+func (b *Buffer) pass() bool {
+	if len(b.sealed) < 2 || !b.sealed[0].inDoubt || !b.sealed[1].inDoubt {
+		return false
+	}
+	b.passed, b.sequence = append(b.passed, b.sealed[0]), b.sealed[0].after(b.sequence)
+	b.sealed = slices.Delete(b.sealed, 0, 1)
+	return true
+}
+
+// unpass takes that back.
+func (b *Buffer) unpass() {
+	for _, each := range b.passed {
+		b.sequence = (b.sequence - int32(len(each.records))) & math.MaxInt32
+	}
+	b.sealed, b.passed = append(b.passed, b.sealed...), nil
+}
 
 // unseal returns the records of the batches from an index on to the queue.
 func (b *Buffer) unseal(from int) {

@@ -88,9 +88,13 @@ func (a answer) inDoubt() bool {
 	return a.err != nil || a.code == sarama.ErrRequestTimedOut || a.code == sarama.ErrNotEnoughReplicasAfterAppend
 }
 
-// end drops the oldest batch.
+// end drops the oldest batch, with those that were passed for it.
 func (b *Buffer) end(err error, now time.Time) outcome {
 	end := outcome{b.sealed[0], err}
+	for _, earlier := range slices.Backward(b.passed) {
+		end.records, end.size = slices.Concat(earlier.records, end.records), earlier.size+end.size
+	}
+	b.passed = nil
 	b.sealed, b.trouble, b.began = slices.Delete(b.sealed, 0, 1), nil, time.Time{}
 	if b.inFlight > 0 {
 		b.began = now
@@ -104,11 +108,16 @@ func (w *Writer) recover(buf *Buffer, a answer, now time.Time) (end outcome, err
 	if err == nil {
 		err = client.Check(a.code, "topic", buf.Topic)
 	}
-	switch {
-	case a.retriable():
+	if a.retriable() {
 		buf.hold(err)
 		w.stale.Raise()
 		return end, nil
+	}
+	if a.code == sarama.ErrOutOfOrderSequenceNumber && buf.pass() {
+		return end, nil
+	}
+	buf.unpass()
+	switch {
 	case client.IsAny(a.code, sarama.ErrUnknownProducerID, sarama.ErrOutOfOrderSequenceNumber) && buf.sequence > 0:
 		// The partition has forgotten this producer, as after retention or an unclean election.
 		if a.code == sarama.ErrOutOfOrderSequenceNumber {

@@ -111,6 +111,7 @@ func (w *Writer) supervise() {
 	w.abort()
 	for _, buffers := range topics {
 		for _, buf := range buffers {
+			buf.unpass()
 			buf.unseal(0)
 			for _, out := range buf.queue {
 				out.resolve(w.Broken())
