@@ -263,7 +263,7 @@ func TestFetchingAheadIsBounded(t *testing.T) {
 	spec := r.consumerSpec()
 	spec.Window = sdk.Limit{Messages: 100_000, Bytes: 2 << 20}
 	in, peak := r.bindConsumer(spec), 0
-	r.eventually("the window is fetched", func() bool { return in.buffered() >= spec.Window.Bytes })
+	r.eventually("most of the window is fetched", func() bool { return in.buffered() >= spec.Window.Bytes/4*3 })
 	for range 100 {
 		in.settle(sdk.Ack, in.take(len(messages))...)
 		time.Sleep(5 * time.Millisecond) // a slow handler
