@@ -2,12 +2,17 @@ package flow
 
 import "time"
 
-// delayLife is how long the shortest delay stands before a longer one may replace it.
-const delayLife = 10 * time.Second
+const (
+	// delayLife is how long the shortest delay stands before a longer one may replace it.
+	delayLife = 10 * time.Second
+	// perPartition keeps each partition's part of a request large, since a broker's work goes by those parts.
+	perPartition = 64
+)
 
 // Send sizes an output's window from its confirms.
 type Send struct {
 	least, bytes, size int
+	partitions         int
 	meter              meter
 	// delay is the shortest wait for a confirm. Longer ones were spent in a queue, which a larger window would only lengthen.
 	delay, delayAt time.Duration
@@ -39,9 +44,13 @@ func (s *Send) Confirm(b Batch) {
 	s.meter.add(b.Messages, b.Bytes)
 	if b.Sent >= s.meter.began && b.Confirmed-s.meter.began >= shortestRound {
 		s.meter.endRound(b.Confirmed)
-		s.size = max(s.least, int(min(s.meter.cover(s.meter.rate(), s.delay), s.meter.most(s.bytes))))
+		wanted := max(s.meter.cover(s.meter.rate(), s.delay), float64(s.partitions)*perPartition)
+		s.size = max(s.least, int(min(wanted, s.meter.most(s.bytes))))
 	}
 }
+
+// Spread notes how many partitions share the window.
+func (s *Send) Spread(partitions int) { s.partitions = partitions }
 
 // Forget starts again, for a new path.
 func (s *Send) Forget() { *s = *NewSend(s.least, s.bytes) }

@@ -68,6 +68,16 @@ func TestSendDoesNotGrowForASlowBroker(t *testing.T) {
 	}
 }
 
+func TestSendHasRoomForManyPartitionsWithinItsBytes(t *testing.T) {
+	for partitions, want := range map[int]int{24: leastSend, 256: 16384, 4096: 16 << 20 / (300 + 512)} {
+		l := newSendLink(ms, 100_000, 300)
+		l.window.Spread(partitions)
+		if _, peak := l.run(time.Second); peak != want {
+			t.Errorf("with %d partitions the window is %d, want %d", partitions, peak, want)
+		}
+	}
+}
+
 func TestSendShrinksWhenTheBrokerSlows(t *testing.T) {
 	l := newSendLink(30*ms, 300_000, 300)
 	l.run(time.Second)

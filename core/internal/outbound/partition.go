@@ -2,6 +2,9 @@ package outbound
 
 // partitionsChanged takes the destination's count, at each bind and when it grows.
 func (o *Output) partitionsChanged(reported int) {
+	if o.buffer.sized != nil {
+		o.buffer.update(func(b *buffer) { b.sized.Spread(reported) })
+	}
 	p := o.addressing.partitioner
 	if p == nil {
 		return
