@@ -19,6 +19,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
 
@@ -55,8 +56,10 @@ type handler struct {
 	mux    *http.ServeMux
 	// asking lets callers share one question to the brokers, however many they are.
 	asking singleflight.Group
-	// foundNone has when a kind of an input's messages was last counted as none.
+	// foundNone has a [none] for each kind of an input's messages that was last counted as none.
 	foundNone sync.Map
+	// lastBacklogs is the latest answer, whoever asked.
+	lastBacklogs atomic.Pointer[counted]
 	// visits holds a lock for each input's parked messages.
 	visits  sync.Map
 	history history
@@ -65,8 +68,18 @@ type handler struct {
 // NewHandler returns the endpoints and the page of a host, which need not have
 // started. To mount it under a prefix, wrap it in [http.StripPrefix].
 //
-// Until the host shuts down, it asks for each input's backlog every five seconds, for the page's history.
+// Until the host shuts down, it asks for each input's backlog for the page's history:
+// every five seconds, or with more than 20 inputs as much less often.
 func NewHandler(of *core.Host, options Options) (http.Handler, error) {
+	h, err := newHandler(of, options)
+	if err != nil {
+		return nil, err
+	}
+	go h.recordHistory(h.inner.Quit())
+	return h, nil
+}
+
+func newHandler(of *core.Host, options Options) (*handler, error) {
 	access, err := newAccess(options)
 	if err != nil {
 		return nil, err
@@ -98,7 +111,6 @@ func NewHandler(of *core.Host, options Options) (http.Handler, error) {
 	// The page holds no data, and has to load before it can ask for the token.
 	h.mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
 	h.mux.Handle("GET /page/{file}", http.FileServerFS(page))
-	go h.recordHistory()
 	return h, nil
 }
 

@@ -57,23 +57,46 @@ func (h *handler) check() readiness {
 // counter counts some of an input's messages at its broker.
 type counter func(ctx context.Context, input string) (int64, error)
 
+// counted has a number for each input's name.
+type counted struct {
+	at     time.Time
+	counts map[string]int64
+}
+
 func (h *handler) backlogs() map[string]int64 {
-	return h.count("backlogs", func(ctx context.Context, b *core.BindingStatus) (int64, error) { return h.host.Backlog(ctx, b.Name) })
+	at := time.Now()
+	counts := h.count("backlogs", func(ctx context.Context, b *core.BindingStatus) (int64, error) { return h.host.Backlog(ctx, b.Name) })
+	h.lastBacklogs.Store(&counted{at, counts})
+	return counts
+}
+
+// none is a count of no messages.
+type none struct {
+	// added is how many this instance had added until then.
+	added        int64
+	trustedUntil time.Time
 }
 
 // countRare is for messages that most inputs never have. It spares the brokers
-// by trusting a count of none for a while, unless this instance has added any.
+// by trusting a count of none for a while, unless this instance adds any.
 func (h *handler) countRare(what string, of counter, added func(core.Stats) int64) map[string]int64 {
 	return h.count(what, func(ctx context.Context, b *core.BindingStatus) (int64, error) {
-		key := [2]string{what, b.Name}
-		if since, ok := h.foundNone.Load(key); ok && added(b.Stats) == 0 && time.Since(since.(time.Time)) < noneLasts {
+		key, now := [2]string{what, b.Name}, none{added: added(b.Stats)}
+		stored, _ := h.foundNone.Load(key)
+		last, _ := stored.(none)
+		if last.added == now.added && time.Now().Before(last.trustedUntil) {
 			return 0, nil
 		}
 		count, err := of(ctx, b.Name)
-		if count == 0 && err == nil {
-			h.foundNone.Store(key, time.Now())
+		if count > 0 || err != nil {
+			h.foundNone.Delete(key)
+			return count, err
 		}
-		return count, err
+		if last.added == now.added { // else the latest may still be on its way to the broker
+			now.trustedUntil = time.Now().Add(noneLasts)
+		}
+		h.foundNone.Store(key, now)
+		return 0, nil
 	})
 }
 

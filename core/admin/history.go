@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"sync"
@@ -9,8 +10,12 @@ import (
 	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// historyLength samples are five minutes.
-const historyLength = 61
+const (
+	// historyLength samples are five minutes.
+	historyLength = 61
+	// inputsPerSample bounds what the history costs the brokers. With more inputs, samples share their backlogs.
+	inputsPerSample = 20
+)
 
 var sampleInterval = 5 * time.Second
 
@@ -29,17 +34,26 @@ type sample struct {
 	Backlog map[string]int64 `json:"backlog"`
 }
 
-func (h *handler) recordHistory() {
-	for wait := sampleInterval / 5; wake.Sleep(h.inner.Quit(), wait); {
+func (h *handler) recordHistory(ctx context.Context) {
+	for wait := sampleInterval / 5; wake.Sleep(ctx, wait); {
 		if h.inner.CheckRunning() != nil {
 			continue
 		}
 		began := time.Now()
 		s := sample{Time: began.UnixMilli(), Messages: map[string]int64{}}
+		var inputs time.Duration
 		for _, b := range h.bindings() {
 			s.Messages[keyOf(&b)] = b.Received + b.Confirmed
+			if b.Input {
+				inputs++
+			}
 		}
-		s.Backlog = h.backlogs()
+		// An open page and a scrape keep the last answer fresh.
+		if last := h.lastBacklogs.Load(); last != nil && time.Since(last.at) < sampleInterval*(inputs-1)/inputsPerSample {
+			s.Backlog = last.counts
+		} else {
+			s.Backlog = h.backlogs()
+		}
 		h.history.add(s)
 		wait = sampleInterval - time.Since(began)
 	}

@@ -46,7 +46,7 @@ func Listen(address string, host *core.Host, options Options) (*Server, error) {
 		}
 		options.Hosts = append(slices.Clip(options.Hosts), full)
 	}
-	handler, err := NewHandler(host, options)
+	handler, err := newHandler(host, options)
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +60,9 @@ func Listen(address string, host *core.Host, options Options) (*Server, error) {
 	}}
 	go func() {
 		defer close(s.ended)
+		serving, stop := context.WithCancel(handler.inner.Quit())
+		defer stop()
+		go handler.recordHistory(serving)
 		if err := s.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			s.ended <- err
 		}
