@@ -51,8 +51,8 @@ type ConsumerSpec struct {
 	// FirstWindow is above 0 if the host will size the window. A [Resizer] then starts with that many messages.
 	FirstWindow int
 	HeaderMode  HeaderMode
-	// Parked binds the group's parked messages instead of its subscription; only
-	// binders that declare [Capabilities.Parks] see it. Such a consumer creates
+	// Parked binds the group's parked messages instead of its subscription; only binders
+	// that declare [Capabilities.Parks] are asked to. Such a consumer creates
 	// nothing. It delivers each message that was parked before it was bound,
 	// once, and then Receive returns [io.EOF]. [Ack] removes a message, [Replay]
 	// and [Return] send it back, and anything else leaves it parked. Settle must

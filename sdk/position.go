@@ -27,6 +27,7 @@ type LagReporter interface {
 	// Lag describes every partition of a consumer's group. It joins nothing,
 	// creates nothing, and wraps [ErrInvalid] if the group has no subscription.
 	// With [ConsumerSpec.Parked] the backlogs add up to the group's parked messages, and none is no error.
+	// Without [Capabilities.Parks] it then names the host's own dead-letter subscription, which may not exist yet.
 	Lag(context.Context, ConsumerSpec) ([]Position, error)
 }
 

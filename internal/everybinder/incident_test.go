@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"github.com/streamhost/streamhost/core"
+	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/internal/testkit"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 func awaitCount(t *testing.T, count func(context.Context, string) (int64, error), want int64) {
@@ -74,5 +76,18 @@ func TestRetryNowEndsOneWait(t *testing.T) {
 			}
 		}
 		awaitCount(t, host.Waiting, 0)
+	})
+}
+
+func TestCountingCreatesNothing(t *testing.T) {
+	onEveryBinder(t, func(t *testing.T, b *broker) {
+		group := b.name + "-a"
+		host := b.start(fmt.Sprintf("bindings.in: {destination: NAME, group: %s}\nbindings.dead: {destination: %q, group: %[1]s}",
+			group, parking.Destination(b.name, group)), func(h *core.Host) {
+			core.Consume(h, "in", func(context.Context, core.Message[string]) error { return nil })
+		})
+		awaitCount(t, host.CountParked, 0)
+		_, err := host.Lag(t.Context(), "dead")
+		testkit.WantError(t, err, sdk.ErrInvalid)
 	})
 }

@@ -24,7 +24,9 @@ func CountParked(ctx context.Context, inner sdk.Binder, can sdk.Capabilities, sp
 	}
 	spec.MemberID = rand.Text()
 	plain := plainParked(spec, sdk.Limit{Messages: 1, Bytes: 1})
-	count, err := lag(ctx, inner, plain)
+	asked := plain
+	asked.Parked = true // lets a binder answer for a subscription that it has yet to make
+	count, err := lag(ctx, inner, asked)
 	if !errors.Is(err, sdk.ErrInvalid) {
 		return count, err
 	} else if !can.Retains { // there is no subscription until something is parked

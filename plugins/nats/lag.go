@@ -41,7 +41,13 @@ func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) (positions []sd
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, explain("the groups of "+spec.Destination, err)
 	}
-	if positions == nil {
+	if positions == nil && spec.Parked { // a new group would start at the oldest message
+		all := sdk.Position{Destination: spec.Destination, Partition: sdk.NoPartition, Offset: sdk.NoOffset}
+		if err == nil {
+			all.Backlog = int64(stream.CachedInfo().State.Msgs)
+		}
+		return []sdk.Position{all}, nil
+	} else if positions == nil {
 		return nil, names.UnknownGroup(spec.Group, spec.Destination)
 	}
 	slices.SortFunc(positions, func(a, b sdk.Position) int { return a.Partition - b.Partition })

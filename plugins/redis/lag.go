@@ -14,7 +14,7 @@ func (b *binder) Lag(ctx context.Context, spec sdk.ConsumerSpec) ([]sdk.Position
 	s := scopeOf(spec.Destination)
 	s.group = nameRule.Escape(spec.Group)
 	rows, err := redis.Values(b.once(ctx, s.args("lag")))
-	if err == nil && len(rows) == 0 {
+	if err == nil && len(rows) == 0 && !spec.Parked { // whoever parks a message makes that group first
 		return nil, names.UnknownGroup(spec.Group, spec.Destination)
 	}
 	var positions []sdk.Position
