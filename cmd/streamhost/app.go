@@ -41,7 +41,7 @@ func (a *app) loadWithRegistry(more ...config.Option) (*config.Config, *registry
 // newHost leaves out the configuration's functions, which only its application has.
 func (a *app) newHost(cfg *config.Config) (*core.Host, error) {
 	cfg.Functions, cfg.RoutingExpression = nil, ""
-	return core.New(cfg, core.WithLogger(a.logger(isSendFailure)))
+	return core.New(cfg, core.WithLogger(a.logger(isNoNews)))
 }
 
 // describe starts a plugin only to ask for its spec.

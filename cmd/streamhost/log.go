@@ -14,10 +14,11 @@ func (a *app) logger(take func(slog.Record) bool) *slog.Logger {
 	return slog.New(logFilter{slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level}), take})
 }
 
-// isSendFailure recognizes the host's warning of a failed SendAsync, which send reports with its line.
-func isSendFailure(record slog.Record) bool {
+// isNoNews recognizes the host's warnings of a failed SendAsync, which
+// send reports with its line, and of a message that tail gives back on purpose.
+func isNoNews(record slog.Record) bool {
 	for attr := range record.Attrs {
-		if attr.Equal(slog.String("reason", "async-send-failed")) {
+		if attr.Equal(slog.String("reason", "async-send-failed")) || attr.Equal(slog.String("error", errNotPrinted.Error())) {
 			return true
 		}
 	}

@@ -68,6 +68,9 @@ func TestSeekAndTailSince(t *testing.T) {
 	s.expect("tail in --since -2h --count 2", "1\n2\n")
 	s.expect("tail in --since earliest --count 3", "0\n1\n2\n")
 	s.expect("tail in --since -1s --idle 1s", "")
+	for range 2 { // the first must not have made it
+		s.command("tail NAME.next --since -2h --idle 1s").start().says("there is no topic").exits(1)
+	}
 
 	s.command("seek in --to earliest").start().says("add --yes").exits(2)
 	s.command("seek in --group b --to earliest --yes").start().says("check its name").exits(1)
@@ -119,7 +122,8 @@ func TestPlacesInALog(t *testing.T) {
 	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 	for text, want := range map[string]string{
 		"Earliest": "1970-01-01T00:00:00Z", "-90m": "2026-03-01T10:30:00Z", "2026-03-01t08:00:00+01:00": "2026-03-01T07:00:00Z", "1960-01-01T00:00:00Z": "1970-01-01T00:00:00Z",
-		"": "want earliest", "42": "no offset", "-5": "no offset", "2h": "write -2h", "2026-03-01 08:00": "needs its zone", "2026-03-02T00:00:00Z": "write latest", "-2d": "want earliest",
+		"": "want earliest", "42": "no offset", "-5": "no offset", "2h": "write -2h", "2026-03-01 08:00": "needs its zone", "2026-03-02T00:00:00Z": "write latest",
+		"-2d": "2026-02-27T12:00:00Z", "2d": "write -2d", "-2w": "want earliest", "-99999999d": "want earliest",
 	} {
 		at, err := parseWhere("--to", text, now)
 		got := at.UTC().Format(time.RFC3339)

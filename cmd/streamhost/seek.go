@@ -26,7 +26,7 @@ func parseWhere(flag, text string, now time.Time) (time.Time, error) {
 		return latest, nil
 	}
 	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
-	ago, agoErr := time.ParseDuration(text)
+	ago, agoErr := parseSpan(text)
 	_, numberErr := strconv.ParseInt(text, 10, 64)
 	switch {
 	case numberErr == nil:
@@ -41,6 +41,14 @@ func parseWhere(flag, text string, now time.Time) (time.Time, error) {
 		return at, usagef("%s %s lies in the future; for the end of the log, write latest", flag, text)
 	}
 	return time.UnixMilli(max(at.UnixMilli(), 0)), nil
+}
+
+// parseSpan reads a duration, or a number of days.
+func parseSpan(text string) (time.Duration, error) {
+	if days, err := strconv.ParseInt(strings.TrimSuffix(text, "d"), 10, 32); err == nil {
+		text = fmt.Sprint(24*days, "h")
+	}
+	return time.ParseDuration(text)
 }
 
 func (a *app) seekCommand() *cobra.Command {

@@ -34,7 +34,11 @@ func TestTailLeavesTheGroupAloneUnlessAsked(t *testing.T) {
 		}
 		s.send("out", numbers(6, 5000))
 		s.expect("tail in --group a --count 2", numbers(1, 2))
-		s.expect("tail in --group a --count 2000", numbers(3, 2002))
+		most := s.command("tail in --group a --count 2000").start()
+		s.equal(most.exits(0), numbers(3, 2002))
+		if log := most.log.String(); strings.Contains(log, "handler failed") {
+			s.Errorf("what tail gave back is reported as a failure:\n%s", log)
+		}
 		s.expect("tail NAME --group a --count 2998", numbers(2003, 5000))
 		s.expect("dlq list in", "")
 	})

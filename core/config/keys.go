@@ -72,7 +72,7 @@ type sharedKeys struct {
 }
 
 type consumerKeys struct {
-	SinceText string `option:"since" doc:"An input without a group reads a log from this time, such as 2026-03-01T08:00:00Z. Unset, it gets what is sent while it runs."`
+	SinceText string `option:"since" doc:"An input without a group reads a log from this time, such as 2026-03-01T08:00:00Z. The log must exist. Unset, it gets what is sent while it runs."`
 	Consumer
 	Delays []string `option:"retry-delays" doc:"The waits after which a failed message comes back, as in 10s,1m,1h. Meanwhile it holds up no other. none overrides a default."`
 	sharedKeys

@@ -89,7 +89,12 @@ func (b *binder) BindConsumer(ctx context.Context, spec sdk.ConsumerSpec) (sdk.C
 	case spec.Returned:
 		return in.BindReturns(ctx), nil
 	}
-	if err := b.provisionInput(ctx, in, options); err != nil {
+	if spec.Since.IsZero() {
+		err = b.provisionInput(ctx, in, options)
+	} else {
+		_, err = in.View(ctx) // a misspelled topic must not pass for one with an empty past
+	}
+	if err != nil {
 		return nil, err
 	}
 	return in.Subscribe(ctx)
