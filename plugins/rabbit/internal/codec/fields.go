@@ -42,6 +42,7 @@ const (
 	headerDelay         = "x-delay"
 	headerDeath         = "x-death"
 	headerDeliveryCount = "x-delivery-count"
+	headerAcquiredCount = "x-acquired-count"
 	headerRetryCount    = "retry-count"
 	headerReason        = "x-exception-message"
 	headerStackTrace    = "x-exception-stacktrace"
@@ -49,8 +50,11 @@ const (
 	headerFromKey       = "x-original-routingKey"
 )
 
-// RoutingHeaders choose where or when a message goes, make the broker drop it, or say which message it is.
-var RoutingHeaders = []string{"amqp_messageId", "CC", "BCC", headerDelay, "amqp_delay", "amqp_expiration", headerDeath, headerFromExchange, headerFromKey}
+// RoutingHeaders choose where or when a message goes, make the broker drop it, or say which message it is and where it has been.
+var RoutingHeaders = []string{
+	"amqp_messageId", "CC", "BCC", headerDelay, "amqp_delay", "amqp_expiration",
+	headerDeath, headerDeliveryCount, headerAcquiredCount, headerRetryCount, headerFromExchange, headerFromKey,
+}
 
 // isFraming reports whether a header describes how a message travels. Such
 // headers are neither taken from applications nor shown to them.
@@ -69,7 +73,7 @@ func isDeathHeader(name string) bool {
 
 // isCountHeader reports whether a quorum queue writes a header when it delivers a message again.
 func isCountHeader(name string) bool {
-	return name == headerDeliveryCount || name == "x-acquired-count"
+	return name == headerDeliveryCount || name == headerAcquiredCount
 }
 
 var errFieldLimit = fmt.Errorf("it has more than %d items or %d levels", client.MaxFieldItems, client.MaxFieldDepth)
