@@ -29,8 +29,8 @@ type Options struct {
 	Config []string
 	// Racks puts each Kafka node in a rack of its own name, and lets clients there read from it.
 	Racks bool
-	// JavaFlags are further flags for Kafka's JVM, and Plugins further plugins of RabbitMQ.
-	JavaFlags, Plugins []string
+	// JavaFlags are further flags for Kafka's JVM. ErlangFlags and Plugins are further ones of RabbitMQ.
+	JavaFlags, ErlangFlags, Plugins []string
 	// Version is the release to install and start. It overrides [EnvRabbitVersion] and [EnvKafkaVersion].
 	Version string
 	// RabbitServer is the rabbitmq-server program, such as [DebianRabbitServer].

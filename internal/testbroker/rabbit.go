@@ -146,6 +146,7 @@ func (c *Cluster) addRabbitNode(server string, env []string, opts Options) (*Nod
 			"RABBITMQ_LOG_BASE=" + dir,
 			"RABBITMQ_LOGS=-",
 			"RABBITMQ_SCHEDULER_BIND_TYPE=u",
+			"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + strings.Join(opts.ErlangFlags, " "),
 		}),
 		log:      filepath.Join(dir, "server.log"),
 		ready:    "Server startup complete",
