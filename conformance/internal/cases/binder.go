@@ -28,6 +28,13 @@ var binderCases = []probe.Case{
 				can.NoPartitions && (can.Rosters || can.FairPartitions) {
 				p.Failf("the capabilities %v contradict each other", probe.CapabilityNames(can))
 			}
+			if replies := spec.Replies; (replies.AddressHeader == "") != (replies.CorrelationHeader == "") ||
+				replies.Direct && replies.AddressHeader == "" || len(replies.TemporaryPrefixes) > 0 && !replies.Direct || slices.Contains(replies.TemporaryPrefixes, "") {
+				p.Failf("the convention for replies is incomplete: %+v", replies)
+			}
+			if spec.KeyHeader != "" && !slices.Contains(spec.RoutingHeaders, spec.KeyHeader) {
+				p.Failf("the key header %q is not among the routing headers", spec.KeyHeader)
+			}
 			fields := []sdk.Field{sdk.FieldKey, sdk.FieldPartition, sdk.FieldRoute, sdk.FieldSource,
 				sdk.FieldGroup, sdk.FieldOffset, sdk.FieldTime, sdk.FieldRedelivered, sdk.FieldID}
 			for header, field := range spec.MetadataHeaders {

@@ -111,6 +111,34 @@ var flowCases = []probe.Case{
 		},
 	},
 	{
+		ID: "flow/resize", Rule: "7.6", Needs: probe.Implementing("Resizer"),
+		Cause: "The consumer subscribes again for a new size, which gives back what it has fetched; or it only ever shrinks.",
+		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe()
+			m := g.Join(probe.Acking, probe.Window(32), func(m *probe.Member) { m.Spec.FirstWindow = 4 })
+			resize := func(messages int) {
+				p.Optional("Resize", func(ctx context.Context) error { return m.Bound.(sdk.Resizer).Resize(ctx, messages) })
+				p.Update(func() { m.Spec.Window.Messages = messages })
+			}
+			var ids []string
+			for _, messages := range []int{4, 40, 2, 16, 300} {
+				ids = append(ids, out.Send(100)...)
+				resize(messages)
+				m.GetsAny(len(ids) - 50)
+			}
+			m.Acks(ids...)
+			p.Update(func() { probe.Holds(m) })
+			held := out.Send(300)
+			got := m.Gets(held...)
+			resize(20)
+			m.Settle(sdk.Ack, got...)
+			m.AckAll()
+			m.GetsOnly(out, append(ids, held...)...)
+			m.InOrder()
+		},
+	},
+	{
 		ID: "flow/settle-while-receiving", Rule: "7.5",
 		Cause: "Receive holds a lock, or the only connection, while it waits.",
 		Fits:  probe.CallFailed,

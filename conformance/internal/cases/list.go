@@ -6,6 +6,7 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/combined"
 	"github.com/streamhost/streamhost/conformance/internal/edges"
+	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/model"
 	"github.com/streamhost/streamhost/conformance/internal/optional"
 	"github.com/streamhost/streamhost/conformance/internal/outage"
@@ -16,5 +17,5 @@ import (
 // All lists the suite in the order of its reports.
 func All() []probe.Case {
 	return slices.Concat(binderCases, sendCases, messageCases, groupCases, partitionCases, settleCases,
-		flowCases, parkCases, replayCases, waitingCases, featureCases, edges.Cases(), combined.Cases(), optional.Cases(), scale.Cases(), outage.Cases(), model.Cases())
+		flowCases, parkCases, replayCases, waitingCases, featureCases, edges.Cases(), combined.Cases(), optional.Cases(), scale.Cases(), outage.Cases(), journey.Cases(), model.Cases())
 }

@@ -35,7 +35,7 @@ var rules = []rule{
 
 	{"4.1", "Every group gets every message, whatever other groups do with theirs."},
 	{"4.2", "The members of a group share its messages: each message goes to one member, and each member gets some."},
-	{"4.3", "An anonymous consumer gets its own copy of what is sent while it is bound, and nothing else. It leaves no subscription behind."},
+	{"4.3", "An anonymous consumer gets its own copy of what is sent while it is bound, and nothing else. It leaves no subscription behind. A delayed message may count as sent when it is due, and under Retains one that replaces a lost consumer may go on where that stopped."},
 	{"4.4", "A consumer gets every message that is sent after BindConsumer has returned."},
 	{"4.5", "A group keeps its messages while it has no members."},
 	{"4.6", "A producer's required groups get its messages even before their first member binds."},
@@ -44,7 +44,7 @@ var rules = []rule{
 	{"5.1", "A partitioned producer's message goes to the partition that it names, and its delivery names that partition."},
 	{"5.2", "The messages of a partition are delivered in order."},
 	{"5.3", "Each partition has one owner in a group: the member with that instance index, unless the binder declares Rebalances."},
-	{"5.4", "A partition's next owner starts with what the last one left unsettled, in order, whether it closed, died or was cut off."},
+	{"5.4", "A partition's next owner starts with what the last one left unsettled, in order, whether it closed, died or was cut off. A message that was released before may have the place of its latest delivery."},
 	{"5.5", "Required groups and consumers that are not partitioned get the messages of every partition."},
 	{"5.6", "Rosters: a group's rosters rank its live members from 0, and count the messages and consumers of each partition."},
 	{"5.7", "Rosters: a consumer with a PartitionCount delivers nothing while its partition has another consumer."},
@@ -61,6 +61,7 @@ var rules = []rule{
 	{"7.3", "A member can hold a whole window unsettled, and each settlement makes room for another message."},
 	{"7.4", "A member that stops receiving keeps little more than its window, or its own partitions, from the others."},
 	{"7.5", "Settle works while Receive waits, and after Receive was cancelled."},
+	{"7.6", "After Resize a member can hold that many messages. Resizing loses, repeats and reorders nothing."},
 
 	{"8.1", "Park moves a message, unchanged and with its reason, to its own group's parked messages. A long reason may be cut short."},
 	{"8.2", "A consumer of parked messages gets each one once, and then io.EOF. Ack removes one; what is not acked or replayed stays."},
@@ -75,8 +76,8 @@ var rules = []rule{
 	{"9.2", "Rebalances: the partitions are spread over the members, as these come and go."},
 	{"9.3", "Rebalances: a partition moves only after its deliveries are recalled and settled, and those settlements count."},
 	{"9.4", "Delay: a message arrives after its delay, and holds up no other."},
-	{"9.5", "Expiry: a message is discarded once its time to live has passed, and not before."},
-	{"9.6", "HeaderModes: NoHeaders writes no headers, and EmbeddedHeaders carries them inside the payload."},
+	{"9.5", "Expiry: a message is discarded once its time to live has passed, and not before. One that also has a delay may be refused."},
+	{"9.6", "HeaderModes: NoHeaders writes no headers, and EmbeddedHeaders carries them inside the payload. Both keep the key."},
 	{"9.7", "FairPartitions: a partition whose messages are held takes no more than the window, and the others are still delivered."},
 	{"9.8", "Watches: Watch waits while the consumer works, and reports its loss although nobody calls Receive."},
 	{"9.9", "CountsFetched: Backlog counts all that Receive has not returned, also what the binder has fetched."},
@@ -85,10 +86,11 @@ var rules = []rule{
 	{"10.2", "Shared: producers and members in different processes work together, and members take over from one that is killed."},
 	{"10.3", "Groups, and confirmed, delayed and parked messages, outlive a restart of the broker."},
 	{"10.4", "After an outage a producer or consumer works on or reports an error, and binding again succeeds. Nothing confirmed is lost or out of order."},
-	{"10.5", "While the broker cannot be reached, binding and Ping fail, and not with ErrInvalid. No message is refused because of an outage."},
+	{"10.5", "While the broker cannot be reached or does not answer, binding, Ping and all else that needs it fail, and not with ErrInvalid. No message is refused because of an outage."},
 	{"10.6", "Each call returns when its context ends, although the broker does not answer."},
 
 	{"11.1", "No sequence of sends, acks, releases, joins, leaves, kills and cuts loses a message, gives it to two members at once, or delivers it out of turn."},
+	{"11.2", "Every rule holds for each way of binding, each shape of message and each state that a message is in, before and after a handover, a kill, a cut or a long wait."},
 
 	{"12.1", "A message or a binding that is at a declared limit works, whatever its content or spelling. Past it, a message is refused with ErrTooLarge, and a binding with ErrInvalid."},
 	{"12.2", "NoPartitions: a partitioned binding fails with ErrInvalid."},
@@ -105,6 +107,11 @@ var rules = []rule{
 	{"14.4", "Seeks: after Seek a group gets every message from those offsets on, acked or not, and none before them. No other group moves."},
 	{"14.5", "Seeks: while a group has a member, Seek fails and changes nothing."},
 	{"14.6", "Seeks: an anonymous consumer with Since gets every message from that time on, and none before it."},
+	{"14.7", "Parks: with ConsumerSpec.Parked, the backlogs of Lag add up to the group's parked messages."},
+
+	{"15.1", "The headers that Replies names arrive unchanged, on a request and on a reply, as text or, under Binary, as bytes."},
+	{"15.2", "A consumer of replies gets each reply that is sent to its destination while it is bound. Under Direct it gets those whose Route is its address, and no others."},
+	{"15.3", "Direct: a reply to an address that nobody has, or has any longer, is confirmed, is not kept, and holds up no other. Nor does an asker that receives nothing."},
 }
 
 // RuleText is empty for a number that no rule has.

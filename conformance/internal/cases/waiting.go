@@ -1,10 +1,7 @@
 package cases
 
 import (
-	"encoding/json"
-
 	"github.com/streamhost/streamhost/conformance/internal/probe"
-	"github.com/streamhost/streamhost/sdk"
 )
 
 var waitingCases = []probe.Case{
@@ -15,18 +12,20 @@ var waitingCases = []probe.Case{
 			d := p.Destination()
 			own, other := d.Group("a"), d.Group("b")
 			out := d.Producer(probe.Requiring(own, other))
-			own.Join().WithReturns()
+			returns := own.Join().WithReturns()
 			other.Join().WithReturns()
+			anonymous := d.Anonymous().Join()
 			first := own.Gets(out.Send(1)...)[0]
 
-			retry, err := json.Marshal(sdk.Retry{Group: own.Name, Count: 1, Source: d.Name, Partition: first.Partition})
-			p.Must("encoding a retry", err)
-			back := d.Producer(forGroup(p, own, ""))
-			ids := back.Put(back.Label(probe.WithHeaders(map[string]any{sdk.RetryHeader: retry})))
-			if got := own.Gets(ids...)[0].Headers.Text(sdk.RetryHeader); got != string(retry) {
-				p.Failf("the header %s was %s, and came back as %q", sdk.RetryHeader, retry, got)
-			}
+			back := d.Producer(probe.ForGroup(own, ""))
+			own.Gets(back.Put(own.Retried(first.Partition, back.Dressed())...)...)
+			// The path keeps every shape of message while nobody reads it.
+			returns.Leave()
+			ids := back.Put(own.Retried(first.Partition, back.Specimens()...)...)
+			back.Close()
+			own.Join(probe.Replacing(returns)).Gets(ids...)
 			other.GetsOnly(out, first.ID)
+			anonymous.GetsOnly(out, first.ID)
 		},
 	},
 	{
@@ -41,26 +40,16 @@ var waitingCases = []probe.Case{
 			}{{g.Afresh(), "2s"}, {g.Afresh(), "10s"}, {other, "2s"}, {d.Anonymous(), "2s"}}
 			producers, ids := make([]*probe.Producer, len(places)), make([][]string, len(places))
 			for i, at := range places {
-				producers[i] = d.Producer(forGroup(p, at.group, at.name))
-				ids[i] = producers[i].Send(2)
+				producers[i] = d.Producer(probe.ForGroup(at.group, at.name))
+				ids[i] = producers[i].Put(producers[i].Specimens()...)
 			}
-			for i, at := range places {
-				at.group.Join(func(m *probe.Member) { m.Spec.Waiting, m.Spec.Options = at.name, producers[i].Spec.Options })
-			}
-			for i, at := range places {
-				at.group.GetsOnly(producers[i], ids[i]...)
-			}
+			p.Together(len(places), func(i int) {
+				m := places[i].group.Join(func(m *probe.Member) { m.Spec.Waiting, m.Spec.Options = places[i].name, producers[i].Spec.Options })
+				m.GetsOnly(producers[i], ids[i]...)
+				m.Leave()
+				m.Group.Join(probe.Replacing(m)).Gets(ids[i]...)
+			})
 			g.Join().GetsOnly(out)
 		},
 	},
-}
-
-// forGroup sends to a group's return path or, given a name, to a waiting destination. An anonymous group stands for an output.
-func forGroup(p *probe.Probe, g *probe.Group, waiting string) probe.ProducerOption {
-	return func(o *probe.Producer) {
-		o.Spec.ReturnTo, o.Spec.Waiting = g.Name, waiting
-		if g.Name != "" {
-			o.Spec.Options = p.Rig.ConsumerOptions
-		}
-	}
 }

@@ -14,7 +14,7 @@ import (
 
 // Cases lists them.
 func Cases() []probe.Case {
-	return slices.Concat(consumerCases, partitionCases, messageCases, repeatCases)
+	return slices.Concat(consumerCases, partitionCases, messageCases, repeatCases, listingCases, bystanderCases)
 }
 
 var consumerCases = []probe.Case{

@@ -3,6 +3,7 @@ package combined
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
@@ -105,6 +106,49 @@ var partitionCases = []probe.Case{
 				second.Leave()
 			}
 			g.HasOnly(ids...)
+		},
+	},
+	{
+		ID: "combined/recalled-in-part", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances, probe.NoDuplicates},
+		Cause: "A partition moves when its first, its last or any delivery is settled, or the recall misses what was delivered again.",
+		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Run: func(p *probe.Probe) {
+			out, g := p.Pipe(probe.Partitioned(6))
+			first := g.Join(probe.Window(1000), func(m *probe.Member) { m.Stubborn = true })
+			g.Steady(out, first)
+			n := out.Partitions
+			ids := out.Send(4 * n)
+			held := first.Gets(ids...)
+			first.Settle(sdk.Release, held[n:2*n]...)
+			copy(held[n:], first.Gets(slices.Concat(ids, ids[n:2*n])...)[4*n:])
+			first.Suspend()
+			fetched := out.Send(2 * n)
+			p.Update(func() { clear(first.Recalls) })
+			var second *probe.Member
+			p.Together(2, func(i int) {
+				if i == 0 {
+					second = g.Afresh().Join(probe.Acking, probe.Within(p.Elsewhere()))
+					return
+				}
+				p.AwaitThat(func() bool { return len(first.Recalls) > 0 }, "another member joined, and Recall was not called on the one that holds messages")
+				first.Settle(sdk.Ack, slices.Concat(held[:n], held[3*n:])...)
+				p.Pause(probe.HandlerTime)
+				first.Settle(sdk.Ack, held[n:2*n]...)
+				p.Pause(probe.HandlerTime)
+				first.Settle(sdk.Release, held[2*n:3*n]...)
+			})
+			moved := second.GetsAny(1)[0].Partition
+			second.Gets(ids[2*n+moved], fetched[moved], fetched[n+moved])
+			second.InOrder()
+			p.Verify(func() string {
+				if i := slices.IndexFunc(ids[:2*n], func(id string) bool { return len(second.ByID[id]) > 0 }); i >= 0 {
+					return ids[i] + " was held or acked, with all before it, and went to the next owner"
+				}
+				if through := first.Recalls[moved]; through < held[n+moved].Token {
+					return fmt.Sprintf("partition %d was recalled through token %d, while token %d was held", moved, through, held[n+moved].Token)
+				}
+				return ""
+			})
 		},
 	},
 	{

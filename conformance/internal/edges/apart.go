@@ -48,7 +48,8 @@ var apartCases = []probe.Case{
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			acked, g := p.Pipe()
-			kept, other := p.Pipe()
+			other := p.Destination().GroupNamed(g.Name)
+			kept := other.Destination.Producer(probe.Requiring(other))
 			ids, m := kept.Send(5), g.Join(probe.Acking)
 			m.Acks(acked.Send(10)...)
 			m.Leave()

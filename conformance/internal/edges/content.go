@@ -19,6 +19,7 @@ import (
 var ownWords = []string{
 	"key", "id", "message-id", "type", "content-type", "content-encoding", "partition", "payload", "body", "data", "headers", "null", "null-payload", "empty",
 	"ttl", "expires", "delay", "time", "timestamp", "offset", "seq", "group", "destination", "reason", "rounds", "attempts", "redelivered",
+	"deliveries", "delivery-count", "retry-count", "error", "source", "route",
 }
 
 var contentCases = []probe.Case{
@@ -350,7 +351,8 @@ var contentCases = []probe.Case{
 // carriesAtOnce is CarriesOrRefuses, in one batch.
 func carriesAtOnce(p *probe.Probe, messages []sdk.Message) {
 	out, g := p.Pipe()
-	m := g.Join(probe.Acking)
+	m := g.Join(probe.Window(len(messages) + 8))
+	m.WithReturns()
 	for i := range messages {
 		messages[i].Payload = out.Numbered(1)[0].Payload
 	}
@@ -361,7 +363,12 @@ func carriesAtOnce(p *probe.Probe, messages []sdk.Message) {
 		}
 	}
 	confirmed, _ := p.Sift(f)
-	m.GetsOnly(out, confirmed...)
+	// A binder writes most headers of its own when a message comes again.
+	m.Settle(sdk.Release, m.GetsOnly(out, confirmed...)...)
+	m.Park(m.Gets(slices.Repeat(confirmed, 2)...)[len(confirmed):]...)
+	g.Replay(sdk.Return, confirmed...)
+	g.AckAll()
+	g.Gets(slices.Repeat(confirmed, 3)...)
 }
 
 func numberedHeaders(count int) map[string]any {

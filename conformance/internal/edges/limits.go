@@ -23,6 +23,9 @@ var limitCases = []probe.Case{
 			atEdge(p, limits.MessageBytes, func(m *sdk.Message, size int) { probe.Pad(m, size-len(m.ContentType)) }, func(m *sdk.Message, size int) {
 				m.Key, m.Headers = probe.Noise(probe.AtMost(50, limits.KeyBytes)), probe.HeadersOf(map[string]any{"h": probe.Noise(20)})
 				probe.Pad(m, size-m.Size()+len(m.Payload))
+			}, func(m *sdk.Message, size int) { // at the other limits too
+				m.Key, m.Headers = probe.Noise(probe.AtMost(min(1<<10, size/4), limits.KeyBytes)), probe.HeadersOf(numberedHeaders(probe.AtMost(min(20, size/100), limits.Headers)))
+				probe.Pad(m, size-m.Size()+len(m.Payload))
 			})
 		},
 	},
@@ -142,9 +145,19 @@ func namesAtEdge(p *probe.Probe, limit int, pairOf func(name, other string) pair
 	exchange(p, accepted)
 	past := pairOf(stretch(p.Name, "n", limit+1), p.Name)
 	g := p.DestinationNamed(past.destination).GroupNamed(past.group)
-	_, producerErr := g.Destination.TryProducer(probe.Requiring(g))
+	other := g.Destination.Group("g")
+	_, producerErr := g.Destination.TryProducer(probe.Requiring(other, g, other))
 	_, consumerErr := g.TryJoin()
 	refused(p, fmt.Sprintf("a name of %d bytes", limit+1), producerErr, consumerErr)
+	// Limits count bytes, and hold without a group too.
+	past = pairOf(stretch(p.Name, "é", limit+1), p.Name)
+	g = p.DestinationNamed(past.destination).GroupNamed(past.group)
+	_, producerErr = g.Destination.TryProducer(probe.Requiring(g))
+	if past.group == p.Name {
+		g = g.Destination.Anonymous()
+	}
+	_, consumerErr = g.TryJoin()
+	refused(p, fmt.Sprintf("a name of %d bytes in fewer letters", limit+1), producerErr, consumerErr)
 }
 
 func refusesPartitions(p *probe.Probe, count int) {

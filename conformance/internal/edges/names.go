@@ -5,6 +5,7 @@ package edges
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,6 +21,7 @@ func Cases() []probe.Case {
 // spellings are what escaping, folding and patterns tend to confuse.
 var spellings = []string{
 	"a.b", "a-b", "a_b", "A.b", "a:b", "a/b", "a b", "ab", "a..b", "a.b.", "a%2Eb", "a%2Fb", "a_2Eb", "a.*", "a.#", "a.>", "a%", "a'b\"", "a\\b", "a.é", "a.è",
+	"a.e\u0301", "a+b", "a.b ",
 }
 
 // suffixes are what a binder might add to a name, for a partition or a queue of its own.
@@ -146,15 +148,14 @@ var nameCases = []probe.Case{
 		Cause: "Delete goes by a prefix or by the group's name, or leaves partitions or parked messages.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
-			out, g := p.Pipe(func(o *probe.Producer) {
-				if !p.Caps.NoPartitions {
-					probe.Partitioned(3)(o)
+			d, others := p.DestinationNamed(p.Name+"-a_b"), map[*probe.Group][]string{}
+			g := d.Group("a")
+			out := d.Producer(probe.Requiring(g), probe.PartitionedIfAble(3))
+			for _, name := range []string{"a_b0", "a_b.more", "a_b-0", "a_b.dlq", "a-b", "A_b", "a"} {
+				other := p.DestinationNamed(p.Name + "-" + name).Group("a")
+				if out, err := other.Destination.TryProducer(probe.Requiring(other)); usable(p, name, err) {
+					others[other] = out.Send(2)
 				}
-			})
-			d, others := g.Destination, map[*probe.Group][]string{}
-			for _, suffix := range []string{"0", ".more"} {
-				other := p.DestinationNamed(d.Name + suffix).Group("a")
-				others[other] = other.Destination.Producer(probe.Requiring(other)).Send(2)
 			}
 			ids, members := out.Send(6), readers(g, out)
 			first := g.Gets(ids...)[0]
@@ -162,11 +163,8 @@ var nameCases = []probe.Case{
 			p.Together(len(members), func(i int) { members[i].Leave() })
 			out.Close()
 			p.Optional("Delete", d.Remove)
-			for other, kept := range others {
-				m := other.Join()
-				m.Gets(kept...)
-				m.Leave()
-			}
+			kept := slices.Collect(maps.Keys(others))
+			p.Together(len(kept), func(i int) { kept[i].Join().Gets(others[kept[i]]...) })
 			out, g = out.Again(), g.Afresh()
 			readers(g, out)
 			g.GetsOnly(out)

@@ -21,8 +21,14 @@ var optionCases = []probe.Case{
 		Cause: "The error of a parser is returned as it is, so that the host would try again for ever.",
 		Run: func(p *probe.Probe) {
 			spec := p.Rig.Spec
-			for _, name := range typedOptions(spec.BinderOptions) {
-				wantInvalid(p, "an unreadable "+name, tryOptions(p, with(p.Rig.Options, name), &secret.Detector{}))
+			names, refused := typedOptions(spec.BinderOptions), false
+			for _, name := range names {
+				err := tryOptions(p, with(p.Rig.Options, name), &secret.Detector{Marks: p.Rig.Secrets})
+				wantInvalid(p, "an unreadable "+name, err)
+				refused = refused || err != nil
+			}
+			if len(names) > 0 && !refused {
+				p.Failf("the binder works with any text in %s", probe.List(names))
 			}
 			d := p.Destination()
 			for _, name := range typedOptions(spec.ProducerOptions) {

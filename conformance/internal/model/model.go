@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -105,7 +104,7 @@ func (m *model) put(messages []sdk.Message) {
 		return
 	}
 	m.sent = append(m.sent, m.out.Persist(m.out.Post(messages...))...)
-	m.out = cmp.Or(m.out.Successor, m.out)
+	m.out = m.out.Latest()
 }
 
 // settleAll ends all that is in hand, with acks and releases mixed.

@@ -15,7 +15,7 @@ import (
 func allMutants() []mutant {
 	return slices.Concat(binderMutants, sendMutants, messageMutants, groupMutants, partitionMutants, rosterMutants,
 		settleMutants, flowMutants, parkMutants, featureMutants, crashMutants, scaleMutants, edgeMutants, outageMutants, apartMutants, transactionMutants,
-		waitingMutants, combinedMutants, repeatMutants, callMutants, positionMutants, thresholdMutants)
+		waitingMutants, combinedMutants, repeatMutants, callMutants, positionMutants, thresholdMutants, journeyMutants, replyMutants)
 }
 
 const thoroughOnly = "half-open/is-noticed"

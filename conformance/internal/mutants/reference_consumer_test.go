@@ -274,6 +274,16 @@ func (c *refConsumer) Backlog(ctx context.Context) (count int64, _ error) {
 	return count, nil
 }
 
+func (c *refConsumer) Resize(_ context.Context, messages int) error {
+	c.topic.change(func() {
+		if resized := c.topic.broker.resized; resized != nil {
+			resized(c)
+		}
+		c.spec.Window.Messages = messages
+	})
+	return nil
+}
+
 func (c *refConsumer) Watch(ctx context.Context) error {
 	if watch := c.topic.broker.watch; watch != nil {
 		return watch(ctx)

@@ -60,6 +60,7 @@ type mutant struct {
 	// hopeful reports a transaction as committed when its answer is lost.
 	hopeful bool
 	backlog func(*refConsumer) int64
+	resized func(*refConsumer)
 	watch   func(context.Context) error
 	// ranked picks the members that a roster counts.
 	ranked func(asking, other *refRoster) bool

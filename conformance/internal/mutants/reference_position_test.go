@@ -50,7 +50,9 @@ func (b *refBinder) Lag(ctx context.Context, spec sdk.ConsumerSpec) (all []sdk.P
 	}
 	t := b.broker.topic(spec.Destination)
 	t.change(func() {
-		if q := t.queues[spec.Group]; q == nil {
+		if q := t.queues[spec.Group]; spec.Parked {
+			all = []sdk.Position{{Destination: t.name, Partition: sdk.NoPartition, Offset: sdk.NoOffset, Backlog: int64(len(t.parking(spec.Group).ready))}}
+		} else if q == nil {
 			err = fmt.Errorf("%w: no such group", sdk.ErrInvalid)
 		} else {
 			left := slices.Clone(q.ready)
@@ -66,7 +68,10 @@ func (b *refBinder) Lag(ctx context.Context, spec sdk.ConsumerSpec) (all []sdk.P
 	return all, err
 }
 
-func (b *refBinder) Locate(_ context.Context, spec sdk.ConsumerSpec, at time.Time) (all []sdk.Position, _ error) {
+func (b *refBinder) Locate(ctx context.Context, spec sdk.ConsumerSpec, at time.Time) (all []sdk.Position, _ error) {
+	if err := b.await(ctx, "Locate"); err != nil {
+		return nil, err
+	}
 	if b.broker.located != nil {
 		at = b.broker.located(at)
 	}
@@ -83,7 +88,10 @@ type refSeek struct {
 	to     []sdk.Position
 }
 
-func (b *refBinder) Seek(_ context.Context, spec sdk.ConsumerSpec, to []sdk.Position) (err error) {
+func (b *refBinder) Seek(ctx context.Context, spec sdk.ConsumerSpec, to []sdk.Position) (err error) {
+	if err := b.await(ctx, "Seek"); err != nil {
+		return err
+	}
 	t := b.broker.topic(spec.Destination)
 	t.change(func() {
 		if s := (&refSeek{b, t, t.queue(spec.Group, true), to}); b.broker.seek != nil {

@@ -116,6 +116,11 @@ func (p *refProducer) store(message sdk.Message) error {
 	switch {
 	case message.Size() > refMaxBytes:
 		return sdk.ErrTooLarge
+	case p.spec.Replies && p.binder.checks.Replies.Direct:
+		if address := p.topic.broker.topics[message.Route]; address != nil {
+			address.publish(record)
+			address.dispatch()
+		}
 	case p.binder.can.Waits && p.spec.ReturnTo+p.spec.Waiting != "":
 		p.topic.returnPath(p.spec.ReturnTo + p.spec.Waiting).add(p.topic.renumbered(record))
 	case !p.topic.publish(record) && !p.spec.AllowUnroutable:

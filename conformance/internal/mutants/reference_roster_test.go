@@ -49,7 +49,10 @@ func (r *refRoster) Rank(ctx context.Context) (rank, members int, _ error) {
 	return rank, members, nil
 }
 
-func (r *refRoster) Partitions(context.Context) ([]sdk.PartitionState, error) {
+func (r *refRoster) Partitions(ctx context.Context) ([]sdk.PartitionState, error) {
+	if err := r.binder.await(ctx, "Partitions"); err != nil {
+		return nil, err
+	}
 	partitions := make([]sdk.PartitionState, r.count)
 	r.topic.change(func() {
 		for _, record := range r.queue.ready {

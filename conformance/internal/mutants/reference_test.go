@@ -117,11 +117,12 @@ func (b *refBroker) target() conformance.Target {
 
 func (b *refBroker) plugin() *sdk.Plugin {
 	spec := sdk.Spec{Name: "reference", Capabilities: queueCapabilities, BinderOptions: sdk.OptionsOf[refOptions]()}
+	spec.Replies = sdk.Replies{AddressHeader: "reply-to", CorrelationHeader: "correlation-id", Direct: !b.log, Binary: b.log}
 	if b.log {
 		spec.Capabilities = logCapabilities
 	}
 	if b.leases {
-		spec.Capabilities, spec.Limits = leaseCapabilities, leaseLimits
+		spec.Capabilities, spec.Limits, spec.Replies = leaseCapabilities, leaseLimits, sdk.Replies{}
 	}
 	if b.spec != nil {
 		b.spec(&spec)

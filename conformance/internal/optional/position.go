@@ -1,4 +1,4 @@
-// Package optional has the cases for rosters, transactions and positions, which only some binders have.
+// Package optional has the cases for rosters, transactions, positions and replies, which only some binders have.
 package optional
 
 import (
@@ -15,7 +15,7 @@ import (
 
 // Cases lists them.
 func Cases() []probe.Case {
-	return slices.Concat(rosterCases, transactionCases, largeTransactionCases, lagCases, seekCases)
+	return slices.Concat(rosterCases, transactionCases, largeTransactionCases, lagCases, seekCases, laterSeekCases, replyCases)
 }
 
 var lagCases = []probe.Case{
@@ -64,6 +64,9 @@ var lagCases = []probe.Case{
 			h := p.Holding(20)
 			h.Settle(sdk.Ack, h.Got[:5]...)
 			h.Park(h.Got[5:8]...)
+			h.Settle(sdk.Release, h.Got[8:10]...)
+			h.IDs = append(h.IDs, h.IDs[8:10]...)
+			h.Gets(h.IDs...)
 			awaitLag(p, h.Group, nil, func(all []sdk.Position) bool {
 				return backlogOf(all) <= 12 && slices.ContainsFunc(all, func(at sdk.Position) bool { return at.Consumers == 1 })
 			}, "one consumer, and no more than the 12 messages that it holds")
@@ -75,6 +78,41 @@ var lagCases = []probe.Case{
 					return at.Backlog > 0 && at.Offset != next.Offset && (p.Caps.Seeks || at.Offset != sdk.NoOffset)
 				})
 			}, fmt.Sprintf("the 12 messages that were left unsettled, from offset %d or NoOffset", next.Offset))
+
+			// The next to handle is the first that is not settled, and then the one behind the last.
+			for _, skipped := range []int{1, 0} {
+				m := h.Group.Afresh().Join()
+				got := m.Gets(h.IDs[8 : 9+11*skipped]...)
+				m.Settle(sdk.Ack, got[skipped:]...)
+				if skipped == 0 {
+					m.AckAll()
+					m.Acks(h.Out.Put(sdk.Message{Payload: h.Out.Numbered(1)[0].Payload, Key: next.Key})...)
+				}
+				m.Leave()
+				awaitLag(p, h.Group, nil, func(all []sdk.Position) bool {
+					at := all[max(0, slices.IndexFunc(all, func(at sdk.Position) bool { return at.Partition == next.Partition }))]
+					return min(backlogOf(all), 1) == skipped && (!p.Caps.Seeks || at.Offset == next.Offset+int64(13*(1-skipped)))
+				}, fmt.Sprintf("a backlog from offset %d while that is not settled, and none at the end", next.Offset))
+			}
+		},
+	},
+	{
+		ID: "lag/parked", Rule: "14.7", Needs: append(probe.Implementing("LagReporter"), probe.Capability("Parks")),
+		Cause: "Lag does not read ConsumerSpec.Parked, or counts what has been replayed or removed.",
+		Run: func(p *probe.Probe) {
+			h := p.Holding(12)
+			counts := func(want int) {
+				awaitLag(p, h.Group, []probe.MemberOption{func(m *probe.Member) { m.Spec.Parked = true }},
+					func(all []sdk.Position) bool { return backlogOf(all) == want }, fmt.Sprint(want, " parked messages"))
+			}
+			counts(0)
+			h.WithReturns()
+			h.Park(h.Got[:7]...)
+			counts(7)
+			listing := h.Group.Parked()
+			listing.SettleInTurn([]sdk.Action{sdk.Ack, sdk.Return}, listing.GetsAny(4)...)
+			listing.Leave()
+			counts(3)
 		},
 	},
 	{
@@ -128,7 +166,7 @@ var seekCases = []probe.Case{
 		Cause: "The time is rounded or not included, or a partition with nothing that late is left out or starts again.",
 		Run: func(p *probe.Probe) {
 			h := newHistory(p)
-			for _, at := range h.moments() {
+			for _, at := range append(h.moments(), h.starts[1].Add(time.Millisecond), time.Unix(0, 0), time.Now().AddDate(300, 0, 0)) {
 				positions := h.locate(at)
 				for _, position := range positions {
 					from := slices.DeleteFunc(h.from(at), func(d *probe.Delivery) bool { return d.Partition != position.Partition })
@@ -171,13 +209,18 @@ var seekCases = []probe.Case{
 		Fits:  probe.Surplus,
 		Run: func(p *probe.Probe) {
 			h := newHistory(p)
+			to, seeker := h.locate(h.moments()[0]), seekerOf(p, p.Home)
+			fails := func() {
+				if p.Call(func(ctx context.Context) error { return seeker.Seek(ctx, h.group.Spec(), to) }) == nil {
+					p.Failf("Seek succeeded while the group had a member")
+				}
+			}
+			fails()
 			h.ackRest()
 			idle := h.group.Afresh().Join(probe.Within(p.Elsewhere()))
+			fails()
 			idle.Acks(h.out.Sentinels()...)
-			to, seeker := h.locate(h.moments()[0]), seekerOf(p, p.Home)
-			if p.Call(func(ctx context.Context) error { return seeker.Seek(ctx, h.group.Spec(), to) }) == nil {
-				p.Failf("Seek succeeded while the group had a member")
-			}
+			fails()
 			idle.GetsOnly(h.out)
 			idle.Successor().GetsOnly(h.out)
 		},
@@ -213,11 +256,16 @@ type history struct {
 }
 
 func newHistory(p *probe.Probe) *history {
+	return historyOf(p, p.Size(3, 12, 40), func(partitions int) []int { return []int{3 * partitions, max(1, partitions-1), 1} })
+}
+
+func historyOf(p *probe.Probe, partitions int, bursts func(partitions int) []int) *history {
 	const gap = 300 * time.Millisecond
 	h := &history{p: p, times: map[*probe.Delivery]time.Time{}, last: map[int]int64{}}
-	h.out, h.group = p.Pipe(probe.PartitionedIfAble(p.Size(3, 12, 40)))
-	h.reader = h.group.Join()
-	for _, count := range []int{3 * h.out.Partitions, max(1, h.out.Partitions-1), 1} {
+	h.out, h.group = p.Pipe(probe.PartitionedIfAble(partitions))
+	counts := bursts(h.out.Partitions)
+	h.reader = h.group.Join(probe.Window(counts[0] + counts[1] + counts[2] + 100))
+	for _, count := range counts {
 		p.Pause(gap)
 		before := time.Now().Add(-gap / 2)
 		burst := h.reader.Gets(h.out.Send(count)...)
@@ -225,7 +273,8 @@ func newHistory(p *probe.Probe) *history {
 			// The broker's clock counts, where a delivery shows it.
 			h.times[d], h.last[d.Partition] = cmp.Or(d.Time, before), d.Offset
 		}
-		h.all, h.starts = append(h.all, burst...), append(h.starts, h.times[burst[0]])
+		first := slices.MinFunc(burst, func(a, b *probe.Delivery) int { return h.times[a].Compare(h.times[b]) })
+		h.all, h.starts = append(h.all, burst...), append(h.starts, h.times[first])
 	}
 	h.reader.Settle(sdk.Ack, h.all[1:]...)
 	p.Pause(gap)

@@ -22,12 +22,19 @@ var rosterCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			g := p.Destination().Group("a")
 			members := joinRosters(g, p.Size(4, 18, 40))
-			awaitRanks(p, members)
+			p.AwaitRanks(members)
 			members[0].Leave()
 			members[2].Leave()
 			members = slices.Concat(members[1:2], members[3:])
-			awaitRanks(p, members)
-			awaitRanks(p, append(members, joinRosters(g, 3)...))
+			p.AwaitRanks(members)
+			members = append(members, joinRosters(g, 3, probe.Within(p.Elsewhere()))...)
+			// Neither a consumer nor a roster that has not asked for its rank is a member.
+			g.Join(probe.Following(0, 2))
+			joinRosters(g, 1)
+			p.AwaitRanks(members)
+			members[0].Leave()
+			members[0], _ = g.JoinRoster(2, probe.Replacing(members[0]))
+			p.AwaitRanks(members)
 		},
 	},
 	{
@@ -35,7 +42,7 @@ var rosterCases = []probe.Case{
 		Cause: "A roster is named after the destination alone.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
-			awaitRanks(p, joinRosters(d.Group("a"), 2), joinRosters(d.Group("A"), 1), joinRosters(d.Group("ab"), 3))
+			p.AwaitRanks(joinRosters(d.Group("a"), 2), joinRosters(d.Group("A"), 1), joinRosters(d.Group("ab"), 3), joinRosters(p.Destination().Group("a"), 1))
 		},
 	},
 	{
@@ -44,11 +51,11 @@ var rosterCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			g := p.Destination().Group("a")
 			victims := joinRosters(g, 1, probe.Within(p.Start()))
-			awaitRanks(p, victims)
+			p.AwaitRanks(victims)
 			others := joinRosters(g, 2)
-			awaitRanks(p, slices.Concat(victims, others))
+			p.AwaitRanks(slices.Concat(victims, others))
 			p.Kill(victims[0].Process)
-			awaitRanks(p, others)
+			p.AwaitRanks(others)
 		},
 	},
 	{
@@ -61,7 +68,7 @@ var rosterCases = []probe.Case{
 			owner.Acks(out.Put(out.NumberedIn(0, 1)...)...)
 			next := g.Join(probe.Following(0, 2), probe.Acking, probe.Within(p.Elsewhere()))
 			for until := time.Now().Add(p.LongTime()); time.Now().Before(until); p.Pause(time.Second / 4) {
-				awaitRanks(p, members)
+				p.AwaitRanks(members)
 			}
 			g.Acks(out.Put(out.NumberedIn(0, 20)...)...)
 			next.HasOnly()
@@ -89,6 +96,10 @@ var rosterCases = []probe.Case{
 			m.Leave()
 			want[last].Consumers = 0
 			awaitPartitions(p, roster, want)
+			// A consumer that knows of no roster counts too.
+			g.Join(probe.Instance(last, len(want)))
+			want[last].Consumers = 1
+			awaitPartitions(p, roster, want)
 		},
 	},
 	{
@@ -105,6 +116,9 @@ var rosterCases = []probe.Case{
 			ids = append(ids, send()...)
 			// The other partition has no reason to wait.
 			g.Join(probe.Following(1, 2)).Gets(out.Put(out.NumberedIn(1, 1)...)...)
+			// Neither a release nor a waiting consumer's close passes the partition on.
+			owner.Settle(sdk.Release, owner.GetsAny(1)...)
+			g.Join(probe.Following(0, 2), probe.Within(p.Elsewhere())).Leave()
 			owner.AckAll()
 			owner.Acks(ids...)
 			owner.Leave()
@@ -144,28 +158,6 @@ func joinRosters(g *probe.Group, n int, options ...probe.MemberOption) []*probe.
 		members[i], _ = g.JoinRoster(2, options...)
 	}
 	return members
-}
-
-// awaitRanks waits until each list of members is ranked as a group of its own.
-func awaitRanks(p *probe.Probe, groups ...[]*probe.Member) {
-	// The first round joins them all, so that the second sees any that are mixed up.
-	for _, members := range slices.Concat(groups, groups) {
-		p.Eventually(func() string {
-			ranks, counts := make([]int, len(members)), make([]int, len(members))
-			p.Together(len(members), func(i int) {
-				p.Must("Rank", p.Call(func(ctx context.Context) (err error) {
-					ranks[i], counts[i], err = members[i].Bound.(sdk.Roster).Rank(ctx)
-					return err
-				}))
-			})
-			for i := range members {
-				if !slices.Contains(ranks, i) || counts[i] != len(members) {
-					return fmt.Sprintf("%d members have the ranks %v, and count %v members", len(members), ranks, counts)
-				}
-			}
-			return ""
-		})
-	}
 }
 
 func awaitPartitions(p *probe.Probe, roster sdk.Roster, want []sdk.PartitionState) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -64,6 +65,31 @@ var largeTransactionCases = []probe.Case{
 		},
 	},
 	{
+		ID: "transaction/every-producer", Rule: "13.1", Needs: needsTransactions,
+		Cause: "The outputs of a transaction, or those of one destination, share one producer's settings.",
+		Fits:  probe.Changed | probe.Misplaced | probe.Missing,
+		Run: func(p *probe.Probe) {
+			h := transacting(p, 1)
+			var outputs []sdk.Output
+			var checks []func()
+			journey.EachProducer(p, func(s journey.Setting, out *probe.Producer, g *probe.Group) {
+				// This one comes first, and names no partitions.
+				other := g.Destination.Producer(func(o *probe.Producer) { o.Spec.HeaderMode, o.Spec.AllowUnroutable = out.Spec.HeaderMode, true })
+				results := []sdk.Output{other.Results(other.Numbered(1)...), out.Results(s.Kinds(p, out)...)}
+				p.Update(func() {
+					outputs = append(outputs, results...)
+					checks = append(checks, func() {
+						g.Readers(out, s.Consuming, probe.Transactional)
+						g.Gets(probe.IDsOf(results[1].Messages)...)
+						g.InOrder()
+					})
+				})
+			})
+			h.Commit(h.Got, outputs...)
+			p.Together(len(checks), func(i int) { checks[i]() })
+		},
+	},
+	{
 		ID: "transaction/large", Rule: "13.2", Needs: needsTransactions,
 		Cause: "A large transaction is committed in parts, or a failure is named by its place within a part.",
 		Fits:  probe.Missing | probe.Surplus,
@@ -89,6 +115,51 @@ var largeTransactionCases = []probe.Case{
 			secondGroup.Join(probe.Transactional, probe.Acking).GetsOnly(second, probe.IDsOf(many)...)
 			secondGroup.InOrder()
 			h.Successor().GetsOnly(h.Out)
+		},
+	},
+	{
+		ID: "transaction/aborts", Rule: "13.2", Needs: needsTransactions,
+		Cause: "An aborted transaction has parked or settled a part, or leaves its messages to the next.",
+		Fits:  probe.Missing | probe.Surplus,
+		Run: func(p *probe.Probe) {
+			h := transacting(p, 5)
+			out, g := p.Pipe(probe.PartitionedIfAble(3))
+			g.Readers(out, probe.Transactional)
+			results := func() []sdk.Output {
+				messages := out.Specimens()
+				if p.Caps.Delay {
+					messages[0].Delay = 100 * time.Millisecond
+				}
+				return []sdk.Output{out.Results(messages...), h.Out.Results(h.Out.Numbered(1)...)}
+			}
+			h.Commit(h.Got[:2])
+			h.ParkInTransaction(h.Got[2])
+			for _, used := range [][]*probe.Delivery{h.Got[:1], h.Got[:2]} {
+				aborts(p, h.TryCommit(slices.Concat(used, h.Got[2:4]), results()...), "a used token", func(e *sdk.AbortError) bool {
+					return len(e.Settlements) > 0 && len(e.Messages) == 0 && !slices.ContainsFunc(e.Settlements, func(f sdk.Failure) bool {
+						return f.Token > used[len(used)-1].Token || !errors.Is(f.Err, sdk.ErrStale)
+					})
+				})
+			}
+			h.ParkInTransaction(h.Got[0])
+			aborts(p, h.TryCommit(h.Got[:1]), "a used token and no messages", func(e *sdk.AbortError) bool { return len(e.Settlements) == 1 })
+			h.Group.Parked().HasOnly()
+			h.GetsOnly(h.Out, h.IDs...)
+
+			// What an abort has left unsettled comes back. A transaction may write to its own input.
+			next := h.Group.Afresh()
+			h.Leave()
+			heir := next.Join(probe.Transactional)
+			released := heir.GetsOnly(h.Out, h.IDs[2:]...)
+			heir.Settle(sdk.Release, released...)
+			twice := slices.Repeat(h.IDs[2:], 2)
+			again := heir.Gets(twice...)[len(released):]
+			heir.AckInTransaction(released[0])
+			aborts(p, heir.TryCommit(released[:1], results()...), "the token of a released delivery", func(e *sdk.AbortError) bool { return len(e.Settlements) == 1 })
+			kept := results()
+			heir.Commit(again, kept...)
+			heir.GetsOnly(h.Out, slices.Concat(twice, probe.IDsOf(kept[1].Messages))...)
+			g.GetsOnly(out, probe.IDsOf(kept[0].Messages)...)
 		},
 	},
 	{

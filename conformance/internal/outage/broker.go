@@ -1,11 +1,11 @@
 package outage
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
@@ -26,37 +26,16 @@ var brokerCases = []probe.Case{
 		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, replayed, delayed or partitioned ones.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
-			intercept(p)
-			h := p.Holding(3)
-			h.Park(h.Got[0])
-			h.Leave()
-			out, g := p.Pipe(func(o *probe.Producer) {
-				if !p.Caps.NoPartitions {
-					probe.Partitioned(2)(o)
-				}
-			})
-			messages := append(out.Specimens(), out.Numbered(50)...)
-			if p.Caps.Delay {
-				messages[1].Delay = 2 * time.Second
+			if p.Caps.Delay { // A broker may take minutes to try again what fell due while it started.
+				p.Slack = 40 * time.Second
 			}
-			ids := out.Put(messages...)
-			checkOthers := storeOtherwise(p)
-			restart(p)
-			// The group is not required again, so it must have lasted.
-			out.Spec.RequiredGroups = nil
-			ids = append(ids, out.Persist(out.Post(out.Numbered(4)...))...)
-			h.Group.Afresh().Join().PersistUntilAcked(h.IDs[1:])
-			members := g.JoinAll(1)
-			if out.Spec.Partitioned && !p.Caps.Rebalances {
-				members[0].Leave()
-				members = g.Instances(out)
-			}
-			g.AckAll()
-			p.Together(len(members), func(i int) { members[i].PersistUntilAcked(ids) })
-			h.Group.Parked().HasOnly(h.IDs[0])
-			checkOthers()
-			confirm(p)
+			journeyThrough(p, "the broker was restarted", restart)
 		},
+	},
+	{
+		ID: "journey/cut", Rule: "11.2", Needs: cuttable, Slow: true,
+		Cause: "One way of binding, one shape of message or one state is not brought through an outage. Fix any other failing case first.",
+		Run:   func(p *probe.Probe) { journeyThrough(p, "the connections were cut", cut) },
 	},
 	{
 		ID: "restart/recovers", Rule: "10.4", Needs: restartable,
@@ -114,6 +93,12 @@ var brokerCases = []probe.Case{
 			confirm(p)
 		},
 	},
+}
+
+func journeyThrough(p *probe.Probe, name string, disturb func(*probe.Probe)) {
+	intercept(p)
+	journey.Through(p, journey.Event{Name: name, Effect: journey.Break, Happen: func(time.Time, []*probe.Producer) { disturb(p) }})
+	confirm(p)
 }
 
 // intercept starts an outage case, and checks that any proxy lies on the way of the binder's messages.
@@ -216,7 +201,7 @@ func ridesOut(p *probe.Probe, disturb func(*probe.Probe), times int) {
 			}
 			return m.Label + " gets nothing"
 		})
-		out = cmp.Or(out.Successor, out)
+		out = out.Latest()
 		var held []*probe.Delivery
 		p.Update(func() { held = m.Subjects(); probe.Acking(m) })
 		batches := underWay(p, out, func() { disturb(p) })
@@ -224,7 +209,7 @@ func ridesOut(p *probe.Probe, disturb func(*probe.Probe), times int) {
 		p.Update(func() { m.DecideHeld(held, sdk.Release) })
 		later := out.Persist(append(batches, out.Pipeline(2, 5)...)...)
 		m.PersistUntilAcked(append(first, later...)).Leave()
-		out = cmp.Or(out.Successor, out)
+		out = out.Latest()
 	}
 	confirm(p)
 }

@@ -1,7 +1,6 @@
 package outage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,12 +22,17 @@ var callCases = []probe.Case{
 		Fits:  probe.CallFailed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
-			calls := otherCalls(p)
+			calls, check := otherCalls(p)
 			p.ExpectOutage()
 			network.Impair(faultproxy.Fault{Hold: true})
 			methods := slices.Sorted(maps.Keys(calls))
-			p.Together(len(methods), func(i int) { briefly(p, methods[i], calls[methods[i]]) })
+			p.Together(len(methods), func(i int) {
+				if call := calls[methods[i]]; briefly(p, methods[i], call.call) == nil && call.needsBroker {
+					p.Stop(&probe.Verdict{Rule: "10.5", Seen: methods[i] + " succeeded while nothing reached the broker"})
+				}
+			})
 			cutAndHeal(network)
+			check()
 		},
 	},
 	{
@@ -76,7 +80,7 @@ var callCases = []probe.Case{
 					}
 				}
 				p.LeaveAll(members)
-				out = cmp.Or(out.Successor, out)
+				out = out.Latest()
 			}
 			confirm(p)
 		},
@@ -111,132 +115,141 @@ var callCases = []probe.Case{
 		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
-			m, held := transacting(p)
-			if m == nil {
-				p.Skip("the binder refuses transactions here")
+			for _, fault := range []faultproxy.Fault{{Hold: true}, {DropAnswers: true}} {
+				transactThrough(p, network, fault)
 			}
-			out, g := p.Pipe()
-			results := out.Numbered(3)
-			p.ExpectOutage()
-			network.Impair(faultproxy.Fault{Hold: true})
-			var err error
-			p.Together(2, func(i int) {
-				if i == 0 {
-					err = m.TryCommit(held, out.Results(results...))
-					return
-				}
-				p.Pause(stallTime / 2)
-				cutAndHeal(network)
-			})
-			m.Leave()
-			if err != nil { // Nothing got through, so the input is still there.
-				heir := m.Group.Afresh().Join(probe.Replacing(m))
-				heir.Commit(heir.Gets(held[0].ID), out.Results(results...))
-			}
-			g.Join(probe.Transactional).GetsOnly(out.Again(), probe.IDsOf(results)...)
 		},
 	},
 }
 
-// storeOtherwise stores messages in the ways other than a plain send, and returns the check that they have lasted.
-func storeOtherwise(p *probe.Probe) (check func()) {
-	h := p.Holding(4)
-	returns := h.WithReturns()
-	h.Park(h.Got[0])
-	h.Settle(sdk.Release, h.Got[1])
-	p.LeaveAll([]*probe.Member{h.Member, returns})
-	h.Group.Replay(sdk.Return, h.IDs[0])
-	d := p.Destination()
-	joined, out := d.Group("b"), d.Producer()
-	joined.Join().Leave()
-	delayed := out.Numbered(1)
-	farOff := probe.IDsOf(delayed)
-	if p.Caps.Delay {
-		delayed[0].Delay = time.Hour
-		out.Put(delayed...)
+// transactThrough makes a transaction during a fault, and again if its input comes back. Its results must come once.
+func transactThrough(p *probe.Probe, network probe.Network, fault faultproxy.Fault) {
+	m := p.Feeder(2)
+	if m == nil {
+		p.Skip("the binder refuses transactions here")
 	}
-	messages := out.Numbered(2)
-	if p.Caps.Expiry {
-		messages[0].TTL = 24 * time.Hour
-	}
-	ids := out.Put(messages...)
-	if m, held := transacting(p); m != nil {
-		witness, results := d.Group("c"), out.Numbered(2)
-		witness.Join().Leave()
-		m.Commit(held, out.Results(results...))
-		ids = append(ids, probe.IDsOf(results)...)
-		// A broker may publish a transaction after it has confirmed it. Whether that survives a kill is not up to the binder.
-		witness.Join().PersistUntilAcked(probe.IDsOf(results)).Leave()
-	}
-	return func() {
-		joined.Join().PersistUntilAcked(ids)
-		if probe.Read(p, func() bool { return len(joined.ByID[farOff[0]]) > 0 }) {
-			p.Failf("a message with a delay of an hour came after the restart")
+	out, g := p.Pipe()
+	first, results := out.Numbered(1), out.Numbered(3)
+	m.Feed(out.Results(first...))
+	held := m.NextInput()
+	p.ExpectOutage()
+	network.Impair(fault)
+	var err error
+	p.Together(2, func(i int) {
+		if i == 0 {
+			err = m.TryCommit(held, out.Results(results...))
+			return
 		}
-		h.Group.Afresh().Join().PersistUntilAcked(h.IDs[1:]).WithReturns().PersistUntilAcked(h.IDs)
+		p.Pause(stallTime / 2)
+		cutAndHeal(network)
+	})
+	m.Leave()
+	heir := m.Group.Afresh().Join(probe.Replacing(m))
+	_, aborted := errors.AsType[*sdk.AbortError](err)
+	if aborted || err != nil && fault.Hold { // Nothing took effect, so the input is still there.
+		heir.Gets(held[0].ID)
 	}
+	heir.Gets(m.Group.Destination.Producer().Sentinels()...)
+	if again := probe.Read(p, heir.Subjects); len(again) > 0 {
+		if err == nil {
+			p.Failf("Transact succeeded during an outage, and its input came again")
+		}
+		heir.Commit(again, out.Results(results...))
+	}
+	g.Join(probe.Transactional).GetsOnly(out.Again(), probe.IDsOf(append(first, results...))...)
 }
 
 // briefly makes a call whose context soon ends. Whatever it returns, it must return.
-func briefly(p *probe.Probe, method string, call func(context.Context) error) {
+func briefly(p *probe.Probe, method string, call func(context.Context) error) (err error) {
 	p.Must(method+", whose context had ended", p.Call(func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, stallTime/5)
 		defer cancel()
-		p.Inspect(call(ctx))
+		err = call(ctx)
+		p.Inspect(err)
 		return nil
 	}))
+	return err
 }
 
-// transacting returns a transactional member with a delivery, or nil if there can be none.
-func transacting(p *probe.Probe) (*probe.Member, []*probe.Delivery) {
-	if !p.Caps.Transactions {
-		return nil, nil
-	}
-	out, g := p.Pipe()
-	m, err := g.TryJoin(probe.Transactional)
-	if errors.Is(err, sdk.ErrInvalid) {
-		return nil, nil
-	}
-	p.Must("BindConsumer", err)
-	return m, m.Gets(out.Send(1)...)
+// otherCall is one of the calls that are used less.
+type otherCall struct {
+	call func(context.Context) error
+	// needsBroker says that it cannot succeed on what the binder knows by itself.
+	needsBroker bool
 }
 
-// otherCalls prepares calls that may all run at the same time.
-func otherCalls(p *probe.Probe) map[string]func(context.Context) error {
-	settling := func(action sdk.Action) func(context.Context) error {
-		h := p.Holding(1)
-		return func(ctx context.Context) error {
-			_, err := h.SettleTokens(ctx, []sdk.Settlement{{Token: h.Got[0].Token, Action: action, Reason: probe.ParkReason}})
-			return err
-		}
-	}
-	h := p.Holding(1)
-	binding := func(change func(*sdk.ConsumerSpec)) func(context.Context) error {
-		spec := h.Spec
-		change(&spec)
-		return func(ctx context.Context) error {
-			bound, err := p.Home.Binder.BindConsumer(ctx, spec)
-			if err == nil {
-				p.OnCleanUp(bound.Close)
+// otherCalls prepares calls that may all run at the same time. It also returns
+// a check, for after the outage, that their settlements have lost nothing.
+func otherCalls(p *probe.Probe) (calls map[string]otherCall, check func()) {
+	holders := make([]probe.Holder, 5)
+	p.Together(len(holders), func(i int) { holders[i] = p.Holding(1) })
+	h, released, parked, returned, acked := holders[0], holders[1], holders[2], holders[3], holders[4]
+	settling := func(m *probe.Member, action sdk.Action) otherCall {
+		held := m.GetsAny(1)
+		return otherCall{needsBroker: action != sdk.Ack && action != sdk.Release, call: func(ctx context.Context) error {
+			failures, err := m.SettleNow(ctx, action, held...)
+			for _, failure := range failures {
+				err = errors.Join(err, failure.Err)
 			}
 			return err
-		}
+		}}
 	}
-	calls := map[string]func(context.Context) error{
-		"Settle with Ack": settling(sdk.Ack), "Settle with Release": settling(sdk.Release), "Settle with Park": settling(sdk.Park),
-		"BindConsumer":                     binding(func(s *sdk.ConsumerSpec) { s.MemberID += "-next" }),
-		"BindConsumer for parked messages": binding(func(s *sdk.ConsumerSpec) { s.MemberID, s.Parked = s.MemberID+"-listing", true }),
-		"Delete":                           p.Destination().Remove,
-		"Backlog":                          func(ctx context.Context) error { _, err := h.Bound.(sdk.Backlogger).Backlog(ctx); return err },
-		"Lag":                              func(ctx context.Context) error { _, err := h.Group.Lag(ctx); return err },
-	}
-	if m, held := transacting(p); m != nil {
-		calls["Transact"] = func(ctx context.Context) error { return m.Transact(ctx, held, h.Out.Results(h.Out.Numbered(1)...)) }
+	returns := returned.WithReturns()
+	returned.Park(returned.Got...)
+	p.LeaveAll([]*probe.Member{returned.Member, returns})
+	listing := returned.Group.Parked()
+	h.Leave()
+	calls = binderCalls(p, h)
+	calls["Settle with Ack"], calls["Settle with Release"] = settling(acked.Member, sdk.Ack), settling(released.Member, sdk.Release)
+	calls["Settle with Park"], calls["Settle with Return"] = settling(parked.Member, sdk.Park), settling(listing, sdk.Return)
+	calls["Backlog"] = otherCall{call: func(ctx context.Context) error { _, err := acked.Bound.(sdk.Backlogger).Backlog(ctx); return err }}
+	if m := p.Feeder(1); m != nil {
+		input := m.NextInput()
+		calls["Transact"] = otherCall{func(ctx context.Context) error { return m.Transact(ctx, input, h.Out.Results(h.Out.Numbered(1)...)) }, true}
 	}
 	if p.Caps.Rosters {
 		_, roster := p.Destination().Group("a").JoinRoster(2)
-		calls["Rank"] = func(ctx context.Context) error { _, _, err := roster.Rank(ctx); return err }
-		calls["Partitions"] = func(ctx context.Context) error { _, err := roster.Partitions(ctx); return err }
+		calls["Rank"] = otherCall{call: func(ctx context.Context) error { _, _, err := roster.Rank(ctx); return err }}
+		calls["Partitions"] = otherCall{func(ctx context.Context) error { _, err := roster.Partitions(ctx); return err }, true}
+	}
+	return calls, func() {
+		p.LeaveAll([]*probe.Member{released.Member, parked.Member, listing})
+		p.Together(3, func(i int) {
+			each := holders[1+i]
+			next := each.Group.Afresh().Join(probe.Replacing(each.Member))
+			next.WithReturns()
+			each.Group.ParkedOrDelivered(next, each.IDs...)
+		})
+	}
+}
+
+// binderCalls are those of the binder itself, about a group whose member has left.
+func binderCalls(p *probe.Probe, h probe.Holder) map[string]otherCall {
+	binding := func(name string, change func(*sdk.ConsumerSpec)) otherCall {
+		spec := h.Spec
+		spec.MemberID += "-" + name
+		change(&spec)
+		return otherCall{needsBroker: true, call: func(ctx context.Context) error {
+			bound, err := p.Home.Binder.BindConsumer(ctx, spec)
+			if err == nil {
+				_ = bound.Close(ctx) // The call was to bind.
+			}
+			return err
+		}}
+	}
+	calls := map[string]otherCall{
+		"BindConsumer":                     binding("next", func(*sdk.ConsumerSpec) {}),
+		"BindConsumer without a group":     binding("anonymous", func(s *sdk.ConsumerSpec) { s.Group = "" }),
+		"BindConsumer for parked messages": binding("listing", func(s *sdk.ConsumerSpec) { s.Parked = true }),
+
+		"Ping":   {p.Home.Binder.(sdk.Pinger).Ping, true},
+		"Delete": {p.Destination().Remove, true},
+		"Lag":    {func(ctx context.Context) error { _, err := h.Group.Lag(ctx); return err }, true},
+	}
+	if seeker, ok := p.Home.Unwrapped.(sdk.Seeker); ok && p.Caps.Seeks {
+		to := []sdk.Position{{Destination: h.Spec.Destination, Partition: h.Got[0].Partition, Offset: h.Got[0].Offset}}
+		calls["Locate"] = otherCall{func(ctx context.Context) error { _, err := seeker.Locate(ctx, h.Spec, time.Now()); return err }, true}
+		calls["Seek"] = otherCall{func(ctx context.Context) error { return seeker.Seek(ctx, h.Spec, to) }, true}
 	}
 	return calls
 }

@@ -12,7 +12,7 @@ import (
 
 // Cases lists them.
 func Cases() []probe.Case {
-	return slices.Concat(crashCases, killCases, brokerCases, networkCases, callCases)
+	return slices.Concat(crashCases, killCases, brokerCases, networkCases, callCases, settingCases, repeatedCases)
 }
 
 var killable = []probe.Need{probe.Durable, probe.Killable}

@@ -3,7 +3,6 @@ package outage
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -199,15 +198,7 @@ var networkCases = []probe.Case{
 			g := h.Group.Afresh()
 			m := g.Join().PersistUntilAcked(h.IDs[:3])
 			// A binder that rides out the cut has parked the others, and any other delivers them again.
-			var rest []string
-			p.Eventually(func() string {
-				listing := g.Parked()
-				listing.Leave()
-				return probe.Read(p, func() string {
-					rest = slices.DeleteFunc(slices.Clone(h.IDs[3:]), func(id string) bool { return len(listing.ByID[id]) > 0 })
-					return m.Group.Unacked(rest)
-				})
-			})
+			g.ParkedOrDelivered(m, h.IDs[3:]...)
 		},
 	},
 	{

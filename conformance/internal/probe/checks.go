@@ -2,14 +2,19 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/streamhost/streamhost/sdk"
 )
 
 // These checks apply to every call and delivery of every case, so each rule that
 // they cover is tried at every size. All run with the probe's lock held.
+
+// OwnHeader starts the names of headers that must arrive on no message but their own.
+const OwnHeader = "only-"
 
 // checkLimit looks at what one Receive returned.
 func (m *Member) checkLimit(batch []sdk.Delivery, limit sdk.Limit) {
@@ -37,20 +42,43 @@ func (m *Member) checkToken(d *Delivery) {
 // checkContent compares a numbered delivery with what was sent.
 func (m *Member) checkContent(d *Delivery) {
 	from := m.p.Sent[d.ID]
-	if from.message == nil || from.producer.destination != m.Group.Destination || from.producer.Spec.HeaderMode != sdk.NativeHeaders {
+	if from.message == nil || from.producer.Spec.HeaderMode != m.Spec.HeaderMode {
 		return
 	}
-	if v := difference(from.message, d); v != nil {
+	if to := cmp.Or(from.message.Route, from.producer.destination.Name); to != m.Spec.Destination {
+		m.p.End(&Verdict{Rule: "1.5", Symptom: Surplus, Seen: fmt.Sprintf("%s was sent to %.90q, and came to %s of %.90q", d.ID, to, m.Label, m.Spec.Destination)})
+		return
+	}
+	want := from.message
+	if m.Spec.HeaderMode == sdk.NoHeaders {
+		want = &sdk.Message{Payload: want.Payload, Key: want.Key}
+	}
+	if v := difference(want, d); v != nil {
+		v.Seen += fmt.Sprintf(", when %s got %s", m.Label, d.ID)
 		m.p.End(v)
+	}
+	if strings.Count(d.Headers.Packed(), OwnHeader) > strings.Count(want.Headers.Packed(), OwnHeader) {
+		m.p.End(&Verdict{Rule: "3.4", Symptom: Changed, Seen: fmt.Sprintf("%s got %s with a header that it should not have: %.200s", m.Label, d.ID, d.Headers)})
 	}
 	if !from.producer.Spec.Partitioned || !m.Spec.Partitioned && !m.p.Caps.Rebalances || m.Spec.Parked || m.Spec.Returned {
 		return
 	}
 	switch want := from.message.Partition; {
+	case from.replayed && m.p.Caps.Rebalances && !m.p.Caps.Parks: // The host's copy names no partition.
 	case d.Partition != want:
 		m.p.End(&Verdict{Rule: "5.1", Symptom: Misplaced, Seen: fmt.Sprintf("%s was sent to partition %d, and came from partition %d", d.ID, want, d.Partition)})
 	case !m.p.Caps.Rebalances && m.Spec.InstanceIndex != want && m.Spec.InstanceCount == from.producer.Partitions:
 		m.p.End(&Verdict{Rule: "5.3", Symptom: Misplaced, Seen: fmt.Sprintf("%s of partition %d went to instance %d", d.ID, want, m.Spec.InstanceIndex)})
+	}
+}
+
+// checkAllAgain looks at every delivery once more, since its bytes must outlast its settlement.
+func (p *Probe) checkAllAgain() {
+	for _, d := range p.deliveries {
+		if from := p.Sent[d.ID]; from.message != nil && d.Member.Spec.HeaderMode == from.producer.Spec.HeaderMode &&
+			(!bytes.Equal(from.message.Payload, d.Payload) || !bytes.Equal(from.message.Key, d.Key)) {
+			p.End(&Verdict{Rule: "3.6", Symptom: Changed, Seen: fmt.Sprintf("%s later read %s, with the key %s", d.ID, Describe(d.Payload), Describe(d.Key))})
+		}
 	}
 }
 

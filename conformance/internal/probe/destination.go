@@ -15,6 +15,8 @@ type Destination struct {
 	Name       string
 	groups     []string
 	partitions int
+	// owners has the message that came with each BrokerID.
+	owners map[string]string
 }
 
 // Group is a subscription, with all that its members have received.
@@ -35,7 +37,7 @@ func (p *Probe) Destination() *Destination {
 
 // DestinationNamed is Destination, for a whole name.
 func (p *Probe) DestinationNamed(name string) *Destination {
-	d := &Destination{p: p, Name: name, partitions: 1}
+	d := &Destination{p: p, Name: name, partitions: 1, owners: map[string]string{}}
 	p.Update(func() { p.destinations = append(p.destinations, d) })
 	return d
 }
@@ -67,13 +69,19 @@ func (d *Destination) Use(group string) {
 
 // Remove deletes the destination and its groups.
 func (d *Destination) Remove(ctx context.Context) error {
+	d.p.Update(func() { clear(d.owners) })
 	return d.p.Home.Binder.(sdk.Deleter).Delete(ctx, d.Name, d.groups, d.partitions)
 }
 
 // Pipe is the usual start of a case: a producer, and a group that it requires.
+// Each has a group of its own, since one that spans destinations would rebalance them together.
 func (p *Probe) Pipe(options ...ProducerOption) (*Producer, *Group) {
 	d := p.Destination()
-	g := d.Group("a")
+	label := "a"
+	if n := p.next(&p.pipes); n > 1 {
+		label = fmt.Sprint("a-", n)
+	}
+	g := d.Group(label)
 	return d.Producer(append(options, Requiring(g))...), g
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/streamhost/streamhost/internal/parking"
@@ -36,7 +37,11 @@ type Member struct {
 	Stubborn            bool
 	Receiving, settling gate
 	StopReceiving       context.CancelFunc
-	loops               sync.WaitGroup
+	receiver, settler   sync.WaitGroup
+	// receives counts the calls of the member's own loop.
+	receives int
+	// used has the latest tokens that were settled.
+	used []sdk.Token
 
 	// policy says how to settle a new delivery, or zero to hold it.
 	policy sdk.Action
@@ -53,6 +58,9 @@ type MemberOption func(*Member)
 
 // Acking acks each delivery as it comes.
 func Acking(m *Member) { m.policy = sdk.Ack }
+
+// Holds leaves each delivery to the case, as a member does unless told otherwise.
+func Holds(m *Member) { m.policy = 0 }
 
 // Releasing releases each delivery as it comes.
 func Releasing(m *Member) { m.policy = sdk.Release }
@@ -100,8 +108,11 @@ func (g *Group) newMember(options []MemberOption) *Member {
 		Spec: sdk.ConsumerSpec{
 			Binding: "conformance-in", Destination: g.Destination.Name, Group: g.Name,
 			MemberID: fmt.Sprintf("%s-m%d", p.Name, number), InstanceCount: 1, Concurrency: 1,
-			Window: DefaultWindow, Options: p.Rig.ConsumerOptions,
+			Window: DefaultWindow, Options: p.Rig.ConsumerOptions, Stalled: p.inspectStall,
 		},
+	}
+	if p.Exacting {
+		m.Spec.Binding += strconv.Itoa(number)
 	}
 	for _, option := range options {
 		option(m)
@@ -118,15 +129,26 @@ func (m *Member) start() error {
 	}); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(p.Ctx)
-	m.StopReceiving = cancel
-	if !m.manual {
-		m.loops.Go(func() { m.receiveLoop(ctx) })
-	}
-	m.loops.Go(m.settleLoop)
+	m.Resume()
+	m.settler.Go(m.settleLoop)
 	p.Update(func() { m.Group.members = append(m.Group.members, m) })
 	p.OnCleanUp(m.Shut)
 	return nil
+}
+
+// Suspend ends the member's calls of Receive, and waits for the last.
+func (m *Member) Suspend() {
+	m.StopReceiving()
+	m.p.Must("a cancelled Receive", m.p.Call(func(context.Context) error { m.receiver.Wait(); return nil }))
+}
+
+// Resume has a suspended member receive again.
+func (m *Member) Resume() {
+	ctx, cancel := context.WithCancel(m.p.Ctx)
+	m.StopReceiving = cancel
+	if !m.manual {
+		m.receiver.Go(func() { m.receiveLoop(ctx) })
+	}
 }
 
 // Instances binds a member for each of the producer's partitions.
@@ -145,12 +167,12 @@ func (m *Member) receiveLoop(ctx context.Context) {
 		return room.Messages > 0 && room.Bytes > 0
 	}
 	for ctx.Err() == nil && m.p.watch(ctx, hasRoom) {
-		got, err := m.Receive(ctx, room)
+		got, err := m.Receive(ctx, m.vary(room))
 		switch {
-		case ctx.Err() != nil:
 		case m.Spec.Parked && errors.Is(err, io.EOF):
 			m.p.Update(func() { m.drained = true })
 			return
+		case ctx.Err() != nil && (len(got) > 0 || errors.Is(err, ctx.Err())):
 		case err != nil:
 			m.breaks("Receive", err)
 			return
@@ -161,12 +183,26 @@ func (m *Member) receiveLoop(ctx context.Context) {
 	}
 }
 
+// vary lowers the limits of some calls, so that every case tries them on its kind of consumer and message.
+func (m *Member) vary(room sdk.Limit) sdk.Limit {
+	m.receives++
+	switch turn := m.receives / 5; m.receives % 5 {
+	case 2:
+		room.Messages = min(room.Messages, []int{2, 1, 7}[turn%3])
+	case 3:
+		room.Bytes = min(room.Bytes, []int{700, 1, 150, 5000}[turn%4])
+	}
+	return room
+}
+
 // Receive makes one call to Receive, and records what it returns.
 func (m *Member) Receive(ctx context.Context, limit sdk.Limit) (got []*Delivery, err error) {
 	var batch []sdk.Delivery
-	err = m.Receiving.Pass(m.p.Ctx, func() (err error) {
-		batch, err = m.Bound.Receive(ctx, limit)
-		return err
+	err = m.Receiving.Pass(m.p.Ctx, func() error {
+		return m.p.within(ctx, func(ctx context.Context) (err error) {
+			batch, err = m.Bound.Receive(ctx, limit)
+			return err
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -189,12 +225,13 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 	d := &Delivery{Delivery: received, ID: idOfMessage(&received.Message), Member: m}
 	m.checkToken(d)
 	m.checkContent(d)
+	m.checkTrail(d)
 	earlier := m.Group.ByID[d.ID]
 	original := slices.IndexFunc(earlier, func(e *Delivery) bool { return e.Held() || e.acked })
 	switch {
 	case len(earlier) == 0:
 		m.p.progress++
-	case d.ID == "" || d.sentinel():
+	case d.ID == "" || d.Sentinel():
 	case original >= 0:
 		m.p.Duplicates++
 	}
@@ -203,6 +240,7 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 	}
 	m.add(d)
 	m.Group.add(d)
+	m.p.deliveries = append(m.p.deliveries, d)
 	m.unsettled.Messages++
 	m.unsettled.Bytes += d.Size()
 	if len(m.Group.All) > floodLimit+3*len(m.Group.ByID) {
@@ -210,7 +248,7 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 	}
 	switch {
 	case d.repeated, m.giveBack(d):
-	case d.sentinel():
+	case d.Sentinel():
 		m.Decide(d, sdk.Ack)
 	default:
 		m.Decide(d, m.policy)
@@ -225,8 +263,7 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 func (m *Member) absorb(d *Delivery, earlier []*Delivery) {
 	for _, e := range earlier {
 		if e.action == sdk.Ack && e.counts() {
-			d.repeated = true
-			m.Decide(d, sdk.Ack)
+			m.SetAside(d)
 			return
 		}
 		if e.Held() {
@@ -234,6 +271,12 @@ func (m *Member) absorb(d *Delivery, earlier []*Delivery) {
 			return
 		}
 	}
+}
+
+// SetAside acks a delivery that repeats another, and has checks pass over it. The probe's lock is held.
+func (m *Member) SetAside(d *Delivery) {
+	d.repeated = true
+	m.Decide(d, sdk.Ack)
 }
 
 // breaks reports an error of the consumer, which fails the case unless it caused the error.
@@ -261,10 +304,12 @@ func (m *Member) Shut(ctx context.Context) error {
 		return nil
 	}
 	m.StopReceiving()
-	m.loops.Wait()
+	m.receiver.Wait()
+	m.settler.Wait()
 	err := m.Receiving.Pass(ctx, func() error {
 		return m.settling.Pass(ctx, func() error { return m.Bound.Close(ctx) })
 	})
+	m.p.Inspect(err)
 	if m.Process.ended.Load() {
 		return nil
 	}

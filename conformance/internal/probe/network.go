@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/interpose"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
 	"github.com/streamhost/streamhost/internal/faultproxy"
+	"github.com/streamhost/streamhost/sdk"
 )
 
 // Network is the way from a binder to its broker: a [faultproxy.Proxy], or the
@@ -51,15 +53,27 @@ func (p *Probe) ExpectOutage() { p.outage.Store(true) }
 // NoticedOutage reports whether the binder has given any error since then.
 func (p *Probe) NoticedOutage() bool { return p.noticed.Load() }
 
+func (p *Probe) inspectStall(reason string) { p.inspectText("the reason for a stall", reason) }
+
+// answers are errors that show no outage.
+var answers = []error{context.Canceled, io.EOF, errors.ErrUnsupported, sdk.ErrRefused}
+
 // Inspect looks at an error of the binder, which must hold no secret.
 func (p *Probe) Inspect(err error) {
 	if err == nil {
 		return
 	}
-	if p.outage.Load() && !errors.Is(err, context.Canceled) && !errors.Is(err, io.EOF) {
+	if p.outage.Load() && !slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) }) {
 		p.noticed.Store(true)
 	}
-	if scrubbed := secret.Scrub(err.Error(), p.Rig.Secrets); scrubbed != err.Error() {
-		p.End(&Verdict{Rule: "1.11", Symptom: Leaked, Seen: "an error shows a secret: " + scrubbed})
+	if p.outage.Load() && errors.Is(err, sdk.ErrInvalid) {
+		p.End(&Verdict{Rule: "10.5", Symptom: CallFailed, Seen: "an outage, or the end of a context, was reported as ErrInvalid: " + secret.Scrub(err.Error(), p.Rig.Secrets)})
+	}
+	p.inspectText("an error", err.Error())
+}
+
+func (p *Probe) inspectText(what, text string) {
+	if scrubbed := secret.Scrub(text, p.Rig.Secrets); scrubbed != text {
+		p.End(&Verdict{Rule: "1.11", Symptom: Leaked, Seen: what + " shows a secret: " + scrubbed})
 	}
 }

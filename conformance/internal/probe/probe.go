@@ -41,6 +41,9 @@ type Probe struct {
 	// Slack adds to the case's patience. It is set while no other step runs.
 	Slack time.Duration
 	Note  string
+	// Exacting does what few cases do, in every call: its context ends as soon as it
+	// returns, and used tokens come among live ones. It is set before any binding.
+	Exacting bool
 
 	// mu guards what follows, and all state of the case's producers and members.
 	mu sync.Mutex
@@ -49,8 +52,9 @@ type Probe struct {
 	// progress grows with each message that is resolved or seen for the first time.
 	progress int
 	// These count what the case has made, to name it.
-	Serial, members, names int
+	Serial, members, names, pipes int
 
+	deliveries   []*Delivery
 	Sent         map[string]Origin
 	Duplicates   int
 	processes    []*Process
@@ -80,6 +84,7 @@ func (p *Probe) Perform(steps func(*Probe)) {
 			p.Home = p.Start()
 		}
 		steps(p)
+		p.Update(p.checkAllAgain)
 	})
 	if v := p.Verdict(); v != nil && p.Epilogue != nil {
 		p.Update(func() { v.Seen += p.Epilogue() })
@@ -170,7 +175,7 @@ func (p *Probe) Patience() time.Duration {
 // Call makes one call to the binder, which may take as long as the case makes progress.
 func (p *Probe) Call(call func(context.Context) error) error {
 	done := make(chan error, 1)
-	go func() { done <- guarded(func() error { return call(p.Ctx) }) }()
+	go func() { done <- guarded(func() error { return p.within(p.Ctx, call) }) }()
 	for {
 		before := Read(p, func() int { return p.progress })
 		var err error
@@ -187,6 +192,16 @@ func (p *Probe) Call(call func(context.Context) error) error {
 		p.stopIfEnded()
 		return err
 	}
+}
+
+// within makes a call under a context, which ends with the call if the case is exacting.
+func (p *Probe) within(ctx context.Context, call func(context.Context) error) error {
+	if !p.Exacting {
+		return call(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return call(ctx)
 }
 
 // Update changes the guarded state, and wakes whatever waits on it.
@@ -255,15 +270,29 @@ func (p *Probe) verify(symptom Symptom, wrong func() string) {
 }
 
 // Eventually repeats an attempt until it has nothing to complain of.
-func (p *Probe) Eventually(attempt func() string) {
+func (p *Probe) Eventually(attempt func() string) { p.EventuallyUnder("", attempt) }
+
+// EventuallyUnder is Eventually, for a rule other than the case's own.
+func (p *Probe) EventuallyUnder(rule string, attempt func() string) {
 	deadline := time.Now().Add(p.Patience())
 	pauses := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for complaint := attempt(); complaint != ""; complaint = attempt() {
 		if time.Now().After(deadline) {
-			p.Failf("%s (tried for %v)", complaint, p.Patience())
+			p.Stop(&Verdict{Rule: rule, Seen: fmt.Sprintf("%s (tried for %v)", complaint, p.Patience())})
 		}
 		p.Pause(pauses.NextBackOff())
 	}
+}
+
+// AwaitEnd waits for a context that ends when a call returns.
+func (p *Probe) AwaitEnd(returned context.Context, call string) {
+	p.Must(call, p.Call(func(ctx context.Context) error {
+		select {
+		case <-returned.Done():
+		case <-ctx.Done():
+		}
+		return nil
+	}))
 }
 
 // Pause lets time pass, for the few rules that are about time.
@@ -292,6 +321,7 @@ func (p *Probe) Start() *Process {
 // TryStart opens another binder with other options.
 func (p *Probe) TryStart(options sdk.Options, log *secret.Detector) (*Process, error) {
 	started, err := p.Rig.Start(p.Ctx, options, log)
+	p.Inspect(err)
 	if err == nil {
 		p.Update(func() { p.processes = append(p.processes, started) })
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -35,12 +36,14 @@ type Origin struct {
 	Partition int
 	// message is a copy of what was first handed to a producer.
 	message *sdk.Message
+	*trail
 }
 
 // PostedBatch is a batch that has been handed over. Its outcomes are nil until it is resolved.
 type PostedBatch struct {
 	Messages []sdk.Message
 	Outcomes []error
+	batch    *sdk.Batch
 }
 
 // ProducerOption changes a producer before it is bound.
@@ -81,7 +84,7 @@ func (d *Destination) Producer(options ...ProducerOption) (o *Producer) {
 func (d *Destination) TryProducer(options ...ProducerOption) (*Producer, error) {
 	p := d.p
 	o := &Producer{p: p, destination: d, Process: p.Home, calling: newGate(), Spec: sdk.ProducerSpec{
-		Binding: "conformance-out", Destination: d.Name, PartitionCount: 1, Options: p.Rig.ProducerOptions,
+		Binding: "conformance-out", Destination: d.Name, PartitionCount: 1, Options: p.Rig.ProducerOptions, Stalled: p.inspectStall,
 	}}
 	for _, option := range options {
 		option(o)
@@ -100,6 +103,12 @@ func (d *Destination) TryProducer(options ...ProducerOption) (*Producer, error) 
 	p.OnCleanUp(o.Shut)
 	return o, nil
 }
+
+// Destination is where it sends.
+func (o *Producer) Destination() *Destination { return o.destination }
+
+// Latest is the last producer that was bound in place of this one, or this one.
+func (o *Producer) Latest() *Producer { return cmp.Or(o.Successor, o) }
 
 // Again binds another producer like this one.
 func (o *Producer) Again() *Producer {
@@ -170,6 +179,7 @@ func (o *Producer) Post(messages ...sdk.Message) *PostedBatch {
 			p.progress++
 		})
 	})
+	f.batch = batch
 	if err := p.Call(func(ctx context.Context) error {
 		return o.calling.Pass(ctx, func() error { return o.Bound.Send(ctx, batch) })
 	}); err != nil {
@@ -185,8 +195,11 @@ func (p *Probe) remember(messages []sdk.Message) []sdk.Message {
 		for i := range messages {
 			copies[i] = messages[i].Clone()
 			id := idOfMessage(&copies[i])
-			if from, numbered := p.Sent[id]; numbered && from.message == nil {
-				from.message = &copies[i]
+			switch from, numbered := p.Sent[id]; {
+			case from.message != nil:
+				from.copied = true
+			case numbered:
+				from.message, from.trail = &copies[i], &trail{sent: time.Now()}
 				p.Sent[id] = from
 			}
 		}
@@ -218,6 +231,17 @@ func (p *Probe) Confirmed(batches ...*PostedBatch) (ids []string) {
 			}
 		}
 		ids = append(ids, IDsOf(f.Messages)...)
+	}
+	return ids
+}
+
+// ConfirmedSoFar lists the messages of a batch that are confirmed, without waiting for the others.
+func (p *Probe) ConfirmedSoFar(f *PostedBatch) (ids []string) {
+	for _, i := range f.batch.Confirmed() {
+		ids = append(ids, idOfMessage(&f.Messages[i]))
+	}
+	if Read(p, func() bool { return f.Outcomes != nil }) {
+		ids, _ = p.Sift(f)
 	}
 	return ids
 }

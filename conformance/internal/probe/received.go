@@ -48,9 +48,13 @@ func (d *Delivery) Held() bool {
 	return d.action == 0 && !d.repeated && !d.Member.leaving && !d.Member.Process.ended.Load()
 }
 
+// Repeats reports whether its member has had the message before.
+func (d *Delivery) Repeats() bool { return d.Member.ByID[d.ID][0] != d }
+
 func (d *Delivery) counts() bool { return !d.recalled && !d.repeated }
 
-func (d *Delivery) sentinel() bool { return strings.HasPrefix(d.ID, SentinelMark) }
+// Sentinel reports whether the message only shows how far its subscription has come.
+func (d *Delivery) Sentinel() bool { return strings.HasPrefix(d.ID, SentinelMark) }
 
 // Received lists what a member or a group has received.
 type Received struct {
@@ -181,7 +185,7 @@ func (in *Received) Unacked(ids []string) string {
 
 // Subjects lists the deliveries that checks look at.
 func (in *Received) Subjects() []*Delivery {
-	return slices.DeleteFunc(slices.Clone(in.All), func(d *Delivery) bool { return d.sentinel() || !d.counts() })
+	return slices.DeleteFunc(slices.Clone(in.All), func(d *Delivery) bool { return d.Sentinel() || !d.counts() })
 }
 
 // Lane is a run of messages whose order must be kept.
@@ -207,7 +211,7 @@ func (in *Received) InOrder() {
 	in.p.verify(Disorder, func() string {
 		latest := map[Lane]string{}
 		for _, d := range in.All {
-			if d.ID == "" || d.sentinel() || in.ByID[d.ID][0] != d {
+			if sent := in.p.Sent[d.ID].message; d.ID == "" || d.Sentinel() || in.ByID[d.ID][0] != d || sent != nil && sent.Delay > 0 {
 				continue
 			}
 			its := in.p.LaneOf(d)

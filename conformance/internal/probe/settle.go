@@ -79,19 +79,36 @@ func (m *Member) settleLoop() {
 // submit settles deliveries with the actions decided for them, and records the answer.
 func (m *Member) submit(ctx context.Context, deliveries []*Delivery, reason string) ([]sdk.Failure, error) {
 	settlements := make([]sdk.Settlement, len(deliveries))
+	var used []sdk.Token
 	m.p.Update(func() {
 		for i, d := range deliveries {
-			m.checkContent(d) // It must not have changed while it was held.
-			settlements[i] = sdk.Settlement{Token: d.Token, Action: d.action, Reason: cmp.Or(d.ParkReason, reason)}
+			settlements[i] = m.settlement(d, d.action, reason)
+		}
+		if m.p.Exacting {
+			used = m.used
 		}
 	})
+	for i, token := range used {
+		at := len(settlements) / (2 - i) // in the middle, and at the end
+		settlements = slices.Insert(settlements, at, sdk.Settlement{Token: token, Action: settlements[max(at-1, 0)].Action, Reason: "stale"})
+	}
 	failures, err := m.SettleTokens(ctx, settlements)
 	clear(settlements) // Settle must not keep the slice.
+	for _, token := range used {
+		if i := slices.IndexFunc(failures, func(f sdk.Failure) bool { return f.Token == token && errors.Is(f.Err, sdk.ErrStale) }); i >= 0 {
+			failures = slices.Delete(failures, i, i+1)
+		} else if err == nil && !m.p.outage.Load() {
+			m.p.End(&Verdict{Rule: "6.5", Symptom: BadToken, Seen: fmt.Sprintf("%s settled the used token %d among live ones, and got no ErrStale for it", m.Label, token)})
+		}
+	}
 	failed := map[sdk.Token]bool{}
 	for _, failure := range failures {
 		failed[failure.Token] = true
 	}
 	m.p.Update(func() {
+		if err == nil && len(failures) == 0 {
+			m.spend(deliveries)
+		}
 		for _, d := range deliveries {
 			// An ack may have taken effect even though the consumer broke.
 			d.recalled, d.acked = d.recalled || failed[d.Token], !failed[d.Token] && d.action == sdk.Ack
@@ -117,13 +134,45 @@ func (m *Member) submit(ctx context.Context, deliveries []*Delivery, reason stri
 	}), err
 }
 
+// settlement returns one for a delivery, and notes what may follow from it. The probe's lock is held.
+func (m *Member) settlement(d *Delivery, action sdk.Action, reason string) sdk.Settlement {
+	m.checkContent(d) // It must not have changed while it was held.
+	if from := m.p.Sent[d.ID]; from.trail != nil {
+		from.note(m, action)
+	}
+	return sdk.Settlement{Token: d.Token, Action: action, Reason: cmp.Or(d.ParkReason, reason)}
+}
+
+// spend keeps up to two tokens of deliveries that are settled.
+func (m *Member) spend(deliveries []*Delivery) {
+	if len(deliveries) > 0 {
+		m.used = slices.Compact([]sdk.Token{deliveries[0].Token, deliveries[len(deliveries)-1].Token})
+	}
+}
+
 // SettleTokens makes one call to Settle, and records nothing.
 func (m *Member) SettleTokens(ctx context.Context, settlements []sdk.Settlement) (failures []sdk.Failure, err error) {
-	err = m.settling.Pass(ctx, func() (err error) {
-		failures, err = m.Bound.Settle(ctx, settlements)
-		return err
+	err = m.settling.Pass(ctx, func() error {
+		return m.p.within(ctx, func(ctx context.Context) (err error) {
+			failures, err = m.Bound.Settle(ctx, settlements)
+			return err
+		})
 	})
+	for _, failure := range failures {
+		m.p.inspectText("a failed settlement", fmt.Sprint(failure.Err))
+	}
 	return failures, err
+}
+
+// SettleNow makes one call to Settle, which may fail.
+func (m *Member) SettleNow(ctx context.Context, action sdk.Action, deliveries ...*Delivery) ([]sdk.Failure, error) {
+	settlements := Read(m.p, func() (all []sdk.Settlement) {
+		for _, d := range deliveries {
+			d.action, all = action, append(all, m.settlement(d, action, ParkReason))
+		}
+		return all
+	})
+	return m.Bound.Settle(ctx, settlements)
 }
 
 // Settle ends deliveries in one call, which must succeed.

@@ -31,6 +31,9 @@ func (o *Producer) Persist(batches ...*PostedBatch) (ids []string) {
 	return ids
 }
 
+// First reports whether the member is the only one that its group has had.
+func (m *Member) First() bool { return Read(m.p, func() bool { return len(m.Group.members) == 1 }) }
+
 // PersistUntilAcked acks the messages, and binds the member again whenever it
 // breaks, as the host does. It returns the last member.
 func (m *Member) PersistUntilAcked(ids []string) *Member {

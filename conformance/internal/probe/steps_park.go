@@ -1,7 +1,9 @@
 package probe
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -42,4 +44,39 @@ func (g *Group) Replay(action sdk.Action, ids ...string) {
 	listing := g.Parked()
 	listing.Settle(action, listing.HasOnly(ids...)...)
 	listing.Leave()
+}
+
+// ParkedOrDelivered checks that each message is parked or has come to the member, after a settlement whose outcome is unknown.
+func (g *Group) ParkedOrDelivered(m *Member, ids ...string) {
+	g.p.Eventually(func() string {
+		listing := g.Parked()
+		listing.Leave()
+		return Read(g.p, func() string {
+			lost := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(listing.ByID[id])+len(m.Group.ByID[id]) > 0 })
+			if len(lost) > 0 {
+				return List(lost) + " neither came again, nor is parked"
+			}
+			return ""
+		})
+	})
+}
+
+// ForGroup sends to a group's return path or, given a name, to a waiting destination. An anonymous group stands for an output.
+func ForGroup(g *Group, waiting string) ProducerOption {
+	return func(o *Producer) {
+		o.Spec.ReturnTo, o.Spec.Waiting = g.Name, waiting
+		if g.Name != "" {
+			o.Spec.Options = o.p.Rig.ConsumerOptions
+		}
+	}
+}
+
+// Retried gives messages the header of the group's first retry from a partition.
+func (g *Group) Retried(partition int, messages ...sdk.Message) []sdk.Message {
+	retry, err := json.Marshal(sdk.Retry{Group: g.Name, Count: 1, Source: g.Destination.Name, Partition: partition})
+	g.p.Must("encoding a retry", err)
+	for i := range messages {
+		messages[i].Headers = messages[i].Headers.With(HeadersOf(map[string]any{sdk.RetryHeader: retry}))
+	}
+	return messages
 }

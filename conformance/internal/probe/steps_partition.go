@@ -1,6 +1,12 @@
 package probe
 
-import "github.com/streamhost/streamhost/sdk"
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/streamhost/streamhost/sdk"
+)
 
 // PartitionedIfAble is Partitioned, unless the binder has no partitions.
 func PartitionedIfAble(count int) ProducerOption {
@@ -58,4 +64,26 @@ func (g *Group) JoinRoster(partitions int, options ...MemberOption) (*Member, sd
 		g.p.Failf("the consumer for ConsumerSpec.Roster is no sdk.Roster")
 	}
 	return m, roster
+}
+
+// AwaitRanks waits until each list of members is ranked as a group of its own.
+func (p *Probe) AwaitRanks(groups ...[]*Member) {
+	// The first round joins them all, so that the second sees any that are mixed up.
+	for _, members := range slices.Concat(groups, groups) {
+		p.EventuallyUnder("5.6", func() string {
+			ranks, counts := make([]int, len(members)), make([]int, len(members))
+			p.Together(len(members), func(i int) {
+				p.Must("Rank", p.Call(func(ctx context.Context) (err error) {
+					ranks[i], counts[i], err = members[i].Bound.(sdk.Roster).Rank(ctx)
+					return err
+				}))
+			})
+			for i := range members {
+				if !slices.Contains(ranks, i) || counts[i] != len(members) {
+					return fmt.Sprintf("%d members have the ranks %v, and count %v members", len(members), ranks, counts)
+				}
+			}
+			return ""
+		})
+	}
 }

@@ -95,7 +95,14 @@ func (m *Member) Poll(wait time.Duration) (got []*Delivery) {
 // Watch runs Watch. The result ends when it returns, with its error as the cause.
 func (m *Member) Watch(ctx context.Context) context.Context {
 	lost, lose := context.WithCancelCause(context.Background())
-	go func() { lose(guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })) }()
+	go func() {
+		err := guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })
+		if err == nil {
+			m.p.End(&Verdict{Rule: "9.8", Symptom: CallFailed, Seen: "Watch of " + m.Label + " returned, and did not say why"})
+		}
+		m.p.Inspect(err)
+		lose(err)
+	}()
 	return lost
 }
 

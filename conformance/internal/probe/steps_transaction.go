@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -23,6 +24,9 @@ func (o *Producer) Results(messages ...sdk.Message) sdk.Output {
 // ParkInTransaction has Transact park a delivery.
 func (m *Member) ParkInTransaction(d *Delivery) { m.p.Update(func() { d.action = sdk.Park }) }
 
+// AckInTransaction has Transact ack a delivery, whatever was done with it before.
+func (m *Member) AckInTransaction(d *Delivery) { m.p.Update(func() { d.action = sdk.Ack }) }
+
 // Transact makes one transaction, which acks the deliveries.
 func (m *Member) Transact(ctx context.Context, deliveries []*Delivery, outputs ...sdk.Output) error {
 	transactor, ok := m.Bound.(sdk.Transactor)
@@ -32,7 +36,7 @@ func (m *Member) Transact(ctx context.Context, deliveries []*Delivery, outputs .
 	transaction := sdk.Transaction{Outputs: outputs}
 	m.p.Update(func() {
 		for _, d := range deliveries {
-			transaction.Settlements = append(transaction.Settlements, sdk.Settlement{Token: d.Token, Action: cmp.Or(d.action, sdk.Ack), Reason: ParkReason})
+			transaction.Settlements = append(transaction.Settlements, m.settlement(d, cmp.Or(d.action, sdk.Ack), ParkReason))
 		}
 	})
 	if err := m.settling.Pass(ctx, func() error { return transactor.Transact(ctx, transaction) }); err != nil {
@@ -45,6 +49,7 @@ func (m *Member) Transact(ctx context.Context, deliveries []*Delivery, outputs .
 			m.unsettled.Messages--
 			m.unsettled.Bytes -= d.Size()
 		}
+		m.spend(deliveries)
 		m.p.progress++
 	})
 	return nil
@@ -59,3 +64,32 @@ func (m *Member) TryCommit(deliveries []*Delivery, outputs ...sdk.Output) error 
 func (m *Member) Commit(deliveries []*Delivery, outputs ...sdk.Output) {
 	m.p.Must("Transact", m.TryCommit(deliveries, outputs...))
 }
+
+// Feeder returns a transactional member with the inputs for n transactions, or nil if there can be none.
+func (p *Probe) Feeder(n int) *Member {
+	if !p.Caps.Transactions {
+		return nil
+	}
+	out, g := p.Pipe()
+	m, err := g.TryJoin(Transactional)
+	if errors.Is(err, sdk.ErrInvalid) {
+		return nil
+	}
+	p.Must("BindConsumer", err)
+	m.Gets(out.Send(n)...)
+	return m
+}
+
+// NextInput returns the first delivery that the member holds.
+func (m *Member) NextInput() (next []*Delivery) {
+	m.p.AwaitThat(func() bool {
+		if i := slices.IndexFunc(m.All, (*Delivery).Held); i >= 0 {
+			next = []*Delivery{m.All[i]}
+		}
+		return next != nil
+	}, m.Label+" has no input for a transaction")
+	return next
+}
+
+// Feed commits messages, with the feeder's next input.
+func (m *Member) Feed(outputs ...sdk.Output) { m.Commit(m.NextInput(), outputs...) }

@@ -203,10 +203,18 @@ var timeCases = []probe.Case{
 				ids := out.Put(message)
 				if p.WatchFor(ttl, func() bool { return len(m.ByID[ids[0]]) > 0 }) || ttl > p.Patience() {
 					m.Park(m.Gets(ids...)...)
+					message = out.Numbered(1)[0]
+					message.TTL = ttl
+					held := out.Put(message)
 					p.Pause(ttl + time.Second)
+					// One that was delivered in time can be parked after it.
+					if got := probe.Read(p, func() []*probe.Delivery { return m.ByID[held[0]] }); len(got) > 0 {
+						m.Park(got[0])
+						ids = append(ids, held...)
+					}
 					m.WithReturns()
 					g.Replay(sdk.Return, ids...)
-					g.Gets(ids[0], ids[0])
+					g.Gets(slices.Concat(ids, ids)...)
 					return
 				}
 			}
