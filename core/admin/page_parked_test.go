@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -66,16 +67,51 @@ func TestPagingShowsEachParkedMessageOnce(t *testing.T) {
 	p.shoot("parked-kafka")
 }
 
+var parkingPlaces = map[string]struct {
+	plugin sdk.Plugin
+	pairs  []string
+}{
+	"rabbit":        {plugin: rabbit.Plugin},
+	"rabbit quorum": {rabbit.Plugin, []string{"rabbit.default.consumer.quorum.enabled=true", "rabbit.default.consumer.dlq-quorum.enabled=true"}},
+	"kafka":         {plugin: kafka.Plugin},
+}
+
+// Two operators have the same page, and a third is at a terminal. Any of them may be told to try again.
+func TestOperatorsWhoReplayAtOnceRepeatNothing(t *testing.T) {
+	t.Parallel()
+	for name, test := range parkingPlaces {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := shopOn(t, test.plugin, test.pairs...)
+			payloads := append(numbers(20), "twin", "twin")
+			s.park(payloads, core.ID("one-for-all"))
+			var ids []string
+			for _, m := range s.parked("").Messages {
+				ids = append(ids, m.ID)
+			}
+			terminal := newHost(t, load(t, append([]string{"bindings.billing.group=a"}, s.pairs...)...), s.options...)
+			var operators sync.WaitGroup
+			operators.Go(func() {
+				_ = terminal.VisitParked(t.Context(), "billing", func(core.ParkedMessage) (core.Verdict, error) { return core.Replay, nil })
+			})
+			for range 2 {
+				operators.Go(func() { s.call(replayOf(ids...)) })
+			}
+			operators.Wait()
+			s.expect(200, replayOf(ids...))
+			equal(t, len(s.parked("").Messages), 0)
+
+			s.billing.await(t, len(payloads))
+			s.park([]string{"end"}) // a copy too many would come back before this one
+			s.expect(200, replayOf(s.parked("").Messages[0].ID))
+			s.billing.expectInAnyOrder(t, append(payloads, "end")...)
+		})
+	}
+}
+
 func TestADoubleClickReplaysOneAndTheCountIsTheBrokers(t *testing.T) {
 	t.Parallel()
-	for name, test := range map[string]struct {
-		plugin sdk.Plugin
-		pairs  []string
-	}{
-		"rabbit":        {plugin: rabbit.Plugin},
-		"rabbit quorum": {rabbit.Plugin, []string{"rabbit.default.consumer.quorum.enabled=true", "rabbit.default.consumer.dlq-quorum.enabled=true"}},
-		"kafka":         {plugin: kafka.Plugin},
-	} {
+	for name, test := range parkingPlaces {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := shopOn(t, test.plugin, test.pairs...)
