@@ -144,11 +144,12 @@ var groupCases = []probe.Case{
 	},
 	{
 		ID: "groups/required", Rule: "4.6",
-		Cause: "RequiredGroups is not read, or only its first group is created.",
+		Cause: "RequiredGroups is not read, only its first group is created, or names are matched in part.",
 		Fits:  probe.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
-			groups := []*probe.Group{d.Group("a"), d.Group("b"), d.Group("c")}
+			// One name is part of an earlier one, and one contains the earlier ones.
+			groups := []*probe.Group{d.Group("ab"), d.Group("a"), d.Group("abc")}
 			out := d.Producer(probe.Requiring(groups...))
 			ids := out.Send(20)
 			out.Close()

@@ -102,19 +102,22 @@ var partitionCases = []probe.Case{
 		Cause: "Unsettled messages go back to the end of the partition, or wait for a timeout while later ones flow.",
 		Fits:  probe.Disorder,
 		Run: func(p *probe.Probe) {
-			out, g := p.Pipe(probe.Partitioned(2))
-			members := g.Instances(out, probe.Window(5))
-			g.Steady(out, members...)
-			ids := out.Send(20 * out.Partitions)
-			for _, m := range members {
-				m.GetsAny(5)
-			}
-			p.Together(len(members), func(i int) { members[i].Leave() })
-			next := g.Destination.Group("a")
-			next.Instances(out, probe.Acking)
-			next.Gets(ids...)
-			if probe.KeepsPlace.Met(p.Rig) {
-				next.InOrder()
+			// The larger window is more than a broker gives back in one page.
+			for _, window := range []int{5, 1100}[:p.Size(1, 2, 2)] {
+				out, g := p.Pipe(probe.Partitioned(2))
+				members := g.Instances(out, probe.Window(window))
+				g.Steady(out, members...)
+				ids := out.Send((3*window + 5) * out.Partitions)
+				for _, m := range members {
+					m.GetsAny(window)
+				}
+				p.LeaveAll(members)
+				next := g.Afresh()
+				next.Instances(out, probe.Acking)
+				next.Gets(ids...)
+				if probe.KeepsPlace.Met(p.Rig) {
+					next.InOrder()
+				}
 			}
 		},
 	},

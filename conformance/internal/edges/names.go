@@ -74,13 +74,16 @@ var nameCases = []probe.Case{
 	},
 	{
 		ID: "names/long", Rule: "1.9",
-		Cause: "A long name is cut to the broker's limit.",
+		Cause: "A long name is cut to the broker's limit, at its end or in the middle.",
 		Fits:  probe.Missing | probe.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for _, length := range []int{70, 130, 200, 300} {
-				for _, last := range []string{"1", "2"} {
-					long := stretch(fmt.Sprint(p.Name, "-", length), "n", length-1) + last
+				start := fmt.Sprint(p.Name, "-", length)
+				half := stretch(start, "n", (len(start)+length)/2)
+				// The second differs from the first only at its end, and the third only in the middle.
+				names := []string{stretch(half, "n", length-1) + "1", stretch(half, "n", length-1) + "2", stretch(half+"m", "n", length-1) + "1"}
+				for _, long := range names[:p.Size(2, 3, 3)] {
 					pairs = append(pairs, pair{destination: long, group: fmt.Sprint(p.Name, "-g", len(pairs))}, pair{destination: p.Name, group: long})
 				}
 			}

@@ -33,6 +33,13 @@ var positionMutants = []mutant{
 		t.queue(spec.Group, false)
 		return all, err
 	}},
+	{name: "lag-omits-unused-partitions", aimedAt: "lag/partitions", log: true, lag: func(t *refTopic, spec sdk.ConsumerSpec, all []sdk.Position, err error) ([]sdk.Position, error) {
+		return slices.DeleteFunc(all, func(at sdk.Position) bool { return !spec.Parked && t.ends[at.Partition] == 0 }), err
+	}},
+	{name: "seek-skips-partitions-at-their-end", aimedAt: "seek/any-history", log: true, seek: func(s *refSeek) error {
+		s.to = slices.DeleteFunc(slices.Clone(s.to), func(at sdk.Position) bool { return at.Offset >= s.topic.ends[at.Partition] })
+		return s.run()
+	}},
 	{name: "locates-whole-seconds", aimedAt: "seek/locates", log: true, located: func(at time.Time) time.Time { return at.Truncate(time.Second) }},
 	{name: "locates-after-the-time", aimedAt: "seek/locates", log: true, located: func(at time.Time) time.Time { return at.Add(time.Millisecond) }},
 	{name: "seeks-ten-partitions", aimedAt: "seek/moves", log: true, seek: func(s *refSeek) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -39,6 +40,14 @@ func forgetsFrom(first sdk.Token) func(*refConsumer) {
 	}
 }
 
+// elided shortens a long name in the middle.
+func elided(name string) string {
+	if len(name) <= 80 {
+		return name
+	}
+	return name[:39] + "--" + name[len(name)-39:]
+}
+
 func onLog(m mutant) mutant {
 	m.log = true
 	return m
@@ -60,6 +69,26 @@ var scaleMutants = []mutant{
 	{name: "creates-64-required-groups", aimedAt: "many/required-groups", producerSpec: func(s *sdk.ProducerSpec) {
 		s.RequiredGroups = s.RequiredGroups[:min(64, len(s.RequiredGroups))]
 	}},
+	{name: "matches-required-groups-in-part", aimedAt: "groups/required", producerSpec: func(s *sdk.ProducerSpec) {
+		var declared []string
+		for _, group := range s.RequiredGroups {
+			if !strings.Contains(strings.Join(declared, ","), group) {
+				declared = append(declared, group)
+			}
+		}
+		s.RequiredGroups = declared
+	}},
+	{
+		name: "elides-long-groups", aimedAt: "names/long",
+		producerSpec: func(s *sdk.ProducerSpec) {
+			s.RequiredGroups = slices.Clone(s.RequiredGroups)
+			for i, group := range s.RequiredGroups {
+				s.RequiredGroups[i] = elided(group)
+			}
+			s.ReturnTo = elided(s.ReturnTo)
+		},
+		consumerSpec: func(s *sdk.ConsumerSpec, _ *refBinder) { s.Group = elided(s.Group) },
+	},
 	refusing("has-32-subscriptions", "many/anonymous", func(c *refConsumer) bool { return len(c.topic.queues) > 32 }),
 	refusing("has-32-connections", "many/destinations", func(c *refConsumer) bool { return len(c.binder.consumers) > 32 }),
 	{name: "producers-leak-channels", aimedAt: "many/producers", producerBound: func(_ context.Context, p *refProducer) error {
@@ -76,6 +105,18 @@ var scaleMutants = []mutant{
 	}},
 	storing("cuts-batches-at-10000", "volume/one-batch", func(_ *refProducer, _ *sdk.Batch, i int) bool { return i >= 10_000 }),
 	storing("cuts-batches-at-4-mb", "volume/heavy-batches", func(_ *refProducer, b *sdk.Batch, i int) bool { return i*b.Messages[i].Size() > 4<<20 }),
+	{name: "absent-group-keeps-16-mb", aimedAt: "volume/heavy-batches", store: func(p *refProducer, b *sdk.Batch) {
+		p.storeAll(b)
+		for _, q := range p.topic.queues {
+			size := 0
+			for i, r := range slices.Backward(q.ready) {
+				if size += r.Size(); size > 16<<20 && len(q.members) == 0 {
+					q.ready = q.ready[i+1:]
+					break
+				}
+			}
+		}
+	}},
 	{name: "keeps-256-batches-in-order", aimedAt: "volume/batches-in-flight", send: func(p *refProducer, b *sdk.Batch) {
 		if len(p.pending) >= 256 {
 			p.storeAll(b)
@@ -87,6 +128,15 @@ var scaleMutants = []mutant{
 		return c.settleAll(s[:min(len(s), 4096)])
 	}},
 	{name: "close-gives-back-one-page", aimedAt: "volume/unsettled volume/many-gaps", closeConsumer: forgetsFrom(2000)},
+	closing("handover-keeps-one-page-in-place", "partitions/handover", func(c *refConsumer) {
+		if all := slices.Concat(c.holding(), c.fetched); c.spec.Partitioned && !c.spec.Parked && len(all) > 100 {
+			clear(c.held)
+			c.fetched = slices.Clone(all[:100])
+			for _, r := range all[100:] {
+				c.queue.add(c.topic.renumbered(r))
+			}
+		}
+	}),
 	{name: "claims-one-page", aimedAt: "volume/unsettled-at-a-kill", loseConsumer: forgetsFrom(1000)},
 	closing("gives-up-on-an-old-gap", "volume/past-a-held-message", func(c *refConsumer) {
 		if len(c.acked) > 10_000 {
@@ -116,6 +166,16 @@ var scaleMutants = []mutant{
 	binding("fetches-five-windows", "volume/no-hoarding", func(s *sdk.ConsumerSpec) { s.Window.Messages *= 5 }),
 
 	after("lease-of-a-minute", "time/held", time.Minute, func(c *refConsumer) { c.queue.add(c.holding()...) }),
+	{name: "redeliveries-are-not-renewed", aimedAt: "time/held", deliver: func(c *refConsumer, d *sdk.Delivery) {
+		if token := d.Token; d.Redelivered && !c.spec.Parked {
+			c.topic.later(time.Minute, func() {
+				if r := c.held[token]; r != nil && !c.broken {
+					delete(c.held, token)
+					c.queue.add(r)
+				}
+			})
+		}
+	}},
 	after("buffer-is-not-renewed", "time/fetched-ahead", 30*time.Second, func(c *refConsumer) { c.queue.add(c.fetched...) }),
 	after("acks-end-no-lease", "time/trickle", 30*time.Second, func(c *refConsumer) { c.queue.add(c.acked...) }),
 	after("idle-subscription-ends", "time/idle", time.Minute, func(c *refConsumer) {
@@ -123,6 +183,14 @@ var scaleMutants = []mutant{
 			c.spec.Window.Messages = 0
 		}
 	}),
+	onLog(storing("idle-producer-loses-a-batch", "time/idle", func(p *refProducer, _ *sdk.Batch, _ int) bool {
+		for _, r := range slices.Backward(p.topic.history) {
+			if r.producer == p {
+				return time.Since(r.sent) > time.Minute
+			}
+		}
+		return false
+	})),
 	closing("unused-group-expires", "time/away", func(c *refConsumer) {
 		c.topic.later(time.Minute, func() {
 			if len(c.queue.members) == 0 {

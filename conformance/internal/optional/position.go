@@ -21,7 +21,7 @@ func Cases() []probe.Case {
 var lagCases = []probe.Case{
 	{
 		ID: "lag/partitions", Rule: "14.1", Needs: probe.Implementing("LagReporter"),
-		Cause: "Lag looks at one partition or one page, at the whole destination, or at another group.",
+		Cause: "Lag looks at one partition or one page, at the whole destination, or at another group, or leaves out unused partitions.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			g := d.Group("a")
@@ -31,6 +31,8 @@ var lagCases = []probe.Case{
 				as = append(as, probe.Instance(0, out.Partitions))
 			}
 			members := g.Readers(out, probe.Acking)
+			awaitLag(p, g, as, func(all []sdk.Position) bool { return len(all) == out.Partitions && backlogOf(all) == 0 },
+				"each partition, though none has had a message")
 			g.Acks(out.Send(3 * out.Partitions)...)
 			awaitLag(p, g, as, func(all []sdk.Position) bool {
 				return len(all) == out.Partitions && !slices.ContainsFunc(all, func(at sdk.Position) bool { return at.Backlog != 0 || at.Consumers != 1 })

@@ -44,7 +44,8 @@ var laterSeekCases = []probe.Case{
 			h.read(h.group, h.from(h.starts[1]), probe.Acking)
 			h.read(h.group, nil)
 
-			// From the end, what is sent before the next member comes is not skipped.
+			// A seek to the end skips what waits, but not what is sent before the next member comes.
+			h.seek(h.group, h.starts[2])
 			h.seek(h.group, time.Now().Add(time.Hour))
 			later := h.out.Send(2 * h.out.Partitions)
 			h.group.Afresh().Join().GetsOnly(h.out, later...)

@@ -72,7 +72,7 @@ var volumeCases = []probe.Case{
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			var ids []string
-			for range p.Size(1, 2, 10) {
+			for range p.Size(1, 5, 10) {
 				ids = append(ids, out.Put(out.Padded(28, 250<<10)...)...)
 			}
 			m := g.Join()
