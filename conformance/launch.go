@@ -8,13 +8,13 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/internal/launcher"
 	"github.com/streamhost/streamhost/internal/registry"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, error) {
+func (t Target) launch(ctx context.Context, config sdk.Config) (*rig.Process, error) {
 	if (t.Plugin == nil) == (t.Command == "") {
 		return nil, errors.New("set either Command or Plugin in the Target")
 	}
@@ -23,7 +23,7 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, 
 		if err != nil {
 			return nil, err
 		}
-		p := probe.NewProcess(t.Plugin.Spec, binder, nil)
+		p := rig.NewProcess(t.Plugin.Spec, binder, nil)
 		if simulated, ok := binder.(simulator); ok {
 			p.Kill, p.Network = simulated.SimulateKill, simulated.SimulatedNetwork()
 		}
@@ -39,7 +39,7 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, 
 		program.Kill()
 		return nil, err
 	}
-	p := probe.NewProcess(program.Spec(), binder, func() { program.Kill() })
+	p := rig.NewProcess(program.Spec(), binder, func() { program.Kill() })
 	p.ReusesPayloads = true
 	return p, nil
 }
@@ -47,7 +47,7 @@ func (t Target) launch(ctx context.Context, config sdk.Config) (*probe.Process, 
 // simulator is a linked binder that plays its own death and network, as the suite's reference does.
 type simulator interface {
 	SimulateKill()
-	SimulatedNetwork() probe.Network
+	SimulatedNetwork() rig.Network
 }
 
 // checksum returns that of the program, which is empty for a linked binder.

@@ -14,12 +14,14 @@ import (
 	"github.com/streamhost/streamhost/conformance/internal/cases"
 	"github.com/streamhost/streamhost/conformance/internal/interpose"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 )
 
 // runner holds what the cases of one run share.
 type runner struct {
-	rig    *probe.Rig
+	rig    *rig.Rig
 	target Target
 	// prefix makes this run's names differ from those of any other.
 	prefix string
@@ -49,12 +51,12 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 	target.Logger = cmp.Or(target.Logger, slog.New(slog.DiscardHandler))
 	r := &runner{
 		target: target, prefix: fmt.Sprintf("conformance-%08x", rand.Uint32()),
-		rig: &probe.Rig{
+		rig: &rig.Rig{
 			Options: target.Options, ProducerOptions: target.ProducerOptions, ConsumerOptions: target.ConsumerOptions,
 			RestartBroker: target.RestartBroker, CutConnections: target.CutConnections,
 			Seed: target.Seed, Patience: target.Patience, Logger: target.Logger,
 			Quick: target.Depth == Quick, Thorough: target.Depth == Thorough, ProxyOption: target.Proxy,
-			Launch: target.launch, Idle: make(chan *probe.Process, target.Parallel),
+			Launch: target.launch, Idle: make(chan *rig.Process, target.Parallel),
 		},
 	}
 	if target.Proxy != "" || target.ProxyAt != "" {
@@ -77,7 +79,7 @@ func run(ctx context.Context, target Target, around func(id string, check func()
 	report := &Report{
 		Suite: suiteVersion(), Depth: target.Depth, Options: secret.Masked(target.Options, spec.BinderOptions),
 		ProducerOptions: secret.Masked(target.ProducerOptions, spec.ProducerOptions), ConsumerOptions: secret.Masked(target.ConsumerOptions, spec.ConsumerOptions),
-		Binder: r.rig.Spec.Name, Version: r.rig.Spec.Version, Capabilities: probe.CapabilityNames(r.rig.Spec.Capabilities),
+		Binder: r.rig.Spec.Name, Version: r.rig.Spec.Version, Capabilities: rig.CapabilityNames(r.rig.Spec.Capabilities),
 		Linked: !r.rig.Killable, Seed: r.rig.Seed,
 	}
 	if report.SHA256, err = target.checksum(); err != nil {
@@ -199,14 +201,14 @@ func resultOf(c probe.Case, status Status, detail string) Result {
 func secondsSince(start time.Time) float64 {
 	return float64(time.Since(start).Milliseconds()) / 1000
 }
-func resultOfVerdict(c probe.Case, v *probe.Verdict) Result {
+func resultOfVerdict(c probe.Case, v *verdict.Verdict) Result {
 	if v.Skip {
 		result := resultOf(c, Skip, v.Seen)
 		result.Mandatory = false
 		return result
 	}
 	var cause string
-	c.Rule, cause = v.Explain(c)
+	c.Rule, cause = c.Explain(v)
 	detail := fmt.Sprintf("Rule %s: %s\nSeen: %s", c.Rule, cases.RuleText(c.Rule), v.Seen)
 	if cause != "" {
 		detail += "\nUsual cause: " + cause

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -15,7 +17,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/spec", Rule: "1.1",
 		Cause: "An option is declared twice, or its default is not written as a user would write it.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			spec := p.Home.Spec
 			if spec.Name == "" {
@@ -26,7 +28,7 @@ var binderCases = []probe.Case{
 			}
 			if can := spec.Capabilities; can.Retains && can.DropsUnroutable || (can.Returns || can.ReplaysToGroup) && !can.Parks ||
 				can.NoPartitions && (can.Rosters || can.FairPartitions) {
-				p.Failf("the capabilities %v contradict each other", probe.CapabilityNames(can))
+				p.Failf("the capabilities %v contradict each other", rig.CapabilityNames(can))
 			}
 			if replies := spec.Replies; (replies.AddressHeader == "") != (replies.CorrelationHeader == "") ||
 				replies.Direct && replies.AddressHeader == "" || len(replies.TemporaryPrefixes) > 0 && !replies.Direct || slices.Contains(replies.TemporaryPrefixes, "") {
@@ -47,7 +49,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/consumer-first", Rule: "1.2",
 		Cause: "Only BindProducer creates the destination.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			m := d.Group("a").Join()
@@ -57,7 +59,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/concurrent-binds", Rule: "1.2",
 		Cause: "Two calls both find the destination missing, and the second to create it fails or replaces it.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			outs, members := make([]*probe.Producer, 3), make([]*probe.Member, 3)
@@ -77,7 +79,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/rebind-keeps-messages", Rule: "1.2",
 		Cause: "BindProducer creates a required group afresh although it exists.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			before := out.Send(5)
@@ -89,9 +91,9 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/bind-context", Rule: "1.3",
 		Cause: "A goroutine or connection is started with the context of the Bind call.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
-			brief := &probe.Process{Spec: p.Home.Spec, Binder: briefContexts{p.Home.Binder}}
+			brief := &rig.Process{Spec: p.Home.Spec, Binder: briefContexts{p.Home.Binder}}
 			d := p.Destination()
 			out := d.Producer(func(o *probe.Producer) { o.Process = brief })
 			m := d.Group("a").Join(probe.Within(brief))
@@ -102,7 +104,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/close-one", Rule: "1.4",
 		Cause: "Producers or consumers share a channel or client, which the first Close ends.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			leaver, stayer := d.Producer(), d.Producer()
@@ -116,7 +118,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/close", Rule: "1.4",
 		Cause: "Close waits for a goroutine that nothing stops, or closes a connection twice.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -129,7 +131,7 @@ var binderCases = []probe.Case{
 	{
 		ID: "binder/destinations-apart", Rule: "1.5",
 		Cause: "Subscriptions are named after the group alone, or match destinations by prefix.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			one := p.Destination()
 			two := p.DestinationNamed(one.Name + ".more")
@@ -144,17 +146,17 @@ var binderCases = []probe.Case{
 		},
 	},
 	{
-		ID: "binder/ping", Rule: "1.6", Needs: probe.Implementing("Pinger"),
+		ID: "binder/ping", Rule: "1.6", Needs: rig.Implementing("Pinger"),
 		Cause: "Ping looks at a connection that only the Bind methods open, or that they use up.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			p.Optional("Ping", p.Start().Binder.(sdk.Pinger).Ping)
 		},
 	},
 	{
-		ID: "binder/delete", Rule: "1.7", Needs: probe.Implementing("Deleter"),
+		ID: "binder/delete", Rule: "1.7", Needs: rig.Implementing("Deleter"),
 		Cause: "Delete leaves the groups' queues behind, or passes on the broker's \"not found\".",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			unused := p.Destination()
 			unused.Group("a")
@@ -168,7 +170,7 @@ var binderCases = []probe.Case{
 		},
 	},
 	{
-		ID: "binder/backlog", Rule: "1.8", Needs: probe.Implementing("Backlogger"),
+		ID: "binder/backlog", Rule: "1.8", Needs: rig.Implementing("Backlogger"),
 		Cause: "The count is of all that was ever sent, or of what the binder has fetched.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -192,7 +194,7 @@ func checkOptions(p *probe.Probe, options []sdk.Option) {
 			seen[name] = true
 		}
 		if strings.HasSuffix(option.Name, "password") && cmp.Or(option.Type, sdk.TypeText) == sdk.TypeText && !option.Secret {
-			p.Stop(&probe.Verdict{Rule: "1.11", Seen: "the option " + option.Name + " is not declared secret"})
+			p.Stop(&verdict.Verdict{Rule: "1.11", Seen: "the option " + option.Name + " is not declared secret"})
 		}
 		if option.Default != "" {
 			_, err := option.Normalize(option.Default)

@@ -8,14 +8,17 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var featureCases = []probe.Case{
 	{
-		ID: "retains/later-group", Rule: "9.1", Needs: []probe.Need{probe.Retains},
+		ID: "retains/later-group", Rule: "9.1", Needs: []rig.Need{rig.Retains},
 		Cause: "A new group starts at the end of the log.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -27,7 +30,7 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "delay/waits", Rule: "9.4", Needs: []probe.Need{probe.Delays},
+		ID: "delay/waits", Rule: "9.4", Needs: []rig.Need{rig.Delays},
 		Cause: "The delay is not passed on, or is read in the wrong unit.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -43,9 +46,9 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "delay/holds-up-nothing", Rule: "9.4", Needs: []probe.Need{probe.Delays},
+		ID: "delay/holds-up-nothing", Rule: "9.4", Needs: []rig.Need{rig.Delays},
 		Cause: "Delayed messages wait in one queue, of which only the head is looked at.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, messages := g.Join(), out.Numbered(3)
@@ -54,9 +57,9 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "expiry/discards", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		ID: "expiry/discards", Rule: "9.5", Needs: []rig.Need{rig.Expires},
 		Cause: "The time to live is not passed on, or is read in the wrong unit.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(3)
@@ -67,9 +70,9 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "expiry/keeps-the-living", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		ID: "expiry/keeps-the-living", Rule: "9.5", Needs: []rig.Need{rig.Expires},
 		Cause: "The time to live is read in the wrong unit.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message := out.Numbered(1)[0]
@@ -80,7 +83,7 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "header-modes/none", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		ID: "header-modes/none", Rule: "9.6", Needs: []rig.Need{rig.HeaderModes},
 		Cause: "The producer's HeaderMode is not read.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.NoHeaders })
@@ -93,7 +96,7 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "header-modes/embedded", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		ID: "header-modes/embedded", Rule: "9.6", Needs: []rig.Need{rig.HeaderModes},
 		Cause: "The headers travel natively, or the consumer does not take them out of the payload.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.EmbeddedHeaders })
@@ -101,7 +104,7 @@ var featureCases = []probe.Case{
 				return func(m *probe.Member) { m.Spec.HeaderMode = mode }
 			}
 			decoder, raw := g.Join(reading(sdk.EmbeddedHeaders)), g.Destination.Group("b").Join(reading(sdk.NoHeaders))
-			message := probe.WithHeaders(map[string]any{"correlationId": "order-7"})
+			message := sample.WithHeaders(map[string]any{"correlationId": "order-7"})
 			out.Put(message)
 			p.Same(message, decoder.GetsAny(1)[0])
 			if wire := raw.GetsAny(1)[0].Payload; !bytes.HasSuffix(wire, message.Payload) || !bytes.Contains(wire, []byte("order-7")) {
@@ -110,9 +113,9 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "fairness/stuck-partition", Rule: "9.7", Needs: []probe.Need{probe.FairPartitions},
+		ID: "fairness/stuck-partition", Rule: "9.7", Needs: []rig.Need{rig.FairPartitions},
 		Cause: "Receive returns whatever is ready up to its limit, so one partition takes all the room.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const size = 8
 			out, g := p.Pipe(probe.Partitioned(2))
@@ -134,7 +137,7 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "watch/waits", Rule: "9.8", Needs: []probe.Need{probe.Watches},
+		ID: "watch/waits", Rule: "9.8", Needs: []rig.Need{rig.Watches},
 		Cause: "Watch returns at once, holds a lock that Receive or Settle needs, or does not heed its context.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -157,7 +160,7 @@ var featureCases = []probe.Case{
 		},
 	},
 	{
-		ID: "backlog/counts-fetched", Rule: "9.9", Needs: []probe.Need{probe.CountsFetched},
+		ID: "backlog/counts-fetched", Rule: "9.9", Needs: []rig.Need{rig.CountsFetched},
 		Cause: "The count is only the broker's, and leaves out the binder's own buffer.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()

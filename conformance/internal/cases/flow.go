@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -12,11 +15,11 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/receive-waits", Rule: "7.1",
 		Cause: "Receive returns after one empty poll, does not heed its context, or hides the context's error.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			_, g := p.Pipe()
 			if got := g.Join(probe.Manual).Poll(probe.HandlerTime); len(got) > 0 {
-				p.Failf("Receive returned %s, although nothing was sent", probe.Describe(got[0].Payload))
+				p.Failf("Receive returned %s, although nothing was sent", sample.Describe(got[0].Payload))
 			}
 		},
 	},
@@ -43,19 +46,19 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/limit-by-count", Rule: "7.2",
 		Cause: "Receive returns all that the binder has fetched.",
-		Fits:  probe.OverLimit,
+		Fits:  verdict.OverLimit,
 		Run:   func(p *probe.Probe) { keepsTo(p, sdk.Limit{Messages: 3, Bytes: 1 << 20}) },
 	},
 	{
 		ID: "flow/limit-by-bytes", Rule: "7.2",
 		Cause: "Only the count of the limit is read.",
-		Fits:  probe.OverLimit,
+		Fits:  verdict.OverLimit,
 		Run:   func(p *probe.Probe) { keepsTo(p, sdk.Limit{Messages: 100, Bytes: 2500}) },
 	},
 	{
 		ID: "flow/message-over-window", Rule: "7.2",
 		Cause: "The size is checked before a message is taken, so one that is larger than the limit never fits.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, func(m *probe.Member) { m.Spec.Window.Bytes = 1024 })
@@ -65,7 +68,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/window-fills", Rule: "7.3",
 		Cause: "The prefetch is fixed, so handlers cannot work side by side.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			g.Join(probe.Window(300)).Gets(out.Send(300)...)
@@ -74,7 +77,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/window-of-one", Rule: "7.3",
 		Cause: "Acks or credits are held back until several have gathered.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			g.Join(probe.Acking, probe.Window(1)).Acks(out.Send(20)...)
@@ -83,7 +86,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/past-a-held-message", Rule: "7.3",
 		Cause: "The window is measured from the oldest unsettled message, so one slow handler stops all.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Window(10))
@@ -95,7 +98,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/no-hoarding", Rule: "7.4",
 		Cause: "The binder fetches without bound, as with an AMQP prefetch of 0.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			stalled, busy := g.Join(probe.Window(4)), g.Join(probe.Window(4))
@@ -111,9 +114,9 @@ var flowCases = []probe.Case{
 		},
 	},
 	{
-		ID: "flow/resize", Rule: "7.6", Needs: probe.Implementing("Resizer"),
+		ID: "flow/resize", Rule: "7.6", Needs: rig.Implementing("Resizer"),
 		Cause: "The consumer subscribes again for a new size, which gives back what it has fetched; or it only ever shrinks.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(32), func(m *probe.Member) { m.Spec.FirstWindow = 4 })
@@ -141,7 +144,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/settle-while-receiving", Rule: "7.5",
 		Cause: "Receive holds a lock, or the only connection, while it waits.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			// Nothing shows that the member's next Receive has begun to wait.
@@ -152,7 +155,7 @@ var flowCases = []probe.Case{
 	{
 		ID: "flow/drain", Rule: "7.5",
 		Cause: "Cancelling Receive ends the subscription, and its tokens with it.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(5)
 			h.StopReceiving()
@@ -172,8 +175,8 @@ func keepsTo(p *probe.Probe, limit sdk.Limit) {
 	messages := out.Padded(40, 1000)
 	for i := range messages[20:] {
 		// These count too.
-		probe.Pad(&messages[i], 10)
-		messages[i].Key, messages[i].Headers = probe.Noise(probe.AtMost(200, p.Rig.Spec.Limits.KeyBytes)), probe.HeadersOf(map[string]any{"bulk": probe.Noise(600)})
+		sample.Pad(&messages[i], 10)
+		messages[i].Key, messages[i].Headers = sample.Noise(sample.AtMost(200, p.Rig.Spec.Limits.KeyBytes)), sample.HeadersOf(map[string]any{"bulk": sample.Noise(600)})
 	}
 	ids := out.Put(messages...)
 	m := g.Join(probe.Manual)

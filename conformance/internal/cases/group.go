@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -12,7 +14,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/each-gets-all", Rule: "4.1",
 		Cause: "All groups read one queue, so they compete.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -27,7 +29,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/settle-apart", Rule: "4.1",
 		Cause: "An ack deletes the message for all groups, or a release publishes it to the destination again.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			a, b := d.Group("a"), d.Group("b")
@@ -45,7 +47,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/stalled-group", Rule: "4.1",
 		Cause: "One loop feeds all consumers, and waits for the slowest.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -59,7 +61,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/members-share", Rule: "4.2",
 		Cause: "Each member has a subscription of its own, so all get everything.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			g.Steady(out, g.JoinAll(3, probe.Acking)...)
@@ -77,7 +79,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/anonymous-copies", Rule: "4.3",
 		Cause: "The empty group is used as a name, so anonymous consumers compete.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -92,7 +94,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/anonymous-no-history", Rule: "4.3",
 		Cause: "An anonymous consumer starts at the oldest message, as a group does.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			out.Send(10)
@@ -113,7 +115,7 @@ var groupCases = []probe.Case{
 				if p.Caps.Retains || p.Caps.DropsUnroutable || errors.Is(outcome, sdk.ErrUnroutable) {
 					return ""
 				}
-				return "after the only consumer had closed, a message was " + probe.Fate(outcome)
+				return "after the only consumer had closed, a message was " + sample.Fate(outcome)
 			})
 			d.Anonymous().Join().GetsOnly(out)
 		},
@@ -121,7 +123,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/ready-when-bound", Rule: "4.4",
 		Cause: "BindConsumer returns while the subscription, or its starting offset, is still being set up.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			d := g.Destination
@@ -133,7 +135,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/kept-while-away", Rule: "4.5",
 		Cause: "The group's queue is deleted with its last consumer, or a group that has acked nothing starts at the end.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, g := d.Producer(), d.Group("a")
@@ -145,7 +147,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/required", Rule: "4.6",
 		Cause: "RequiredGroups is not read, only its first group is created, or names are matched in part.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			// One name is part of an earlier one, and one contains the earlier ones.
@@ -159,7 +161,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/join-under-load", Rule: "4.7",
 		Cause: "What was fetched ahead is dropped when the group's work is divided again.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			first := g.Join(probe.Window(8))
@@ -175,7 +177,7 @@ var groupCases = []probe.Case{
 	{
 		ID: "groups/leave-under-load", Rule: "4.7",
 		Cause: "A closed consumer keeps its share of the work, or what it held waits for a new member.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			leaver, stayer := g.Join(probe.Window(8)), g.Join(probe.Window(8))

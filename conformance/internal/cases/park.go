@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -11,7 +12,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/leaves-the-group", Rule: "8.1",
 		Cause: "The copy is made, and the original is never acked.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(3)
 			h.Settle(sdk.Ack, h.Got[:2]...)
@@ -22,7 +23,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/keeps-the-message", Rule: "8.1",
 		Cause: "The message is rejected with no dead-letter destination, or the copy lacks its key, headers or reason.",
-		Fits:  probe.Missing | probe.Changed,
+		Fits:  verdict.Missing | verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message, m := out.Dressed(), g.Join()
@@ -38,7 +39,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/long-reason", Rule: "8.1",
 		Cause: "The reason is put into a header as it is, and passes the broker's limit.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			h.SettleBecause(probe.ParkReason+strings.Repeat("\n\tat a deep stack frame", 50_000), sdk.Park, h.Got...)
@@ -51,7 +52,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/own-group", Rule: "8.1",
 		Cause: "All groups of a destination park in one place.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -66,7 +67,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/anonymous", Rule: "8.1",
 		Cause: "The dead-letter destination is named after the temporary subscription, and goes with it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			d.Use(sdk.AnonymousGroup)
@@ -80,7 +81,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/stale-token", Rule: "6.5",
 		Cause: "The copy is published before the token is checked.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			h.Park(h.Got...)
@@ -91,13 +92,13 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/none-parked", Rule: "8.2",
 		Cause: "A dead-letter destination that does not exist yet is taken for an error, or is waited on.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run:   func(p *probe.Probe) { p.Holding(1).Group.Parked().HasOnly() },
 	},
 	{
 		ID: "park/listing-keeps", Rule: "8.2",
 		Cause: "Parked messages are acked as they are read.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(20)
 			h.Park(h.Got...)
@@ -110,7 +111,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "park/ack-removes", Rule: "8.2",
 		Cause: "The consumer is closed at io.EOF, so later settlements are lost.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(3)
 			h.Park(h.Got...)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -11,7 +13,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/affinity", Rule: "5.1",
 		Cause: "The client's own partitioner overrides the host's choice, or deliveries leave Partition unset.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			g.Instances(out, probe.Acking)
@@ -30,7 +32,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/order", Rule: "5.2",
 		Cause: "A batch is sorted by partition with a sort that is not stable, or deliveries pass through several goroutines.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			g.Steady(out, g.Instances(out, probe.Acking, probe.Window(16))...)
@@ -39,9 +41,9 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "partitions/backlog-order", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
+		ID: "partitions/backlog-order", Rule: "5.2", Needs: []rig.Need{rig.Ordered},
 		Cause: "Stored messages are read with no order, or by an id that is compared as text.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(300)
@@ -53,7 +55,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/one-owner", Rule: "5.3",
 		Cause: "All instances read one queue, or InstanceIndex is not used.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			members := g.Instances(out, probe.Acking, probe.Window(4))
@@ -83,7 +85,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/stalled-owner", Rule: "5.3",
 		Cause: "The group's partitions are fed from one queue, which waits for the slowest member.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out, probe.Window(2))
@@ -100,7 +102,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/handover", Rule: "5.4",
 		Cause: "Unsettled messages go back to the end of the partition, or wait for a timeout while later ones flow.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			// The larger window is more than a broker gives back in one page.
 			for _, window := range []int{5, 1100}[:p.Size(1, 2, 2)] {
@@ -115,7 +117,7 @@ var partitionCases = []probe.Case{
 				next := g.Afresh()
 				next.Instances(out, probe.Acking)
 				next.Gets(ids...)
-				if probe.KeepsPlace.Met(p.Rig) {
+				if rig.KeepsPlace.Met(p.Rig) {
 					next.InOrder()
 				}
 			}
@@ -124,7 +126,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/required-group", Rule: "5.5",
 		Cause: "A required group is created without its partitions, or with the first only.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -139,7 +141,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "partitions/plain-consumers", Rule: "5.5",
 		Cause: "A consumer that is not partitioned is bound to partition 0 only.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer(probe.Partitioned(3))
@@ -152,7 +154,7 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "rebalance/scale", Rule: "9.2", Needs: []probe.Need{probe.Rebalances},
+		ID: "rebalance/scale", Rule: "9.2", Needs: []rig.Need{rig.Rebalances},
 		Cause: "Partitions are assigned once, and not again when the group changes.",
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
@@ -170,15 +172,15 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "rebalance/recall", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},
+		ID: "rebalance/recall", Rule: "9.3", Needs: []rig.Need{rig.Rebalances},
 		Cause: "A partition is given up without calling Recall, without waiting for the settlements, or before they are committed.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run:   func(p *probe.Probe) { p.Recalls(probe.HandlerTime) },
 	},
 	{
-		ID: "rebalance/released-moves", Rule: "9.3", Needs: []probe.Need{probe.Rebalances},
+		ID: "rebalance/released-moves", Rule: "9.3", Needs: []rig.Need{rig.Rebalances},
 		Cause: "A release counts as finished when offsets are committed at the end of an assignment.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			first := g.Join()

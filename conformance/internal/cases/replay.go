@@ -2,6 +2,8 @@ package cases
 
 import (
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -9,7 +11,7 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/replay", Rule: "8.3",
 		Cause: "The parked message is removed without being published, or published without being removed.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message, m := out.Dressed(), g.Join()
@@ -28,10 +30,10 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/replay-partition", Rule: "8.3",
 		Cause: "The parked copy does not record its partition.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			if p.Caps.Rebalances && !p.Caps.Returns && !p.Caps.ReplaysToGroup {
-				p.Stop(&probe.Verdict{Skip: true, Seen: "the host's return path has no fixed partitions on a binder that rebalances"})
+				p.Stop(&verdict.Verdict{Skip: true, Seen: "the host's return path has no fixed partitions on a binder that rebalances"})
 			}
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out)
@@ -56,7 +58,7 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/replay-waits", Rule: "8.3",
 		Cause: "The return path exists only while it is read, or is read from its end.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			returns := h.WithReturns()
@@ -70,7 +72,7 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/replay-to-group", Rule: "8.4",
 		Cause: "The message is published to the whole destination, or the groups share a return path.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -96,18 +98,18 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/no-header-hides", Rule: "8.4",
 		Cause: "Messages that name another group in " + sdk.ReplayHeader + " are passed over.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message := out.Numbered(1)[0]
-			message.Headers = probe.HeadersOf(map[string]any{sdk.ReplayHeader: "upstream"})
+			message.Headers = sample.HeadersOf(map[string]any{sdk.ReplayHeader: "upstream"})
 			g.Join().Gets(out.Put(message)...)
 		},
 	},
 	{
 		ID: "park/replay-again", Rule: "8.5",
 		Cause: "The return path parks under its own name, or the parked copy forgets its rounds.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			returns := h.WithReturns()
@@ -125,7 +127,7 @@ var replayCases = []probe.Case{
 	{
 		ID: "park/replay-to-source", Rule: "8.6",
 		Cause: "Replay writes to the return path, which other software does not read.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			h.Park(h.Got...)

@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -12,7 +15,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/one-message", Rule: "2.1",
 		Cause: "The producer waits for more messages to fill a batch, or never resolves the batch.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join()
@@ -23,7 +26,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/large-batch", Rule: "2.1",
 		Cause: "A batch is cut to the broker's limit, or a confirm that covers several messages resolves only one.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -33,7 +36,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/identical-messages", Rule: "2.1",
 		Cause: "The broker drops repeats by an id that the binder derives from the content.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			twin := sdk.Message{Payload: []byte("twin"), Key: []byte("twin")}
@@ -49,7 +52,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/confirmed-is-stored", Rule: "2.2",
 		Cause: "Messages are resolved when they enter the client's buffer, before the broker has answered.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			var ids []string
@@ -64,7 +67,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/pipelined-order", Rule: "2.3",
 		Cause: "Each batch is sent from a goroutine of its own, or over one of several channels.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -75,7 +78,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/concurrent-producers", Rule: "2.3",
 		Cause: "Producers share a sequence number, buffer or list of confirms.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			first, g := p.Pipe()
 			outs := []*probe.Producer{first, first.Again(), first.Again()}
@@ -89,7 +92,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/close-drains", Rule: "2.4",
 		Cause: "Close ends the connection without waiting for confirms.",
-		Fits:  probe.Missing | probe.Unconfirmed,
+		Fits:  verdict.Missing | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(20, 20)
@@ -100,7 +103,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/close-cancelled", Rule: "2.4",
 		Cause: "Close forgets the batches in flight, or confirms them, when its context ends.",
-		Fits:  probe.Missing | probe.Unconfirmed,
+		Fits:  verdict.Missing | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(20, 20)
@@ -110,7 +113,7 @@ var sendCases = []probe.Case{
 		},
 	},
 	{
-		ID: "send/unroutable", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("DropsUnroutable")},
+		ID: "send/unroutable", Rule: "2.5", Needs: []rig.Need{rig.Unwaived("DropsUnroutable")},
 		Cause: "The broker confirms what it discards, as AMQP does without the mandatory flag; or Retains is not declared.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -121,7 +124,7 @@ var sendCases = []probe.Case{
 			}
 			for _, outcome := range p.Outcomes(out.Post(out.Numbered(3)...)) {
 				if !errors.Is(outcome, want) {
-					p.Failf("with no subscription and Retains=%t, a message was %s", p.Caps.Retains, probe.Fate(outcome))
+					p.Failf("with no subscription and Retains=%t, a message was %s", p.Caps.Retains, sample.Fate(outcome))
 				}
 			}
 		},
@@ -129,15 +132,15 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/unroutable-allowed", Rule: "2.5",
 		Cause: "AllowUnroutable is not read.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			p.Destination().Producer(func(o *probe.Producer) { o.Spec.AllowUnroutable = true }).Send(3)
 		},
 	},
 	{
-		ID: "send/unroutable-in-part", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("DropsUnroutable")},
+		ID: "send/unroutable-in-part", Rule: "2.5", Needs: []rig.Need{rig.Unwaived("DropsUnroutable")},
 		Cause: "A returned message is matched to the wrong confirm, or fails its whole batch.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, g := d.Producer(probe.Partitioned(2)), d.Group("a")
@@ -145,7 +148,7 @@ var sendCases = []probe.Case{
 			f := out.Post(out.Numbered(200)...)
 			for i, outcome := range p.Outcomes(f) {
 				if message := f.Messages[i]; outcome != nil && (message.Partition == 0 || !errors.Is(outcome, sdk.ErrUnroutable)) {
-					p.Failf("with a member for partition 0 only, %s for partition %d was %s", message.Payload, message.Partition, probe.Fate(outcome))
+					p.Failf("with a member for partition 0 only, %s for partition %d was %s", message.Payload, message.Partition, sample.Fate(outcome))
 				}
 			}
 			for i := 1; i < out.Partitions; i++ {
@@ -158,7 +161,7 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/after-unroutable", Rule: "2.6",
 		Cause: "A refusal is taken for a broken producer, or the lack of subscriptions is remembered.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -170,15 +173,15 @@ var sendCases = []probe.Case{
 	{
 		ID: "send/oversize", Rule: "2.6",
 		Cause: "The size is left for the broker to check, which closes the connection; or the gRPC server keeps its 4 MiB limit.",
-		Fits:  probe.Changed | probe.Unconfirmed,
+		Fits:  verdict.Changed | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(3)
-			probe.Pad(&messages[1], 5<<20)
+			sample.Pad(&messages[1], 5<<20)
 			f := out.Post(messages...)
 			for i, outcome := range p.Outcomes(f) {
 				if outcome != nil && (i != 1 || !errors.Is(outcome, sdk.ErrTooLarge)) {
-					p.Failf("in a batch with a 5 MiB message, %s was %s", probe.Describe(messages[i].Payload), probe.Fate(outcome))
+					p.Failf("in a batch with a 5 MiB message, %s was %s", sample.Describe(messages[i].Payload), sample.Fate(outcome))
 				}
 			}
 			confirmed, _ := p.Sift(f)

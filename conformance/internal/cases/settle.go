@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -11,7 +13,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/acked-stays-gone", Rule: "6.1",
 		Cause: "Acks are committed on a timer, and Close does not send the last ones.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(20)
 			h.Settle(sdk.Ack, h.Got...)
@@ -21,7 +23,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/out-of-order", Rule: "6.1",
 		Cause: "The offset of the latest ack is committed, instead of the end of the finished run.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			for _, i := range []int{9, 3, 4, 1, 8, 6, 7, 2, 5, 0} {
@@ -33,7 +35,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/resume", Rule: "6.1",
 		Cause: "The committed offset is off by one.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[:6]...)
@@ -43,7 +45,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/unacked-returns", Rule: "6.2",
 		Cause: "Messages are acked on receipt, or the client commits by itself.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Successor().GetsOnly(h.Out, h.IDs...)
@@ -52,7 +54,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/fetched-ahead-returns", Rule: "6.2",
 		Cause: "Close gives back what Receive returned, and forgets what is still in the binder's buffer.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(50)
@@ -66,7 +68,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "acks/gap", Rule: "6.2",
 		Cause: "An ack also covers earlier messages: an offset is committed past a gap, or AMQP's multiple flag is set.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[1:5]...)
@@ -77,7 +79,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "release/redelivers", Rule: "6.3",
 		Cause: "Release does nothing until the consumer closes, or rewinds to before the message.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(5)
 			h.Settle(sdk.Release, h.Got[2])
@@ -87,7 +89,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "release/unchanged", Rule: "6.3",
 		Cause: "The message is published again, without its key or headers.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			message, m := out.Dressed(), g.Join()
@@ -99,7 +101,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "release/many-times", Rule: "6.3",
 		Cause: "The broker has a limit on deliveries, after which it drops the message.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			for n := 1; n <= 25; n++ {
@@ -109,7 +111,7 @@ var settleCases = []probe.Case{
 		},
 	},
 	{
-		ID: "release/ahead-of-backlog", Rule: "6.3", Needs: []probe.Need{probe.KeepsPlace},
+		ID: "release/ahead-of-backlog", Rule: "6.3", Needs: []rig.Need{rig.KeepsPlace},
 		Cause: "The message goes to the back of the queue.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -127,7 +129,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "release/then-close", Rule: "6.3",
 		Cause: "A released message waits in the binder's memory, while its offset counts as finished.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(1)
@@ -140,7 +142,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/increase", Rule: "6.4",
 		Cause: "The token is the message's offset or row, so it starts at zero or repeats on redelivery.",
-		Fits:  probe.BadToken,
+		Fits:  verdict.BadToken,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(5)
 			h.Settle(sdk.Release, h.Got[1])
@@ -158,7 +160,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/double-ack", Rule: "6.5",
 		Cause: "Tokens go to the broker unchecked, which ignores the second ack or closes the channel.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -179,7 +181,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/unknown", Rule: "6.5",
 		Cause: "An unknown token is passed over in silence, or is taken for a broken consumer.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			h.Rejects(0, sdk.Ack)
@@ -190,7 +192,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/stale-after-release", Rule: "6.5",
 		Cause: "A token stands for the message, and not for one delivery of it.",
-		Fits:  probe.Missing | probe.BadToken,
+		Fits:  verdict.Missing | verdict.BadToken,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			h.Settle(sdk.Release, h.Got[0])
@@ -202,7 +204,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/release-after-ack", Rule: "6.5",
 		Cause: "Only Ack checks its token.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -213,7 +215,7 @@ var settleCases = []probe.Case{
 	{
 		ID: "tokens/stale-among-live", Rule: "6.5",
 		Cause: "Settle returns at the first failure.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(3)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -223,9 +225,9 @@ var settleCases = []probe.Case{
 		},
 	},
 	{
-		ID: "acks/held-stays-put", Rule: "6.6", Needs: []probe.Need{probe.NoDuplicates},
+		ID: "acks/held-stays-put", Rule: "6.6", Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "A lease or ack timeout runs out, because the binder does not renew it.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(3)
 			p.Pause(2 * probe.HandlerTime)

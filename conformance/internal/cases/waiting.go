@@ -2,11 +2,12 @@ package cases
 
 import (
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 )
 
 var waitingCases = []probe.Case{
 	{
-		ID: "waits/retry-to-group", Rule: "8.7", Needs: []probe.Need{probe.Capability("Waits")},
+		ID: "waits/retry-to-group", Rule: "8.7", Needs: []rig.Need{rig.Capability("Waits")},
 		Cause: "BindProducer ignores ReturnTo, or the retry header is taken for one of the binder's own.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -29,7 +30,7 @@ var waitingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "waits/kept-apart", Rule: "8.8", Needs: []probe.Need{probe.Capability("Waits"), probe.Unwaived("Delay")},
+		ID: "waits/kept-apart", Rule: "8.8", Needs: []rig.Need{rig.Capability("Waits"), rig.Unwaived("Delay")},
 		Cause: "A waiting destination is not named after both its group and its own name, or is read from its end.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()

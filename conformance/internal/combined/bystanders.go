@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -16,7 +18,7 @@ var bystanderCases = []probe.Case{
 	{
 		ID: "combined/under-way", Rule: "1.4", Slow: true,
 		Cause: "Bindings share a channel, or a list of confirms, which the close, refusal or failure of one upsets.",
-		Fits:  probe.Unconfirmed | probe.Missing | probe.Surplus | probe.Disorder | probe.CallFailed,
+		Fits:  verdict.Unconfirmed | verdict.Missing | verdict.Surplus | verdict.Disorder | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, ids := g.Join(probe.Window(1000)), out.Send(1)
@@ -34,7 +36,7 @@ var bystanderCases = []probe.Case{
 	{
 		ID: "combined/others-tokens", Rule: "6.5",
 		Cause: "Consumers share a channel, or a table of deliveries, in which a token finds another's message.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(30)
 			others := []*probe.Member{p.Destination().Group("a").Join(probe.Manual), h.Group.Destination.Anonymous().Join(probe.Manual)}
@@ -54,7 +56,7 @@ var bystanderCases = []probe.Case{
 	{
 		ID: "combined/ended-contexts", Rule: "10.6",
 		Cause: "A call whose context has ended drops its work and reports success, or leaves the binder unable to go on.",
-		Fits:  probe.Missing | probe.Surplus | probe.Unconfirmed | probe.Unbound,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Unconfirmed | verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			ended, cancel := context.WithCancel(p.Ctx)
 			cancel()
@@ -89,9 +91,9 @@ var bystanderCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/delayed-without-a-group", Rule: "2.5", Slow: true, Needs: []probe.Need{probe.Delays, probe.Unwaived("DropsUnroutable")},
+		ID: "combined/delayed-without-a-group", Rule: "2.5", Slow: true, Needs: []rig.Need{rig.Delays, rig.Unwaived("DropsUnroutable")},
 		Cause: "What holds delayed messages takes them all, and drops those that had no subscription when they were sent.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -111,9 +113,9 @@ var bystanderCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/expiry-beside-members", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		ID: "combined/expiry-beside-members", Rule: "9.5", Needs: []rig.Need{rig.Expires},
 		Cause: "Messages expire only while their subscription has no consumer, or go to its parked messages when they do.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			members := []*probe.Member{g.Join(probe.Window(2)), g.Destination.Anonymous().Join(probe.Window(2))}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -21,7 +23,7 @@ var consumerCases = []probe.Case{
 	{
 		ID: "combined/room", Rule: "7.3",
 		Cause: "Only an ack makes room, or a release or a stale token miscounts the messages or bytes that are held.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const window, size = 4, 2000
 			out, g := p.Pipe()
@@ -42,7 +44,7 @@ var consumerCases = []probe.Case{
 	{
 		ID: "combined/windows", Rule: "7.3",
 		Cause: "The window is set on the connection, so that consumers share one, or take that of the first or the last.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d, windows := p.Destination(), []int{1, 300, 700, 2}
 			out, members := d.Producer(), make([]*probe.Member, len(windows))
@@ -58,7 +60,7 @@ var consumerCases = []probe.Case{
 	{
 		ID: "combined/many-consumers", Rule: "1.4",
 		Cause: "A consumer's Close keeps a channel, connection or number, until none is left.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			p.Together(6, func(int) {
@@ -70,9 +72,9 @@ var consumerCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/call-contexts", Rule: "6.6", Slow: true, Needs: []probe.Need{probe.NoDuplicates},
+		ID: "combined/call-contexts", Rule: "6.6", Slow: true, Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "Leases are renewed, or settlements are written, under the context of a Receive or Settle that has returned.",
-		Fits:  probe.Surplus | probe.Missing,
+		Fits:  verdict.Surplus | verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Manual)
@@ -97,7 +99,7 @@ var consumerCases = []probe.Case{
 	{
 		ID: "combined/bind-deadline", Rule: "1.3", Slow: true,
 		Cause: "The deadline of a Bind call or of Ping stays on the connection, or an idle connection for them is not opened again.",
-		Fits:  probe.Missing | probe.Unconfirmed | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.Unconfirmed | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			// The first calls of a binder make its connections.
 			p.Home = p.Start()
@@ -122,7 +124,7 @@ var consumerCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/backlog", Rule: "1.8", Needs: probe.Implementing("Backlogger"),
+		ID: "combined/backlog", Rule: "1.8", Needs: rig.Implementing("Backlogger"),
 		Cause: "The count takes in parked or acked messages, is read only once, or is that of the whole log for an anonymous consumer.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(60)
@@ -139,9 +141,9 @@ var consumerCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/listing-releases", Rule: "8.2", Needs: []probe.Need{probe.NoDuplicates},
+		ID: "combined/listing-releases", Rule: "8.2", Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "A listing delivers again what it has released.",
-		Fits:  probe.Surplus | probe.Missing,
+		Fits:  verdict.Surplus | verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(12)
 			h.Park(h.Got...)
@@ -155,7 +157,7 @@ var consumerCases = []probe.Case{
 	{
 		ID: "combined/replayed-returns", Rule: "8.5",
 		Cause: "A replayed message is acked on receipt, or loses its rounds or gains one when it is delivered again.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			returns := h.WithReturns()

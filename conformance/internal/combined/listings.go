@@ -5,20 +5,22 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var listingCases = []probe.Case{
 	{
-		ID: "combined/unfinished-listings", Rule: "8.2", Slow: true, Needs: []probe.Need{probe.Capability("Parks"), probe.NoDuplicates},
+		ID: "combined/unfinished-listings", Rule: "8.2", Slow: true, Needs: []rig.Need{rig.Capability("Parks"), rig.NoDuplicates},
 		Cause: "A consumer of parked messages is written apart from the other, and keeps its rules only when it is read to its end at once.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(40)
 			h.Park(h.Got[:30]...)
 			parked := h.IDs[:30]
 			// The host has tokens of its own for a listing, which would hide the binder's.
-			bare := probe.Within(&probe.Process{Spec: p.Home.Spec, Binder: p.Home.Unwrapped, ReusesPayloads: p.Home.ReusesPayloads})
+			bare := probe.Within(&rig.Process{Spec: p.Home.Spec, Binder: p.Home.Unwrapped, ReusesPayloads: p.Home.ReusesPayloads})
 			list := func(options ...probe.MemberOption) *probe.Member {
 				return h.Group.Afresh().Join(append(options, bare, func(m *probe.Member) { m.Spec.Parked = true })...)
 			}
@@ -44,9 +46,9 @@ var listingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/delete-in-any-state", Rule: "1.7", Needs: probe.Implementing("Deleter"),
+		ID: "combined/delete-in-any-state", Rule: "1.7", Needs: rig.Implementing("Deleter"),
 		Cause: "Delete finds what to remove by the group's name alone, knows only what this process has made, or leaves what waits for its time.",
-		Fits:  probe.Missing | probe.Surplus | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			kept := p.Holding(2)
 			kept.Park(kept.Got[0])

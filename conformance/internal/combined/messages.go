@@ -7,14 +7,17 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var messageCases = []probe.Case{
 	{
-		ID: "combined/routes-change", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("Retains"), probe.Unwaived("DropsUnroutable")},
+		ID: "combined/routes-change", Rule: "2.5", Needs: []rig.Need{rig.Unwaived("Retains"), rig.Unwaived("DropsUnroutable")},
 		Cause: "A producer remembers that its messages had a subscription or had none, or shares AllowUnroutable with another.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			allow := func(o *probe.Producer) { o.Spec.AllowUnroutable = true }
@@ -22,7 +25,7 @@ var messageCases = []probe.Case{
 			for range 2 {
 				p.Eventually(func() string {
 					if outcome := p.Outcomes(strict.Post(strict.Numbered(1)...))[0]; !errors.Is(outcome, sdk.ErrUnroutable) {
-						return "with no subscription, a message was " + probe.Fate(outcome)
+						return "with no subscription, a message was " + sample.Fate(outcome)
 					}
 					return ""
 				})
@@ -37,7 +40,7 @@ var messageCases = []probe.Case{
 	{
 		ID: "combined/required-twice", Rule: "4.6",
 		Cause: "A group is fed once for each time that it is required or joined.",
-		Fits:  probe.Surplus | probe.Unbound,
+		Fits:  verdict.Surplus | verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			g := d.Group("a")
@@ -47,9 +50,9 @@ var messageCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/header-modes", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		ID: "combined/header-modes", Rule: "9.6", Needs: []rig.Need{rig.HeaderModes},
 		Cause: "The producers of one destination share a mode, or parking takes embedded headers out and does not put them back.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			bare, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.NoHeaders })
 			native := g.Destination.Producer()
@@ -63,7 +66,7 @@ var messageCases = []probe.Case{
 
 			embedding := func(m *probe.Member) { m.Spec.HeaderMode = sdk.EmbeddedHeaders }
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.EmbeddedHeaders })
-			message := sdk.Message{Payload: out.Numbered(1)[0].Payload, Headers: probe.HeadersOf(map[string]any{"correlationId": "order-7"})}
+			message := sdk.Message{Payload: out.Numbered(1)[0].Payload, Headers: sample.HeadersOf(map[string]any{"correlationId": "order-7"})}
 			m = g.Join(embedding)
 			m.WithReturns()
 			ids := out.Put(message)
@@ -77,9 +80,9 @@ var messageCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/replay-has-no-timers", Rule: "8.3", Slow: true, Needs: []probe.Need{probe.Delays},
+		ID: "combined/replay-has-no-timers", Rule: "8.3", Slow: true, Needs: []rig.Need{rig.Delays},
 		Cause: "A message's delay starts again when it is replayed, or is left unsettled.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, messages := g.Join(), out.Numbered(2)
@@ -97,9 +100,9 @@ var messageCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/delay-without-members", Rule: "9.4", Needs: []probe.Need{probe.Delays},
+		ID: "combined/delay-without-members", Rule: "9.4", Needs: []rig.Need{rig.Delays},
 		Cause: "Delayed messages go only to named groups, or to those that have a member when they are due.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			anonymous, left, message := g.Destination.Anonymous().Join(), g.Join(), out.Dressed()

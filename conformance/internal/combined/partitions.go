@@ -7,14 +7,17 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var partitionCases = []probe.Case{
 	{
-		ID: "combined/keys-and-partitions", Rule: "8.3", Needs: []probe.Need{probe.Partitions},
+		ID: "combined/keys-and-partitions", Rule: "8.3", Needs: []rig.Need{rig.Partitions},
 		Cause: "The key chooses the partition when a message is sent, delayed, released or replayed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(3))
 			for _, m := range g.Readers(out) {
@@ -47,7 +50,7 @@ var partitionCases = []probe.Case{
 	{
 		ID: "combined/partitions-grow", Rule: "5.5", Slow: true,
 		Cause: "A consumer or a required group has the partitions that there were when it was bound, and never looks again.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			p.Slack = p.LongTime() / 2 // A client may ask for its partitions only now and then.
 			small, required := p.Pipe(probe.Partitioned(2))
@@ -72,9 +75,9 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/recalled-again", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances},
+		ID: "combined/recalled-again", Rule: "9.3", Slow: true, Needs: []rig.Need{rig.Rebalances},
 		Cause: "What a member notes of a recall stays after it, or only an ack counts for a recalled delivery.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			first := g.Join(func(m *probe.Member) { m.Stubborn = true })
@@ -109,9 +112,9 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/recalled-in-part", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances, probe.NoDuplicates},
+		ID: "combined/recalled-in-part", Rule: "9.3", Slow: true, Needs: []rig.Need{rig.Rebalances, rig.NoDuplicates},
 		Cause: "A partition moves when its first, its last or any delivery is settled, or the recall misses what was delivered again.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(6))
 			first := g.Join(probe.Window(1000), func(m *probe.Member) { m.Stubborn = true })
@@ -152,9 +155,9 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/deep-stuck-partition", Rule: "9.7", Needs: []probe.Need{probe.FairPartitions},
+		ID: "combined/deep-stuck-partition", Rule: "9.7", Needs: []rig.Need{rig.FairPartitions},
 		Cause: "The binder reads only so far past a stuck partition, serves the others only once, or never resumes the stuck one.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const size = 16
 			out, g := p.Pipe(probe.Partitioned(2))
@@ -163,7 +166,7 @@ var partitionCases = []probe.Case{
 			for range p.Size(2, 11, 40) {
 				messages := out.NumberedIn(1, 500)
 				for i := range messages {
-					probe.Pad(&messages[i], 1000)
+					sample.Pad(&messages[i], 1000)
 				}
 				stuck = append(stuck, out.Put(messages...)...)
 			}
@@ -176,9 +179,9 @@ var partitionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/expiry-in-partitions", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		ID: "combined/expiry-in-partitions", Rule: "9.5", Needs: []rig.Need{rig.Expires},
 		Cause: "Only some queues honour a time to live, or one sweep removes only so many messages.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.PartitionedIfAble(3))
 			messages := out.Numbered(p.Size(300, 3300, 9000))

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -15,7 +18,7 @@ var repeatCases = []probe.Case{
 	{
 		ID: "combined/many-questions", Rule: "1.6",
 		Cause: "Each Ping, Backlog or Lag keeps a channel or connection, or takes a message.",
-		Fits:  probe.CallFailed | probe.Unbound | probe.Surplus,
+		Fits:  verdict.CallFailed | verdict.Unbound | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -35,7 +38,7 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/releases-stay-ahead", Rule: "6.3", Needs: []probe.Need{probe.KeepsPlace},
+		ID: "combined/releases-stay-ahead", Rule: "6.3", Needs: []rig.Need{rig.KeepsPlace},
 		Cause: "After some releases, or beyond so many in one call, a message goes to the back.",
 		Run: func(p *probe.Probe) {
 			const window = 130
@@ -64,7 +67,7 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/first-deliveries", Rule: "6.6", Needs: []probe.Need{probe.NoDuplicates},
+		ID: "combined/first-deliveries", Rule: "6.6", Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "Groups share a message's count of deliveries, or a delay is made by delivering and releasing.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -87,9 +90,9 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/slow-hoarding", Rule: "7.4", Slow: true, Needs: []probe.Need{probe.Unwaived("Rebalances")},
+		ID: "combined/slow-hoarding", Rule: "7.4", Slow: true, Needs: []rig.Need{rig.Unwaived("Rebalances")},
 		Cause: "The binder fetches a window for each unit of Concurrency, or some more at each poll.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const window, count = 20, 400
 			out, g := p.Pipe()
@@ -103,12 +106,12 @@ var repeatCases = []probe.Case{
 	{
 		ID: "combined/heavy-parking", Rule: "8.1",
 		Cause: "The copies of one call go in one request, which is too large, or a listing ends at so many bytes.",
-		Fits:  probe.Missing | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join()
 			m.WithReturns()
-			ids := out.Put(out.Padded(p.Size(5, 24, 56), probe.AtMost(250<<10, p.Rig.Spec.Limits.MessageBytes/2))...)
+			ids := out.Put(out.Padded(p.Size(5, 24, 56), sample.AtMost(250<<10, p.Rig.Spec.Limits.MessageBytes/2))...)
 			m.Park(m.Gets(ids...)...)
 			g.Replay(sdk.Return, ids...)
 			g.Gets(slices.Concat(ids, ids)...)
@@ -117,7 +120,7 @@ var repeatCases = []probe.Case{
 	{
 		ID: "combined/long-names-park-apart", Rule: "1.9",
 		Cause: "A long name is cut to make room for the suffix of its parked messages.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			if limits := p.Rig.Spec.Limits; limits.DestinationBytes > 0 || limits.GroupBytes > 0 {
 				p.Skip("the names that the host derives for parking would pass a declared limit")
@@ -134,9 +137,9 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/delete-leaves-nothing", Rule: "1.7", Needs: probe.Implementing("Deleter"),
+		ID: "combined/delete-leaves-nothing", Rule: "1.7", Needs: rig.Implementing("Deleter"),
 		Cause: "Delete leaves a return path, retained messages or a group's position.",
-		Fits:  probe.Surplus | probe.Missing | probe.Unconfirmed,
+		Fits:  verdict.Surplus | verdict.Missing | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(6)
 			returns := h.WithReturns()
@@ -158,9 +161,9 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/takeovers", Rule: "10.2", Slow: true, Needs: []probe.Need{probe.Shared, probe.Killable},
+		ID: "combined/takeovers", Rule: "10.2", Slow: true, Needs: []rig.Need{rig.Shared, rig.Killable},
 		Cause: "A member claims one page of what a dead one held, or claims only once.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			heir := g.Join(probe.Acking, probe.Window(8))
@@ -179,9 +182,9 @@ var repeatCases = []probe.Case{
 		},
 	},
 	{
-		ID: "combined/expiry-after-a-kill", Rule: "9.5", Needs: []probe.Need{probe.Expires, probe.Durable, probe.Killable},
+		ID: "combined/expiry-after-a-kill", Rule: "9.5", Needs: []rig.Need{rig.Expires, rig.Durable, rig.Killable},
 		Cause: "A timer in the sender's process discards the message.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(2)

@@ -8,6 +8,9 @@ import (
 	"strconv"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -28,9 +31,9 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/twins", Rule: "8.1", Needs: []probe.Need{probe.NoDuplicates},
+		ID: "apart/twins", Rule: "8.1", Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "Released, parked or replayed messages are kept by their content or key, so that two alike become one.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, twin := g.Join(), sdk.Message{Payload: []byte("twin"), Key: []byte("twin")}
@@ -45,7 +48,7 @@ var apartCases = []probe.Case{
 	{
 		ID: "apart/group-on-two-destinations", Rule: "6.2",
 		Cause: "Acks or positions are kept under the group's name alone.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			acked, g := p.Pipe()
 			other := p.Destination().GroupNamed(g.Name)
@@ -59,7 +62,7 @@ var apartCases = []probe.Case{
 	{
 		ID: "apart/member-ids", Rule: "4.2",
 		Cause: "A member's id is cut short, or its binding's name stands for it, so that one member replaces another.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			members := make([]*probe.Member, 2)
@@ -70,7 +73,7 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/producers-in-turn", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
+		ID: "apart/producers-in-turn", Rule: "5.2", Needs: []rig.Need{rig.Ordered},
 		Cause: "Messages are ordered by their producer's own numbers or clock.",
 		Run: func(p *probe.Probe) {
 			first, g := p.Pipe()
@@ -90,9 +93,9 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/delete-each-group", Rule: "1.7", Needs: probe.Implementing("Deleter"),
+		ID: "apart/delete-each-group", Rule: "1.7", Needs: rig.Implementing("Deleter"),
 		Cause: "Delete stops after some of the groups, or at one that does not exist.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			d, groups := p.Destination(), make([]*probe.Group, p.Size(3, 20, 70))
 			d.Group("never-made")
@@ -112,7 +115,7 @@ var apartCases = []probe.Case{
 	{
 		ID: "apart/hasty-close", Rule: "6.2",
 		Cause: "Close gives nothing back once its context has ended, and nothing else does.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			p.Slack = 2 * p.Rig.Patience // A lease or session may have to end first.
 			h := p.Holding(5)
@@ -125,20 +128,20 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/embedded-headers", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		ID: "apart/embedded-headers", Rule: "9.6", Needs: []rig.Need{rig.HeaderModes},
 		Cause: "A length in the embedded form overflows, or the payload or key is lost beside it.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.EmbeddedHeaders })
 			m := g.Join(func(m *probe.Member) { m.Spec.HeaderMode = sdk.EmbeddedHeaders })
 			messages := append(out.Padded(3, 20_000), out.Numbered(1)...)
 			for i, size := range []int{1, 300, 70_000} {
-				messages[i].Key, messages[i].Headers = []byte("k"), probe.HeadersOf(map[string]any{"correlationId": stretch("\"\\\n", "é", size)})
+				messages[i].Key, messages[i].Headers = []byte("k"), sample.HeadersOf(map[string]any{"correlationId": stretch("\"\\\n", "é", size)})
 			}
 			for i := range messages {
 				messages[i].ContentType = ""
 				if p.Outcomes(out.Post(messages[i]))[0] == nil || i != 2 {
-					got := m.Gets(probe.IDsOf(messages)[i])[0]
+					got := m.Gets(sample.IDsOf(messages)[i])[0]
 					m.Settle(sdk.Release, got)
 					p.Same(messages[i], got)
 					p.Same(messages[i], m.Gets(got.ID, got.ID)[1])
@@ -147,16 +150,16 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/many-embedded-headers", Rule: "9.6", Needs: []probe.Need{probe.HeaderModes},
+		ID: "apart/many-embedded-headers", Rule: "9.6", Needs: []rig.Need{rig.HeaderModes},
 		Cause: "The count of embedded headers, or the length of a name, is kept in one byte.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.HeaderMode = sdk.EmbeddedHeaders })
 			m := g.Join(func(m *probe.Member) { m.Spec.HeaderMode = sdk.EmbeddedHeaders })
 			for _, headers := range []map[string]any{
 				numberedHeaders(128), numberedHeaders(255), numberedHeaders(256), numberedHeaders(1100), {stretch("", "n", 256): "name"},
 			} {
-				message := sdk.Message{Payload: out.Numbered(1)[0].Payload, Headers: probe.HeadersOf(headers)}
+				message := sdk.Message{Payload: out.Numbered(1)[0].Payload, Headers: sample.HeadersOf(headers)}
 				if batch := out.Post(message); !errors.Is(p.Outcomes(batch)[0], sdk.ErrRefused) {
 					p.Same(message, m.Gets(p.Confirmed(batch)...)[0])
 				}
@@ -166,7 +169,7 @@ var apartCases = []probe.Case{
 	{
 		ID: "apart/released-at-close", Rule: "6.3",
 		Cause: "The last commit stops at held messages, and passes one that was released and has not come again.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(5)
@@ -182,7 +185,7 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/released-backlog", Rule: "9.9", Needs: []probe.Need{probe.CountsFetched},
+		ID: "apart/released-backlog", Rule: "9.9", Needs: []rig.Need{rig.CountsFetched},
 		Cause: "The count is of all that was sent less all that was delivered, or is that of the whole group.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) {
@@ -201,9 +204,9 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/many-stuck-partitions", Rule: "9.7", Needs: []probe.Need{probe.FairPartitions},
+		ID: "apart/many-stuck-partitions", Rule: "9.7", Needs: []rig.Need{rig.FairPartitions},
 		Cause: "Beyond the window only the first few partitions are looked at, or each stuck one takes a window.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const size = 64 // no multiple of the partitions
 			out, g := p.Pipe(probe.Partitioned(20))
@@ -221,9 +224,9 @@ var apartCases = []probe.Case{
 		},
 	},
 	{
-		ID: "apart/retained", Rule: "9.1", Needs: []probe.Need{probe.Retains},
+		ID: "apart/retained", Rule: "9.1", Needs: []rig.Need{rig.Retains},
 		Cause: "What every group has acked is trimmed, or a new group starts only so far back, or in one partition.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer(func(o *probe.Producer) { o.Spec.PartitionCount = 3 })

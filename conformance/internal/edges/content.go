@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -26,7 +29,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/payload-sizes", Rule: "3.1",
 		Cause: "A length is off by one, or overflows, where a payload fills a frame or a field.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -36,7 +39,7 @@ var contentCases = []probe.Case{
 			}
 			var ids []string
 			for _, size := range sizes {
-				for _, payload := range [][]byte{probe.Noise(size), make([]byte, size)} {
+				for _, payload := range [][]byte{sample.Noise(size), make([]byte, size)} {
 					if message := out.Label(sdk.Message{Payload: payload}); p.Rig.Spec.Limits.CheckMessage(&message) == nil {
 						ids = append(ids, out.Put(message)...)
 					}
@@ -48,7 +51,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/lookalikes", Rule: "3.1",
 		Cause: "A payload or key that looks compressed, encoded or null is taken to be so, or text is decoded and written again.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			var packed bytes.Buffer
 			writer := gzip.NewWriter(&packed)
@@ -70,18 +73,18 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/large-parts", Rule: "3.5",
 		Cause: "A key, content type or header past the broker's limit is cut, or breaks the connection.",
-		Fits:  probe.Changed | probe.Unconfirmed,
+		Fits:  verdict.Changed | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, size := range []int{255, 256, 257, 1025, 4097, 32 << 10, 64<<10 - 1, 64 << 10, 70_000} {
 				text := stretch("", "é0", size)
-				messages = append(messages, sdk.Message{Payload: []byte("key"), Key: probe.Noise(size)},
+				messages = append(messages, sdk.Message{Payload: []byte("key"), Key: sample.Noise(size)},
 					sdk.Message{Payload: []byte("type"), ContentType: stretch("text/plain;a=", "b", size)},
-					probe.WithHeaders(map[string]any{"text": text}), probe.WithHeaders(map[string]any{"bytes": probe.Noise(size)}),
-					probe.WithHeaders(map[string]any{stretch("", "n", size): "name"}))
+					sample.WithHeaders(map[string]any{"text": text}), sample.WithHeaders(map[string]any{"bytes": sample.Noise(size)}),
+					sample.WithHeaders(map[string]any{stretch("", "n", size): "name"}))
 			}
 			for _, count := range []int{128, 256, 257, 1100} {
-				messages = append(messages, probe.WithHeaders(numberedHeaders(count)))
+				messages = append(messages, sample.WithHeaders(numberedHeaders(count)))
 			}
 			p.CarriesOrRefuses(messages...)
 		},
@@ -89,9 +92,9 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/long-key", Rule: "3.2",
 		Cause: "The key travels in a short field of the broker's.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
-			p.Carries(sdk.Message{Payload: []byte("keyed"), Key: probe.Noise(1 << 10)}, sdk.Message{Key: []byte("null payload")})
+			p.Carries(sdk.Message{Payload: []byte("keyed"), Key: sample.Noise(1 << 10)}, sdk.Message{Key: []byte("null payload")})
 		},
 	},
 	{
@@ -113,7 +116,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/header-values", Rule: "3.4",
 		Cause: "Numbers pass through a narrower type or rounded text, or a value is taken for the mark of another type.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			var messages []sdk.Message
 			for _, value := range []any{
@@ -121,7 +124,7 @@ var contentCases = []probe.Case{
 				0.0, math.Pi, -1e300, math.SmallestNonzeroFloat64, 1e21, []byte{}, []byte{0}, "nul\x00inside", "a=b;c,d:e", `back\slash\n`, "%41+", "null", "1.0", "-7",
 				"i:7", "s:text", "b:AA==", `{"a":1}`, "[1]", "2024-02-29T12:30:15Z", "aGVsbG8=", "\t", "<&>\u2028",
 			} {
-				messages = append(messages, probe.WithHeaders(map[string]any{"value": value}))
+				messages = append(messages, sample.WithHeaders(map[string]any{"value": value}))
 			}
 			p.Carries(messages...)
 		},
@@ -129,7 +132,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/odd-headers", Rule: "3.5",
 		Cause: "A value that the broker's format lacks is replaced, or a name is rewritten.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			var deep any = "bottom"
 			for range 10 {
@@ -141,18 +144,18 @@ var contentCases = []probe.Case{
 				[]any{nil, int64(1), int32(1), 1.0, []byte{1}}, map[string]any{"a.b": int64(1), "A.b": []byte{}},
 				time.Unix(0, 0).UTC(), time.Date(1960, 1, 2, 3, 4, 5, 0, time.UTC), time.Date(2200, 1, 2, 3, 4, 5, 0, time.UTC),
 			} {
-				messages = append(messages, probe.WithHeaders(map[string]any{"value": value}))
+				messages = append(messages, sample.WithHeaders(map[string]any{"value": value}))
 			}
 			for _, name := range []string{"a=b", "a\nb", " a", "a\x00", "a%20b", "a,b", "a/b", `"a"`, "$a", "@a", "7"} {
-				messages = append(messages, probe.WithHeaders(map[string]any{name: "odd name"}))
+				messages = append(messages, sample.WithHeaders(map[string]any{name: "odd name"}))
 			}
-			p.CarriesOrRefuses(append(messages, probe.WithHeaders(map[string]any{"a-b": "1", "a_b": "2", "a.b": "3"}))...)
+			p.CarriesOrRefuses(append(messages, sample.WithHeaders(map[string]any{"a-b": "1", "a_b": "2", "a.b": "3"}))...)
 		},
 	},
 	{
 		ID: "content/own-header-names", Rule: "3.7",
 		Cause: "The binder keeps a key, a null or its own notes in headers, and does not escape a user's header of that name.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			spec := p.Rig.Spec
 			var messages []sdk.Message
@@ -162,7 +165,7 @@ var contentCases = []probe.Case{
 					if _, reserved := spec.MetadataHeaders[name]; reserved || slices.Contains(spec.RoutingHeaders, name) {
 						continue
 					}
-					message := probe.WithHeaders(map[string]any{name: "1"})
+					message := sample.WithHeaders(map[string]any{name: "1"})
 					message.ContentType = "text/plain"
 					if len(messages)%2 == 0 {
 						message.Key = []byte("customer-7")
@@ -176,7 +179,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/forwarded", Rule: "3.7",
 		Cause: "A header that the binder added to a delivery is obeyed when another message is sent with it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, sent := g.Join(), out.Specimens()
@@ -194,7 +197,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/mixed-batch", Rule: "3.4",
 		Cause: "A part of one message stays for the next of its batch, or only the first message's parts are used.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := slices.Concat(out.Specimens(), out.Numbered(2), out.Specimens(), out.Numbered(1))
@@ -219,13 +222,13 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/same-key", Rule: "2.1",
 		Cause: "The broker keeps the last message of each key, or drops repeats by an id in the headers.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := append(out.Numbered(4), out.Label(sdk.Message{}))
 			for i := range messages {
 				messages[i].Key = []byte("customer-7")
-				messages[i].Headers = messages[i].Headers.With(probe.HeadersOf(map[string]any{"id": "7", "message-id": "7", "streamhost_message_id": "7"}))
+				messages[i].Headers = messages[i].Headers.With(sample.HeadersOf(map[string]any{"id": "7", "message-id": "7", "streamhost_message_id": "7"}))
 			}
 			ids := slices.Concat(out.Put(messages[:2]...), out.Again().Put(messages[2:]...))
 			g.Join().GetsOnly(out, ids...)
@@ -234,7 +237,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/redelivered", Rule: "6.3",
 		Cause: "A message that comes again is built afresh, and loses a null, a type or a part.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, ids := g.Join(), out.Put(out.Specimens()...)
@@ -246,7 +249,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/parked", Rule: "8.3",
 		Cause: "The parked or replayed copy is built afresh, and loses a null, a type or a part.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m, ids := g.Join(), out.Put(out.Specimens()...)
@@ -261,9 +264,9 @@ var contentCases = []probe.Case{
 		},
 	},
 	{
-		ID: "content/delayed", Rule: "9.4", Needs: []probe.Need{probe.Delays},
+		ID: "content/delayed", Rule: "9.4", Needs: []rig.Need{rig.Delays},
 		Cause: "A delayed message is built afresh when it is due, and loses a part, its partition or a group; or only so many are kept.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			groups := []*probe.Group{d.Group("a"), d.Group("b")}
@@ -296,9 +299,9 @@ var contentCases = []probe.Case{
 		},
 	},
 	{
-		ID: "content/short-lives", Rule: "9.5", Needs: []probe.Need{probe.Expires},
+		ID: "content/short-lives", Rule: "9.5", Needs: []rig.Need{rig.Expires},
 		Cause: "A time to live is rounded down to seconds, so that it is shorter or none, or applies to some groups only.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			early, late := d.Group("a"), d.Group("b")
@@ -321,7 +324,7 @@ var contentCases = []probe.Case{
 	{
 		ID: "content/oversize", Rule: "2.6",
 		Cause: "Only the payload counts towards the limit, sizes just past it get through, or a refusal shifts the outcomes of its batch.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -330,13 +333,13 @@ var contentCases = []probe.Case{
 				messages := slices.Concat(out.Numbered(1), out.Numbered(140), out.Numbered(1), out.Numbered(2))
 				large := []int{0, 141, 143}
 				for _, i := range large {
-					probe.Pad(&messages[i], size)
+					sample.Pad(&messages[i], size)
 				}
-				messages[141].Headers = probe.HeadersOf(map[string]any{"bulk": probe.Noise(2000)})
+				messages[141].Headers = sample.HeadersOf(map[string]any{"bulk": sample.Noise(2000)})
 				f := out.Post(messages...)
 				for i, outcome := range p.Outcomes(f) {
 					if outcome != nil && (!slices.Contains(large, i) || !errors.Is(outcome, sdk.ErrTooLarge)) {
-						p.Failf("in a batch with messages of %d bytes, %s was %s", size, probe.Describe(messages[i].Payload), probe.Fate(outcome))
+						p.Failf("in a batch with messages of %d bytes, %s was %s", size, sample.Describe(messages[i].Payload), sample.Fate(outcome))
 					}
 				}
 				confirmed, _ := p.Sift(f)
@@ -359,7 +362,7 @@ func carriesAtOnce(p *probe.Probe, messages []sdk.Message) {
 	f := out.Post(messages...)
 	for i, outcome := range p.Outcomes(f) {
 		if outcome != nil && !errors.Is(outcome, sdk.ErrRefused) {
-			p.Failf("the message with the headers %.60s was %s", messages[i].Headers, probe.Fate(outcome))
+			p.Failf("the message with the headers %.60s was %s", messages[i].Headers, sample.Fate(outcome))
 		}
 	}
 	confirmed, _ := p.Sift(f)

@@ -9,12 +9,15 @@ import (
 	"unicode/utf8"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var interleavingCases = []probe.Case{
 	{
-		ID: "interleave/release-behind-held", Rule: "6.3", Needs: []probe.Need{probe.KeepsPlace},
+		ID: "interleave/release-behind-held", Rule: "6.3", Needs: []rig.Need{rig.KeepsPlace},
 		Cause: "Only the oldest unsettled message is looked at, or a release waits for a scan that stops at a held one.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
@@ -30,7 +33,7 @@ var interleavingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "interleave/releases-keep-order", Rule: "5.2", Needs: []probe.Need{probe.KeepsPlace, probe.Partitions},
+		ID: "interleave/releases-keep-order", Rule: "5.2", Needs: []rig.Need{rig.KeepsPlace, rig.Partitions},
 		Cause: "Released messages are put in front one by one, or pass through a map.",
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(1))
@@ -50,7 +53,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/mixed-settlements", Rule: "6.1",
 		Cause: "One action is used for a whole call, or a run of tokens is acked at once.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(30)
 			h.SettleInTurn([]sdk.Action{sdk.Release, sdk.Ack, sdk.Park}, h.Got...)
@@ -64,9 +67,9 @@ var interleavingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "interleave/join-takes-nothing", Rule: "6.6", Needs: []probe.Need{probe.Unwaived("Rebalances")},
+		ID: "interleave/join-takes-nothing", Rule: "6.6", Needs: []rig.Need{rig.Unwaived("Rebalances")},
 		Cause: "A member that starts or closes claims or gives back all that is pending in its group.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			home := p.Home
@@ -76,15 +79,15 @@ var interleavingCases = []probe.Case{
 			h.Group.Join(probe.Within(home)).Leave()
 			h.Out.Again().Close()
 			h.Group.Join(probe.Within(home))
-			h.Group.Gets(h.Out.Put(h.Out.Marked(probe.SentinelMark, 10)...)...)
+			h.Group.Gets(h.Out.Put(h.Out.Marked(sample.SentinelMark, 10)...)...)
 			h.Group.HasOnly(h.IDs...)
 			h.Settle(sdk.Ack, h.Got...)
 		},
 	},
 	{
-		ID: "interleave/release-to-another", Rule: "6.3", Needs: []probe.Need{probe.Unwaived("Rebalances")},
+		ID: "interleave/release-to-another", Rule: "6.3", Needs: []rig.Need{rig.Unwaived("Rebalances")},
 		Cause: "Released messages wait in their consumer, beyond its window, or are lost with it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.StopReceiving()
@@ -98,7 +101,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/anonymous", Rule: "4.3",
 		Cause: "An anonymous consumer acks on receipt, or its subscription is named after the member and outlives it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Destination.Anonymous().Join()
@@ -114,7 +117,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/later-group", Rule: "4.4",
 		Cause: "A producer reads the list of groups once, or replaces it with its own required groups.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(func(o *probe.Producer) { o.Spec.AllowUnroutable = true })
 			d := g.Destination
@@ -130,7 +133,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/more-partitions", Rule: "1.2",
 		Cause: "The number of partitions is fixed by the first binding or by the last, or a change makes the destination afresh.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			small, g := p.Pipe(probe.Partitioned(2))
 			ids := small.Send(4)
@@ -149,12 +152,12 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/instances-first", Rule: "5.3",
 		Cause: "A consumer creates the destination with one partition, and does not see the rest.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			if p.Caps.NoPartitions {
-				p.Skip(probe.Partitions.Lacking)
+				p.Skip(rig.Partitions.Lacking)
 			}
-			d, count := p.Destination(), probe.AtMost(3, p.Rig.Spec.Limits.Partitions)
+			d, count := p.Destination(), sample.AtMost(3, p.Rig.Spec.Limits.Partitions)
 			g := d.Group("a")
 			p.Together(count, func(i int) { g.Join(probe.Instance(i, count), probe.Acking) })
 			g.Gets(d.Producer(probe.Partitioned(count)).Send(30)...)
@@ -163,7 +166,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/partitions-settle-apart", Rule: "6.2",
 		Cause: "A consumer of several partitions keeps one position for all, or commits only the last that it settled.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, g := d.Producer(probe.Partitioned(3)), d.Group("a")
@@ -187,19 +190,19 @@ var interleavingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "interleave/concurrency", Rule: "5.2", Needs: []probe.Need{probe.Ordered},
+		ID: "interleave/concurrency", Rule: "5.2", Needs: []rig.Need{rig.Ordered},
 		Cause: "The binder opens a subscription or goroutine for each unit of Concurrency.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(64), func(m *probe.Member) { m.Spec.Concurrency = 16 })
 			messages := out.Numbered(600)
 			for i := range messages {
 				if i%50 == 0 {
-					probe.Pad(&messages[i], probe.AtMost(100<<10, p.Rig.Spec.Limits.MessageBytes/2))
+					sample.Pad(&messages[i], sample.AtMost(100<<10, p.Rig.Spec.Limits.MessageBytes/2))
 				}
 				if i%3 == 0 {
-					messages[i].Key, messages[i].Headers = fmt.Append(nil, i%7), probe.HeadersOf(map[string]any{"weight": int32(i % 9)})
+					messages[i].Key, messages[i].Headers = fmt.Append(nil, i%7), sample.HeadersOf(map[string]any{"weight": int32(i % 9)})
 				}
 			}
 			m.GetsOnly(out, out.Put(messages...)...)
@@ -209,7 +212,7 @@ var interleavingCases = []probe.Case{
 	{
 		ID: "interleave/send-context", Rule: "2.1",
 		Cause: "The batch is written under the context of Send, after Send has returned.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			out.Bound = briefSends{out.Bound}
@@ -217,9 +220,9 @@ var interleavingCases = []probe.Case{
 		},
 	},
 	{
-		ID: "interleave/other-process-closes", Rule: "10.2", Needs: []probe.Need{probe.Shared},
+		ID: "interleave/other-process-closes", Rule: "10.2", Needs: []rig.Need{rig.Shared},
 		Cause: "Opening or closing a binder clears what belongs to another, or names are unique only within a process.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			d, other := g.Destination, p.Start()
@@ -278,7 +281,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "interleave/parked-one-by-one", Rule: "8.2",
 		Cause: "Removing a parked message removes those before it, or is not kept unless they are gone.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(12)
 			h.WithReturns()
@@ -297,7 +300,7 @@ var parkCases = []probe.Case{
 	{
 		ID: "interleave/listing-window", Rule: "8.2",
 		Cause: "A listing ends when its window is full, or at its first empty fetch.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(40)
 			h.Park(h.Got...)
@@ -308,9 +311,9 @@ var parkCases = []probe.Case{
 		},
 	},
 	{
-		ID: "interleave/replay-partitions", Rule: "8.3", Needs: []probe.Need{probe.Unwaived("Rebalances")},
+		ID: "interleave/replay-partitions", Rule: "8.3", Needs: []rig.Need{rig.Unwaived("Rebalances")},
 		Cause: "The parked copy keeps too little of its partition's number.",
-		Fits:  probe.Misplaced,
+		Fits:  verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(4, 18, 40)))
 			members := g.Instances(out)

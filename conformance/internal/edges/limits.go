@@ -8,64 +8,66 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var limitCases = []probe.Case{
 	{
-		ID: "limits/message", Rule: "12.1", Needs: probe.Limit("MessageBytes"),
+		ID: "limits/message", Rule: "12.1", Needs: rig.Limit("MessageBytes"),
 		Cause: "The declared limit leaves no room for the binder's own encoding, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
 			if limits.MessageBytes >= 7<<20 {
 				p.Skip("the declared limit is beyond what the suite sends")
 			}
-			atEdge(p, limits.MessageBytes, func(m *sdk.Message, size int) { probe.Pad(m, size-len(m.ContentType)) }, func(m *sdk.Message, size int) {
-				m.Key, m.Headers = probe.Noise(probe.AtMost(50, limits.KeyBytes)), probe.HeadersOf(map[string]any{"h": probe.Noise(20)})
-				probe.Pad(m, size-m.Size()+len(m.Payload))
+			atEdge(p, limits.MessageBytes, func(m *sdk.Message, size int) { sample.Pad(m, size-len(m.ContentType)) }, func(m *sdk.Message, size int) {
+				m.Key, m.Headers = sample.Noise(sample.AtMost(50, limits.KeyBytes)), sample.HeadersOf(map[string]any{"h": sample.Noise(20)})
+				sample.Pad(m, size-m.Size()+len(m.Payload))
 			}, func(m *sdk.Message, size int) { // at the other limits too
-				m.Key, m.Headers = probe.Noise(probe.AtMost(min(1<<10, size/4), limits.KeyBytes)), probe.HeadersOf(numberedHeaders(probe.AtMost(min(20, size/100), limits.Headers)))
-				probe.Pad(m, size-m.Size()+len(m.Payload))
+				m.Key, m.Headers = sample.Noise(sample.AtMost(min(1<<10, size/4), limits.KeyBytes)), sample.HeadersOf(numberedHeaders(sample.AtMost(min(20, size/100), limits.Headers)))
+				sample.Pad(m, size-m.Size()+len(m.Payload))
 			})
 		},
 	},
 	{
-		ID: "limits/key", Rule: "12.1", Needs: probe.Limit("KeyBytes"),
+		ID: "limits/key", Rule: "12.1", Needs: rig.Limit("KeyBytes"),
 		Cause: "The declared limit leaves no room for escaping the key, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.KeyBytes, func(m *sdk.Message, size int) { m.Key = bytes.Repeat([]byte{0xff}, size) })
 		},
 	},
 	{
-		ID: "limits/header-bytes", Rule: "12.1", Needs: probe.Limit("HeaderBytes"),
+		ID: "limits/header-bytes", Rule: "12.1", Needs: rig.Limit("HeaderBytes"),
 		Cause: "The declared limit leaves no room for escaping, or for the binder's own headers, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.HeaderBytes, func(m *sdk.Message, size int) {
 				// A length may take another byte to write, so that some sizes need a longer name.
 				for spare := 0; len(m.Headers.Packed()) != size && spare < min(size, 40)*3; spare++ {
-					m.Headers = probe.HeadersOf(map[string]any{strings.Repeat("h", 1+spare%3): probe.Noise(size - spare/3)})
+					m.Headers = sample.HeadersOf(map[string]any{strings.Repeat("h", 1+spare%3): sample.Noise(size - spare/3)})
 				}
 			})
 		},
 	},
 	{
-		ID: "limits/headers", Rule: "12.1", Needs: probe.Limit("Headers"),
+		ID: "limits/headers", Rule: "12.1", Needs: rig.Limit("Headers"),
 		Cause: "The declared limit leaves no room for the binder's own headers, or is not checked.",
 		Run: func(p *probe.Probe) {
 			atEdge(p, p.Rig.Spec.Limits.Headers, func(m *sdk.Message, count int) {
-				m.Key, m.Headers = []byte("k"), probe.HeadersOf(numberedHeaders(count))
+				m.Key, m.Headers = []byte("k"), sample.HeadersOf(numberedHeaders(count))
 			})
 		},
 	},
 	{
-		ID: "limits/destination", Rule: "12.1", Needs: probe.Limit("DestinationBytes"),
+		ID: "limits/destination", Rule: "12.1", Needs: rig.Limit("DestinationBytes"),
 		Cause: "The declared limit leaves no room for escaping or for a suffix, or is not checked.",
 		Run: func(p *probe.Probe) {
 			namesAtEdge(p, p.Rig.Spec.Limits.DestinationBytes, func(name, other string) pair { return pair{destination: name, group: other} })
 		},
 	},
 	{
-		ID: "limits/group", Rule: "12.1", Needs: probe.Limit("GroupBytes"),
+		ID: "limits/group", Rule: "12.1", Needs: rig.Limit("GroupBytes"),
 		Cause: "The declared limit leaves no room for escaping or for the destination's name, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
@@ -74,7 +76,7 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/partitions", Rule: "12.1", Needs: append(probe.Limit("Partitions"), probe.Partitions),
+		ID: "limits/partitions", Rule: "12.1", Needs: append(rig.Limit("Partitions"), rig.Partitions),
 		Cause: "The declared limit is off by one, or is not checked.",
 		Run: func(p *probe.Probe) {
 			limit := p.Rig.Spec.Limits.Partitions
@@ -87,12 +89,12 @@ var limitCases = []probe.Case{
 		},
 	},
 	{
-		ID: "limits/no-partitions", Rule: "12.2", Needs: []probe.Need{probe.Capability("NoPartitions")},
+		ID: "limits/no-partitions", Rule: "12.2", Needs: []rig.Need{rig.Capability("NoPartitions")},
 		Cause: "Partitioned is not read.",
 		Run:   func(p *probe.Probe) { refusesPartitions(p, 2) },
 	},
 	{
-		ID: "limits/duplicates-are-rare", Rule: "12.3", Needs: []probe.Need{probe.Capability("Duplicates")},
+		ID: "limits/duplicates-are-rare", Rule: "12.3", Needs: []rig.Need{rig.Capability("Duplicates")},
 		Cause: "Acks do not reach the broker.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(200)
@@ -121,11 +123,11 @@ func atEdge(p *probe.Probe, limit int, shapes ...func(m *sdk.Message, size int))
 		for i, outcome := range p.Outcomes(out.Post(messages...)) {
 			switch past := p.Rig.Spec.Limits.CheckMessage(&messages[i]); {
 			case past == nil && outcome == nil:
-				due = append(due, probe.IDsOf(messages)[i])
+				due = append(due, sample.IDsOf(messages)[i])
 			case past == nil:
-				p.Failf("a message within the limit of %d was %s", limit, probe.Fate(outcome))
+				p.Failf("a message within the limit of %d was %s", limit, sample.Fate(outcome))
 			case !errors.Is(outcome, sdk.ErrTooLarge):
-				p.Failf("a message past the limit of %d was %s", limit, probe.Fate(outcome))
+				p.Failf("a message past the limit of %d was %s", limit, sample.Fate(outcome))
 			}
 		}
 	}

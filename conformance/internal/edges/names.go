@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -31,11 +34,11 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/plain", Rule: "1.9",
 		Cause: "Names are passed to a broker that takes fewer characters, or shorter names.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			limits := p.Rig.Spec.Limits
-			d := p.DestinationNamed(stretch(p.Name+"-Orders.v2_EU-", "x", probe.AtMost(100, limits.DestinationBytes)))
-			g := d.GroupNamed(stretch(p.Name+"-Billing.v2_EU-", "y", probe.AtMost(100, limits.GroupBytes)))
+			d := p.DestinationNamed(stretch(p.Name+"-Orders.v2_EU-", "x", sample.AtMost(100, limits.DestinationBytes)))
+			g := d.GroupNamed(stretch(p.Name+"-Billing.v2_EU-", "y", sample.AtMost(100, limits.GroupBytes)))
 			out := d.Producer(probe.Requiring(g))
 			m, ids := g.Join(), out.Send(2)
 			got := m.Gets(ids...)
@@ -51,7 +54,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/destinations", Rule: "1.9",
 		Cause: "Names are folded to one case, characters are replaced without being escaped, or a name is read as a pattern.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for i, spelling := range spellings {
@@ -63,7 +66,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/groups", Rule: "1.9",
 		Cause: "Names are folded to one case, or characters are replaced without being escaped.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for _, spelling := range spellings {
@@ -75,7 +78,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/long", Rule: "1.9",
 		Cause: "A long name is cut to the broker's limit, at its end or in the middle.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for _, length := range []int{70, 130, 200, 300} {
@@ -93,7 +96,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/joined", Rule: "1.9",
 		Cause: "A subscription is named by joining its destination and group with a character that either may hold.",
-		Fits:  probe.Missing | probe.Surplus | probe.Unconfirmed,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			var pairs []pair
 			for i, joint := range []string{".", "-", "_", ":", "/", "|", "__", ""} {
@@ -108,7 +111,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/derived-destinations", Rule: "1.9",
 		Cause: "A partition, or a queue of the binder's own, has a name that a user's destination may have too.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			pairs := []pair{{destination: p.Name, group: p.Name + "-a", partitioned: !p.Caps.NoPartitions}}
 			for _, suffix := range append(derived(p), "."+pairs[0].group, ":"+pairs[0].group) {
@@ -118,9 +121,9 @@ var nameCases = []probe.Case{
 		},
 	},
 	{
-		ID: "names/derived-groups", Rule: "1.9", Needs: []probe.Need{probe.Unwaived("JoinsNames")},
+		ID: "names/derived-groups", Rule: "1.9", Needs: []rig.Need{rig.Unwaived("JoinsNames")},
 		Cause: "A group's partition, or its parked messages, have a name that another group may have too.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			pairs := []pair{{destination: p.Name, group: p.Name + "-a", partitioned: !p.Caps.NoPartitions}}
 			for _, suffix := range append(derived(p), "A") {
@@ -132,7 +135,7 @@ var nameCases = []probe.Case{
 	{
 		ID: "names/parked", Rule: "8.1",
 		Cause: "Parked messages are kept under the group's name alone, or under a name that is folded or cut.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			one, two := p.Destination(), p.Destination()
 			groups := []*probe.Group{one.Group("a.b"), one.Group("A.b"), one.Group("a-b"), two.Group("a.b")}
@@ -147,9 +150,9 @@ var nameCases = []probe.Case{
 		},
 	},
 	{
-		ID: "names/delete", Rule: "1.7", Needs: probe.Implementing("Deleter"),
+		ID: "names/delete", Rule: "1.7", Needs: rig.Implementing("Deleter"),
 		Cause: "Delete goes by a prefix or by the group's name, or leaves partitions or parked messages.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d, others := p.DestinationNamed(p.Name+"-a_b"), map[*probe.Group][]string{}
 			g := d.Group("a")
@@ -270,7 +273,7 @@ func subscribe(p *probe.Probe, pairs []pair) (accepted []subscription) {
 // usable judges what a Bind call said of a name that it may refuse.
 func usable(p *probe.Probe, name string, err error) bool {
 	if err != nil && !errors.Is(err, sdk.ErrInvalid) {
-		p.Stop(&probe.Verdict{Rule: "1.10", Symptom: probe.Unbound, Seen: fmt.Sprintf("binding %q failed, and not with ErrInvalid: %v", name, err)})
+		p.Stop(&verdict.Verdict{Rule: "1.10", Symptom: verdict.Unbound, Seen: fmt.Sprintf("binding %q failed, and not with ErrInvalid: %v", name, err)})
 	}
 	return err == nil
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -28,7 +30,7 @@ var optionCases = []probe.Case{
 				refused = refused || err != nil
 			}
 			if len(names) > 0 && !refused {
-				p.Failf("the binder works with any text in %s", probe.List(names))
+				p.Failf("the binder works with any text in %s", sample.List(names))
 			}
 			d := p.Destination()
 			for _, name := range typedOptions(spec.ProducerOptions) {
@@ -42,7 +44,7 @@ var optionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "invalid/wrong-secret", Rule: "1.10", Needs: []probe.Need{hasSecrets},
+		ID: "invalid/wrong-secret", Rule: "1.10", Needs: []rig.Need{hasSecrets},
 		Cause: "A refused login is taken for a broker that cannot be reached.",
 		Run: func(p *probe.Probe) {
 			for name, options := range secret.Replaced(p.Rig.Options, p.Rig.Spec.BinderOptions, wrongSecret) {
@@ -51,7 +53,7 @@ var optionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "secrets/not-shown", Rule: "1.11", Needs: []probe.Need{hasSecrets},
+		ID: "secrets/not-shown", Rule: "1.11", Needs: []rig.Need{hasSecrets},
 		Cause: "An error or a line of the log quotes the address, the options, or a URL parser's error.",
 		Run: func(p *probe.Probe) {
 			// The second cannot be parsed within a URL.
@@ -68,9 +70,9 @@ var optionCases = []probe.Case{
 	},
 }
 
-var hasSecrets = probe.Need{
+var hasSecrets = rig.Need{
 	Name: "a secret option", Lacking: "no option of the binder holds a secret",
-	Met: func(r *probe.Rig) bool { return len(secret.Replaced(r.Options, r.Spec.BinderOptions, wrongSecret)) > 0 },
+	Met: func(r *rig.Rig) bool { return len(secret.Replaced(r.Options, r.Spec.BinderOptions, wrongSecret)) > 0 },
 }
 
 // typedOptions names the first option of each type that cannot be any text, and that is the binder's to read.

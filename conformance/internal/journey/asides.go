@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -76,7 +77,7 @@ func lastAnonymous(p *probe.Probe, effect Effect) func() {
 			if errors.Is(outcome, sdk.ErrUnroutable) {
 				return ""
 			}
-			return "the only consumer was anonymous and has gone, and a message was " + probe.Fate(outcome)
+			return "the only consumer was anonymous and has gone, and a message was " + sample.Fate(outcome)
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -15,7 +16,7 @@ func (s *scene) audit() {
 	s.ask("1.6", "Ping", func(ctx context.Context) (string, error) { return "", s.p.Home.Binder.(sdk.Pinger).Ping(ctx) })
 	for i, m := range s.consumers() {
 		if lost := s.watches[m].lost; lost.Err() != nil && s.p.Ctx.Err() == nil {
-			s.p.Stop(&probe.Verdict{Rule: "9.8", Seen: fmt.Sprintf("Watch of %s, which works, ended with: %v", m.Label, context.Cause(lost))})
+			s.p.Stop(&verdict.Verdict{Rule: "9.8", Seen: fmt.Sprintf("Watch of %s, which works, ended with: %v", m.Label, context.Cause(lost))})
 		}
 		s.auditBacklog(m, i%len(s.members))
 	}
@@ -38,7 +39,7 @@ func (s *scene) ask(rule, method string, question func(context.Context) (complai
 		case errors.Is(err, errors.ErrUnsupported):
 			return ""
 		case err != nil && !s.outage:
-			s.p.Stop(&probe.Verdict{Rule: rule, Symptom: probe.CallFailed, Seen: fmt.Sprintf("%s (%s): %v", method, s.Name, err)})
+			s.p.Stop(&verdict.Verdict{Rule: rule, Symptom: verdict.CallFailed, Seen: fmt.Sprintf("%s (%s): %v", method, s.Name, err)})
 		case err != nil:
 			complaint = "the error " + err.Error()
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 )
 
 // Cases lists the journeys that need no outage.
@@ -37,7 +38,7 @@ func Cases() []probe.Case {
 			},
 		},
 		{
-			ID: "journey/kill", Rule: "11.2", Slow: true, Needs: []probe.Need{probe.Durable, probe.Killable}, Cause: cause,
+			ID: "journey/kill", Rule: "11.2", Slow: true, Needs: []rig.Need{rig.Durable, rig.Killable}, Cause: cause,
 			Run: func(p *probe.Probe) {
 				Through(p, Event{"the program was killed", Die, func(time.Time, []*probe.Producer) { p.Crash() }})
 			},
@@ -48,7 +49,7 @@ func Cases() []probe.Case {
 // comeAndGo binds and closes other producers and consumers on the destinations, here and in a process that then ends.
 func comeAndGo(p *probe.Probe, outs []*probe.Producer) {
 	other := p.Elsewhere()
-	for _, process := range slices.Compact([]*probe.Process{p.Home, other}) {
+	for _, process := range slices.Compact([]*rig.Process{p.Home, other}) {
 		p.Together(len(outs), func(i int) {
 			d := outs[i].Destination()
 			within := func(o *probe.Producer) { o.Process = process }

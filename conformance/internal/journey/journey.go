@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -88,7 +89,7 @@ func (t *trip) fill() {
 	for i, set := range []*[]*entry{&t.acked, &t.parked, &t.returned, &t.returning, &t.heldAgain, &t.held, &t.ackedAhead, &t.released} {
 		kinds, odd := t.Kinds(t.p, t.out), t.refusable(t.p, t.out)
 		batch := slices.Concat(kinds, odd, t.out.Numbered(i%2))
-		*set, batches, refusable = t.expect(batch, nil), append(batches, batch), append(refusable, probe.IDsOf(odd)...)
+		*set, batches, refusable = t.expect(batch, nil), append(batches, batch), append(refusable, sample.IDsOf(odd)...)
 	}
 	// What a broker makes for this delay is then not brand new at the event.
 	first := t.delayed(t.p, t.out, shortly)
@@ -134,7 +135,7 @@ func (t *trip) startTimers() {
 	if t.p.Caps.Expiry {
 		doomed = t.Shapes(t.p, t.out)
 		if len(soon) > 0 && !t.transactional { // A broker may have one field for both.
-			doomed[0].Delay, refusable = brief, probe.IDsOf(doomed[:1])
+			doomed[0].Delay, refusable = brief, sample.IDsOf(doomed[:1])
 		}
 		for i := range doomed {
 			doomed[i].TTL = time.Second
@@ -143,7 +144,7 @@ func (t *trip) startTimers() {
 	// The group's binder may fetch them in time, and the absent group's cannot.
 	t.expect(doomed, func(e *entry) { e.due, e.mayCome = false, true })
 	t.p.Update(func() {
-		for _, id := range probe.IDsOf(doomed) {
+		for _, id := range sample.IDsOf(doomed) {
 			t.owedAbsent.forget(id)
 		}
 	})
@@ -215,7 +216,7 @@ func (t *trip) send() []string {
 	messages := t.Shapes(t.p, t.out)
 	t.expect(messages, nil)
 	t.put(nil, messages)
-	return probe.IDsOf(messages)
+	return sample.IDsOf(messages)
 }
 
 // rideOut checks that each consumer works on or reports the outage, and waits for the broker to be back.
@@ -228,7 +229,7 @@ func (t *trip) rideOut() {
 			before[m] = len(m.All)
 		}
 	})
-	t.out.Persist(t.out.Post(t.out.Marked(probe.SentinelMark, t.out.Partitions)...))
+	t.out.Persist(t.out.Post(t.out.Marked(sample.SentinelMark, t.out.Partitions)...))
 	t.out = t.out.Latest()
 	t.resume()
 	for _, m := range t.consumers() {
@@ -293,7 +294,7 @@ func (t *trip) readAbsent() {
 	p.Together(len(members), func(i int) { members[i] = t.absent.Join(t.seat(i)) })
 	p.Await(func() string {
 		if waiting := t.owedAbsent.waiting(); len(waiting) > 0 {
-			return fmt.Sprintf("%s lacks %s", t.absent.Label, probe.List(waiting))
+			return fmt.Sprintf("%s lacks %s", t.absent.Label, sample.List(waiting))
 		}
 		return ""
 	})

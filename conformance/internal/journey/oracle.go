@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -81,37 +83,37 @@ func (o *oracle) observe(d *probe.Delivery) {
 	if o.adrift || d.Sentinel() {
 		return
 	}
-	wrong := func(rule string, symptom probe.Symptom, format string, args ...any) {
-		o.p.End(&probe.Verdict{Rule: rule, Symptom: symptom, Seen: fmt.Sprintf("%s got %s", d.Member.Label, probe.Describe([]byte(d.ID))) + fmt.Sprintf(format, args...)})
+	wrong := func(rule string, symptom verdict.Symptom, format string, args ...any) {
+		o.p.End(&verdict.Verdict{Rule: rule, Symptom: symptom, Seen: fmt.Sprintf("%s got %s", d.Member.Label, sample.Describe([]byte(d.ID))) + fmt.Sprintf(format, args...)})
 	}
 	e, can, returned := o.byID[d.ID], o.p.Caps, d.Member.Spec.Returned
 	if e == nil {
-		wrong("4.1", probe.Surplus, ", which was refused, aborted, expired or not sent to it")
+		wrong("4.1", verdict.Surplus, ", which was refused, aborted, expired or not sent to it")
 		return
 	}
 	first, expected := !e.seen, e.waits() && e.onPath == returned
 	e.seen = true
 	switch {
 	case first && d.Redelivered && !o.upset && !can.Duplicates:
-		wrong("6.6", probe.Changed, " for the first time, marked as redelivered")
+		wrong("6.6", verdict.Changed, " for the first time, marked as redelivered")
 	case !d.Held():
 	case expected:
 		e.holder = d
 	case e.mayCome || can.Duplicates && !first:
 		d.Member.SetAside(d)
 	case e.due && e.onPath != returned:
-		wrong("8.4", probe.Surplus, ", which is due on the group's other path")
+		wrong("8.4", verdict.Surplus, ", which is due on the group's other path")
 	case e.due:
-		wrong("6.6", probe.Surplus, ", while %s held it", e.holder.Member.Label)
+		wrong("6.6", verdict.Surplus, ", while %s held it", e.holder.Member.Label)
 	default:
-		wrong("6.1", probe.Surplus, ", which is settled, or from before an anonymous consumer was bound")
+		wrong("6.1", verdict.Surplus, ", which is settled, or from before an anonymous consumer was bound")
 	}
 	switch {
 	case !expected:
 	case returned && d.Rounds != e.rounds:
-		wrong("8.5", probe.Changed, " with %d rounds, after %d replays", d.Rounds, e.rounds)
+		wrong("8.5", verdict.Changed, " with %d rounds, after %d replays", d.Rounds, e.rounds)
 	case returned && d.Member.Spec.Partitioned && !can.Rebalances && (d.Partition != e.partition || d.Member.Spec.InstanceIndex != e.partition):
-		wrong("8.3", probe.Misplaced, " of partition %d back in partition %d, as instance %d", e.partition, d.Partition, d.Member.Spec.InstanceIndex)
+		wrong("8.3", verdict.Misplaced, " of partition %d back in partition %d, as instance %d", e.partition, d.Partition, d.Member.Spec.InstanceIndex)
 	case e.unordered || e.delayed || d.Repeats() || o.shared && !first || can.Unordered || o.upset && (o.shared || can.ReleaseLosesPlace):
 	default:
 		lane := memberLane{d.Member, e.partition}
@@ -119,7 +121,7 @@ func (o *oracle) observe(d *probe.Delivery) {
 			lane.partition = d.Partition
 		}
 		if latest := o.latest[lane]; o.p.Sent[latest].Serial > o.p.Sent[d.ID].Serial {
-			wrong("5.2", probe.Disorder, " after %s, which was sent later", latest)
+			wrong("5.2", verdict.Disorder, " after %s, which was sent later", latest)
 		}
 		o.latest[lane] = d.ID
 	}
@@ -154,7 +156,7 @@ func (o *oracle) checkListing(listing *probe.Member, mayRepeat bool) (listed []*
 		if at := slices.IndexFunc(listing.ByID[d.ID], func(copied *probe.Delivery) bool { return copied.Reason == e.reason }); at >= 0 && mayRepeat {
 			listed[i] = listing.ByID[d.ID][at]
 		} else if d.Reason != e.reason {
-			o.p.Stop(&probe.Verdict{Rule: "8.1", Symptom: probe.Changed, Seen: fmt.Sprintf("%s was parked for the reason %q, and %s has %.200q", d.ID, e.reason, listing.Label, d.Reason)})
+			o.p.Stop(&verdict.Verdict{Rule: "8.1", Symptom: verdict.Changed, Seen: fmt.Sprintf("%s was parked for the reason %q, and %s has %.200q", d.ID, e.reason, listing.Label, d.Reason)})
 		}
 	}
 	return listed

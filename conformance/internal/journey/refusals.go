@@ -6,6 +6,9 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -13,19 +16,19 @@ var refusalCases = []probe.Case{
 	{
 		ID: "journey/oversize", Rule: "2.6",
 		Cause: "Some setting or part of a message leads past the check of its size, or takes its refusal for another.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			EachProducer(p, func(s Setting, out *probe.Producer, g *probe.Group) {
 				large := s.Kinds(p, out)
-				large = slices.DeleteFunc(slices.Concat(large[1:2], large[len(large)-1:]), func(m sdk.Message) bool { return probe.IDOf(m.Payload) == "" })
+				large = slices.DeleteFunc(slices.Concat(large[1:2], large[len(large)-1:]), func(m sdk.Message) bool { return sample.IDOf(m.Payload) == "" })
 				for i := range large {
-					probe.Pad(&large[i], 1<<20+1)
+					sample.Pad(&large[i], 1<<20+1)
 				}
 				var due []string
 				for _, f := range []*probe.PostedBatch{out.Post(large[0]), out.Post(slices.Concat(s.Shapes(p, out), large[1:], s.Shapes(p, out))...)} {
 					for i, outcome := range p.Outcomes(f) {
 						if outcome != nil && (len(f.Messages[i].Payload) < 1<<20 || !errors.Is(outcome, sdk.ErrTooLarge)) {
-							p.Failf("beside messages of 1 MiB (%s), %s was %s", s.Name, probe.Describe(f.Messages[i].Payload), probe.Fate(outcome))
+							p.Failf("beside messages of 1 MiB (%s), %s was %s", s.Name, sample.Describe(f.Messages[i].Payload), sample.Fate(outcome))
 						}
 					}
 					confirmed, _ := p.Sift(f)
@@ -38,9 +41,9 @@ var refusalCases = []probe.Case{
 		},
 	},
 	{
-		ID: "journey/unroutable", Rule: "2.5", Needs: []probe.Need{probe.Unwaived("Retains"), probe.Unwaived("DropsUnroutable")},
+		ID: "journey/unroutable", Rule: "2.5", Needs: []rig.Need{rig.Unwaived("Retains"), rig.Unwaived("DropsUnroutable")},
 		Cause: "Some setting or shape of message is sent without asking whether it was routed, or what an earlier binding has left counts as a subscription.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			all := Settings(p)
 			p.Together(len(all), func(i int) {
@@ -53,7 +56,7 @@ var refusalCases = []probe.Case{
 				try := func() string {
 					f := out.Post(s.Shapes(p, out)...)
 					if at := slices.IndexFunc(p.Outcomes(f), func(outcome error) bool { return !errors.Is(outcome, want) }); at >= 0 {
-						return fmt.Sprintf("with no subscription (%s), %s was %s", s.Name, probe.IDsOf(f.Messages)[at], probe.Fate(f.Outcomes[at]))
+						return fmt.Sprintf("with no subscription (%s), %s was %s", s.Name, sample.IDsOf(f.Messages)[at], sample.Fate(f.Outcomes[at]))
 					}
 					return ""
 				}

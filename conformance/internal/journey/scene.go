@@ -8,6 +8,9 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -21,7 +24,7 @@ type scene struct {
 	out   *probe.Producer
 	group *probe.Group
 	// remote is where the second of a pair is bound.
-	remote *probe.Process
+	remote *rig.Process
 	// members read the subscription, and returns the return path.
 	members, returns []*probe.Member
 	watches          map[*probe.Member]watch
@@ -45,7 +48,7 @@ type watch struct {
 }
 
 // newScene returns nil for a setting that the binder refuses.
-func newScene(p *probe.Probe, setting Setting, remote *probe.Process, number int) *scene {
+func newScene(p *probe.Probe, setting Setting, remote *rig.Process, number int) *scene {
 	s := &scene{Setting: setting, p: p, remote: remote, watches: map[*probe.Member]watch{}}
 	if s.transactional {
 		if s.feeder = p.Feeder(8); s.feeder == nil {
@@ -82,7 +85,7 @@ func (s *scene) consuming(m *probe.Member) {
 	m.Spec.Window.Messages, m.Spec.Transactional = window, s.transactional
 }
 
-func (s *scene) remoteOrHome() *probe.Process {
+func (s *scene) remoteOrHome() *rig.Process {
 	if s.p.Caps.Shared {
 		return s.remote
 	}
@@ -191,7 +194,7 @@ func (s *scene) unbind(clean, secondStays bool) {
 // expect notes messages that are about to be sent.
 func (s *scene) expect(messages []sdk.Message, change func(*entry)) (entries []*entry) {
 	s.p.Update(func() {
-		for i, id := range probe.IDsOf(messages) {
+		for i, id := range sample.IDsOf(messages) {
 			e := entry{id: id, partition: messages[i].Partition, due: true, delayed: messages[i].Delay > 0}
 			if change != nil {
 				change(&e)
@@ -228,12 +231,12 @@ func (s *scene) put(refusable []string, batches ...[]sdk.Message) {
 		posted = append(posted, s.out.Post(batch...))
 	}
 	for _, f := range posted {
-		ids := probe.IDsOf(f.Messages)
+		ids := sample.IDsOf(f.Messages)
 		for i, outcome := range p.Outcomes(f) {
 			if errors.Is(outcome, sdk.ErrRefused) && slices.Contains(refusable, ids[i]) {
 				p.Update(func() { s.owed.forget(ids[i]); s.owedAbsent.forget(ids[i]) })
 			} else if outcome != nil {
-				p.Stop(&probe.Verdict{Rule: "2.1", Symptom: probe.Unconfirmed, Seen: fmt.Sprintf("%s (%s) was %s", ids[i], s.Name, probe.Fate(outcome))})
+				p.Stop(&verdict.Verdict{Rule: "2.1", Symptom: verdict.Unconfirmed, Seen: fmt.Sprintf("%s (%s) was %s", ids[i], s.Name, sample.Fate(outcome))})
 			}
 		}
 	}
@@ -247,7 +250,7 @@ func (s *scene) arrive() {
 		p.Await(func() string {
 			broken = s.outage && slices.ContainsFunc(s.consumers(), func(m *probe.Member) bool { return m.Broken })
 			if waiting := s.owed.waiting(); len(waiting) > 0 && !broken {
-				return s.group.Label + " lacks " + probe.List(waiting)
+				return s.group.Label + " lacks " + sample.List(waiting)
 			}
 			return ""
 		})

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -28,7 +30,7 @@ const (
 // Setting is one way to bind a destination.
 type Setting struct {
 	Name    string
-	needs   []probe.Need
+	needs   []rig.Need
 	reading reading
 	// partitioned holds where the binder has partitions.
 	partitioned bool
@@ -53,21 +55,21 @@ const (
 
 var settings = []Setting{
 	{Name: "plain", required: true, delays: true, large: 140 << 10},
-	{Name: "partitioned", needs: []probe.Need{probe.Partitions}, reading: instances, partitioned: true, required: true, delays: true, large: 70 << 10},
+	{Name: "partitioned", needs: []rig.Need{rig.Partitions}, reading: instances, partitioned: true, required: true, delays: true, large: 70 << 10},
 	{Name: "one reader of all partitions", partitioned: true, allowUnroutable: true, concurrency: 8},
 	{Name: "two members", reading: pair, required: true, concurrency: 2},
 	{Name: "anonymous", reading: anonymous, delays: true, large: 70 << 10},
-	{Name: "anonymous, of all partitions", needs: []probe.Need{probe.Partitions}, reading: anonymous, partitioned: true},
-	{Name: "following a roster", needs: []probe.Need{probe.Capability("Rosters")}, reading: following, partitioned: true, required: true},
-	{Name: "transactional", needs: []probe.Need{probe.Transactions}, reading: instances, partitioned: true, required: true, transactional: true, delays: true, large: 70 << 10},
-	{Name: "embedded headers", needs: []probe.Need{probe.HeaderModes}, reading: instances, partitioned: true, required: true, delays: true, mode: sdk.EmbeddedHeaders},
-	{Name: "no headers", needs: []probe.Need{probe.HeaderModes}, required: true, mode: sdk.NoHeaders},
+	{Name: "anonymous, of all partitions", needs: []rig.Need{rig.Partitions}, reading: anonymous, partitioned: true},
+	{Name: "following a roster", needs: []rig.Need{rig.Capability("Rosters")}, reading: following, partitioned: true, required: true},
+	{Name: "transactional", needs: []rig.Need{rig.Transactions}, reading: instances, partitioned: true, required: true, transactional: true, delays: true, large: 70 << 10},
+	{Name: "embedded headers", needs: []rig.Need{rig.HeaderModes}, reading: instances, partitioned: true, required: true, delays: true, mode: sdk.EmbeddedHeaders},
+	{Name: "no headers", needs: []rig.Need{rig.HeaderModes}, required: true, mode: sdk.NoHeaders},
 }
 
 // Settings lists those that the binder has.
 func Settings(p *probe.Probe) []Setting {
 	return slices.DeleteFunc(slices.Clone(settings), func(s Setting) bool {
-		return slices.ContainsFunc(s.needs, func(n probe.Need) bool { return !n.Met(p.Rig) })
+		return slices.ContainsFunc(s.needs, func(n rig.Need) bool { return !n.Met(p.Rig) })
 	})
 }
 
@@ -77,7 +79,7 @@ func (s Setting) Producing(o *probe.Producer) {
 	if s.partitioned {
 		probe.PartitionedIfAble(3)(o)
 	} else if s.reading == pair {
-		o.Spec.PartitionCount = probe.AtMost(2, o.Process.Spec.Limits.Partitions)
+		o.Spec.PartitionCount = sample.AtMost(2, o.Process.Spec.Limits.Partitions)
 	}
 }
 
@@ -92,7 +94,7 @@ func (s Setting) Shapes(p *probe.Probe, out *probe.Producer) []sdk.Message {
 	var messages []sdk.Message
 	add := func(size int, headers map[string]any, change func(*sdk.Message)) {
 		m := out.Padded(1, size)[0]
-		m.Headers = probe.HeadersOf(headers)
+		m.Headers = sample.HeadersOf(headers)
 		change(&m)
 		messages = append(messages, m)
 	}
@@ -101,12 +103,12 @@ func (s Setting) Shapes(p *probe.Probe, out *probe.Producer) []sdk.Message {
 	}
 	add(0, nil, func(m *sdk.Message) { m.ContentType = "" })
 	add(100, own(), func(m *sdk.Message) { m.Key, m.ContentType = []byte("customer-7"), "application/json" })
-	add(probe.AtMost(max(s.large, 5000), limits.MessageBytes/2), nil, func(*sdk.Message) {})
+	add(sample.AtMost(max(s.large, 5000), limits.MessageBytes/2), nil, func(*sdk.Message) {})
 	add(0, map[string]any{"long": strings.Repeat("é0", 1400), "Empty": "", "x-tenant": " north\n", "_private": "1"}, func(m *sdk.Message) {
-		m.Key, m.ContentType = probe.Noise(probe.AtMost(1<<10, limits.KeyBytes)), `Text/Plain; Charset="UTF-8"`
+		m.Key, m.ContentType = sample.Noise(sample.AtMost(1<<10, limits.KeyBytes)), `Text/Plain; Charset="UTF-8"`
 	})
 	many := map[string]any{}
-	for i := range probe.AtMost(70, limits.Headers/2) {
+	for i := range sample.AtMost(70, limits.Headers/2) {
 		many[fmt.Sprint("Header.", i)] = fmt.Sprint(i)
 	}
 	add(0, many, func(m *sdk.Message) { m.Key = []byte{} })
@@ -117,9 +119,9 @@ func (s Setting) Shapes(p *probe.Probe, out *probe.Producer) []sdk.Message {
 	if s.mode == sdk.NativeHeaders { // These need a header for their numbers, or for their types.
 		for _, m := range []sdk.Message{
 			{Key: []byte("customer-7")}, {Payload: []byte{}}, {Payload: []byte("twin"), Key: []byte("twin")},
-			{Payload: probe.EveryByte(), Key: probe.EveryByte()[128:], ContentType: "application/octet-stream"},
-			probe.WithHeaders(map[string]any{"bytes": probe.EveryByte()[120:140], "int32": int32(7), "int64": int64(7), "none": []byte{}}),
-			probe.WithHeaders(map[string]any{"huge": int64(1<<53 + 1), "float": 2.0, "no": false, "digits": "007"}),
+			{Payload: sample.EveryByte(), Key: sample.EveryByte()[128:], ContentType: "application/octet-stream"},
+			sample.WithHeaders(map[string]any{"bytes": sample.EveryByte()[120:140], "int32": int32(7), "int64": int64(7), "none": []byte{}}),
+			sample.WithHeaders(map[string]any{"huge": int64(1<<53 + 1), "float": 2.0, "no": false, "digits": "007"}),
 		} {
 			messages = append(messages, out.Label(m))
 		}
@@ -129,7 +131,7 @@ func (s Setting) Shapes(p *probe.Probe, out *probe.Producer) []sdk.Message {
 
 // parkable leaves out the messages that a binder's limits give no room for what the host adds to a parked copy.
 func parkable(p *probe.Probe, messages []sdk.Message) []sdk.Message {
-	added := probe.HeadersOf(map[string]any{"1": make([]byte, 500), "2": "", "3": "", "4": "", "5": ""})
+	added := sample.HeadersOf(map[string]any{"1": make([]byte, 500), "2": "", "3": "", "4": "", "5": ""})
 	return slices.DeleteFunc(messages, func(m sdk.Message) bool {
 		m.Headers = m.Headers.With(added)
 		return p.Rig.Spec.Limits.CheckMessage(&m) != nil
@@ -163,7 +165,7 @@ func (s Setting) refusable(p *probe.Probe, out *probe.Producer) (messages []sdk.
 		{"reason": "mine", "rounds": int32(9), "x-reason": "mine", "x-retry-count": int32(9)},
 		{"time": time.Date(2024, 2, 29, 12, 30, 15, 0, time.UTC), "null": nil, "list": []any{"one", int32(2)}, "map": map[string]any{"a": int64(1)}},
 	} {
-		messages = append(messages, out.Label(probe.WithHeaders(headers)))
+		messages = append(messages, out.Label(sample.WithHeaders(headers)))
 	}
 	return parkable(p, messages)
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -47,7 +49,7 @@ func (drawn plan) play(p *probe.Probe) {
 	d := p.DestinationNamed(p.Name + drawn.spelling)
 	g := d.Group("a" + drawn.spelling)
 	out := d.Producer(probe.Requiring(g), func(o *probe.Producer) {
-		o.Spec.PartitionCount = probe.AtMost(drawn.seats, p.Rig.Spec.Limits.Partitions)
+		o.Spec.PartitionCount = sample.AtMost(drawn.seats, p.Rig.Spec.Limits.Partitions)
 		if drawn.partitioned {
 			probe.Partitioned(drawn.seats)(o)
 		}
@@ -87,7 +89,7 @@ func (m *model) finish() {
 
 func (m *model) send(roll int) {
 	messages := m.out.Numbered(1 + roll%4)
-	m.note("send %s", strings.Join(probe.IDsOf(messages), " "))
+	m.note("send %s", strings.Join(sample.IDsOf(messages), " "))
 	m.put(messages)
 }
 
@@ -206,14 +208,14 @@ func (m *model) observe(d *probe.Delivery) {
 	violation := func(format string, args ...any) {
 		if m.p.Ctx.Err() == nil {
 			m.suspect = d.ID
-			m.p.End(&probe.Verdict{Seen: fmt.Sprintf(format, args...)})
+			m.p.End(&verdict.Verdict{Seen: fmt.Sprintf(format, args...)})
 		}
 	}
 	from, known := m.p.Sent[d.ID]
 	earlier := m.group.ByID[d.ID]
 	earlier = earlier[:len(earlier)-1]
 	if !known {
-		violation("%s got %s, which was never sent", d.Member.Label, probe.Describe(d.Payload))
+		violation("%s got %s, which was never sent", d.Member.Label, sample.Describe(d.Payload))
 	}
 	if m.disturbed {
 		return
@@ -245,7 +247,7 @@ func (m *model) log(format string, args ...any) {
 func (m *model) recount() string {
 	var shown []string
 	for i, event := range m.history {
-		if m.suspect == "" || !strings.Contains(event, probe.SubjectMark) || slices.Contains(strings.Fields(event), m.suspect) {
+		if m.suspect == "" || !strings.Contains(event, sample.SubjectMark) || slices.Contains(strings.Fields(event), m.suspect) {
 			shown = append(shown, fmt.Sprintf("\n  %4d  %s", i+1, event))
 		}
 	}

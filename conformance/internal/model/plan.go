@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 )
 
 // Cases lists them.
@@ -20,7 +22,7 @@ func Cases() []probe.Case {
 			Run:   func(p *probe.Probe) { explore(p, 0, false, false) },
 		},
 		{
-			ID: "model/partitions", Rule: "11.1", Needs: []probe.Need{probe.Partitions},
+			ID: "model/partitions", Rule: "11.1", Needs: []rig.Need{rig.Partitions},
 			Cause: "A change of a partition's owner races with fetching. Fix any other failing case first.",
 			Run:   func(p *probe.Probe) { explore(p, 1, true, false) },
 		},
@@ -85,8 +87,8 @@ func explore(p *probe.Probe, stream uint64, partitioned, large bool) {
 }
 
 // shrink leaves out ever shorter runs of steps, for as long as the failure stays of its kind and time allows.
-func shrink(p *probe.Probe, failing plan, failure *probe.Verdict) *probe.Verdict {
-	kind := func(v *probe.Verdict) string { kind, _, _ := strings.Cut(v.Seen, ":"); return kind }
+func shrink(p *probe.Probe, failing plan, failure *verdict.Verdict) *verdict.Verdict {
+	kind := func(v *verdict.Verdict) string { kind, _, _ := strings.Cut(v.Seen, ":"); return kind }
 	drawn, deadline := len(failing.steps), time.Now().Add(2*p.Rig.Patience)
 	for size := drawn / 2; size > 0 && !failure.Skip; size /= 2 {
 		for end := len(failing.steps); end > 0 && time.Now().Before(deadline); end -= size {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -101,7 +101,7 @@ var edgeMutants = []mutant{
 	}),
 	{name: "obeys-its-own-mark", aimedAt: "content/forwarded", alter: func(_ *refProducer, m *sdk.Message) {
 		if m.Payload == nil || m.Headers.Text("was-null") != "" {
-			m.Payload, m.Headers = nil, m.Headers.With(probe.HeadersOf(map[string]any{"was-null": "1"}))
+			m.Payload, m.Headers = nil, m.Headers.With(sample.HeadersOf(map[string]any{"was-null": "1"}))
 		}
 	}},
 	{name: "key-stays-within-a-batch", aimedAt: "content/mixed-batch", store: func(p *refProducer, b *sdk.Batch) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -151,7 +151,7 @@ func rewriting(name, aimedAt string, rewrite func(string, any) (string, any)) mu
 				headers[name] = value
 			}
 		}
-		m.Headers = probe.HeadersOf(headers)
+		m.Headers = sample.HeadersOf(headers)
 	})
 }
 

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 )
 
@@ -15,7 +15,7 @@ const refHeartbeat = 20 * time.Second
 // refNetwork plays the fault proxy for one process.
 type refNetwork struct{ *refBinder }
 
-func (b *refBinder) SimulatedNetwork() probe.Network { return refNetwork{b} }
+func (b *refBinder) SimulatedNetwork() rig.Network { return refNetwork{b} }
 
 func (n refNetwork) Impair(fault faultproxy.Fault) {
 	n.broker.locked(func() {

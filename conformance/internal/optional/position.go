@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -20,7 +22,7 @@ func Cases() []probe.Case {
 
 var lagCases = []probe.Case{
 	{
-		ID: "lag/partitions", Rule: "14.1", Needs: probe.Implementing("LagReporter"),
+		ID: "lag/partitions", Rule: "14.1", Needs: rig.Implementing("LagReporter"),
 		Cause: "Lag looks at one partition or one page, at the whole destination, or at another group, or leaves out unused partitions.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -60,7 +62,7 @@ var lagCases = []probe.Case{
 		},
 	},
 	{
-		ID: "lag/held", Rule: "14.1", Needs: probe.Implementing("LagReporter"),
+		ID: "lag/held", Rule: "14.1", Needs: rig.Implementing("LagReporter"),
 		Cause: "The position is that of the last fetch, parked messages are counted, or Lag joins the group.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(20)
@@ -99,7 +101,7 @@ var lagCases = []probe.Case{
 		},
 	},
 	{
-		ID: "lag/parked", Rule: "14.7", Needs: append(probe.Implementing("LagReporter"), probe.Capability("Parks")),
+		ID: "lag/parked", Rule: "14.7", Needs: append(rig.Implementing("LagReporter"), rig.Capability("Parks")),
 		Cause: "Lag does not read ConsumerSpec.Parked, or counts what has been replayed or removed.",
 		Run: func(p *probe.Probe) {
 			h := p.Holding(12)
@@ -118,7 +120,7 @@ var lagCases = []probe.Case{
 		},
 	},
 	{
-		ID: "lag/no-subscription", Rule: "14.2", Needs: probe.Implementing("LagReporter"),
+		ID: "lag/no-subscription", Rule: "14.2", Needs: rig.Implementing("LagReporter"),
 		Cause: "Lag declares the subscription in order to read it, or reports a missing one as empty.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -160,7 +162,7 @@ func backlogOf(all []sdk.Position) (sum int) {
 	return sum
 }
 
-var needsSeeks = []probe.Need{probe.Capability("Seeks")}
+var needsSeeks = []rig.Need{rig.Capability("Seeks")}
 
 var seekCases = []probe.Case{
 	{
@@ -187,7 +189,7 @@ var seekCases = []probe.Case{
 	{
 		ID: "seek/moves", Rule: "14.4", Needs: needsSeeks,
 		Cause: "Seek moves one way only or some partitions, keeps the acks beyond the old offset, or moves other groups too.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := newHistory(p)
 			h.reader.Leave()
@@ -208,7 +210,7 @@ var seekCases = []probe.Case{
 	{
 		ID: "seek/with-members", Rule: "14.5", Needs: needsSeeks,
 		Cause: "Only the members in this process, or those that hold messages, are looked for; or the group moves before that.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := newHistory(p)
 			to, seeker := h.locate(h.moments()[0]), seekerOf(p, p.Home)
@@ -230,7 +232,7 @@ var seekCases = []probe.Case{
 	{
 		ID: "seek/since", Rule: "14.6", Needs: needsSeeks,
 		Cause: "Since is not read, is rounded, or applies to one partition; or one with nothing that late starts again.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := newHistory(p)
 			for _, at := range h.moments() {
@@ -309,7 +311,7 @@ func (h *history) locate(at time.Time) (positions []sdk.Position) {
 	return positions
 }
 
-func seekerOf(p *probe.Probe, process *probe.Process) sdk.Seeker {
+func seekerOf(p *probe.Probe, process *rig.Process) sdk.Seeker {
 	seeker, ok := process.Unwrapped.(sdk.Seeker)
 	if !ok {
 		p.Failf("the binder declares Seeks, and is no sdk.Seeker")

@@ -4,25 +4,28 @@ import (
 	"fmt"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var (
-	hasReplies = probe.Need{
+	hasReplies = rig.Need{
 		Name: "Replies", Lacking: "the binder declares no convention for replies",
-		Met: func(r *probe.Rig) bool { return r.Spec.Replies.AddressHeader != "" },
+		Met: func(r *rig.Rig) bool { return r.Spec.Replies.AddressHeader != "" },
 	}
-	hasDirectReplies = probe.Need{
+	hasDirectReplies = rig.Need{
 		Name: "Replies.Direct", Lacking: "the binder does not declare Replies.Direct",
-		Met: func(r *probe.Rig) bool { return r.Spec.Replies.Direct },
+		Met: func(r *rig.Rig) bool { return r.Spec.Replies.Direct },
 	}
 )
 
 var replyCases = []probe.Case{
 	{
-		ID: "replies/headers", Rule: "15.1", Needs: []probe.Need{hasReplies},
+		ID: "replies/headers", Rule: "15.1", Needs: []rig.Need{hasReplies},
 		Cause: "A header that the broker has a property for is written to it, and not read back.",
-		Fits:  probe.Changed,
+		Fits:  verdict.Changed,
 		Run: func(p *probe.Probe) {
 			convention := p.Rig.Spec.Replies
 			asker := newAsker(p, p.Home)
@@ -40,9 +43,9 @@ var replyCases = []probe.Case{
 		},
 	},
 	{
-		ID: "replies/reach-the-asker", Rule: "15.2", Needs: []probe.Need{hasReplies}, Slow: true,
+		ID: "replies/reach-the-asker", Rule: "15.2", Needs: []rig.Need{hasReplies}, Slow: true,
 		Cause: "A batch goes to the address of its first message, or the consumer of replies is ready only after BindConsumer has returned.",
-		Fits:  probe.Missing | probe.Surplus | probe.Changed,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Changed,
 		Run: func(p *probe.Probe) {
 			other := p.Elsewhere()
 			askers := []*probe.Member{newAsker(p, p.Home), newAsker(p, other), newAsker(p, p.Home)}
@@ -64,7 +67,7 @@ var replyCases = []probe.Case{
 						replies = append(replies, answerers[at].Specimens()...)
 					}
 					replies[0].Headers = correlated(p, fmt.Sprint("request-", i/6))
-					due[at] = append(due[at], probe.IDsOf(replies)...)
+					due[at] = append(due[at], sample.IDsOf(replies)...)
 					batches[answerers[at]] = append(batches[answerers[at]], addressed(p, askers[at], replies...)...)
 				}
 				for answerer, batch := range batches {
@@ -78,9 +81,9 @@ var replyCases = []probe.Case{
 		},
 	},
 	{
-		ID: "replies/lost-askers", Rule: "15.3", Needs: []probe.Need{hasDirectReplies},
+		ID: "replies/lost-askers", Rule: "15.3", Needs: []rig.Need{hasDirectReplies},
 		Cause: "A reply that the broker returns is refused, or an address is made for it.",
-		Fits:  probe.Unconfirmed | probe.Missing | probe.Surplus,
+		Fits:  verdict.Unconfirmed | verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			live, gone, stalled := newAsker(p, p.Home), newAsker(p, p.Elsewhere()), newAsker(p, p.Home, probe.Manual, probe.Window(1))
 			answerer := newAnswerer(p, live, p.Home)
@@ -103,12 +106,12 @@ var replyCases = []probe.Case{
 }
 
 // newAsker binds a consumer of replies, at a fresh destination or address.
-func newAsker(p *probe.Probe, process *probe.Process, options ...probe.MemberOption) *probe.Member {
+func newAsker(p *probe.Probe, process *rig.Process, options ...probe.MemberOption) *probe.Member {
 	return p.Destination().Anonymous().Join(append(options, probe.Acking, probe.Within(process), func(m *probe.Member) { m.Spec.Replies = true })...)
 }
 
 // newAnswerer binds a producer of replies to an asker. Under Direct it reaches any.
-func newAnswerer(p *probe.Probe, asker *probe.Member, process *probe.Process) *probe.Producer {
+func newAnswerer(p *probe.Probe, asker *probe.Member, process *rig.Process) *probe.Producer {
 	d := asker.Group.Destination
 	if p.Rig.Spec.Replies.Direct {
 		d = p.Destination()
@@ -132,7 +135,7 @@ func correlated(p *probe.Probe, request string) sdk.Headers {
 
 func replyHeader(p *probe.Probe, name, value string) sdk.Headers {
 	if p.Rig.Spec.Replies.Binary {
-		return probe.HeadersOf(map[string]any{name: []byte(value)})
+		return sample.HeadersOf(map[string]any{name: []byte(value)})
 	}
-	return probe.HeadersOf(map[string]any{name: value})
+	return sample.HeadersOf(map[string]any{name: value})
 }

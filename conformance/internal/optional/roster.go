@@ -7,12 +7,15 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var (
-	needsRosters       = []probe.Need{probe.Capability("Rosters")}
-	needsSharedRosters = []probe.Need{probe.Capability("Rosters"), probe.Shared, probe.Killable}
+	needsRosters       = []rig.Need{rig.Capability("Rosters")}
+	needsSharedRosters = []rig.Need{rig.Capability("Rosters"), rig.Shared, rig.Killable}
 )
 
 var rosterCases = []probe.Case{
@@ -61,7 +64,7 @@ var rosterCases = []probe.Case{
 	{
 		ID: "rosters/lasting", Rule: "5.7", Needs: needsRosters, Slow: true,
 		Cause: "A member's lease on its rank or its partition is not renewed, or a consumer waits only so long for its turn.",
-		Fits:  probe.Surplus | probe.Missing,
+		Fits:  verdict.Surplus | verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members, owner := joinRosters(g, 2), g.Join(probe.Following(0, 2), probe.Acking, probe.Window(2))
@@ -81,7 +84,7 @@ var rosterCases = []probe.Case{
 		Cause: "Binding the roster creates no subscriptions, or Partitions counts one page, those of another group, or consumers that have left.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
-			g, want := d.Group("a"), make([]sdk.PartitionState, probe.AtMost(p.Size(3, 12, 40), p.Rig.Spec.Limits.Partitions))
+			g, want := d.Group("a"), make([]sdk.PartitionState, sample.AtMost(p.Size(3, 12, 40), p.Rig.Spec.Limits.Partitions))
 			_, roster := g.JoinRoster(len(want))
 			out := d.Producer(probe.Partitioned(len(want)), probe.Requiring(d.Group("b")))
 			for i := range want {
@@ -105,7 +108,7 @@ var rosterCases = []probe.Case{
 	{
 		ID: "rosters/alone", Rule: "5.7", Needs: needsRosters,
 		Cause: "Two consumers of one partition compete for its messages, or all that wait start together.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			send := func() []string { return out.Put(out.NumberedIn(0, 10)...) }
@@ -134,7 +137,7 @@ var rosterCases = []probe.Case{
 	{
 		ID: "rosters/dead-owner", Rule: "5.7", Needs: needsSharedRosters,
 		Cause: "A partition's lock holds within one process, or only Close frees it.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			owner := g.Join(probe.Following(1, 2), probe.Window(2), probe.Within(p.Start()))
@@ -145,7 +148,7 @@ var rosterCases = []probe.Case{
 			next.HasOnly()
 			p.Kill(owner.Process)
 			next.Gets(ids...)
-			if probe.KeepsPlace.Met(p.Rig) {
+			if rig.KeepsPlace.Met(p.Rig) {
 				next.InOrder()
 			}
 		},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -14,7 +15,7 @@ var laterSeekCases = []probe.Case{
 	{
 		ID: "seek/any-history", Rule: "14.4", Needs: needsSeeks, Slow: true,
 		Cause: "Seek or Locate is right only for a short log, for a group that has read it, in one direction, or until the binder's process ends.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			h := newLongHistory(p)
 			d := h.group.Destination
@@ -57,7 +58,7 @@ var laterSeekCases = []probe.Case{
 	{
 		ID: "seek/since-any-time", Rule: "14.6", Needs: needsSeeks, Slow: true,
 		Cause: "Since is rounded, looks only so far back, or leaves a gap before what is sent later.",
-		Fits:  probe.Missing | probe.Surplus | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Surplus | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			h := newLongHistory(p)
 			p.Pause(p.LongTime() * 2 / 3)

@@ -6,12 +6,15 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var transactionCases = []probe.Case{
 	{
-		ID: "transaction/commits", Rule: "13.1", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/commits", Rule: "13.1", Needs: []rig.Need{rig.Transactions},
 		Cause: "The acks are left out of the transaction, or an output is not treated as its producer would be.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 6)
@@ -25,14 +28,14 @@ var transactionCases = []probe.Case{
 			h.Commit(h.Got[2:3])
 			h.Commit(h.Got[3:4], first.Results(many[60:]...))
 			reader := firstGroup.Join(probe.Transactional)
-			reader.GetsOnly(first, probe.IDsOf(many)...)
+			reader.GetsOnly(first, sample.IDsOf(many)...)
 			reader.InOrder()
 			p.Same(dressed, secondGroup.Join(probe.Transactional).GetsAny(1)[0])
 			h.Successor().GetsOnly(h.Out, h.IDs[4:]...)
 		},
 	},
 	{
-		ID: "transaction/parks", Rule: "13.1", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/parks", Rule: "13.1", Needs: []rig.Need{rig.Transactions},
 		Cause: "Every settlement of a transaction is taken for an ack.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 3)
@@ -43,7 +46,7 @@ var transactionCases = []probe.Case{
 		},
 	},
 	{
-		ID: "transaction/stale-token", Rule: "13.2", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/stale-token", Rule: "13.2", Needs: []rig.Need{rig.Transactions},
 		Cause: "Tokens are checked one by one, as in Settle, after the messages are stored.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 2)
@@ -57,11 +60,11 @@ var transactionCases = []probe.Case{
 			}
 			kept := out.Numbered(1)
 			h.Commit(h.Got[1:], out.Results(kept...))
-			g.Join(probe.Transactional).GetsOnly(out, probe.IDsOf(kept)...)
+			g.Join(probe.Transactional).GetsOnly(out, sample.IDsOf(kept)...)
 		},
 	},
 	{
-		ID: "transaction/refused-message", Rule: "13.2", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/refused-message", Rule: "13.2", Needs: []rig.Need{rig.Transactions},
 		Cause: "What was written before the refusal is committed with the next transaction, or is delivered although it was aborted.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 2)
@@ -76,12 +79,12 @@ var transactionCases = []probe.Case{
 				results = slices.Delete(results, 2, 3)
 				h.Commit(h.Got, out.Results(results...))
 			}
-			g.Join(probe.Transactional).GetsOnly(out, probe.IDsOf(results)...)
+			g.Join(probe.Transactional).GetsOnly(out, sample.IDsOf(results)...)
 			h.Group.Parked().HasOnly(h.IDs[0])
 		},
 	},
 	{
-		ID: "transaction/kill", Rule: "13.3", Needs: []probe.Need{probe.Transactions, probe.Durable, probe.Killable},
+		ID: "transaction/kill", Rule: "13.3", Needs: []rig.Need{rig.Transactions, rig.Durable, rig.Killable},
 		Cause: "The messages and the acks reach the broker in two steps.",
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 40)
@@ -105,14 +108,14 @@ var transactionCases = []probe.Case{
 			for _, d := range probe.Read(p, heir.Subjects) {
 				heir.Commit([]*probe.Delivery{d}, outputs(slices.Index(h.IDs, d.ID))...)
 			}
-			g.Join(probe.Transactional).GetsOnly(out.Again(), probe.IDsOf(results)...)
-			secondGroup.Join(probe.Transactional).GetsOnly(second.Again(), probe.IDsOf(others)...)
+			g.Join(probe.Transactional).GetsOnly(out.Again(), sample.IDsOf(results)...)
+			secondGroup.Join(probe.Transactional).GetsOnly(second.Again(), sample.IDsOf(others)...)
 		},
 	},
 	{
-		ID: "transaction/kill-after-large", Rule: "13.3", Needs: []probe.Need{probe.Transactions, probe.Durable, probe.Killable},
+		ID: "transaction/kill-after-large", Rule: "13.3", Needs: []rig.Need{rig.Transactions, rig.Durable, rig.Killable},
 		Cause: "A large transaction is split, and Transact returns before its last part has reached the broker.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 3)
 			out, g := p.Pipe()
@@ -122,11 +125,11 @@ var transactionCases = []probe.Case{
 			heir := h.Group.Join(probe.Replacing(h.Member))
 			p.Pause(probe.HandlerTime) // for the broker to take back what the dead member held
 			heir.GetsOnly(h.Out.Again())
-			g.Join(probe.Transactional, probe.Acking).GetsOnly(out.Again(), probe.IDsOf(results)...)
+			g.Join(probe.Transactional, probe.Acking).GetsOnly(out.Again(), sample.IDsOf(results)...)
 		},
 	},
 	{
-		ID: "transaction/fenced", Rule: "13.4", Needs: []probe.Need{probe.Transactions},
+		ID: "transaction/fenced", Rule: "13.4", Needs: []rig.Need{rig.Transactions},
 		Cause: "Only the binder's own memory says whether a delivery is still this member's. The broker must check, in the commit.",
 		Run: func(p *probe.Probe) {
 			in, group := p.Pipe()
@@ -148,7 +151,7 @@ var transactionCases = []probe.Case{
 			if !moved && err != nil {
 				heir.Commit(heir.Gets(ids...), out.Results(result...))
 			}
-			g.Join(probe.Transactional).GetsOnly(out, probe.IDsOf(result)...)
+			g.Join(probe.Transactional).GetsOnly(out, sample.IDsOf(result)...)
 		},
 	},
 }

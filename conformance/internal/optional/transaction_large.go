@@ -8,16 +8,19 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-var needsTransactions = []probe.Need{probe.Transactions}
+var needsTransactions = []rig.Need{rig.Transactions}
 
 var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/outputs", Rule: "13.1", Needs: needsTransactions,
 		Cause: "Outputs are kept by their destination, only so many are stored, or their required groups are not created.",
-		Fits:  probe.Missing | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 1)
 			outs, groups := make([]*probe.Producer, p.Size(3, 12, 40)), make([]*probe.Group, p.Size(3, 12, 40))
@@ -32,7 +35,7 @@ var largeTransactionCases = []probe.Case{
 			for i := range 2 * len(outs) {
 				at := i % len(outs)
 				messages := outs[at].Numbered(2)
-				outputs, ids[at] = append(outputs, outs[at].Results(messages...)), append(ids[at], probe.IDsOf(messages)...)
+				outputs, ids[at] = append(outputs, outs[at].Results(messages...)), append(ids[at], sample.IDsOf(messages)...)
 			}
 			h.Commit(h.Got, outputs...)
 			p.Together(len(outs), func(i int) {
@@ -45,12 +48,12 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/content", Rule: "13.1", Needs: needsTransactions,
 		Cause: "A transaction writes its messages in a way of its own, which loses a part, the partition, the delay or the time to live.",
-		Fits:  probe.Changed | probe.Misplaced | probe.Surplus,
+		Fits:  verdict.Changed | verdict.Misplaced | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 1)
 			out, g := p.Pipe(probe.PartitionedIfAble(3))
 			messages := out.Specimens()
-			ids := probe.IDsOf(messages)
+			ids := sample.IDsOf(messages)
 			unseen := out.Numbered(2)
 			if unseen[0].Delay = time.Hour; p.Caps.Delay {
 				messages = append(messages, unseen[0])
@@ -67,7 +70,7 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/every-producer", Rule: "13.1", Needs: needsTransactions,
 		Cause: "The outputs of a transaction, or those of one destination, share one producer's settings.",
-		Fits:  probe.Changed | probe.Misplaced | probe.Missing,
+		Fits:  verdict.Changed | verdict.Misplaced | verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 1)
 			var outputs []sdk.Output
@@ -80,7 +83,7 @@ var largeTransactionCases = []probe.Case{
 					outputs = append(outputs, results...)
 					checks = append(checks, func() {
 						g.Readers(out, s.Consuming, probe.Transactional)
-						g.Gets(probe.IDsOf(results[1].Messages)...)
+						g.Gets(sample.IDsOf(results[1].Messages)...)
 						g.InOrder()
 					})
 				})
@@ -92,7 +95,7 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/large", Rule: "13.2", Needs: needsTransactions,
 		Cause: "A large transaction is committed in parts, or a failure is named by its place within a part.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			count := p.Size(300, 1100, 5200)
 			h := transacting(p, count)
@@ -111,8 +114,8 @@ var largeTransactionCases = []probe.Case{
 				few, many = first.Numbered(3), second.Numbered(count)
 				h.Commit(h.Got[1:], first.Results(few...), second.Results(many...))
 			}
-			firstGroup.Join(probe.Transactional, probe.Acking).GetsOnly(first, probe.IDsOf(few)...)
-			secondGroup.Join(probe.Transactional, probe.Acking).GetsOnly(second, probe.IDsOf(many)...)
+			firstGroup.Join(probe.Transactional, probe.Acking).GetsOnly(first, sample.IDsOf(few)...)
+			secondGroup.Join(probe.Transactional, probe.Acking).GetsOnly(second, sample.IDsOf(many)...)
 			secondGroup.InOrder()
 			h.Successor().GetsOnly(h.Out)
 		},
@@ -120,7 +123,7 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/aborts", Rule: "13.2", Needs: needsTransactions,
 		Cause: "An aborted transaction has parked or settled a part, or leaves its messages to the next.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 5)
 			out, g := p.Pipe(probe.PartitionedIfAble(3))
@@ -158,12 +161,12 @@ var largeTransactionCases = []probe.Case{
 			aborts(p, heir.TryCommit(released[:1], results()...), "the token of a released delivery", func(e *sdk.AbortError) bool { return len(e.Settlements) == 1 })
 			kept := results()
 			heir.Commit(again, kept...)
-			heir.GetsOnly(h.Out, slices.Concat(twice, probe.IDsOf(kept[1].Messages))...)
-			g.GetsOnly(out, probe.IDsOf(kept[0].Messages)...)
+			heir.GetsOnly(h.Out, slices.Concat(twice, sample.IDsOf(kept[1].Messages))...)
+			g.GetsOnly(out, sample.IDsOf(kept[0].Messages)...)
 		},
 	},
 	{
-		ID: "transaction/unroutable", Rule: "13.2", Needs: []probe.Need{probe.Transactions, probe.Unwaived("Retains"), probe.Unwaived("DropsUnroutable")},
+		ID: "transaction/unroutable", Rule: "13.2", Needs: []rig.Need{rig.Transactions, rig.Unwaived("Retains"), rig.Unwaived("DropsUnroutable")},
 		Cause: "Within a transaction, nothing checks that a message has a subscription.",
 		Run: func(p *probe.Probe) {
 			h, out := transacting(p, 1), p.Destination().Producer()
@@ -177,7 +180,7 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/settlements", Rule: "13.1", Needs: needsTransactions,
 		Cause: "Settle waits for the next transaction, a commit leaves its tokens live or loses a reason, or an abort's acks join the next commit.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := transacting(p, 6)
 			h.ParkInTransaction(h.Got[0])
@@ -195,7 +198,7 @@ var largeTransactionCases = []probe.Case{
 	{
 		ID: "transaction/lasting", Rule: "13.1", Needs: needsTransactions, Slow: true,
 		Cause: "A commit makes no room in the window, a sequence number wraps around, or an idle transactional session ends.",
-		Fits:  probe.Missing | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			in, group := p.Pipe()
 			out, g := p.Pipe()
@@ -209,7 +212,7 @@ var largeTransactionCases = []probe.Case{
 				}
 				m.Commit(got, out.Results(results[i]))
 			}
-			g.Join(probe.Transactional, probe.Acking).GetsOnly(out, probe.IDsOf(results)...)
+			g.Join(probe.Transactional, probe.Acking).GetsOnly(out, sample.IDsOf(results)...)
 		},
 	},
 }

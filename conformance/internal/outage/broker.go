@@ -7,6 +7,8 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -16,15 +18,15 @@ import (
 const commandTime = 10 * time.Minute
 
 var (
-	restartable = []probe.Need{probe.Restartable}
-	cuttable    = []probe.Need{probe.Cuttable}
+	restartable = []rig.Need{rig.Restartable}
+	cuttable    = []rig.Need{rig.Cuttable}
 )
 
 var brokerCases = []probe.Case{
 	{
 		ID: "restart/keeps-messages", Rule: "10.3", Needs: restartable,
 		Cause: "Queues are not durable, or messages are not marked as persistent: all, or the parked, replayed, delayed or partitioned ones.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			if p.Caps.Delay { // A broker may take minutes to try again what fell due while it started.
 				p.Slack = 40 * time.Second
@@ -40,15 +42,15 @@ var brokerCases = []probe.Case{
 	{
 		ID: "restart/recovers", Rule: "10.4", Needs: restartable,
 		Cause: "The binder keeps its dead connection, or a consumer falls silent instead of reporting it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run:   func(p *probe.Probe) { ridesOut(p, restart, 1) },
 	},
 	{
 		ID: "cut/recovers", Rule: "10.4", Needs: cuttable,
 		Cause: "The binder keeps its dead connection, connects again only so often, or a consumer falls silent instead of reporting it.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
-			if probe.Cuttable.Disrupts(p.Rig) {
+			if rig.Cuttable.Disrupts(p.Rig) {
 				ridesOut(p, cut, p.Size(1, 2, 12))
 			} else {
 				ridesOut(p, cut, p.Size(2, 6, 20))
@@ -58,7 +60,7 @@ var brokerCases = []probe.Case{
 	{
 		ID: "cut/order", Rule: "10.4", Needs: cuttable,
 		Cause: "The client reconnects by itself and goes on with later messages, while earlier ones were lost.",
-		Fits:  probe.Disorder | probe.Unconfirmed,
+		Fits:  verdict.Disorder | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			intercept(p)
 			out, g := p.Pipe()
@@ -69,7 +71,7 @@ var brokerCases = []probe.Case{
 		},
 	},
 	{
-		ID: "watch/reports-loss", Rule: "9.8", Needs: []probe.Need{probe.Watches, probe.Cuttable},
+		ID: "watch/reports-loss", Rule: "9.8", Needs: []rig.Need{rig.Watches, rig.Cuttable},
 		Cause: "Only a fetch notices a lost connection, and none is made while the window is full.",
 		Run: func(p *probe.Probe) {
 			intercept(p)
@@ -102,7 +104,7 @@ func journeyThrough(p *probe.Probe, name string, disturb func(*probe.Probe)) {
 }
 
 // intercept starts an outage case, and checks that any proxy lies on the way of the binder's messages.
-func intercept(p *probe.Probe) probe.Network {
+func intercept(p *probe.Probe) rig.Network {
 	p.Intercept()
 	network := p.Network()
 	if network == nil {
@@ -116,7 +118,7 @@ func intercept(p *probe.Probe) probe.Network {
 	}
 	out.Put(messages...)
 	if network.Carried()-before < size/2 {
-		p.Stop(&probe.Verdict{Symptom: probe.Incidental, Seen: "messages do not pass through the proxy, so the binder was not checked",
+		p.Stop(&verdict.Verdict{Symptom: verdict.Incidental, Seen: "messages do not pass through the proxy, so the binder was not checked",
 			Cause: "The broker tells its clients another address. Give the proxy an address to listen at, and have the broker advertise that."})
 	}
 	out.Close()
@@ -137,7 +139,7 @@ func cut(p *probe.Probe) {
 	cutAndHeal(p.Network())
 }
 
-func cutAndHeal(network probe.Network) {
+func cutAndHeal(network rig.Network) {
 	network.Cut()
 	network.Impair(faultproxy.Fault{})
 }
@@ -145,7 +147,7 @@ func cutAndHeal(network probe.Network) {
 // command runs one of the author's commands, which must end every connection through the proxy, if there is one.
 func command(p *probe.Probe, what string, run func(context.Context) error) {
 	wrong := func(seen string) {
-		p.Stop(&probe.Verdict{Symptom: probe.Incidental, Seen: "the command to " + what + seen, Cause: "The command is wrong; the binder was not checked."})
+		p.Stop(&verdict.Verdict{Symptom: verdict.Incidental, Seen: "the command to " + what + seen, Cause: "The command is wrong; the binder was not checked."})
 	}
 	p.ExpectOutage()
 	network, opened := p.Network(), 0

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -19,7 +22,7 @@ var callCases = []probe.Case{
 	{
 		ID: "stall/other-contexts-end", Rule: "10.6", Needs: proxied,
 		Cause: "A call waits for the broker without heeding its context.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			calls, check := otherCalls(p)
@@ -28,7 +31,7 @@ var callCases = []probe.Case{
 			methods := slices.Sorted(maps.Keys(calls))
 			p.Together(len(methods), func(i int) {
 				if call := calls[methods[i]]; briefly(p, methods[i], call.call) == nil && call.needsBroker {
-					p.Stop(&probe.Verdict{Rule: "10.5", Seen: methods[i] + " succeeded while nothing reached the broker"})
+					p.Stop(&verdict.Verdict{Rule: "10.5", Seen: methods[i] + " succeeded while nothing reached the broker"})
 				}
 			})
 			cutAndHeal(network)
@@ -38,7 +41,7 @@ var callCases = []probe.Case{
 	{
 		ID: "down/for-long", Rule: "10.5", Needs: proxied, Slow: true,
 		Cause: "The binder gives up for good after so many attempts or so long, or takes a broker that is away for a group that is missing.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			h := p.Holding(2)
@@ -47,7 +50,7 @@ var callCases = []probe.Case{
 			network.Impair(faultproxy.Fault{Refuse: true})
 			network.Cut()
 			wait := p.LongTime() * 2 / 3
-			if probe.Proxied.Disrupts(p.Rig) {
+			if rig.Proxied.Disrupts(p.Rig) {
 				wait = 2 * stallTime
 			}
 			for until := time.Now().Add(wait); time.Now().Before(until); p.Pause(stallTime / 4) {
@@ -76,7 +79,7 @@ var callCases = []probe.Case{
 				for _, m := range members {
 					p.AwaitThat(func() bool { return m.Broken || m.Unacked(ids) == "" }, m.Label+" reported no error, and did not get what was sent after the cut")
 					if p.Caps.Watches && probe.Read(p, func() bool { return m.Broken }) && wake.Sleep(m.Watch(p.Ctx), p.Rig.Patience) {
-						p.Stop(&probe.Verdict{Rule: "9.8", Seen: "Watch was called on a broken consumer, and did not return"})
+						p.Stop(&verdict.Verdict{Rule: "9.8", Seen: "Watch was called on a broken consumer, and did not return"})
 					}
 				}
 				p.LeaveAll(members)
@@ -88,7 +91,7 @@ var callCases = []probe.Case{
 	{
 		ID: "cut/listing", Rule: "8.2", Needs: cuttable,
 		Cause: "A listing takes a failed fetch for its end, or what it had fetched does not go back.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			intercept(p)
 			h := p.Holding(40)
@@ -110,9 +113,9 @@ var callCases = []probe.Case{
 		},
 	},
 	{
-		ID: "cut/transaction", Rule: "13.3", Needs: []probe.Need{probe.Transactions, probe.Proxied},
+		ID: "cut/transaction", Rule: "13.3", Needs: []rig.Need{rig.Transactions, rig.Proxied},
 		Cause: "A transaction whose fate is unknown is reported as committed or as aborted.",
-		Fits:  probe.Missing | probe.Surplus,
+		Fits:  verdict.Missing | verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			for _, fault := range []faultproxy.Fault{{Hold: true}, {DropAnswers: true}} {
@@ -123,7 +126,7 @@ var callCases = []probe.Case{
 }
 
 // transactThrough makes a transaction during a fault, and again if its input comes back. Its results must come once.
-func transactThrough(p *probe.Probe, network probe.Network, fault faultproxy.Fault) {
+func transactThrough(p *probe.Probe, network rig.Network, fault faultproxy.Fault) {
 	m := p.Feeder(2)
 	if m == nil {
 		p.Skip("the binder refuses transactions here")
@@ -156,7 +159,7 @@ func transactThrough(p *probe.Probe, network probe.Network, fault faultproxy.Fau
 		}
 		heir.Commit(again, out.Results(results...))
 	}
-	g.Join(probe.Transactional).GetsOnly(out.Again(), probe.IDsOf(append(first, results...))...)
+	g.Join(probe.Transactional).GetsOnly(out.Again(), sample.IDsOf(append(first, results...))...)
 }
 
 // briefly makes a call whose context soon ends. Whatever it returns, it must return.

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -15,13 +18,13 @@ func Cases() []probe.Case {
 	return slices.Concat(crashCases, killCases, brokerCases, networkCases, callCases, settingCases, repeatedCases)
 }
 
-var killable = []probe.Need{probe.Durable, probe.Killable}
+var killable = []rig.Need{rig.Durable, rig.Killable}
 
 var killCases = []probe.Case{
 	{
-		ID: "kill/order", Rule: "5.4", Needs: append(slices.Clip(killable), probe.KeepsPlace, probe.Partitions),
+		ID: "kill/order", Rule: "5.4", Needs: append(slices.Clip(killable), rig.KeepsPlace, rig.Partitions),
 		Cause: "The next owner reads new messages while those of the dead one wait for a lease to end.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(2))
 			members := g.Instances(out, probe.Window(15))
@@ -49,7 +52,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/released-survives", Rule: "10.1", Needs: killable,
 		Cause: "What is released, or fetched ahead, is acked at the broker and kept in the binder's memory.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(30)
@@ -62,7 +65,7 @@ var killCases = []probe.Case{
 	{
 		ID: "kill/groups-survive", Rule: "10.1", Needs: killable,
 		Cause: "The list of groups, or of their partitions, lives in the binder's memory.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, required := p.Pipe()
 			d := required.Destination
@@ -103,9 +106,9 @@ var killCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/delayed-survives", Rule: "10.1", Needs: append(slices.Clip(killable), probe.Delays),
+		ID: "kill/delayed-survives", Rule: "10.1", Needs: append(slices.Clip(killable), rig.Delays),
 		Cause: "Delayed messages wait on a timer in the binder's process.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			delays := []time.Duration{time.Hour, 2 * time.Second, 900 * time.Millisecond, 200 * time.Millisecond, 40 * time.Millisecond}
@@ -119,7 +122,7 @@ var killCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/anonymous-goes", Rule: "4.3", Needs: append(slices.Clip(killable), probe.Unwaived("Retains"), probe.Unwaived("DropsUnroutable")),
+		ID: "kill/anonymous-goes", Rule: "4.3", Needs: append(slices.Clip(killable), rig.Unwaived("Retains"), rig.Unwaived("DropsUnroutable")),
 		Cause: "Only Close removes an anonymous subscription.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -128,7 +131,7 @@ var killCases = []probe.Case{
 			out := d.Producer()
 			p.Eventually(func() string {
 				if outcome := p.Outcomes(out.Post(out.Numbered(1)...))[0]; !errors.Is(outcome, sdk.ErrUnroutable) {
-					return "after the only consumer was killed, a message was " + probe.Fate(outcome)
+					return "after the only consumer was killed, a message was " + sample.Fate(outcome)
 				}
 				return ""
 			})

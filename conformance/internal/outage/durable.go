@@ -5,14 +5,16 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
 var crashCases = []probe.Case{
 	{
-		ID: "durable/reopen", Rule: "10.1", Needs: []probe.Need{probe.Durable},
+		ID: "durable/reopen", Rule: "10.1", Needs: []rig.Need{rig.Durable},
 		Cause: "Groups or their positions live in the binder's memory, or Close deletes them.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[:4]...)
@@ -24,9 +26,9 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/confirmed-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		ID: "kill/confirmed-survives", Rule: "10.1", Needs: []rig.Need{rig.Durable, rig.Killable},
 		Cause: "Messages are confirmed from a buffer in the binder's process.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			batches := out.Pipeline(40, 25)
@@ -45,9 +47,9 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/unsettled-returns", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		ID: "kill/unsettled-returns", Rule: "10.1", Needs: []rig.Need{rig.Durable, rig.Killable},
 		Cause: "Only Close gives deliveries back: they are acked on receipt and published again, or their lease never ends.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got[1:5]...)
@@ -56,9 +58,9 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/acks-survive", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		ID: "kill/acks-survive", Rule: "10.1", Needs: []rig.Need{rig.Durable, rig.Killable},
 		Cause: "Consumer.Close returns before the broker has the last acks.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Settle(sdk.Ack, h.Got...)
@@ -68,22 +70,22 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "kill/parked-survives", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		ID: "kill/parked-survives", Rule: "10.1", Needs: []rig.Need{rig.Durable, rig.Killable},
 		Cause: "The original is acked before the parked copy is confirmed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(10)
 			h.Park(h.Got...)
 			p.Crash()
 			if reason := h.Group.Parked().HasOnly(h.IDs...)[0].Reason; reason != probe.ParkReason {
-				p.Stop(&probe.Verdict{Rule: "10.1", Symptom: probe.Changed, Seen: fmt.Sprintf("after a kill, a parked message has the reason %q", reason)})
+				p.Stop(&verdict.Verdict{Rule: "10.1", Symptom: verdict.Changed, Seen: fmt.Sprintf("after a kill, a parked message has the reason %q", reason)})
 			}
 		},
 	},
 	{
-		ID: "shared/across-processes", Rule: "10.2", Needs: []probe.Need{probe.Shared},
+		ID: "shared/across-processes", Rule: "10.2", Needs: []rig.Need{rig.Shared},
 		Cause: "Only a send in the same process wakes a waiting consumer.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out, other := d.Producer(), p.Start()
@@ -95,9 +97,9 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "shared/members-share", Rule: "10.2", Needs: []probe.Need{probe.Shared},
+		ID: "shared/members-share", Rule: "10.2", Needs: []rig.Need{rig.Shared},
 		Cause: "Who holds a message is known only inside one process.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			g.Steady(out, g.Join(probe.Acking, probe.Window(8)), g.Join(probe.Acking, probe.Window(8), probe.Within(p.Start())))
@@ -105,9 +107,9 @@ var crashCases = []probe.Case{
 		},
 	},
 	{
-		ID: "shared/takeover", Rule: "10.2", Needs: []probe.Need{probe.Shared, probe.Killable},
+		ID: "shared/takeover", Rule: "10.2", Needs: []rig.Need{rig.Shared, rig.Killable},
 		Cause: "Nothing notices a dead member, or that takes longer than the suite's patience; shorten the session timeout in the options.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.SharedPipe()
 			victim, heir := g.Join(probe.Window(8), probe.Within(p.Start())), g.Join(probe.Window(8))

@@ -7,11 +7,14 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 )
 
-var proxied = []probe.Need{probe.Proxied}
+var proxied = []rig.Need{rig.Proxied}
 
 // stallTime is how long the network stands still, which is less than brokers put up with.
 const stallTime = time.Second
@@ -20,7 +23,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/confirms-wait", Rule: "2.2", Needs: proxied, Slow: true,
 		Cause: "Messages are confirmed once they are written, or after a time without an answer.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -28,7 +31,7 @@ var networkCases = []probe.Case{
 			p.ExpectOutage()
 			network.Impair(faultproxy.Fault{Hold: true})
 			wait := p.LongTime() * 2 / 3
-			if probe.Proxied.Disrupts(p.Rig) {
+			if rig.Proxied.Disrupts(p.Rig) {
 				wait = 2 * stallTime
 			}
 			p.Slack = wait
@@ -43,7 +46,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/many-confirms-wait", Rule: "2.2", Needs: proxied,
 		Cause: "Only so many batches in flight are tracked, and one that drops out counts as confirmed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -92,14 +95,14 @@ var networkCases = []probe.Case{
 			})
 			// A binder may give up on any send in a stall, which the open producer shows.
 			if outcomes[0] != nil && outcomes[1] == nil {
-				p.Failf("after a stall of %v an open producer's message was confirmed, and that of a closing one was %s", wait, probe.Fate(outcomes[0]))
+				p.Failf("after a stall of %v an open producer's message was confirmed, and that of a closing one was %s", wait, sample.Fate(outcomes[0]))
 			}
 		},
 	},
 	{
 		ID: "stall/recovers", Rule: "10.4", Needs: proxied,
 		Cause: "A request that has timed out is given up, while the connection goes on with later ones.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -117,7 +120,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "stall/contexts-end", Rule: "10.6", Needs: proxied,
 		Cause: "A call waits for the broker without heeding its context.",
-		Fits:  probe.CallFailed,
+		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -131,7 +134,7 @@ var networkCases = []probe.Case{
 			batch := sdk.NewBatch(out.Numbered(2), func(outcomes []error) {
 				resolved.Store(true)
 				if outcomes == nil {
-					p.End(&probe.Verdict{Rule: "2.2", Symptom: probe.Unconfirmed, Seen: "a batch was confirmed while nothing reached the broker"})
+					p.End(&verdict.Verdict{Rule: "2.2", Symptom: verdict.Unconfirmed, Seen: "a batch was confirmed while nothing reached the broker"})
 				}
 			})
 			briefly(p, "Send", func(ctx context.Context) (err error) {
@@ -165,7 +168,7 @@ var networkCases = []probe.Case{
 	{
 		ID: "cut/lost-confirms", Rule: "10.4", Needs: proxied,
 		Cause: "Batches whose answers are lost are never resolved, or the producer goes on as if they had come.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe()
@@ -237,9 +240,9 @@ var networkCases = []probe.Case{
 		},
 	},
 	{
-		ID: "half-open/next-owner", Rule: "5.4", Needs: []probe.Need{probe.Proxied, probe.KeepsPlace, probe.Partitions},
+		ID: "half-open/next-owner", Rule: "5.4", Needs: []rig.Need{rig.Proxied, rig.KeepsPlace, rig.Partitions},
 		Cause: "A member that is bound again reads on, while the broker still counts its old connection as holding messages.",
-		Fits:  probe.Disorder,
+		Fits:  verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			out, g := p.Pipe(probe.Partitioned(1))
@@ -264,9 +267,9 @@ var networkCases = []probe.Case{
 	},
 	{
 		ID: "half-open/is-noticed", Rule: "10.4", Slow: true,
-		Needs: []probe.Need{probe.Proxied, {Name: "a thorough run", Lacking: "heartbeats take minutes, so only a thorough run waits for them", Met: func(r *probe.Rig) bool { return r.Thorough }}},
+		Needs: []rig.Need{rig.Proxied, {Name: "a thorough run", Lacking: "heartbeats take minutes, so only a thorough run waits for them", Met: func(r *rig.Rig) bool { return r.Thorough }}},
 		Cause: "The connection has no heartbeat, and requests have no timeout.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			p.Slack = 35 * time.Second
 			network := intercept(p)

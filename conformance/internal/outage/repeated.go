@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -16,17 +18,17 @@ var repeatedCases = []probe.Case{
 	{
 		ID: "kill/many-times", Rule: "10.1", Needs: killable, Slow: true,
 		Cause: "The broker gives up on a message after some number of holders have died.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run:   func(p *probe.Probe) { holdThrough(p, p.Size(2, 22, 60), p.LongTime(), p.Crash) },
 	},
 	{
 		ID: "cut/many-times", Rule: "10.4", Needs: cuttable, Slow: true,
 		Cause: "The broker gives up on a message after some number of lost connections, or the binder on the broker.",
-		Fits:  probe.Missing | probe.Unbound,
+		Fits:  verdict.Missing | verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			intercept(p)
 			within := p.LongTime()
-			if probe.Cuttable.Disrupts(p.Rig) { // Then no other case runs meanwhile.
+			if rig.Cuttable.Disrupts(p.Rig) { // Then no other case runs meanwhile.
 				within /= 20
 			}
 			holdThrough(p, p.Size(2, 27, 110), within, func() { cut(p) })

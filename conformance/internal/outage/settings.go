@@ -9,6 +9,8 @@ import (
 
 	"github.com/streamhost/streamhost/conformance/internal/journey"
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -18,7 +20,7 @@ var settingCases = []probe.Case{
 	{
 		ID: "stall/every-send", Rule: "2.2", Needs: proxied, Slow: true,
 		Cause: "Some setting or shape of message is confirmed without the broker's answer, or overtakes what waits for one.",
-		Fits:  probe.Missing | probe.Disorder | probe.Unconfirmed,
+		Fits:  verdict.Missing | verdict.Disorder | verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			var senders []*sender
@@ -54,7 +56,7 @@ var settingCases = []probe.Case{
 	{
 		ID: "stall/hasty-close", Rule: "2.4", Needs: proxied,
 		Cause: "Close confirms or forgets the batches that were written and not answered, when its context ends.",
-		Fits:  probe.Unconfirmed | probe.CallFailed,
+		Fits:  verdict.Unconfirmed | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			network := intercept(p)
 			faults := []faultproxy.Fault{{Hold: true}, {DropAnswers: true}}
@@ -69,7 +71,7 @@ var settingCases = []probe.Case{
 				p.Pause(stallTime / 10)
 				briefly(p, "Producer.Close", out.Shut)
 				if confirmed, _ := p.Sift(batches...); len(confirmed) > 0 {
-					p.Failf("no answer came from the broker, and Close confirmed %s", probe.List(confirmed))
+					p.Failf("no answer came from the broker, and Close confirmed %s", sample.List(confirmed))
 				}
 				cutAndHeal(network)
 			}
@@ -149,7 +151,7 @@ func (s *sender) checkUnconfirmed() {
 	defer s.mu.Unlock()
 	for _, f := range s.posted {
 		if confirmed := s.p.ConfirmedSoFar(f); len(confirmed) > 0 {
-			s.p.Failf("no answer came from the broker, and %s (%s) was confirmed", probe.List(confirmed), s.Name)
+			s.p.Failf("no answer came from the broker, and %s (%s) was confirmed", sample.List(confirmed), s.Name)
 		}
 	}
 }

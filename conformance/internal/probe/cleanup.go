@@ -7,7 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -26,8 +28,8 @@ func (p *Probe) cleanUp() {
 	var closing sync.WaitGroup
 	for _, closer := range Read(p, func() []func(context.Context) error { return slices.Clone(p.closers) }) {
 		closing.Go(func() {
-			if err := bounded(ctx, p.Patience(), closer); err != nil && !p.outage.Load() {
-				p.End(&Verdict{Rule: "1.4", Symptom: Incidental, Seen: "Close, at the end of the case: " + err.Error()})
+			if err := rig.Bounded(ctx, p.Patience(), closer); err != nil && !p.outage.Load() {
+				p.End(&verdict.Verdict{Rule: "1.4", Symptom: verdict.Incidental, Seen: "Close, at the end of the case: " + err.Error()})
 			}
 		})
 	}
@@ -40,8 +42,8 @@ func (p *Probe) cleanUp() {
 		if ownProxy || !p.reuse(used) {
 			_ = used.Stop(ctx, p.Patience()) // The case binder/close judges what Close returns.
 		}
-		if leak := used.log.Leak(); leak != "" {
-			p.End(&Verdict{Rule: "1.11", Symptom: Leaked, Seen: "the log shows a secret: " + leak})
+		if leak := used.Log.Leak(); leak != "" {
+			p.End(&verdict.Verdict{Rule: "1.11", Symptom: verdict.Leaked, Seen: "the log shows a secret: " + leak})
 		}
 	}
 	if ownProxy {
@@ -50,8 +52,8 @@ func (p *Probe) cleanUp() {
 }
 
 // reuse leaves a binder that has passed to another case, if there is room for it.
-func (p *Probe) reuse(used *Process) bool {
-	if used != p.Home || used.ended.Load() || p.Ctx.Err() != nil || p.outage.Load() || used.log.Leak() != "" {
+func (p *Probe) reuse(used *rig.Process) bool {
+	if used != p.Home || used.Ended.Load() || p.Ctx.Err() != nil || p.outage.Load() || used.Log.Leak() != "" {
 		return false
 	}
 	select {
@@ -66,7 +68,7 @@ func (p *Probe) removeTopology(ctx context.Context) error {
 	if len(p.destinations) == 0 {
 		return nil
 	}
-	if p.Home.ended.Load() {
+	if p.Home.Ended.Load() {
 		fresh, err := p.Rig.Start(ctx, p.options, &secret.Detector{})
 		if err != nil {
 			return err
@@ -76,7 +78,7 @@ func (p *Probe) removeTopology(ctx context.Context) error {
 	var errs []error
 	for _, d := range p.destinations {
 		// A name that the binder refuses has left nothing behind.
-		if err := bounded(ctx, p.Patience(), d.Remove); !errors.Is(err, sdk.ErrInvalid) {
+		if err := rig.Bounded(ctx, p.Patience(), d.Remove); !errors.Is(err, sdk.ErrInvalid) {
 			errs = append(errs, err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -102,7 +103,7 @@ func (p *Probe) bind(method string, attempt func() error) {
 		}
 		seen := fmt.Sprintf("%s: %v", method, err)
 		if !p.outage.Load() {
-			p.Stop(&Verdict{Rule: "1.2", Symptom: Unbound, Seen: seen})
+			p.Stop(&verdict.Verdict{Rule: "1.2", Symptom: verdict.Unbound, Seen: seen})
 		}
 		return seen
 	})

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -26,7 +29,7 @@ var DefaultWindow = sdk.Limit{Messages: 256, Bytes: 16 << 20}
 type Member struct {
 	Received
 	Group   *Group
-	Process *Process
+	Process *rig.Process
 	Spec    sdk.ConsumerSpec
 	Bound   sdk.Consumer
 	// BeyondWindow is how many more messages than its window the member takes.
@@ -79,7 +82,7 @@ func Instance(index, count int) MemberOption {
 }
 
 // Within binds in another process.
-func Within(other *Process) MemberOption { return func(m *Member) { m.Process = other } }
+func Within(other *rig.Process) MemberOption { return func(m *Member) { m.Process = other } }
 
 // Replacing binds a member again under its old identity, as the host does after a failure.
 func Replacing(old *Member) MemberOption {
@@ -177,7 +180,7 @@ func (m *Member) receiveLoop(ctx context.Context) {
 			m.breaks("Receive", err)
 			return
 		case len(got) == 0:
-			m.p.End(&Verdict{Rule: "7.1", Symptom: Incidental, Seen: "Receive returned neither a message nor an error",
+			m.p.End(&verdict.Verdict{Rule: "7.1", Symptom: verdict.Incidental, Seen: "Receive returned neither a message nor an error",
 				Cause: "An empty poll of the broker is passed on instead of being repeated."})
 		}
 	}
@@ -222,7 +225,7 @@ func (m *Member) Receive(ctx context.Context, limit sdk.Limit) (got []*Delivery,
 }
 
 func (m *Member) record(received sdk.Delivery) *Delivery {
-	d := &Delivery{Delivery: received, ID: idOfMessage(&received.Message), Member: m}
+	d := &Delivery{Delivery: received, ID: sample.IDOfMessage(&received.Message), Member: m}
 	m.checkToken(d)
 	m.checkContent(d)
 	m.checkTrail(d)
@@ -244,7 +247,7 @@ func (m *Member) record(received sdk.Delivery) *Delivery {
 	m.unsettled.Messages++
 	m.unsettled.Bytes += d.Size()
 	if len(m.Group.All) > floodLimit+3*len(m.Group.ByID) {
-		m.p.End(&Verdict{Symptom: Surplus, Seen: fmt.Sprintf("%s got %d deliveries of %d messages", m.Group.Label, len(m.Group.All), len(m.Group.ByID))})
+		m.p.End(&verdict.Verdict{Symptom: verdict.Surplus, Seen: fmt.Sprintf("%s got %d deliveries of %d messages", m.Group.Label, len(m.Group.All), len(m.Group.ByID))})
 	}
 	switch {
 	case d.repeated, m.giveBack(d):
@@ -283,15 +286,15 @@ func (m *Member) SetAside(d *Delivery) {
 func (m *Member) breaks(method string, err error) {
 	m.p.Inspect(err)
 	m.p.Update(func() { m.Broken = true })
-	if !m.Process.ended.Load() && !m.p.outage.Load() {
-		m.p.End(&Verdict{Symptom: CallFailed, Seen: fmt.Sprintf("%s of %s: %v", method, m.Label, err)})
+	if !m.Process.Ended.Load() && !m.p.outage.Load() {
+		m.p.End(&verdict.Verdict{Symptom: verdict.CallFailed, Seen: fmt.Sprintf("%s of %s: %v", method, m.Label, err)})
 	}
 }
 
 // Leave closes the consumer, once it has settled what was due.
 func (m *Member) Leave() {
 	err := m.p.Call(m.Shut)
-	if !m.p.outage.Load() || errors.Is(err, errHung) {
+	if !m.p.outage.Load() || errors.Is(err, rig.ErrHung) {
 		m.p.Must("stopping Receive and closing the consumer", err)
 	}
 }
@@ -310,7 +313,7 @@ func (m *Member) Shut(ctx context.Context) error {
 		return m.settling.Pass(ctx, func() error { return m.Bound.Close(ctx) })
 	})
 	m.p.Inspect(err)
-	if m.Process.ended.Load() {
+	if m.Process.Ended.Load() {
 		return nil
 	}
 	return err
@@ -325,7 +328,7 @@ func (g *Group) Steady(out *Producer, members ...*Member) {
 			// One round covers every partition, so it must reach every member.
 			clear(served)
 		}
-		for _, d := range g.Gets(out.Put(out.Marked(SentinelMark, 2*max(out.Partitions, len(members)))...)...) {
+		for _, d := range g.Gets(out.Put(out.Marked(sample.SentinelMark, 2*max(out.Partitions, len(members)))...)...) {
 			served[d.Member] = true
 		}
 		for _, m := range members {

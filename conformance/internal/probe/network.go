@@ -7,23 +7,11 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/interpose"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
-	"github.com/streamhost/streamhost/internal/faultproxy"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
-
-// Network is the way from a binder to its broker: a [faultproxy.Proxy], or the
-// reference binder's simulation of one.
-type Network interface {
-	Impair(faultproxy.Fault)
-	Cut()
-	CutClientSide()
-	CutBrokerSide()
-	CutHalfOpen()
-	Accepted() int
-	OpenAmong(n int) int
-	Carried() int
-}
 
 // Intercept leads the case's binders through a proxy, if the run has one. It comes before any binding.
 func (p *Probe) Intercept() {
@@ -40,7 +28,7 @@ func (p *Probe) Intercept() {
 }
 
 // Network returns what [Probe.Intercept] has set up, or nil.
-func (p *Probe) Network() Network {
+func (p *Probe) Network() rig.Network {
 	if p.proxy != nil {
 		return p.proxy
 	}
@@ -67,13 +55,13 @@ func (p *Probe) Inspect(err error) {
 		p.noticed.Store(true)
 	}
 	if p.outage.Load() && errors.Is(err, sdk.ErrInvalid) {
-		p.End(&Verdict{Rule: "10.5", Symptom: CallFailed, Seen: "an outage, or the end of a context, was reported as ErrInvalid: " + secret.Scrub(err.Error(), p.Rig.Secrets)})
+		p.End(&verdict.Verdict{Rule: "10.5", Symptom: verdict.CallFailed, Seen: "an outage, or the end of a context, was reported as ErrInvalid: " + secret.Scrub(err.Error(), p.Rig.Secrets)})
 	}
 	p.inspectText("an error", err.Error())
 }
 
 func (p *Probe) inspectText(what, text string) {
 	if scrubbed := secret.Scrub(text, p.Rig.Secrets); scrubbed != text {
-		p.End(&Verdict{Rule: "1.11", Symptom: Leaked, Seen: what + " shows a secret: " + scrubbed})
+		p.End(&verdict.Verdict{Rule: "1.11", Symptom: verdict.Leaked, Seen: what + " shows a secret: " + scrubbed})
 	}
 }

@@ -12,7 +12,9 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/sdk"
 	"github.com/streamhost/streamhost/sdk/wake"
@@ -21,7 +23,7 @@ import (
 // Probe is the state of one running case. Its helpers end the case at the
 // first broken rule, so that a case reads as a plain list of steps.
 type Probe struct {
-	Rig  *Rig
+	Rig  *rig.Rig
 	Caps sdk.Capabilities
 	// Name starts every destination, group and member of the case.
 	Name string
@@ -29,7 +31,7 @@ type Probe struct {
 	Ctx context.Context
 	End context.CancelCauseFunc
 	// Home is the binder that producers and members use unless told otherwise.
-	Home *Process
+	Home *rig.Process
 	// crashed and outage say that the case has killed a program or disturbed the
 	// broker. After an outage, errors from producers and consumers are in order.
 	crashed, outage atomic.Bool
@@ -57,7 +59,7 @@ type Probe struct {
 	deliveries   []*Delivery
 	Sent         map[string]Origin
 	Duplicates   int
-	processes    []*Process
+	processes    []*rig.Process
 	destinations []*Destination
 	closers      []func(context.Context) error
 	// Epilogue adds to the text of a failure. It is called with mu held.
@@ -68,7 +70,7 @@ type Probe struct {
 type stopped struct{}
 
 // New returns the state for one case, whose names start with the given one.
-func New(ctx context.Context, r *Rig, name string) *Probe {
+func New(ctx context.Context, r *rig.Rig, name string) *Probe {
 	p := &Probe{Rig: r, Caps: r.Spec.Capabilities, Name: name, options: r.Options, Sent: map[string]Origin{}}
 	p.Ctx, p.End = context.WithCancelCause(ctx)
 	return p
@@ -103,7 +105,7 @@ func (p *Probe) catch(steps func()) {
 }
 
 // Try runs steps as a case of their own, with another patience, and returns their verdict.
-func (p *Probe) Try(patience time.Duration, steps func(*Probe)) *Verdict {
+func (p *Probe) Try(patience time.Duration, steps func(*Probe)) *verdict.Verdict {
 	try := New(p.Ctx, p.Rig, fmt.Sprintf("%s-t%d", p.Name, p.next(&p.names)))
 	try.Slack = patience - p.Rig.Patience
 	try.Perform(steps)
@@ -123,8 +125,8 @@ func (p *Probe) Together(n int, step func(i int)) {
 }
 
 // Verdict is nil while the case has none, and after a pass.
-func (p *Probe) Verdict() *Verdict {
-	v, _ := errors.AsType[*Verdict](context.Cause(p.Ctx))
+func (p *Probe) Verdict() *verdict.Verdict {
+	v, _ := errors.AsType[*verdict.Verdict](context.Cause(p.Ctx))
 	return v
 }
 
@@ -135,23 +137,23 @@ func (p *Probe) stopIfEnded() {
 }
 
 // Stop ends the case.
-func (p *Probe) Stop(v *Verdict) {
+func (p *Probe) Stop(v *verdict.Verdict) {
 	p.End(v)
 	panic(stopped{})
 }
 
 // Failf ends the case: its own rule is broken.
 func (p *Probe) Failf(format string, args ...any) {
-	p.Stop(&Verdict{Seen: fmt.Sprintf(format, args...)})
+	p.Stop(&verdict.Verdict{Seen: fmt.Sprintf(format, args...)})
 }
 
 // Skip ends a case that cannot be tried on this binder.
-func (p *Probe) Skip(reason string) { p.Stop(&Verdict{Skip: true, Seen: reason}) }
+func (p *Probe) Skip(reason string) { p.Stop(&verdict.Verdict{Skip: true, Seen: reason}) }
 
 // Must ends the case if a call failed.
 func (p *Probe) Must(what string, err error) {
 	if err != nil {
-		p.Stop(&Verdict{Symptom: CallFailed, Seen: fmt.Sprintf("%s: %v", what, err)})
+		p.Stop(&verdict.Verdict{Symptom: verdict.CallFailed, Seen: fmt.Sprintf("%s: %v", what, err)})
 	}
 }
 
@@ -175,7 +177,7 @@ func (p *Probe) Patience() time.Duration {
 // Call makes one call to the binder, which may take as long as the case makes progress.
 func (p *Probe) Call(call func(context.Context) error) error {
 	done := make(chan error, 1)
-	go func() { done <- guarded(func() error { return p.within(p.Ctx, call) }) }()
+	go func() { done <- rig.Guarded(func() error { return p.within(p.Ctx, call) }) }()
 	for {
 		before := Read(p, func() int { return p.progress })
 		var err error
@@ -186,7 +188,7 @@ func (p *Probe) Call(call func(context.Context) error) error {
 			if Read(p, func() int { return p.progress }) != before {
 				continue
 			}
-			err = fmt.Errorf("%w within %v", errHung, p.Patience())
+			err = fmt.Errorf("%w within %v", rig.ErrHung, p.Patience())
 		}
 		p.Inspect(err)
 		p.stopIfEnded()
@@ -237,7 +239,7 @@ func (p *Probe) Await(lacking func() string) {
 	p.await(0, func() bool { return lacking() == "" }, lacking)
 }
 
-func (p *Probe) await(symptom Symptom, holds func() bool, complaint func() string) {
+func (p *Probe) await(symptom verdict.Symptom, holds func() bool, complaint func() string) {
 	for {
 		var done bool
 		before := Read(p, func() int { return p.progress })
@@ -250,7 +252,7 @@ func (p *Probe) await(symptom Symptom, holds func() bool, complaint func() strin
 			return
 		}
 		if !moved {
-			p.Stop(&Verdict{Symptom: symptom, Seen: fmt.Sprintf("%s (waited %v)", Read(p, complaint), p.Patience())})
+			p.Stop(&verdict.Verdict{Symptom: symptom, Seen: fmt.Sprintf("%s (waited %v)", Read(p, complaint), p.Patience())})
 		}
 	}
 }
@@ -263,9 +265,9 @@ func (p *Probe) AwaitThat(holds func() bool, complaint string) {
 // Verify fails the case if wrong, which looks at the guarded state, has a complaint.
 func (p *Probe) Verify(wrong func() string) { p.verify(0, wrong) }
 
-func (p *Probe) verify(symptom Symptom, wrong func() string) {
+func (p *Probe) verify(symptom verdict.Symptom, wrong func() string) {
 	if complaint := Read(p, wrong); complaint != "" {
-		p.Stop(&Verdict{Symptom: symptom, Seen: complaint})
+		p.Stop(&verdict.Verdict{Symptom: symptom, Seen: complaint})
 	}
 }
 
@@ -278,7 +280,7 @@ func (p *Probe) EventuallyUnder(rule string, attempt func() string) {
 	pauses := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for complaint := attempt(); complaint != ""; complaint = attempt() {
 		if time.Now().After(deadline) {
-			p.Stop(&Verdict{Rule: rule, Seen: fmt.Sprintf("%s (tried for %v)", complaint, p.Patience())})
+			p.Stop(&verdict.Verdict{Rule: rule, Seen: fmt.Sprintf("%s (tried for %v)", complaint, p.Patience())})
 		}
 		p.Pause(pauses.NextBackOff())
 	}
@@ -307,19 +309,19 @@ func (p *Probe) next(counter *int) int {
 }
 
 // Start opens another binder.
-func (p *Probe) Start() *Process {
+func (p *Probe) Start() *rig.Process {
 	// The launcher's own deadline is short for a busy machine, where many programs start at once.
-	started, err := backoff.Retry(p.Ctx, func() (*Process, error) {
+	started, err := backoff.Retry(p.Ctx, func() (*rig.Process, error) {
 		return p.TryStart(p.options, &secret.Detector{Marks: p.Rig.Secrets})
 	}, backoff.WithMaxTries(4))
 	if err != nil {
-		p.Stop(&Verdict{Rule: "1.2", Symptom: Incidental, Seen: "another copy of the binder did not start: " + err.Error()})
+		p.Stop(&verdict.Verdict{Rule: "1.2", Symptom: verdict.Incidental, Seen: "another copy of the binder did not start: " + err.Error()})
 	}
 	return started
 }
 
 // TryStart opens another binder with other options.
-func (p *Probe) TryStart(options sdk.Options, log *secret.Detector) (*Process, error) {
+func (p *Probe) TryStart(options sdk.Options, log *secret.Detector) (*rig.Process, error) {
 	started, err := p.Rig.Start(p.Ctx, options, log)
 	p.Inspect(err)
 	if err == nil {
@@ -329,9 +331,9 @@ func (p *Probe) TryStart(options sdk.Options, log *secret.Detector) (*Process, e
 }
 
 // Kill ends a program with no chance to clean up.
-func (p *Probe) Kill(victim *Process) {
+func (p *Probe) Kill(victim *rig.Process) {
 	p.crashed.Store(true)
-	victim.ended.Store(true)
+	victim.Ended.Store(true)
 	victim.Kill()
 }
 

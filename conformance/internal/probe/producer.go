@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -16,7 +18,7 @@ import (
 type Producer struct {
 	p           *Probe
 	destination *Destination
-	Process     *Process
+	Process     *rig.Process
 	Spec        sdk.ProducerSpec
 	Bound       sdk.Producer
 	// Partitions is how many the destination has.
@@ -53,14 +55,11 @@ type ProducerOption func(*Producer)
 func Partitioned(count int) ProducerOption {
 	return func(o *Producer) {
 		if o.p.Caps.NoPartitions {
-			o.p.Skip(Partitions.Lacking)
+			o.p.Skip(rig.Partitions.Lacking)
 		}
-		o.Spec.Partitioned, o.Spec.PartitionCount = true, AtMost(count, o.p.Rig.Spec.Limits.Partitions)
+		o.Spec.Partitioned, o.Spec.PartitionCount = true, sample.AtMost(count, o.p.Rig.Spec.Limits.Partitions)
 	}
 }
-
-// AtMost keeps a number within a declared limit, of which zero is none.
-func AtMost(n, limit int) int { return min(n, cmp.Or(limit, n)) }
 
 // Requiring adds required groups.
 func Requiring(groups ...*Group) ProducerOption {
@@ -117,7 +116,7 @@ func (o *Producer) Again() *Producer {
 
 // Numbered makes n messages whose payloads are their ids. A partitioned
 // producer takes its partitions in turn.
-func (o *Producer) Numbered(n int) []sdk.Message { return o.Marked(SubjectMark, n) }
+func (o *Producer) Numbered(n int) []sdk.Message { return o.Marked(sample.SubjectMark, n) }
 
 // Marked is Numbered, for subjects or sentinels.
 func (o *Producer) Marked(mark string, n int) []sdk.Message {
@@ -141,26 +140,16 @@ func (o *Producer) Marked(mark string, n int) []sdk.Message {
 func (o *Producer) Padded(n, size int) []sdk.Message {
 	messages := o.Numbered(n)
 	for i := range messages {
-		Pad(&messages[i], AtMost(size+len(messages[i].ContentType), o.p.Rig.Spec.Limits.MessageBytes)-len(messages[i].ContentType))
+		sample.Pad(&messages[i], sample.AtMost(size+len(messages[i].ContentType), o.p.Rig.Spec.Limits.MessageBytes)-len(messages[i].ContentType))
 	}
 	return messages
-}
-
-// Pad brings a numbered payload to a size, with noise that no other has.
-func Pad(message *sdk.Message, size int) {
-	var seed [32]byte
-	id := IDOf(message.Payload)
-	message.Payload = make([]byte, max(size, len(id)+1))
-	copy(seed[:], id)
-	_, _ = rand.NewChaCha8(seed).Read(message.Payload) // It never fails.
-	copy(message.Payload, id+" ")
 }
 
 // Label numbers a message of any payload, in a header.
 func (o *Producer) Label(message sdk.Message) sdk.Message {
 	numbered := o.Numbered(1)[0]
 	message.Partition = numbered.Partition
-	message.Headers = message.Headers.With(HeadersOf(map[string]any{idHeader: string(numbered.Payload)}))
+	message.Headers = message.Headers.With(sample.HeadersOf(map[string]any{sample.IDHeader: string(numbered.Payload)}))
 	return message
 }
 
@@ -194,7 +183,7 @@ func (p *Probe) remember(messages []sdk.Message) []sdk.Message {
 	p.Update(func() {
 		for i := range messages {
 			copies[i] = messages[i].Clone()
-			id := idOfMessage(&copies[i])
+			id := sample.IDOfMessage(&copies[i])
 			switch from, numbered := p.Sent[id]; {
 			case from.message != nil:
 				from.copied = true
@@ -218,7 +207,7 @@ func (o *Producer) Pipeline(count, size int) []*PostedBatch {
 
 // Outcomes waits until the batch is resolved.
 func (p *Probe) Outcomes(f *PostedBatch) []error {
-	p.await(Unconfirmed, func() bool { return f.Outcomes != nil }, func() string { return fmt.Sprintf("a batch of %d was never resolved", len(f.Messages)) })
+	p.await(verdict.Unconfirmed, func() bool { return f.Outcomes != nil }, func() string { return fmt.Sprintf("a batch of %d was never resolved", len(f.Messages)) })
 	return f.Outcomes
 }
 
@@ -227,10 +216,10 @@ func (p *Probe) Confirmed(batches ...*PostedBatch) (ids []string) {
 	for _, f := range batches {
 		for i, outcome := range p.Outcomes(f) {
 			if outcome != nil {
-				p.Stop(&Verdict{Symptom: Unconfirmed, Seen: fmt.Sprintf("message %s was not confirmed: %v", Describe(f.Messages[i].Payload), outcome)})
+				p.Stop(&verdict.Verdict{Symptom: verdict.Unconfirmed, Seen: fmt.Sprintf("message %s was not confirmed: %v", sample.Describe(f.Messages[i].Payload), outcome)})
 			}
 		}
-		ids = append(ids, IDsOf(f.Messages)...)
+		ids = append(ids, sample.IDsOf(f.Messages)...)
 	}
 	return ids
 }
@@ -238,7 +227,7 @@ func (p *Probe) Confirmed(batches ...*PostedBatch) (ids []string) {
 // ConfirmedSoFar lists the messages of a batch that are confirmed, without waiting for the others.
 func (p *Probe) ConfirmedSoFar(f *PostedBatch) (ids []string) {
 	for _, i := range f.batch.Confirmed() {
-		ids = append(ids, idOfMessage(&f.Messages[i]))
+		ids = append(ids, sample.IDOfMessage(&f.Messages[i]))
 	}
 	if Read(p, func() bool { return f.Outcomes != nil }) {
 		ids, _ = p.Sift(f)
@@ -251,7 +240,7 @@ func (p *Probe) Sift(batches ...*PostedBatch) (confirmed []string, others []sdk.
 	for _, f := range batches {
 		for i, outcome := range p.Outcomes(f) {
 			if outcome == nil {
-				confirmed = append(confirmed, idOfMessage(&f.Messages[i]))
+				confirmed = append(confirmed, sample.IDOfMessage(&f.Messages[i]))
 			} else {
 				others = append(others, f.Messages[i])
 			}
@@ -267,7 +256,7 @@ func (o *Producer) Put(messages ...sdk.Message) []string { return o.p.Confirmed(
 func (o *Producer) Send(n int) []string { return o.Put(o.Numbered(n)...) }
 
 // Sentinels puts a message behind everything sent so far, in each partition.
-func (o *Producer) Sentinels() []string { return o.Put(o.Marked(SentinelMark, o.Partitions)...) }
+func (o *Producer) Sentinels() []string { return o.Put(o.Marked(sample.SentinelMark, o.Partitions)...) }
 
 // Close must succeed.
 func (o *Producer) Close() { o.p.Must("Producer.Close", o.p.Call(o.Shut)) }
@@ -289,7 +278,7 @@ func (o *Producer) Shut(ctx context.Context) error {
 		return nil
 	}
 	err := o.calling.Pass(ctx, func() error { return o.Bound.Close(ctx) })
-	if o.Process.ended.Load() {
+	if o.Process.Ended.Load() {
 		return nil
 	}
 	return err
@@ -305,7 +294,7 @@ func (g gate) Pass(ctx context.Context, call func() error) error {
 	select {
 	case g <- struct{}{}:
 		defer func() { <-g }()
-		return guarded(call)
+		return rig.Guarded(call)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -1,25 +1,13 @@
 package probe
 
 import (
-	"bytes"
-	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
-)
-
-// The id of a numbered message starts with a mark.
-const (
-	// SubjectMark is for the messages that a case is about.
-	SubjectMark = "#"
-	// SentinelMark is for those that only show how far a subscription has come.
-	// Members ack them unasked, and checks pass over them.
-	SentinelMark = "~"
-	// idHeader has the id of a message whose payload cannot.
-	idHeader = "conformance-id"
 )
 
 // Delivery is a received message, and what has become of it.
@@ -45,7 +33,7 @@ type Delivery struct {
 
 // Held reports whether a live member may still be working on the delivery.
 func (d *Delivery) Held() bool {
-	return d.action == 0 && !d.repeated && !d.Member.leaving && !d.Member.Process.ended.Load()
+	return d.action == 0 && !d.repeated && !d.Member.leaving && !d.Member.Process.Ended.Load()
 }
 
 // Repeats reports whether its member has had the message before.
@@ -54,7 +42,7 @@ func (d *Delivery) Repeats() bool { return d.Member.ByID[d.ID][0] != d }
 func (d *Delivery) counts() bool { return !d.recalled && !d.repeated }
 
 // Sentinel reports whether the message only shows how far its subscription has come.
-func (d *Delivery) Sentinel() bool { return strings.HasPrefix(d.ID, SentinelMark) }
+func (d *Delivery) Sentinel() bool { return strings.HasPrefix(d.ID, sample.SentinelMark) }
 
 // Received lists what a member or a group has received.
 type Received struct {
@@ -89,9 +77,9 @@ func (in *Received) match(ids []string) (found []*Delivery, missing []string) {
 }
 
 // Gets waits for the messages, and returns their deliveries in the order of the ids.
-func (in *Received) Gets(ids ...string) []*Delivery { return in.gets(Missing, ids) }
+func (in *Received) Gets(ids ...string) []*Delivery { return in.gets(verdict.Missing, ids) }
 
-func (in *Received) gets(symptom Symptom, ids []string) (found []*Delivery) {
+func (in *Received) gets(symptom verdict.Symptom, ids []string) (found []*Delivery) {
 	var missing []string
 	arrived := each(ids, func(id string) bool { return len(in.ByID[id]) > 0 })
 	in.p.await(symptom, func() bool {
@@ -102,7 +90,7 @@ func (in *Received) gets(symptom Symptom, ids []string) (found []*Delivery) {
 		return len(missing) == 0
 	}, func() string {
 		found, missing = in.match(ids)
-		return fmt.Sprintf("%s got %d of %d deliveries, and still lacks %s", in.Label, len(found), len(ids), List(missing))
+		return fmt.Sprintf("%s got %d of %d deliveries, and still lacks %s", in.Label, len(found), len(ids), sample.List(missing))
 	})
 	return found
 }
@@ -119,7 +107,7 @@ func each(ids []string, holds func(id string) bool) func() bool {
 
 // GetsAny waits for n deliveries of whichever messages, and returns the first n.
 func (in *Received) GetsAny(n int) (found []*Delivery) {
-	in.p.await(Missing, func() bool {
+	in.p.await(verdict.Missing, func() bool {
 		if len(in.All) >= n {
 			found = in.Subjects()
 		}
@@ -139,10 +127,10 @@ func (in *Received) GetsOnly(out *Producer, ids ...string) []*Delivery {
 
 // HasOnly checks that just these messages have come so far.
 func (in *Received) HasOnly(ids ...string) (found []*Delivery) {
-	in.p.verify(Missing, func() string {
+	in.p.verify(verdict.Missing, func() string {
 		var missing []string
 		if found, missing = in.match(ids); len(missing) > 0 {
-			return fmt.Sprintf("%s lacks %s", in.Label, List(missing))
+			return fmt.Sprintf("%s lacks %s", in.Label, sample.List(missing))
 		}
 		return ""
 	})
@@ -150,24 +138,24 @@ func (in *Received) HasOnly(ids ...string) (found []*Delivery) {
 	for _, d := range found {
 		due[d] = true
 	}
-	in.p.verify(Surplus, func() string {
+	in.p.verify(verdict.Surplus, func() string {
 		var surplus []string
 		for _, d := range in.Subjects() {
 			if !due[d] {
-				surplus = append(surplus, Describe(d.Payload))
+				surplus = append(surplus, sample.Describe(d.Payload))
 			}
 		}
 		if len(surplus) == 0 {
 			return ""
 		}
-		return fmt.Sprintf("%s got %d deliveries beyond the %d that were due: %s", in.Label, len(surplus), len(ids), List(surplus))
+		return fmt.Sprintf("%s got %d deliveries beyond the %d that were due: %s", in.Label, len(surplus), len(ids), sample.List(surplus))
 	})
 	return found
 }
 
 // Acks waits until each of the messages has been acked.
 func (in *Received) Acks(ids ...string) {
-	in.p.await(Missing, each(ids, in.isAcked), func() string { return in.Unacked(ids) })
+	in.p.await(verdict.Missing, each(ids, in.isAcked), func() string { return in.Unacked(ids) })
 }
 
 func (in *Received) isAcked(id string) bool {
@@ -180,7 +168,7 @@ func (in *Received) Unacked(ids []string) string {
 	if len(missing) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d messages never came to %s to be acked: %s", len(missing), len(ids), in.Label, List(missing))
+	return fmt.Sprintf("%d of %d messages never came to %s to be acked: %s", len(missing), len(ids), in.Label, sample.List(missing))
 }
 
 // Subjects lists the deliveries that checks look at.
@@ -208,7 +196,7 @@ func (in *Received) InOrder() {
 	if in.p.Caps.Unordered {
 		return
 	}
-	in.p.verify(Disorder, func() string {
+	in.p.verify(verdict.Disorder, func() string {
 		latest := map[Lane]string{}
 		for _, d := range in.All {
 			if sent := in.p.Sent[d.ID].message; d.ID == "" || d.Sentinel() || in.ByID[d.ID][0] != d || sent != nil && sent.Delay > 0 {
@@ -222,56 +210,4 @@ func (in *Received) InOrder() {
 		}
 		return ""
 	})
-}
-
-// IDOf returns the id at the start of a numbered payload, and "" for any other.
-func IDOf(payload []byte) string {
-	id, _, _ := bytes.Cut(payload[:min(len(payload), 12)], []byte(" "))
-	if len(id) < 2 || strings.IndexByte(SubjectMark+SentinelMark, id[0]) < 0 {
-		return ""
-	}
-	return string(id)
-}
-
-func idOfMessage(message *sdk.Message) string {
-	return cmp.Or(message.Headers.Text(idHeader), IDOf(message.Payload))
-}
-
-// IDsOf lists the ids of messages, with "" for one that is not numbered.
-func IDsOf(messages []sdk.Message) []string {
-	ids := make([]string, len(messages))
-	for i, message := range messages {
-		ids[i] = idOfMessage(&message)
-	}
-	return ids
-}
-
-// Describe names a payload or key in a few characters.
-func Describe(data []byte) string {
-	switch id := IDOf(data); {
-	case data == nil:
-		return "null"
-	case id == string(data) && id != "":
-		return id
-	case id != "":
-		return fmt.Sprintf("%s (%d bytes)", id, len(data))
-	default:
-		return fmt.Sprintf("%.24q (%d bytes)", data, len(data))
-	}
-}
-
-// List shows the first few of many names.
-func List(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
-
-// Noise returns bytes that compression cannot shrink.
-func Noise(size int) []byte {
-	data := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // It never fails.
-	return data
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -98,7 +100,7 @@ func (m *Member) submit(ctx context.Context, deliveries []*Delivery, reason stri
 		if i := slices.IndexFunc(failures, func(f sdk.Failure) bool { return f.Token == token && errors.Is(f.Err, sdk.ErrStale) }); i >= 0 {
 			failures = slices.Delete(failures, i, i+1)
 		} else if err == nil && !m.p.outage.Load() {
-			m.p.End(&Verdict{Rule: "6.5", Symptom: BadToken, Seen: fmt.Sprintf("%s settled the used token %d among live ones, and got no ErrStale for it", m.Label, token)})
+			m.p.End(&verdict.Verdict{Rule: "6.5", Symptom: verdict.BadToken, Seen: fmt.Sprintf("%s settled the used token %d among live ones, and got no ErrStale for it", m.Label, token)})
 		}
 	}
 	failed := map[sdk.Token]bool{}
@@ -198,7 +200,7 @@ func (m *Member) settleEach(reason string, action func(i int) sdk.Action, delive
 	})
 	// One call may stand for many writes to the broker.
 	patience := m.p.Patience() * time.Duration(1+len(deliveries)/500)
-	err := bounded(m.p.Ctx, patience, func(ctx context.Context) error {
+	err := rig.Bounded(m.p.Ctx, patience, func(ctx context.Context) error {
 		failures, err := m.submit(ctx, deliveries, reason)
 		if err == nil && len(failures) > 0 {
 			return fmt.Errorf("%d of %d live tokens failed, the first with: %w", len(failures), len(deliveries), failures[0].Err)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -27,10 +29,10 @@ func (p *Probe) roundTrips(messages []sdk.Message, mayRefuse bool) {
 			continue
 		}
 		if outcome != nil {
-			p.Stop(&Verdict{Symptom: Unconfirmed, Seen: fmt.Sprintf("the message %s with the key %s and the headers %.60s was %s",
-				Describe(message.Payload), Describe(message.Key), message.Headers, Fate(outcome))})
+			p.Stop(&verdict.Verdict{Symptom: verdict.Unconfirmed, Seen: fmt.Sprintf("the message %s with the key %s and the headers %.60s was %s",
+				sample.Describe(message.Payload), sample.Describe(message.Key), message.Headers, sample.Fate(outcome))})
 		}
-		due = append(due, idOfMessage(&message))
+		due = append(due, sample.IDOfMessage(&message))
 		p.Same(message, m.Gets(due...)[len(due)-1])
 	}
 	m.GetsOnly(out, due...)
@@ -38,7 +40,7 @@ func (p *Probe) roundTrips(messages []sdk.Message, mayRefuse bool) {
 
 // Same checks a delivery against what was sent.
 func (p *Probe) Same(sent sdk.Message, got *Delivery) {
-	if v := difference(&sent, got); v != nil {
+	if v := verdict.Difference(&sent, &got.Delivery); v != nil {
 		p.Stop(v)
 	}
 }
@@ -47,55 +49,20 @@ func (p *Probe) Same(sent sdk.Message, got *Delivery) {
 func (o *Producer) Dressed() sdk.Message {
 	message := o.Padded(1, 100)[0]
 	message.Key, message.ContentType = []byte("customer-7"), "application/octet-stream"
-	message.Headers = HeadersOf(map[string]any{"tenant": "north", "priority-class": int32(3)})
+	message.Headers = sample.HeadersOf(map[string]any{"tenant": "north", "priority-class": int32(3)})
 	return message
-}
-
-// WithHeaders makes a message that has these.
-func WithHeaders(values map[string]any) sdk.Message {
-	return sdk.Message{Payload: []byte("headers"), Headers: HeadersOf(values)}
-}
-
-// HeadersOf packs values that are known to be valid.
-func HeadersOf(values map[string]any) sdk.Headers {
-	headers, err := sdk.NewHeaders(values)
-	if err != nil {
-		panic(err)
-	}
-	return headers
-}
-
-// EveryByte returns each of the 256 once.
-func EveryByte() []byte {
-	data := make([]byte, 256)
-	for i := range data {
-		data[i] = byte(i)
-	}
-	return data
-}
-
-// Fate puts an outcome into words.
-func Fate(outcome error) string {
-	switch {
-	case outcome == nil:
-		return "confirmed"
-	case errors.Is(outcome, sdk.ErrRefused):
-		return fmt.Sprintf("refused (%v)", outcome)
-	default:
-		return fmt.Sprintf("given an unknown outcome (%v)", outcome)
-	}
 }
 
 // Specimens makes numbered messages of the shapes that a second way of storing
 // messages, as for a release, a delay or parking, tends to lose.
 func (o *Producer) Specimens() []sdk.Message {
 	messages := []sdk.Message{
-		o.Dressed(), o.Numbered(1)[0], o.Padded(1, AtMost(400<<10, o.p.Rig.Spec.Limits.MessageBytes)/2)[0],
+		o.Dressed(), o.Numbered(1)[0], o.Padded(1, sample.AtMost(400<<10, o.p.Rig.Spec.Limits.MessageBytes)/2)[0],
 		o.Label(sdk.Message{Key: []byte("removed")}),
 		o.Label(sdk.Message{Payload: []byte{}, Key: []byte{}}),
-		o.Label(sdk.Message{Payload: EveryByte(), Key: EveryByte()[128:], ContentType: "text/plain;charset=ISO-8859-1"}),
-		o.Label(WithHeaders(map[string]any{"bytes": EveryByte()[120:140], "int32": int32(7), "int64": int64(7), "float": 2.0})),
-		o.Label(WithHeaders(map[string]any{"Empty": "", "no": false, "x-tenant": " north\n", "_private": "1"})),
+		o.Label(sdk.Message{Payload: sample.EveryByte(), Key: sample.EveryByte()[128:], ContentType: "text/plain;charset=ISO-8859-1"}),
+		o.Label(sample.WithHeaders(map[string]any{"bytes": sample.EveryByte()[120:140], "int32": int32(7), "int64": int64(7), "float": 2.0})),
+		o.Label(sample.WithHeaders(map[string]any{"Empty": "", "no": false, "x-tenant": " north\n", "_private": "1"})),
 	}
 	return slices.DeleteFunc(messages, func(m sdk.Message) bool { return o.p.Rig.Spec.Limits.CheckMessage(&m) != nil })
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -16,7 +18,7 @@ func (o *Producer) Persist(batches ...*PostedBatch) (ids []string) {
 		ids = append(ids, confirmed...)
 		for _, f := range batches {
 			if i := slices.IndexFunc(f.Outcomes, func(outcome error) bool { return errors.Is(outcome, sdk.ErrRefused) }); i >= 0 {
-				o.p.Stop(&Verdict{Rule: "10.5", Symptom: Unconfirmed, Seen: fmt.Sprintf("in an outage, %s was %s", Describe(f.Messages[i].Payload), Fate(f.Outcomes[i]))})
+				o.p.Stop(&verdict.Verdict{Rule: "10.5", Symptom: verdict.Unconfirmed, Seen: fmt.Sprintf("in an outage, %s was %s", sample.Describe(f.Messages[i].Payload), sample.Fate(f.Outcomes[i]))})
 			}
 		}
 		if len(unknown) == 0 {
@@ -26,7 +28,7 @@ func (o *Producer) Persist(batches ...*PostedBatch) (ids []string) {
 		o = o.Again()
 		first.Successor = o
 		batches = []*PostedBatch{o.Post(unknown...)}
-		return "new producers still do not confirm " + List(IDsOf(unknown))
+		return "new producers still do not confirm " + sample.List(sample.IDsOf(unknown))
 	})
 	return ids
 }
@@ -40,7 +42,7 @@ func (m *Member) PersistUntilAcked(ids []string) *Member {
 	m.p.Eventually(func() (lacking string) {
 		m.AckAll()
 		done, unacked := each(ids, m.Group.isAcked), func() string { return m.Group.Unacked(ids) }
-		m.p.await(Missing, func() bool { return m.Broken || done() }, unacked)
+		m.p.await(verdict.Missing, func() bool { return m.Broken || done() }, unacked)
 		lacking = Read(m.p, unacked)
 		if lacking != "" {
 			m.Leave()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/sample"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -54,7 +55,7 @@ func (g *Group) ParkedOrDelivered(m *Member, ids ...string) {
 		return Read(g.p, func() string {
 			lost := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(listing.ByID[id])+len(m.Group.ByID[id]) > 0 })
 			if len(lost) > 0 {
-				return List(lost) + " neither came again, nor is parked"
+				return sample.List(lost) + " neither came again, nor is parked"
 			}
 			return ""
 		})
@@ -76,7 +77,7 @@ func (g *Group) Retried(partition int, messages ...sdk.Message) []sdk.Message {
 	retry, err := json.Marshal(sdk.Retry{Group: g.Name, Count: 1, Source: g.Destination.Name, Partition: partition})
 	g.p.Must("encoding a retry", err)
 	for i := range messages {
-		messages[i].Headers = messages[i].Headers.With(HeadersOf(map[string]any{sdk.RetryHeader: retry}))
+		messages[i].Headers = messages[i].Headers.With(sample.HeadersOf(map[string]any{sdk.RetryHeader: retry}))
 	}
 	return messages
 }

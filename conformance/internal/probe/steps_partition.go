@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -41,7 +42,7 @@ func (p *Probe) LeaveAll(members []*Member) {
 }
 
 // Elsewhere starts another binder if the members of a group can be in different ones, and else returns the case's own.
-func (p *Probe) Elsewhere() *Process {
+func (p *Probe) Elsewhere() *rig.Process {
 	if p.Caps.Shared {
 		return p.Start()
 	}

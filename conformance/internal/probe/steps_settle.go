@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -31,7 +33,7 @@ func (p *Probe) Holding(n int) Holder {
 	}
 	ids := out.Put(messages...)
 	m := g.Join(Window(max(DefaultWindow.Messages, n+8)))
-	return Holder{m, out, ids, m.gets(Incidental, ids)}
+	return Holder{m, out, ids, m.gets(verdict.Incidental, ids)}
 }
 
 // Successor closes the member, and binds another to its group.
@@ -96,9 +98,9 @@ func (m *Member) Poll(wait time.Duration) (got []*Delivery) {
 func (m *Member) Watch(ctx context.Context) context.Context {
 	lost, lose := context.WithCancelCause(context.Background())
 	go func() {
-		err := guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })
+		err := rig.Guarded(func() error { return m.Bound.(sdk.Watcher).Watch(ctx) })
 		if err == nil {
-			m.p.End(&Verdict{Rule: "9.8", Symptom: CallFailed, Seen: "Watch of " + m.Label + " returned, and did not say why"})
+			m.p.End(&verdict.Verdict{Rule: "9.8", Symptom: verdict.CallFailed, Seen: "Watch of " + m.Label + " returned, and did not say why"})
 		}
 		m.p.Inspect(err)
 		lose(err)

@@ -9,9 +9,6 @@ import (
 	"github.com/streamhost/streamhost/sdk"
 )
 
-// Transactions needs that capability.
-var Transactions = Capability("Transactions")
-
 // Transactional binds a member that has transactions, and gets only what is committed.
 func Transactional(m *Member) { m.Spec.Transactional = true }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -38,22 +39,22 @@ func (m *Member) checkTrail(d *Delivery) {
 	if from.trail == nil || from.producer.Spec.ReturnTo+from.producer.Spec.Waiting != "" {
 		return
 	}
-	wrong := func(rule string, symptom Symptom, format string, args ...any) {
-		m.p.End(&Verdict{Rule: rule, Symptom: symptom, Seen: fmt.Sprintf("%s got %s ", m.Label, d.ID) + fmt.Sprintf(format, args...)})
+	wrong := func(rule string, symptom verdict.Symptom, format string, args ...any) {
+		m.p.End(&verdict.Verdict{Rule: rule, Symptom: symptom, Seen: fmt.Sprintf("%s got %s ", m.Label, d.ID) + fmt.Sprintf(format, args...)})
 	}
 	parked := from.replayed || slices.Contains(from.parkedBy, cmp.Or(m.Spec.Group, sdk.AnonymousGroup))
 	switch took := time.Since(from.sent); {
 	case took < from.message.Delay-clockMargin:
-		wrong("9.4", Surplus, "after %v, although its delay is %v", took, from.message.Delay)
+		wrong("9.4", verdict.Surplus, "after %v, although its delay is %v", took, from.message.Delay)
 	case d.Source != "" && d.Source != m.Spec.Destination && !m.Spec.Replies:
-		wrong("1.5", Changed, "with the Source %.90q", d.Source)
+		wrong("1.5", verdict.Changed, "with the Source %.90q", d.Source)
 	case !parked && (d.Rounds != 0 || d.Reason != ""):
-		wrong("8.5", Changed, "with Rounds=%d and Reason=%.40q, although the group has never parked it", d.Rounds, d.Reason)
+		wrong("8.5", verdict.Changed, "with Rounds=%d and Reason=%.40q, although the group has never parked it", d.Rounds, d.Reason)
 	}
 
 	if m.p.Caps.Seeks && !parked && !from.copied {
 		if from.offset = cmp.Or(from.offset, &d.Offset); *from.offset != d.Offset {
-			wrong("14.1", Changed, "with the offset %d, and it has had %d", d.Offset, *from.offset)
+			wrong("14.1", verdict.Changed, "with the offset %d, and it has had %d", d.Offset, *from.offset)
 		}
 	}
 
@@ -66,8 +67,8 @@ func (m *Member) checkTrail(d *Delivery) {
 	owners[id], from.brokerID = cmp.Or(owners[id], d.ID), cmp.Or(from.brokerID, id)
 	switch {
 	case owners[id] != d.ID:
-		wrong("3.8", Changed, "with the id %q, which %s has too", id, owners[id])
+		wrong("3.8", verdict.Changed, "with the id %q, which %s has too", id, owners[id])
 	case from.brokerID != id && !from.copied:
-		wrong("3.8", Changed, "with the id %q, and it has had %q", id, from.brokerID)
+		wrong("3.8", verdict.Changed, "with the id %q, and it has had %q", id, from.brokerID)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 )
 
 // Cases lists them.
@@ -15,7 +17,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/partitions", Rule: "5.1",
 		Cause: "Partition numbers are kept in too few bits or digits, or are matched by prefix, so that 1 takes 10.",
-		Fits:  probe.Surplus | probe.Misplaced,
+		Fits:  verdict.Surplus | verdict.Misplaced,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(12, 70, 260)))
 			if p.Caps.Rebalances {
@@ -39,7 +41,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/required-partitions", Rule: "5.5",
 		Cause: "A required group is created with a fixed number of partitions at most.",
-		Fits:  probe.Unconfirmed,
+		Fits:  verdict.Unconfirmed,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe(probe.Partitioned(p.Size(12, 40, 130)))
 			ids := out.Send(2 * out.Partitions)
@@ -54,11 +56,11 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/members", Rule: "4.2",
 		Cause: "Members come from a pool or table of fixed size, or only the first few are served.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			count := p.Size(10, 40, 130)
 			if p.Caps.Rebalances {
-				count = probe.AtMost(count, p.Rig.Spec.Limits.Partitions)
+				count = sample.AtMost(count, p.Rig.Spec.Limits.Partitions)
 			}
 			out, g := p.Pipe(func(o *probe.Producer) {
 				if p.Caps.Rebalances {
@@ -83,7 +85,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/required-groups", Rule: "4.6",
 		Cause: "Only the first so many required groups are created or fed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d, groups := p.Destination(), make([]*probe.Group, p.Size(12, 70, 260))
 			for i := range groups {
@@ -103,7 +105,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/anonymous", Rule: "4.3",
 		Cause: "Anonymous subscriptions are named by the time or a short number, or only so many are fed.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			d, members := p.Destination(), make([]*probe.Member, p.Size(10, 40, 130))
 			out := d.Producer()
@@ -117,7 +119,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/destinations", Rule: "1.5",
 		Cause: "Each binding takes a connection or thread from a small pool, or destinations share a slot in a table.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			count := p.Size(10, 40, 130)
 			outs, groups, ids := make([]*probe.Producer, count), make([]*probe.Group, count), make([][]string, count)
@@ -134,7 +136,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/producers", Rule: "1.4",
 		Cause: "Close keeps a channel, connection or number, until none is left.",
-		Fits:  probe.Unbound,
+		Fits:  verdict.Unbound,
 		Run: func(p *probe.Probe) {
 			first, g := p.Pipe()
 			g.Join(probe.Acking)
@@ -155,7 +157,7 @@ var bindingCases = []probe.Case{
 	{
 		ID: "many/successors", Rule: "6.2",
 		Cause: "The broker gives up on a message after so many deliveries, or Close keeps something until none is left.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			m := h.Member

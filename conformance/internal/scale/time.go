@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -20,9 +23,9 @@ var farOff = []time.Duration{
 
 var timeCases = []probe.Case{
 	{
-		ID: "time/held", Rule: "6.6", Slow: true, Needs: []probe.Need{probe.NoDuplicates},
+		ID: "time/held", Rule: "6.6", Slow: true, Needs: []rig.Need{rig.NoDuplicates},
 		Cause: "Leases are renewed only so often, for so many, on a first delivery, or from within Receive.",
-		Fits:  probe.Missing | probe.CallFailed,
+		Fits:  verdict.Missing | verdict.CallFailed,
 		Run: func(p *probe.Probe) {
 			const count = 300
 			out, g := p.Pipe()
@@ -43,7 +46,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/fetched-ahead", Rule: "6.6", Slow: true,
 		Cause: "Leases are renewed for what Receive has returned, and not for what waits in the binder.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := out.Send(50)
@@ -61,7 +64,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/trickle", Rule: "2.1", Slow: true,
 		Cause: "A connection or session has a lifetime, or an ack never reaches the broker, so that the lease ends.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			p.Update(func() { probe.Acking(h.Member) })
@@ -76,7 +79,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/idle", Rule: "7.1", Slow: true,
 		Cause: "An idle connection or subscription is closed, a long poll ends for good, or the pause between polls grows without bound.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			members := []*probe.Member{g.Join(probe.Acking), g.Destination.Anonymous().Join(probe.Acking)}
@@ -87,7 +90,7 @@ var timeCases = []probe.Case{
 			}
 			p.Pause(p.LongTime())
 			if lost.Err() != nil {
-				p.Stop(&probe.Verdict{Rule: "9.8", Seen: fmt.Sprintf("Watch of an idle consumer ended with: %v", context.Cause(lost))})
+				p.Stop(&verdict.Verdict{Rule: "9.8", Seen: fmt.Sprintf("Watch of an idle consumer ended with: %v", context.Cause(lost))})
 			}
 			ids = slices.Concat(ids, out.Send(2), unused.Send(1), out.Again().Send(1))
 			for _, m := range members {
@@ -98,7 +101,7 @@ var timeCases = []probe.Case{
 	{
 		ID: "time/away", Rule: "4.5", Slow: true,
 		Cause: "A group without members, its position, or its waiting or parked messages expire.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(4)
 			h.Settle(sdk.Ack, h.Got[0])
@@ -120,9 +123,9 @@ var timeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "time/retained", Rule: "9.1", Slow: true, Needs: []probe.Need{probe.Retains},
+		ID: "time/retained", Rule: "9.1", Slow: true, Needs: []rig.Need{rig.Retains},
 		Cause: "A new group starts some time ago, and not at the oldest message.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
 			out := d.Producer()
@@ -132,9 +135,9 @@ var timeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "time/recall", Rule: "9.3", Slow: true, Needs: []probe.Need{probe.Rebalances},
+		ID: "time/recall", Rule: "9.3", Slow: true, Needs: []rig.Need{rig.Rebalances},
 		Cause: "The binder waits only so long for the settlements that it has recalled.",
-		Fits:  probe.Surplus,
+		Fits:  verdict.Surplus,
 		Run: func(p *probe.Probe) {
 			handling := min(p.LongTime()*5/6, 50*time.Second)
 			p.Slack = handling
@@ -142,7 +145,7 @@ var timeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "time/long-delay", Rule: "9.4", Slow: true, Needs: []probe.Need{probe.Delays},
+		ID: "time/long-delay", Rule: "9.4", Slow: true, Needs: []rig.Need{rig.Delays},
 		Cause: "Delays are capped, rounded down or overflow, or a release starts the delay again.",
 		Run: func(p *probe.Probe) {
 			p.Slack = p.LongTime() / 4
@@ -152,7 +155,7 @@ var timeCases = []probe.Case{
 			for i := range far {
 				far[i].Delay = farOff[i]
 				if outcome := p.Outcomes(out.Post(far[i]))[0]; outcome != nil && !errors.Is(outcome, sdk.ErrRefused) {
-					p.Failf("a message with a delay of %v was %s", farOff[i], probe.Fate(outcome))
+					p.Failf("a message with a delay of %v was %s", farOff[i], sample.Fate(outcome))
 				}
 			}
 			message := out.Dressed()
@@ -163,7 +166,7 @@ var timeCases = []probe.Case{
 			if p.WatchFor(time.Until(due), func() bool { return len(m.All) > 0 }) && time.Until(due) > 100*time.Millisecond {
 				first := m.GetsAny(1)[0]
 				delays := map[string]time.Duration{ids[0]: message.Delay}
-				for i, id := range probe.IDsOf(far) {
+				for i, id := range sample.IDsOf(far) {
 					delays[id] = farOff[i]
 				}
 				p.Failf("a message with a delay of %v came within %v", delays[first.ID], (message.Delay - time.Until(due)).Round(time.Second))
@@ -173,9 +176,9 @@ var timeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "time/long-life", Rule: "9.5", Slow: true, Needs: []probe.Need{probe.Expires},
+		ID: "time/long-life", Rule: "9.5", Slow: true, Needs: []rig.Need{rig.Expires},
 		Cause: "A time to live is capped or overflows, or is set on the whole queue.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			messages := out.Numbered(len(farOff) + 2)
@@ -185,14 +188,14 @@ var timeCases = []probe.Case{
 			messages[len(farOff)].TTL = p.LongTime() / 2
 			confirmed, _ := p.Sift(out.Post(messages...))
 			p.Pause(p.LongTime())
-			expired := probe.IDsOf(messages)[len(farOff)]
+			expired := sample.IDsOf(messages)[len(farOff)]
 			g.Join().GetsOnly(out, slices.DeleteFunc(confirmed, func(id string) bool { return id == expired })...)
 		},
 	},
 	{
-		ID: "time/parked-lives-on", Rule: "8.2", Slow: true, Needs: []probe.Need{probe.Expires},
+		ID: "time/parked-lives-on", Rule: "8.2", Slow: true, Needs: []rig.Need{rig.Expires},
 		Cause: "The parked or replayed copy keeps the message's time to live.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join()

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/probe"
+	"github.com/streamhost/streamhost/conformance/internal/rig"
+	"github.com/streamhost/streamhost/conformance/internal/sample"
+	"github.com/streamhost/streamhost/conformance/internal/verdict"
 	"github.com/streamhost/streamhost/sdk"
 )
 
@@ -26,7 +29,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/long-run", Rule: "2.1",
 		Cause: "A sequence number, token or ring wraps around, or ids are compared as text.",
-		Fits:  probe.Missing | probe.Disorder | probe.BadToken,
+		Fits:  verdict.Missing | verdict.Disorder | verdict.BadToken,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(1000))
@@ -45,7 +48,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/deep-backlog", Rule: "4.5",
 		Cause: "The broker trims a destination by length, or a reader starts only so far back.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			ids := fill(out, p.Size(1100, 21_000, 60_000))
@@ -57,7 +60,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/one-batch", Rule: "2.1",
 		Cause: "A batch is split for the broker, and a part is lost, resolved by the wrong index or overtaken.",
-		Fits:  probe.Missing | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking, probe.Window(1000))
@@ -68,7 +71,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/heavy-batches", Rule: "2.1",
 		Cause: "The limit on one message is applied to a batch or a request, or the broker trims by bytes.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			var ids []string
@@ -86,7 +89,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/batches-in-flight", Rule: "2.3",
 		Cause: "Batches beyond some number in flight are dropped, or take a second way to the broker.",
-		Fits:  probe.Missing | probe.Disorder,
+		Fits:  verdict.Missing | verdict.Disorder,
 		Run: func(p *probe.Probe) {
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
@@ -100,7 +103,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/acks", Rule: "6.1",
 		Cause: "A window or a call to Settle is cut to what the broker takes in one request.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			slices.Reverse(h.Got)
@@ -111,7 +114,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/releases", Rule: "6.3",
 		Cause: "Released messages wait in a buffer of fixed size.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			h.Settle(sdk.Release, h.Got...)
@@ -121,7 +124,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/unsettled", Rule: "6.2",
 		Cause: "Only one page of what a member held is given back or claimed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(thousands(p))
 			h.Leave()
@@ -129,9 +132,9 @@ var volumeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "volume/unsettled-at-a-kill", Rule: "10.1", Needs: []probe.Need{probe.Durable, probe.Killable},
+		ID: "volume/unsettled-at-a-kill", Rule: "10.1", Needs: []rig.Need{rig.Durable, rig.Killable},
 		Cause: "Only one page of what a dead member held is claimed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 1100, 5200))
 			p.Crash()
@@ -141,7 +144,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/past-a-held-message", Rule: "6.2",
 		Cause: "Only so many acks behind an unsettled message are remembered, and then it is given up or all stops.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(2)
 			p.Update(func() { probe.Acking(h.Member) })
@@ -155,7 +158,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/many-gaps", Rule: "6.2",
 		Cause: "Only so many gaps between acks are remembered, or acks are merged into ranges.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 2200, 8400))
 			var acked []*probe.Delivery
@@ -171,7 +174,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/old-tokens", Rule: "6.5",
 		Cause: "Tokens index a ring, or are cut to fewer bits, so that a stale one stands for a later delivery.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 2100, 8300))
 			h.Settle(sdk.Ack, h.Got...)
@@ -198,7 +201,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/releases-of-one", Rule: "6.3",
 		Cause: "The broker has a limit on deliveries, the count wraps around, or each release makes the message grow or wait longer.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(1)
 			last := h.Got[0]
@@ -211,7 +214,7 @@ var volumeCases = []probe.Case{
 	{
 		ID: "volume/parked", Rule: "8.2",
 		Cause: "Only one page of parked messages is listed, kept or replayed.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			h := p.Holding(p.Size(300, 1100, 5200))
 			h.WithReturns()
@@ -242,7 +245,7 @@ var volumeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "volume/refusals", Rule: "2.6", Needs: []probe.Need{probe.Unwaived("Retains"), probe.Unwaived("DropsUnroutable")},
+		ID: "volume/refusals", Rule: "2.6", Needs: []rig.Need{rig.Unwaived("Retains"), rig.Unwaived("DropsUnroutable")},
 		Cause: "Returned messages overflow a buffer, or each refusal keeps a place among those in flight.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -250,7 +253,7 @@ var volumeCases = []probe.Case{
 			for _, f := range out.Pipeline(p.Size(3, 22, 70), 100) {
 				for _, outcome := range p.Outcomes(f) {
 					if !errors.Is(outcome, sdk.ErrUnroutable) {
-						p.Failf("with no subscription, one of many messages was %s", probe.Fate(outcome))
+						p.Failf("with no subscription, one of many messages was %s", sample.Fate(outcome))
 					}
 				}
 			}
@@ -259,7 +262,7 @@ var volumeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "volume/backlog", Rule: "1.8", Needs: probe.Implementing("Backlogger"),
+		ID: "volume/backlog", Rule: "1.8", Needs: rig.Implementing("Backlogger"),
 		Cause: "The count stops at one page, or takes in other groups or leaves out partitions.",
 		Run: func(p *probe.Probe) {
 			d := p.Destination()
@@ -273,9 +276,9 @@ var volumeCases = []probe.Case{
 		},
 	},
 	{
-		ID: "volume/no-hoarding", Rule: "7.4", Needs: []probe.Need{probe.Unwaived("Rebalances")},
+		ID: "volume/no-hoarding", Rule: "7.4", Needs: []rig.Need{rig.Unwaived("Rebalances")},
 		Cause: "The binder fetches a multiple of the window.",
-		Fits:  probe.Missing,
+		Fits:  verdict.Missing,
 		Run: func(p *probe.Probe) {
 			const window, count = 100, 1500
 			out, g := p.Pipe()
@@ -292,7 +295,7 @@ var volumeCases = []probe.Case{
 func returnsInOrder(p *probe.Probe, h probe.Holder, options ...probe.MemberOption) {
 	next := h.Group.Afresh()
 	next.Join(append(options, probe.Acking)...).Gets(h.IDs...)
-	if probe.KeepsPlace.Met(p.Rig) {
+	if rig.KeepsPlace.Met(p.Rig) {
 		next.InOrder()
 	}
 }

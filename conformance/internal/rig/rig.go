@@ -1,4 +1,5 @@
-package probe
+// Package rig holds what the cases of one run share: the binder under test, and what it and its broker can do.
+package rig
 
 import (
 	"context"
@@ -46,24 +47,10 @@ func (r *Rig) Start(ctx context.Context, options sdk.Options, log *secret.Detect
 	logger := slog.New(slog.NewMultiHandler(r.Logger.Handler(), slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	started, err := r.Launch(ctx, sdk.Config{Name: "conformance", Options: options, MaxMessageBytes: maxMessageBytes, Logger: logger})
 	if err == nil {
-		started.log = log
+		started.Log = log
 	}
 	return started, err
 }
-
-// Size picks the count for a quick, a default or a thorough run.
-func (p *Probe) Size(quick, normal, thorough int) int {
-	switch {
-	case p.Rig.Quick:
-		return quick
-	case p.Rig.Thorough:
-		return thorough
-	}
-	return normal
-}
-
-// LongTime outlasts the usual timeouts: a minute, and in a thorough run five.
-func (p *Probe) LongTime() time.Duration { return time.Duration(p.Size(2, 62, 310)) * time.Second }
 
 // StopIdle closes the binders that wait for a case.
 func (r *Rig) StopIdle(ctx context.Context) {

@@ -1,4 +1,4 @@
-package probe
+package rig
 
 import (
 	"reflect"
@@ -27,6 +27,7 @@ var (
 	FairPartitions = Capability("FairPartitions")
 	Watches        = Capability("Watches")
 	CountsFetched  = Capability("CountsFetched")
+	Transactions   = Capability("Transactions")
 	HeaderModes    = Capability("HeaderModes")
 
 	Killable = Need{
@@ -93,6 +94,9 @@ func Limit(name string) []Need {
 		Met: func(r *Rig) bool { return reflect.ValueOf(r.Spec.Limits).FieldByName(name).Int() > 0 },
 	}}
 }
+
+// Outage reports whether the need is for an outage.
+func (n Need) Outage() bool { return n.disruptive != nil }
 
 // Disrupts reports whether the need is for an outage that reaches beyond its case.
 func (n Need) Disrupts(r *Rig) bool { return n.disruptive != nil && n.disruptive(r) }

@@ -1,4 +1,4 @@
-package probe
+package rig
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/streamhost/streamhost/conformance/internal/secret"
+	"github.com/streamhost/streamhost/internal/faultproxy"
 	"github.com/streamhost/streamhost/internal/parking"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -26,8 +27,10 @@ type Process struct {
 	Network Network
 	// Unwrapped is the binder without the host's parking.
 	Unwrapped sdk.Binder
-	log       *secret.Detector
-	ended     atomic.Bool
+	// Log has read all that the binder logged.
+	Log *secret.Detector
+	// Ended is set once it is stopped or killed.
+	Ended atomic.Bool
 }
 
 type launchFunc func(context.Context, sdk.Config) (*Process, error)
@@ -39,40 +42,54 @@ func NewProcess(spec sdk.Spec, binder sdk.Binder, kill func()) *Process {
 
 // Stop closes the binder, and leaves no program running even if that fails.
 func (p *Process) Stop(ctx context.Context, patience time.Duration) error {
-	if p.ended.Swap(true) {
+	if p.Ended.Swap(true) {
 		return nil
 	}
-	err := bounded(ctx, patience, p.Binder.Close)
+	err := Bounded(ctx, patience, p.Binder.Close)
 	if err != nil && p.Kill != nil {
 		p.Kill()
 	}
 	return err
 }
 
-var errHung = errors.New("no answer")
+// ErrHung is how [Bounded] reports a call that does not return.
+var ErrHung = errors.New("no answer")
 
-// bounded makes a call to a binder, which may hang or panic. The call's context
+// Bounded makes a call to a binder, which may hang or panic. The call's context
 // outlives a call that returns, so that only the case about contexts depends on
 // what the binder does with it.
-func bounded(ctx context.Context, patience time.Duration, call func(context.Context) error) error {
+func Bounded(ctx context.Context, patience time.Duration, call func(context.Context) error) error {
 	done := make(chan error, 1)
-	go func() { done <- guarded(func() error { return call(ctx) }) }()
+	go func() { done <- Guarded(func() error { return call(ctx) }) }()
 	select {
 	case err := <-done:
 		return err
 	case <-time.After(patience):
-		return fmt.Errorf("%w within %v", errHung, patience)
+		return fmt.Errorf("%w within %v", ErrHung, patience)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-// guarded turns the panic of a linked binder into an error.
-func guarded(call func() error) (err error) {
+// Guarded turns the panic of a linked binder into an error.
+func Guarded(call func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
 	return call()
+}
+
+// Network is the way from a binder to its broker: a [faultproxy.Proxy], or the
+// reference binder's simulation of one.
+type Network interface {
+	Impair(faultproxy.Fault)
+	Cut()
+	CutClientSide()
+	CutBrokerSide()
+	CutHalfOpen()
+	Accepted() int
+	OpenAmong(n int) int
+	Carried() int
 }
