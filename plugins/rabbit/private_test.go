@@ -56,6 +56,23 @@ func TestOnAPrivateNode(t *testing.T) {
 			},
 		})
 	})
+	t.Run("killed after making a delay queue", func(t *testing.T) {
+		f := newFixture(t, node.Addr, nil)
+		f.producer(nil, "g").send(sdk.Message{Payload: []byte("a"), Delay: time.Hour})
+		wantOneAfterAKill(t, node, f.name+".delay.2621440ms")
+	})
+	t.Run("killed after making a group's queue", func(t *testing.T) {
+		f := newFixture(t, node.Addr, nil)
+		f.producer(sdk.Options{"quorum.enabled": "true"}, "g").send(texts("a")...)
+		wantOneAfterAKill(t, node, f.queue)
+	})
+}
+
+func wantOneAfterAKill(t *testing.T, node *testbroker.Node, queue string) {
+	t.Helper()
+	node.Kill()
+	check(t, node.Restart(t.Context()))
+	newFixture(t, node.Addr, nil).wantCount(queue, 1)
 }
 
 func testSizeLimit(f *fixture) {

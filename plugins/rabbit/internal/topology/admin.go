@@ -5,12 +5,14 @@ package topology
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -23,6 +25,8 @@ import (
 type Admin struct {
 	conn    *client.Conn
 	channel *amqp.Channel
+	// newest is the last quorum queue that this has made.
+	newest string
 }
 
 // Administer runs work on the client's consuming connection. Work that is given up on carries on.
@@ -38,6 +42,9 @@ func Administer(ctx context.Context, c *client.Client, work func(*Admin) error) 
 func AdministerOn(conn *client.Conn, work func(*Admin) error) error {
 	a := &Admin{conn: conn}
 	defer func() {
+		if a.newest != "" {
+			a.flushQuorumNames()
+		}
 		if a.channel != nil {
 			_ = a.channel.Close()
 		}
@@ -113,10 +120,37 @@ func (a *Admin) joinExchange(e exchange) error {
 }
 
 func (a *Admin) declareQueue(q queue) error {
-	return explainRefusal(a.call(func(ch *amqp.Channel) error {
+	newQuorum := false
+	if q.arguments["x-queue-type"] == "quorum" {
+		_, err := a.Inspect(q.name)
+		newQuorum = client.IsMissing(err)
+	}
+	err := a.declareUnchecked(q)
+	if err == nil && newQuorum {
+		a.newest = q.name
+	}
+	return explainRefusal(err, "queue", q.name, q.hints)
+}
+
+func (a *Admin) declareUnchecked(q queue) error {
+	return a.call(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(q.name, q.durable, q.autoDelete, q.exclusive, false, q.arguments)
 		return err
-	}, q.name), "queue", q.name, q.hints)
+	}, q.name)
+}
+
+// flushQuorumNames makes a new quorum queue survive a killed node. The node keeps the queue's name
+// in a write cache at first, and starts the queue empty if that is lost, in spite of any confirms.
+// Making another quorum queue writes the cache out. A user who may not do that can still go on.
+func (a *Admin) flushQuorumNames() {
+	suffix := ".flush." + rand.Text()[:8]
+	scratch := queue{
+		name:    strings.ToValidUTF8(a.newest[:min(len(a.newest), client.MaxShort-len(suffix))], "") + suffix,
+		durable: true, arguments: amqp.Table{"x-queue-type": "quorum", "x-expires": time.Minute.Milliseconds()},
+	}
+	if a.declareUnchecked(scratch) == nil {
+		_ = a.DeleteQueue(scratch.name) // or else it expires
+	}
 }
 
 // ensureQueue declares a queue unless one of that name exists, in whatever form.
