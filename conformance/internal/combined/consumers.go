@@ -104,22 +104,21 @@ var consumerCases = []probe.Case{
 			// The first calls of a binder make its connections.
 			p.Home = p.Start()
 			whole := p.Home.Binder
-			limit := max(p.LongTime()*2/3, p.Rig.Patience/3)
-			ctx, cancel := context.WithTimeout(p.Ctx, limit)
-			defer cancel()
-			ping := func(ctx context.Context) {
-				if err := p.Call(func(context.Context) error { return whole.(sdk.Pinger).Ping(ctx) }); !errors.Is(err, errors.ErrUnsupported) {
-					p.Must("Ping", err)
+			ping := func(ctx context.Context) error {
+				if err := whole.(sdk.Pinger).Ping(ctx); !errors.Is(err, errors.ErrUnsupported) {
+					return err
 				}
+				return nil
 			}
-			ping(ctx)
-			p.Home.Binder = boundedBinds{whole, ctx}
+			bounded := &boundedBinds{Binder: whole, ctx: p.Ctx, limit: max(p.LongTime()*2/3, p.Rig.Patience/3)}
+			p.Must("Ping", p.Call(func(context.Context) error { return bounded.call(ping) }))
+			p.Home.Binder = bounded
 			defer func() { p.Home.Binder = whole }()
 			out, g := p.Pipe()
 			m := g.Join(probe.Acking)
 			p.Home.Binder = whole
-			p.Pause(max(limit, p.LongTime()))
-			ping(p.Ctx)
+			p.Pause(max(bounded.limit, p.LongTime()))
+			p.Must("Ping", p.Call(ping))
 			m.Acks(out.Send(3)...)
 		},
 	},
@@ -191,16 +190,38 @@ func (b briefCalls) Settle(ctx context.Context, settlements []sdk.Settlement) ([
 	return b.Consumer.Settle(ctx, settlements)
 }
 
-// boundedBinds binds under one context, whichever it is given.
+// boundedBinds gives each Bind call a deadline, which passes after the call has returned.
 type boundedBinds struct {
 	sdk.Binder
-	ctx context.Context
+	ctx   context.Context
+	limit time.Duration
 }
 
-func (b boundedBinds) BindProducer(_ context.Context, spec sdk.ProducerSpec) (sdk.Producer, error) {
-	return b.Binder.BindProducer(b.ctx, spec)
+// call tries again with a longer limit if the deadline passed first, which is no fault of the binder.
+func (b *boundedBinds) call(call func(context.Context) error) error {
+	for {
+		deadline := time.Now().Add(b.limit)
+		bounded, cancel := context.WithDeadline(b.ctx, deadline)
+		context.AfterFunc(b.ctx, cancel)
+		if err := call(bounded); err == nil || time.Now().Before(deadline) || b.ctx.Err() != nil {
+			return err
+		}
+		b.limit *= 2
+	}
 }
 
-func (b boundedBinds) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (sdk.Consumer, error) {
-	return b.Binder.BindConsumer(b.ctx, spec)
+func (b *boundedBinds) BindProducer(_ context.Context, spec sdk.ProducerSpec) (producer sdk.Producer, err error) {
+	err = b.call(func(ctx context.Context) error {
+		producer, err = b.Binder.BindProducer(ctx, spec)
+		return err
+	})
+	return producer, err
+}
+
+func (b *boundedBinds) BindConsumer(_ context.Context, spec sdk.ConsumerSpec) (consumer sdk.Consumer, err error) {
+	err = b.call(func(ctx context.Context) error {
+		consumer, err = b.Binder.BindConsumer(ctx, spec)
+		return err
+	})
+	return consumer, err
 }

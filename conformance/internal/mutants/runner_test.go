@@ -8,10 +8,12 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/streamhost/streamhost/conformance"
 	"github.com/streamhost/streamhost/conformance/internal/cases"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
 func only(filter string) func(*conformance.Target) {
@@ -65,6 +67,16 @@ func TestSkipsHaveReasonsAndAreNeverMandatory(t *testing.T) {
 	wantAll(t, resultOf(report, "delay/waits").Detail, "does not declare Delay")
 	wantAll(t, resultOf(report, "restart/recovers").Detail, "no command")
 	wantAll(t, report.Summary(), "has no verdict (quick run, outage cases skipped: 2)")
+}
+
+func TestSlowBindIsNotBlamedForTheSuitesDeadline(t *testing.T) {
+	slow := mutant{roundTrip: func(ctx context.Context, _ *refBinder) error {
+		wake.Sleep(ctx, 6*time.Second)
+		return ctx.Err()
+	}}
+	if result := resultOf(judge(t, slow, only("bind-deadline"), atDepth(conformance.Quick)), "combined/bind-deadline"); result.Status != conformance.Pass {
+		t.Error(result.Detail)
+	}
 }
 
 func TestFailureGivesRuleObservationAndCause(t *testing.T) {
