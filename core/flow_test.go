@@ -168,15 +168,39 @@ func TestAnExplicitWindowStays(t *testing.T) {
 		Prefetch int `option:"prefetch" default:"7" role:"window"`
 	}
 	for _, setting := range []string{"bindings.in.consumer.window=7", "memory.bindings.in.consumer.prefetch=7"} {
-		bubble(t, func(t *testing.T) {
-			r := newResizing(t, 100)
-			r.spec.ConsumerOptions = slices.Concat(memory.Plugin.Spec.ConsumerOptions, sdk.OptionsOf[options]())
-			host := r.host(setting)
-			handlerForms["single"](t, host, func() { time.Sleep(time.Second) })
-			time.Sleep(10500 * time.Millisecond)
-			equal(t, []int{int(status(t, host, "in").InFlight), r.consumer(0).spec.FirstWindow, len(r.sizes.all())}, []int{7, 0, 0})
-		})
+		for _, form := range []string{"single", "polled"} {
+			bubble(t, func(t *testing.T) {
+				r := newResizing(t, 100)
+				r.spec.ConsumerOptions = slices.Concat(memory.Plugin.Spec.ConsumerOptions, sdk.OptionsOf[options]())
+				host := r.host(setting)
+				handlerForms[form](t, host, func() { time.Sleep(time.Second) })
+				time.Sleep(10500 * time.Millisecond)
+				equal(t, []int{int(status(t, host, "in").InFlight), r.consumer(0).spec.FirstWindow, len(r.sizes.all())}, []int{7, 0, 0})
+			})
+		}
 	}
+}
+
+func TestAShrunkWindowStillTakesWhatAFairBinderOffers(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r, slow := newResizing(t, 3000), time.Now().Add(50*time.Millisecond)
+		r.spec.Capabilities.FairPartitions = true
+		host := r.host()
+		handlerForms["single"](t, host, func() {
+			if time.Sleep(30 * time.Microsecond); time.Now().After(slow) {
+				time.Sleep(100 * time.Millisecond)
+			}
+		})
+		time.Sleep(5 * time.Second)
+		before, sizes := status(t, host, "in").InFlight, r.sizes.all()
+		for range 10 {
+			r.publish("in", upTo(1)...)
+			synctest.Wait()
+		}
+		if size, taken := sizes[len(sizes)-1], status(t, host, "in").InFlight-before; size > 2 || before < 100 || taken != 10 {
+			t.Errorf("with a window of %d and %d unsettled, it took %d of 10 more", size, before, taken)
+		}
+	})
 }
 
 func TestASizedWindowHasRoomForWhatAHandlerGathers(t *testing.T) {

@@ -17,9 +17,11 @@ func (s *session) resize(messages int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.window = sdk.Limit{Messages: messages, Bytes: s.subscription.spec.Window.Bytes}
-	s.limit = s.window
 	if in.Binder().Spec.Capabilities.FairPartitions {
-		s.limit = sdk.Limit{Messages: 2 * messages, Bytes: 2 * s.window.Bytes}
+		// The binder keeps to a smaller window, but a stuck partition may hold all of the larger one.
+		s.limit = sdk.Limit{Messages: max(s.limit.Messages, 2*messages), Bytes: 2 * s.window.Bytes}
+	} else {
+		s.limit = s.window
 	}
 	if !in.env.Mode.AckAtOnce {
 		s.enough = sdk.Limit{Messages: min(messages/4, ackRun), Bytes: s.window.Bytes / 4}

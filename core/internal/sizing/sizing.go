@@ -43,9 +43,8 @@ func Choose(in Input) (fixed int, _ flow.Bounds) {
 	usual = max(usual, in.Handled)
 	fixed, least := usual, usual
 	switch {
-	case in.Polled && in.Competes:
-		fixed = max(in.Window, in.Handled) // polled work is often slow
-		least = fixed
+	case in.Polled && in.Competes && !in.Explicit:
+		fixed, least = in.Handled, in.Handled // polled work is often slow
 	case in.Competes && !in.Alone:
 		least = min(2*in.Handled, usual)
 	}
