@@ -112,7 +112,11 @@ func (r *Receive) wanted(l Load) int {
 	if rate < growth*r.grownAt || capacity < idleness*rate { // more in use has not paid, or cannot
 		inUse = min(inUse, max(usual, float64(r.size))-path)
 	}
-	ahead := min(max(capacity*horizon.Seconds(), headroom*float64(r.blocked)), usual)
+	work := capacity * horizon.Seconds()
+	if l.Settled-r.first.Settled < r.size { // these few may have had most of their work in the round before
+		work = min(work, float64(r.size))
+	}
+	ahead := min(max(work, headroom*float64(r.blocked)), usual)
 	wanted := min(max(path+max(inUse, spare), ahead), max(usual, r.meter.most(r.bounds.Bytes)))
 	return max(int(wanted), r.bounds.Least, min(r.size, r.active+1))
 }

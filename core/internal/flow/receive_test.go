@@ -144,6 +144,20 @@ func TestReceiveShrinksWhenTheHandlerSlows(t *testing.T) {
 	}
 }
 
+func TestReceiveDoesNotJudgeHandlersByTheEndOfOneMessage(t *testing.T) {
+	window := flow.NewReceive(flow.Bounds{Least: 8, Usual: usual, Bytes: byteWindow})
+	for _, load := range []flow.Load{
+		{Unsettled: 2, Active: 2},
+		{Now: 1100 * ms, Settled: 1, Finished: 1, Unsettled: 1, Active: 2, Busy: 50 * ms},
+		{Now: 1101 * ms, Settled: 2, Finished: 2, Active: 1, Busy: 50*ms + ms/4},
+		{Now: 3000 * ms, Settled: 2, Finished: 2, Unsettled: 1, Active: 1, Busy: 50*ms + ms/4},
+	} {
+		if window.Observe(load); window.Size() != 8 {
+			t.Fatalf("the window became %d at %v", window.Size(), load.Now)
+		}
+	}
+}
+
 func TestReceiveNeverShrinksBelowWhatIsHeld(t *testing.T) {
 	m := newMember(30*ms, 5*time.Microsecond)
 	g := alone(m, 27_000)
