@@ -129,7 +129,7 @@ func (c *Consumer) fetch(ctx context.Context, f *fetcher, p plan) (progress bool
 			continue // the broker is throttling
 		}
 		// A few records that stay unsettled must not keep all of the answer in memory.
-		if size > minFetchBytes && len(block.Batches) < min(size/8, minShare/2) {
+		if size > minFetchBytes && len(block.Batches) < size/8 {
 			block.Batches = slices.Clone(block.Batches)
 		}
 		part := c.accept(ctx, f, claim, from[at], block, guessBatch(from[at], block, largest))
