@@ -15,6 +15,8 @@ const (
 	maxInFlight = 5
 	// knownFor is how long after a confirm a partition is trusted to remember the producer.
 	knownFor = 5 * time.Second
+	// backdatedBy is the age of records past which it is not. It forgets a producer by the time in the last batch.
+	backdatedBy = time.Minute
 	// batchBytes is half of a broker's default limit on one partition's batch.
 	batchBytes = 512 << 10
 	// timeOfSending stands for a record's time, if its message names none.
@@ -46,6 +48,11 @@ type batch struct {
 	squeezed bool // its one record was too large as it stood
 	repeated bool // it may have reached the log before
 	inDoubt  bool // and that may well have stored it
+}
+
+func (b *batch) backdated(now time.Time) bool {
+	recent := now.Add(-backdatedBy).UnixMilli()
+	return !slices.ContainsFunc(b.records, func(r *Record) bool { return r.time == timeOfSending || r.time > recent })
 }
 
 // Buffer is one partition's send buffer. The writer's lock guards it.
@@ -94,7 +101,8 @@ func (b *Buffer) sendable(now time.Time) bool {
 	if b.held || b.setback != nil || b.inFlight == len(b.sealed) && len(b.queue) == 0 {
 		return false
 	}
-	return b.inFlight == 0 || b.inFlight < maxInFlight && b.via == b.leader && now.Sub(b.known) < knownFor
+	return b.inFlight == 0 || b.inFlight < maxInFlight && b.via == b.leader && now.Sub(b.known) < knownFor &&
+		!b.sealed[b.inFlight-1].backdated(now)
 }
 
 // nextSize measures the batch to repeat, or else the first queued record and those that fit with it.

@@ -53,6 +53,9 @@ func (w *Writer) takeAnswer(buf *Buffer, a answer, now time.Time) (end outcome) 
 	confirmed := a.err == nil && (a.code == sarama.ErrNoError || a.code == sarama.ErrDuplicateSequenceNumber && answered.repeated)
 	if confirmed && buf.setback == nil {
 		buf.sequence, buf.known = answered.after(buf.sequence), now
+		if answered.backdated(now) {
+			buf.known = time.Time{}
+		}
 		return buf.end(nil, now)
 	}
 	answered.repeated, answered.inDoubt = answered.repeated || confirmed || a.mayHaveReachedLog(), answered.inDoubt || confirmed || a.inDoubt()
