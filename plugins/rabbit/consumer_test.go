@@ -1,13 +1,17 @@
 package rabbit_test
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/streamhost/streamhost/internal/testbroker"
 	"github.com/streamhost/streamhost/internal/testkit"
 	"github.com/streamhost/streamhost/sdk"
 )
@@ -130,6 +134,37 @@ func TestAMessageStaysWhenItCannotBeParked(t *testing.T) {
 	in.settle(sdk.Park, got[1])
 	in.close()
 	wantEqual(t, []string{string(f.get(f.queue).Body), string(f.get(f.dlq).Body)}, []string{"a", "b"})
+}
+
+func TestMembersParkWhileOneOfThemMakesTheQuorumQueue(t *testing.T) {
+	const members = 12
+	f := shared(t)
+	out, outcomes := f.producer(nil), make([]error, members)
+	var parks []func()
+	for i := range members {
+		f.binder = openBinder(t, sdk.Options{"addresses": testbroker.Rabbit(t)})
+		spec := f.consumerSpec(sdk.Options{"dlq-quorum.enabled": "true"})
+		spec.Window.Messages = 1
+		in := f.bindConsumer(spec)
+		out.send(texts("a")...)
+		got := in.take(1)
+		parks = append(parks, func() {
+			time.Sleep(time.Duration(i*i) * 200 * time.Microsecond)
+			outcomes[i] = in.try(sdk.Park, "", got...)
+		})
+	}
+	var parking sync.WaitGroup
+	for i := range 30 { // These make the queue slow to start.
+		other := fmt.Sprint(f.name, "-", i)
+		f.cleanUp(other)
+		parking.Go(func() { f.declare(other, amqp.Table{"x-queue-type": "quorum"}) })
+	}
+	for _, park := range parks {
+		parking.Go(park)
+	}
+	parking.Wait()
+	check(t, errors.Join(outcomes...))
+	f.wantCount(f.dlq, members)
 }
 
 func (f *fixture) withDLQ(options sdk.Options) sdk.Options {

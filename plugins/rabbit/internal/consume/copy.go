@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,10 +15,15 @@ import (
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/produce"
 	"github.com/streamhost/streamhost/plugins/rabbit/internal/topology"
 	"github.com/streamhost/streamhost/sdk"
+	"github.com/streamhost/streamhost/sdk/wake"
 )
 
-// copyTimeout bounds how long a copy may keep later acks waiting.
-const copyTimeout = 15 * time.Second
+const (
+	// copyTimeout bounds how long a copy may keep later acks waiting.
+	copyTimeout = 15 * time.Second
+	// startTime is how long a dead-letter queue may take to start.
+	startTime = 5 * time.Second
+)
 
 // move is a delivery that leaves for another queue.
 type move struct {
@@ -97,9 +103,31 @@ func (r *reader) sendVia(ctx context.Context, exchange string, moves []*move, bu
 }
 
 // sendToDLQ sends straight to the dead-letter queue, which is made if need be.
+// A quorum queue that another member is making nacks like a full one, but is empty.
 func (r *reader) sendToDLQ(ctx context.Context, moves []*move, build builder) {
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
+	r.offerToDLQ(ctx, moves, build)
+	for began, empty := time.Now(), true; empty && time.Since(began) < startTime; {
+		moves = slices.DeleteFunc(slices.Clone(moves), func(m *move) bool { return !errors.Is(m.err, sdk.ErrFull) })
+		if len(moves) == 0 || !wake.Sleep(ctx, startTime/100) {
+			return
+		}
+		empty = r.dlqIsEmpty(ctx)
+		r.offerToDLQ(ctx, moves, build)
+	}
+}
+
+func (r *reader) dlqIsEmpty(ctx context.Context) bool {
+	var state amqp.Queue
+	err := topology.Administer(ctx, r.client, func(a *topology.Admin) (err error) {
+		state, err = a.Inspect(r.DeadLetterQueue())
+		return err
+	})
+	return err == nil && state.Messages == 0
+}
+
+func (r *reader) offerToDLQ(ctx context.Context, moves []*move, build builder) {
 	var err error
 	if len(r.ParkingExchange()) <= client.MaxShort {
 		moves = r.sendVia(ctx, r.ParkingExchange(), moves, build)
