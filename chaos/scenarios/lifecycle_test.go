@@ -123,7 +123,8 @@ func TestAMessageUnderRetrySurvivesMembersComingAndGoing(t *testing.T) {
 	on(t, brokers, func(f *fixture) {
 		f.channel("a")
 		f.set("streamhost.default.consumer.max-attempts=1000000", "streamhost.default.consumer.back-off-initial-interval=10",
-			"streamhost.default.consumer.back-off-max-interval=10")
+			"streamhost.default.consumer.back-off-max-interval=10",
+			"streamhost.default.consumer.window=3") // Members of a queue compete for what the first has no room for.
 		var mended atomic.Bool
 		var handled testkit.List[int]
 		join := func() *core.Host {
