@@ -147,10 +147,17 @@ var binderCases = []probe.Case{
 	},
 	{
 		ID: "binder/ping", Rule: "1.6", Needs: rig.Implementing("Pinger"),
-		Cause: "Ping looks at a connection that only the Bind methods open, or that they use up.",
+		Cause: "Ping looks at a connection that only the Bind methods open, or that closes with the last binding.",
 		Fits:  verdict.CallFailed,
 		Run: func(p *probe.Probe) {
-			p.Optional("Ping", p.Start().Binder.(sdk.Pinger).Ping)
+			alone := p.Start()
+			ping := alone.Binder.(sdk.Pinger).Ping
+			p.Optional("Ping", ping)
+			d := p.Destination()
+			d.Producer(func(o *probe.Producer) { o.Process = alone }).Close()
+			p.Must("Ping after the only producer has closed", p.Call(ping))
+			d.Group("a").Join(probe.Within(alone)).Leave()
+			p.Must("Ping after the only consumer has closed", p.Call(ping))
 		},
 	},
 	{

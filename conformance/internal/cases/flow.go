@@ -131,6 +131,8 @@ var flowCases = []probe.Case{
 				m.GetsAny(len(ids) - 50)
 			}
 			m.Acks(ids...)
+			resize(8) // with nothing held, when a binder might start afresh
+			resize(300)
 			p.Update(func() { probe.Holds(m) })
 			held := out.Send(300)
 			got := m.Gets(held...)

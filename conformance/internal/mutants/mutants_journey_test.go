@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/streamhost/streamhost/sdk"
@@ -171,6 +172,20 @@ var journeyMutants = []mutant{
 		return err
 	}),
 	{name: "resize-subscribes-again", aimedAt: "flow/resize", resized: (*refConsumer).giveBack},
+	{name: "resize-restarts-tokens", aimedAt: "flow/resize", resized: func(c *refConsumer) {
+		if len(c.held) == 0 {
+			c.token = 0
+		}
+	}},
+	{name: "binary-correlation-id-as-text", aimedAt: "replies/headers", log: true, alter: func(p *refProducer, m *sdk.Message) {
+		name := p.binder.checks.Replies.CorrelationHeader
+		value, _ := m.Headers.Get(name)
+		if id, ok := value.([]byte); ok {
+			var mended sdk.HeaderBuilder
+			mended.AddBytes(name, []byte(strings.ToValidUTF8(string(id), "?")))
+			m.Headers = m.Headers.With(mended.Headers())
+		}
+	}},
 	{name: "lag-counts-no-parked-messages", aimedAt: "lag/parked", lag: func(_ *refTopic, spec sdk.ConsumerSpec, all []sdk.Position, err error) ([]sdk.Position, error) {
 		if spec.Parked {
 			return nil, nil

@@ -58,6 +58,9 @@ var binderMutants = []mutant{
 		}
 	}},
 	{name: "ping-needs-a-binding", aimedAt: "binder/ping", ping: func(b *refBinder) error { return failIf(len(b.producers) == 0) }},
+	{name: "ping-fails-after-the-last-binding", aimedAt: "binder/ping", ping: func(b *refBinder) error {
+		return failIf(len(b.consumers) > 0 && !slices.ContainsFunc(b.consumers, func(c *refConsumer) bool { return !c.broken }))
+	}},
 	{name: "delete-does-nothing", aimedAt: "binder/delete", remove: func(*refBroker, string) error { return nil }},
 	{name: "backlog-never-shrinks", aimedAt: "binder/backlog", backlog: func(c *refConsumer) int64 { return int64(len(c.topic.history)) }},
 }

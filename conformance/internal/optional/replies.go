@@ -130,6 +130,9 @@ func addressed(p *probe.Probe, asker *probe.Member, replies ...sdk.Message) []sd
 
 // correlated returns the header that a reply repeats.
 func correlated(p *probe.Probe, request string) sdk.Headers {
+	if p.Rig.Spec.Replies.Binary {
+		request += "\x00\xff\xc3" // Spring's ids are random bytes.
+	}
 	return replyHeader(p, p.Rig.Spec.Replies.CorrelationHeader, request)
 }
 

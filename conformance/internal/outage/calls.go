@@ -30,7 +30,7 @@ var callCases = []probe.Case{
 			network.Impair(faultproxy.Fault{Hold: true})
 			methods := slices.Sorted(maps.Keys(calls))
 			p.Together(len(methods), func(i int) {
-				if call := calls[methods[i]]; briefly(p, methods[i], call.call) == nil && call.needsBroker {
+				if call := calls[methods[i]]; briefly(p, methods[i], call.call) && call.needsBroker {
 					p.Stop(&verdict.Verdict{Rule: "10.5", Seen: methods[i] + " succeeded while nothing reached the broker"})
 				}
 			})
@@ -163,15 +163,16 @@ func transactThrough(p *probe.Probe, network rig.Network, fault faultproxy.Fault
 }
 
 // briefly makes a call whose context soon ends. Whatever it returns, it must return.
-func briefly(p *probe.Probe, method string, call func(context.Context) error) (err error) {
+func briefly(p *probe.Probe, method string, call func(context.Context) error) (succeeded bool) {
 	p.Must(method+", whose context had ended", p.Call(func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, stallTime/5)
 		defer cancel()
-		err = call(ctx)
+		err := call(ctx)
 		p.Inspect(err)
+		succeeded = err == nil
 		return nil
 	}))
-	return err
+	return succeeded
 }
 
 // otherCall is one of the calls that are used less.
