@@ -5,7 +5,7 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc)
 INTEROP_JAR := interop/target/interop.jar
 
-.PHONY: help build run test test-rabbit test-kafka test-kafka-slow test-logins lint generate brokers-up brokers-down interop interop-jar mutants soak chaos bench dist clean
+.PHONY: help build run test test-rabbit test-kafka test-kafka-slow test-logins tools lint generate brokers-up brokers-down interop interop-jar mutants soak chaos bench dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -34,7 +34,9 @@ test-kafka-slow: ## Test the Kafka binder through restarts, elections and expiri
 test-logins: ## Hold each login through three lives of its tokens, tickets or certificates, which takes minutes
 	@$(BROKERS) run go test -count=1 -timeout 15m -run TestLogins $(TESTFLAGS) ./internal/logins -life 40s
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(GENERATORS) ## Check style, imports, module files, the released API and generated code
+tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(GENERATORS)
+
+lint: tools ## Check style, imports, module files, the released API and generated code
 	@PATH="$(TOOLS):$$PATH" scripts/lint
 	@$(MAKE) --silent -C examples/binder-python lint
 
