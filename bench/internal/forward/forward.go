@@ -81,7 +81,7 @@ func (r *relay) commitAlone(ctx context.Context, order func(int) work.Order, t *
 		}
 		committed := time.Now()
 		for t.Count() <= n {
-			work.SleepUntil(time.Now().Add(200 * time.Microsecond))
+			time.Sleep(200 * time.Microsecond) // A loop of precise sleeps would hold up the relay's timers.
 		}
 		r.mu.Lock()
 		r.latencies = append(r.latencies, time.Since(committed))
