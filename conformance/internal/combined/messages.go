@@ -31,8 +31,8 @@ var messageCases = []probe.Case{
 				})
 				before.Send(1)
 				after.Send(1)
-				m := d.Anonymous().Join(probe.Within(p.Elsewhere()))
-				m.Gets(strict.Send(2)...)
+				m := d.Anonymous().Join(probe.Acking, probe.Within(p.Elsewhere()))
+				m.Acks(strict.Send(2)...)
 				m.Leave()
 			}
 		},

@@ -90,6 +90,12 @@ var combinedMutants = []mutant{
 		p.spec.AllowUnroutable = p.topic.producers[0].spec.AllowUnroutable
 		return nil
 	}},
+	resolving("a-route-that-led-to-an-ack-is-trusted", "combined/routes-change", func(p *refProducer, _ *sdk.Message, err error) error {
+		if errors.Is(err, sdk.ErrUnroutable) && slices.ContainsFunc(p.topic.consumers, func(c *refConsumer) bool { return len(c.acked) > 0 }) {
+			return nil
+		}
+		return err
+	}),
 	{name: "feeds-a-group-for-each-mention", aimedAt: "combined/required-twice", store: func(p *refProducer, b *sdk.Batch) {
 		if groups := p.spec.RequiredGroups; len(groups) == 2 && groups[0] == groups[1] {
 			p.storeAll(sdk.NewBatch(b.Messages, func([]error) {}))
