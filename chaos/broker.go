@@ -138,6 +138,7 @@ func (b *broker) impair(ctx context.Context, d time.Duration, fault faultproxy.F
 		defer proxy.Impair(faultproxy.Fault{})
 		if fault.DropRequests || fault.DropAnswers {
 			defer proxy.Cut()
+			defer proxy.Impair(faultproxy.Fault{Hold: true}) // or a client that redials at once would lose bytes on a connection that stays
 		}
 	}
 	return sleep(ctx, d)

@@ -44,11 +44,11 @@ func (f *fault) allow(processes ...*process) {
 		var early, late int
 		switch p.role {
 		case "sender":
-			early = window
+			early = f.setup.outputWindow()
 		case "processor":
-			early, late = p.windows*window, window
+			early, late = p.windows*f.setup.inputWindow(), f.setup.outputWindow()
 		default:
-			late = p.windows * window
+			late = p.windows * f.setup.inputWindow()
 		}
 		f.Allowed[check.Processor] += early
 		f.Allowed[check.Members] += early + late

@@ -51,7 +51,7 @@ func (f *fault) holdUp(ctx context.Context, p *process) error {
 // partition gets less than a window, so that its consumer always has room to fetch all of it.
 func (f *fault) withBacklog(ctx context.Context, during func() error) error {
 	sender := f.pipeline[0]
-	if err := errors.Join(f.awaitConfirmed(ctx, journal.Partitions*window*3/4), sender.tell(ctx, "pause")); err != nil {
+	if err := errors.Join(f.awaitConfirmed(ctx, journal.Partitions*f.setup.inputWindow()*3/4), sender.tell(ctx, "pause")); err != nil {
 		return err
 	}
 	return errors.Join(during(), sender.tell(ctx, "resume"))
@@ -93,7 +93,7 @@ func (f *fault) pauseOutput(ctx context.Context) error {
 			return err
 		}
 		// It gives back the inputs whose results wait: in the output, and in its one handler.
-		f.Allowed[check.Processor] += window + 1
+		f.Allowed[check.Processor] += f.setup.outputWindow() + 1
 		if joiner, err = f.launch(p.spec); err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (f *fault) stuckHandler(ctx context.Context) error {
 	if err := p.awaitVitals(ctx, "a handler to get stuck", func(v journal.Vitals) bool { return v.Stuck }); err != nil {
 		return err
 	}
-	return errors.Join(f.awaitConfirmed(ctx, 3*window*journal.Partitions),
+	return errors.Join(f.awaitConfirmed(ctx, 3*f.setup.inputWindow()*journal.Partitions),
 		f.expectProgress(ctx, 20*time.Second, check.Progress{Partitions: journal.Partitions - 1}), p.tell(ctx, "unstick"))
 }
 

@@ -167,12 +167,12 @@ func (f *fault) uncleanElection(ctx context.Context) error {
 		return err
 	}
 	follower.Kill()
-	if err := errors.Join(f.awaitFlow(ctx, journal.Now()), f.awaitConfirmed(ctx, 4*window), f.awaitFlow(ctx, journal.Now())); err != nil {
+	if err := errors.Join(f.awaitFlow(ctx, journal.Now()), f.awaitConfirmed(ctx, 4*f.setup.inputWindow()), f.awaitFlow(ctx, journal.Now())); err != nil {
 		return err
 	}
 	sender, processor := f.pipeline[0], f.pipeline[1]
 	err := whilePaused(ctx, processor.input, func() error {
-		if err := errors.Join(f.awaitConfirmed(ctx, 8*window), sender.tell(ctx, "pause"), sleep(ctx, 100*time.Millisecond),
+		if err := errors.Join(f.awaitConfirmed(ctx, 8*f.setup.inputWindow()), sender.tell(ctx, "pause"), sleep(ctx, 100*time.Millisecond),
 			sender.awaitVitals(ctx, "all confirms", func(v journal.Vitals) bool { return v.InFlight == 0 })); err != nil {
 			return err
 		}
@@ -192,7 +192,7 @@ func (f *fault) uncleanElection(ctx context.Context) error {
 		if len(truncated) == 0 {
 			return errors.New("the election truncated nothing")
 		}
-		return errors.Join(f.journalTruncated(truncated), sender.tell(ctx, "resume"), f.awaitConfirmed(ctx, len(truncated)+window))
+		return errors.Join(f.journalTruncated(truncated), sender.tell(ctx, "resume"), f.awaitConfirmed(ctx, len(truncated)+f.setup.inputWindow()))
 	}, processor)
 	if err != nil {
 		return err

@@ -77,7 +77,7 @@ func (f *fault) fullQueue(ctx context.Context) error {
 	pattern := `^` + f.Target + `\.` + group + `-\d+$`
 	return f.broker.underPolicy(ctx, pattern, `{"max-length": 100, "overflow": "reject-publish"}`, func() error {
 		fill := func() error {
-			return sleep(ctx, time.Duration(4*window*journal.Partitions)*time.Second/time.Duration(f.rate))
+			return sleep(ctx, time.Duration(4*f.setup.inputWindow()*journal.Partitions)*time.Second/time.Duration(f.rate))
 		}
 		return errors.Join(whilePaused(ctx, consumers[0].input, fill, consumers...), sleep(ctx, time.Second))
 	})

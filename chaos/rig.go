@@ -22,8 +22,8 @@ const (
 	// The sender writes to first, and the processor from there to second.
 	first, second = "first", "second"
 	group         = "workers"
-	// window is every binding's in a run with faults. A small one leaves duplicates little excuse.
-	window = 256
+	// smallWindow is for a run that needs backlogs of many windows.
+	smallWindow = 256
 	// shared is the RabbitMQ partition that all members are given. Each other has one owner.
 	shared = journal.Partitions - 1
 )
@@ -104,9 +104,13 @@ func (r *rig) input(name, destination, partitions string) []string {
 		"consumer.instance-count="+strconv.Itoa(journal.Partitions))...)
 }
 
-var smallWindows = []string{
-	"streamhost.default.consumer.window=" + strconv.Itoa(window),
-	"streamhost.default.producer.window=" + strconv.Itoa(window),
+// windowSettings are none, unless the set-up has a window of its own.
+func (r *rig) windowSettings() []string {
+	if r.setup.window == 0 {
+		return nil
+	}
+	size := strconv.Itoa(r.setup.window)
+	return []string{"streamhost.default.consumer.window=" + size, "streamhost.default.producer.window=" + size}
 }
 
 // windows says how many an input can have unacked at the broker. On RabbitMQ each partition is a
@@ -120,7 +124,7 @@ func (r *rig) windows(partitions string) int {
 
 func (r *rig) member(partitions string) spec {
 	return spec{role: "member", input: "sink", windows: r.windows(partitions),
-		settings: slices.Concat(smallWindows, r.input("sink", second, partitions), binding("sink", "consumer.concurrency=2"))}
+		settings: slices.Concat(r.windowSettings(), r.input("sink", second, partitions), binding("sink", "consumer.concurrency=2"))}
 }
 
 func (r *rig) startPipeline(ctx context.Context) error {
@@ -130,10 +134,10 @@ func (r *rig) startPipeline(ctx context.Context) error {
 	// The count only bounds a sender that nothing stops.
 	most := max(10*r.messages, r.rate*3600)
 	specs := []spec{
-		{role: "sender", output: "source", settings: slices.Concat(smallWindows, output("source", first)),
+		{role: "sender", output: "source", settings: slices.Concat(r.windowSettings(), output("source", first)),
 			args: []string{"-rate", strconv.Itoa(r.rate), "-count", strconv.Itoa(most)}},
 		{role: "processor", input: "take", output: "forward", windows: r.windows(allPartitions),
-			settings: slices.Concat(smallWindows, r.input("take", first, allPartitions), output("forward", second))},
+			settings: slices.Concat(r.windowSettings(), r.input("take", first, allPartitions), output("forward", second))},
 		r.member("0,2,3"),
 		r.member("1,3"),
 	}

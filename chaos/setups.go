@@ -28,6 +28,8 @@ type setup struct {
 	nodes        int
 	// rate is the sender's messages a second, unless the command line chooses.
 	rate int
+	// window, if it is not zero, is every binding's. Otherwise the hosts size them.
+	window int
 	// quorum makes every queue a quorum queue, with the default delivery limit.
 	quorum bool
 	// consumerTimeout is RabbitMQ's, if it is not zero.
@@ -46,6 +48,16 @@ type setup struct {
 	// faults has how many of each kind a default run injects. Longer runs keep the proportions.
 	faults map[string]int
 }
+
+// inputWindow and outputWindow are the usual sizes, which a host leaves only to cover a long round trip.
+func (s setup) inputWindow() int {
+	if s.binder == kafka {
+		return cmp.Or(s.window, 2048)
+	}
+	return cmp.Or(s.window, 256)
+}
+
+func (s setup) outputWindow() int { return cmp.Or(s.window, 4096) }
 
 // portableFaults need nothing of a particular broker.
 var portableFaults = map[string]int{
@@ -76,7 +88,7 @@ var setups = []setup{
 		"restart-broker": 1,
 	}},
 	{name: "kafka-cluster", binder: kafka, nodes: 3, rate: 500, faults: map[string]int{"kill-leader": 2}},
-	{name: "kafka-unclean", binder: kafka, nodes: 3, rate: 500, unclean: true, faults: map[string]int{check.UncleanElection: 1}},
+	{name: "kafka-unclean", binder: kafka, nodes: 3, rate: 500, unclean: true, window: smallWindow, faults: map[string]int{check.UncleanElection: 1}},
 	{name: nats, binder: nats, nodes: 1, rate: 2000, faults: portableFaults},
 	{name: redis, binder: redis, nodes: 1, rate: 2000, faults: portableFaults},
 	{name: "scale", binder: rabbit, nodes: 1, rate: 1000, scales: true},

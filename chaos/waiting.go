@@ -23,7 +23,7 @@ var waitingFaults = map[string]int{"kill-host": 3, "kill-plugin": 3, "stop-host"
 
 // startWaitingPipeline starts a sender that delays every message, and two members that retry some. All three move what is due.
 func (r *rig) startWaitingPipeline(ctx context.Context) error {
-	source := slices.Concat(smallWindows, output("source", first), binding("source", "producer.max-delay=1h"))
+	source := slices.Concat(r.windowSettings(), output("source", first), binding("source", "producer.max-delay=1h"))
 	member := func(partitions string) spec {
 		return spec{role: "retrier", input: "sink", settings: slices.Concat(source, r.input("sink", first, partitions),
 			binding("sink", fmt.Sprintf("consumer.retry-delays=%s,%s", retryDelays[0], retryDelays[1])))}
