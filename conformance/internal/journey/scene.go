@@ -72,7 +72,7 @@ func newScene(p *probe.Probe, setting Setting, remote *rig.Process, number int) 
 	s.group.Label, s.absent.Label = "the subscription ("+s.Name+")", "another group ("+s.Name+")"
 	s.owed, s.owedAbsent = newOracle(p, s.group), newOracle(p, s.absent)
 	s.owed.out, s.owedAbsent.out, s.owed.shared = s.out, s.out, s.reading == pair
-	if !s.required && !p.Caps.Retains {
+	if !s.required { // Retention may end before a slow journey does.
 		s.absent.Join(s.consuming).Leave()
 	}
 	s.members = make([]*probe.Member, s.seats())
