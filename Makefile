@@ -58,7 +58,7 @@ interop-jar: $(INTEROP_JAR) ## Build that application (needs Java 17 and Maven)
 mutants: ## Show that the conformance suite catches broken binders
 	STREAMHOST_MUTANTS=1 go test ./conformance/... -count=1 -timeout 30m -run 'TestMutants|TestReferencePasses' -v
 
-soak: ## Run the conformance suite with outages on every binder, side by side: N=20 DEPTH=default LANES=1
+soak: ## Run the conformance suite with outages on every binder: N=20 DEPTH=default LANES=1
 	@$(MAKE) --silent -C examples/binder-python setup
 	@$(BROKERS) run scripts/soak $(or $(N),20) $(or $(DEPTH),default) $(or $(BINDERS),$(addprefix plugins/,$(PLUGINS)) examples/binder-python)
 
