@@ -67,6 +67,8 @@ type Ladder struct {
 	owners map[string]*string
 	// spared has a bit for each rung whose own queue did not answer.
 	spared uint32
+	// newest is the last queue made since quorum names were flushed.
+	newest string
 }
 
 // NewLadder returns the ladder of an exchange, and declares nothing yet.
@@ -151,7 +153,18 @@ func (l *Ladder) Route(ctx context.Context, c *client.Client, headers amqp.Table
 		}
 		headers[rungHeader(rung)] = value
 	}
-	return l.name(bits.Len32(rungs|1) - 1), nil
+	return l.name(bits.Len32(rungs|1) - 1), l.flush(ctx, c)
+}
+
+// flush serves all of a message's new queues at once, since it costs more than making one.
+func (l *Ladder) flush(ctx context.Context, c *client.Client) error {
+	if l.newest == "" {
+		return nil
+	}
+	return Administer(ctx, c, func(a *Admin) error {
+		a.newest, l.newest = l.newest, ""
+		return nil
+	})
 }
 
 // declareRung returns the header value that leads to a rung's queue, or to a spare if that does not
@@ -206,6 +219,7 @@ func (l *Ladder) declare(ctx context.Context, c *client.Client, rung int, q queu
 		return nil
 	}
 	return Administer(ctx, c, func(a *Admin) error {
+		defer func() { l.newest, a.newest = cmp.Or(a.newest, l.newest), "" }()
 		for ; l.height <= rung; l.height++ {
 			err := a.declareExchange(exchange{
 				name: l.name(l.height), kind: amqp.ExchangeHeaders, durable: true,
