@@ -20,11 +20,18 @@ func theSchemaIsChecked[Tx any](r *rig[Tx]) {
 		outbox.New(h, r.db, options...)
 		return h.Start(r.Context())
 	}
-	testkit.WantError(r, start(), nil, "lacks version 1", "-1.sql", "outbox.Migrate()")
 	var (
 		together sync.WaitGroup
-		errs     [3]error
+		errs     [6]error
 	)
+	// Each connection that will wait for the migration has already seen that there are no tables.
+	for i := range errs {
+		together.Go(func() { errs[i] = start() })
+	}
+	together.Wait()
+	for _, err := range errs {
+		testkit.WantError(r, err, nil, "lacks version 1", "-1.sql", "outbox.Migrate()")
+	}
 	for i := range errs {
 		together.Go(func() { errs[i] = start(outbox.Migrate()) })
 	}

@@ -46,7 +46,9 @@ var Postgres = &Dialect{
 		return fmt.Sprintf("%s = ANY (?::bigint[]) AND %[1]s BETWEEN ? AND ?", column),
 			[]any{"{" + commas(numbers) + "}", slices.Min(numbers), slices.Max(numbers)}
 	},
-	hasTable:  `SELECT 1 WHERE to_regclass(coalesce(quote_ident(nullif(?::text, '')) || '.', '') || quote_ident(?::text)) IS NOT NULL`,
+	// to_regclass would answer from a cache, which misses what was made during the wait for the lock.
+	hasTable: `SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+		WHERE n.nspname = ANY (coalesce(nullif(ARRAY[?::text], '{""}'), current_schemas(true)::text[])) AND c.relname = ?::text`,
 	migrating: `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('streamhost outbox schema'))`,
 }
 
