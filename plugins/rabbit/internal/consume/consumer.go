@@ -230,7 +230,7 @@ func (c *consumer) Watch(ctx context.Context) error {
 // Backlog counts the messages that no member has been sent yet, and those that
 // were sent here and wait for the host.
 func (c *consumer) Backlog(ctx context.Context) (int64, error) {
-	state, err := c.inspect(ctx)
+	state, err := c.inspect(ctx, c.Queue)
 	if client.IsForbidden(err) {
 		return 0, fmt.Errorf("this RabbitMQ counts queue %q only for a user who may configure it: %w", c.Queue, errors.ErrUnsupported)
 	}

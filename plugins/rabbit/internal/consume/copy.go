@@ -113,18 +113,10 @@ func (r *reader) sendToDLQ(ctx context.Context, moves []*move, build builder) {
 		if len(moves) == 0 || !wake.Sleep(ctx, startTime/100) {
 			return
 		}
-		empty = r.dlqIsEmpty(ctx)
+		state, err := r.inspect(ctx, r.DeadLetterQueue())
+		empty = err == nil && state.Messages == 0
 		r.offerToDLQ(ctx, moves, build)
 	}
-}
-
-func (r *reader) dlqIsEmpty(ctx context.Context) bool {
-	var state amqp.Queue
-	err := topology.Administer(ctx, r.client, func(a *topology.Admin) (err error) {
-		state, err = a.Inspect(r.DeadLetterQueue())
-		return err
-	})
-	return err == nil && state.Messages == 0
 }
 
 func (r *reader) offerToDLQ(ctx context.Context, moves []*move, build builder) {

@@ -94,7 +94,7 @@ func (c *consumer) takesTurns() bool {
 }
 
 func (c *consumer) hasOtherConsumer(ctx context.Context) bool {
-	state, err := c.inspect(ctx) // After an error, subscribing says better what is wrong.
+	state, err := c.inspect(ctx, c.Queue) // After an error, subscribing says better what is wrong.
 	return err == nil && state.Consumers > 0
 }
 
@@ -213,7 +213,7 @@ func (c *consumer) reportStandby() {
 	defer c.stall("")
 	for wake.Sleep(c.staying, time.Second) && !c.buffer.used() {
 		// A quorum queue counts only the active one, so there an empty queue ends the report.
-		if state, err := c.inspect(c.staying); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
+		if state, err := c.inspect(c.staying, c.Queue); err == nil && state.Consumers <= 1 && (!c.quorum || state.Messages == 0) {
 			c.stall("")
 		} else {
 			c.stall(reason)

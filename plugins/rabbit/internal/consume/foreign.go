@@ -23,7 +23,7 @@ const (
 func (c *consumer) yield(ctx context.Context) (lifeless int) {
 	began, moved, before, fewest, logged := time.Now(), time.Now(), 0, math.MaxInt, false
 	for {
-		state, err := c.inspect(ctx)
+		state, err := c.inspect(ctx, c.Queue)
 		if err != nil || state.Consumers == 0 {
 			return 0 // After an error, subscribing says better what is wrong.
 		}
@@ -54,7 +54,7 @@ func (c *consumer) yield(ctx context.Context) (lifeless int) {
 // giveWayToForeign ends the consumer when another appears beside it. The next one then yields.
 func (c *consumer) giveWayToForeign(lifeless int) {
 	for seen := 0; wake.Sleep(c.staying, foreignInterval); {
-		state, err := c.inspect(c.staying)
+		state, err := c.inspect(c.staying, c.Queue)
 		if err != nil || c.answering.Acquire(c.staying, 1) != nil {
 			continue
 		}

@@ -107,10 +107,10 @@ func (r *reader) administer(ctx context.Context, work func(*topology.Admin) erro
 	return client.Await(ctx, func() error { return topology.AdministerOn(r.conn, work) })
 }
 
-func (r *reader) inspect(ctx context.Context) (amqp.Queue, error) {
+func (r *reader) inspect(ctx context.Context, queue string) (amqp.Queue, error) {
 	return client.Acquire(ctx, func() (state amqp.Queue, err error) {
 		err = topology.AdministerOn(r.conn, func(a *topology.Admin) error {
-			state, err = a.Inspect(r.Queue)
+			state, err = a.Inspect(queue)
 			return err
 		})
 		return state, err

@@ -62,7 +62,7 @@ func (c *consumer) reserve() {
 	}
 	ctx, cancel := context.WithTimeout(c.staying, longestReserve)
 	defer cancel()
-	state, _ := c.inspect(ctx)
+	state, _ := c.inspect(ctx, c.Queue)
 	c.reserved = state.Messages > 0 && c.handlers.Acquire(ctx, 1) == nil
 	c.prefetch.moved = time.Now()
 }
