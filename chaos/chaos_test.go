@@ -31,9 +31,7 @@ func TestShortRuns(t *testing.T) {
 			testbroker.Address(t, binder)
 			t.Parallel()
 			s, _ := setupNamed(binder)
-			if binder == kafka {
-				s.window = smallWindow // A stuck handler would take too long to fill the default.
-			}
+			s.window = smallWindow
 			o := options{setup: s, version: current, seed: 1, faults: 16, messages: 10_000, rate: 1000, bin: bin, only: []string{
 				"kill-plugin", "pause-plugin", "kill-host", "stop-host", "rolling-restart", "rebalance-storm", "pause-input",
 				"pause-output", "stuck-handler", "cut", "stall", "slow", check.DeleteQueue,

@@ -22,7 +22,7 @@ const (
 	// The sender writes to first, and the processor from there to second.
 	first, second = "first", "second"
 	group         = "workers"
-	// smallWindow is for a run that needs backlogs of many windows.
+	// smallWindow leaves duplicates little excuse, and lets a backlog of many windows build up quickly.
 	smallWindow = 256
 	// shared is the RabbitMQ partition that all members are given. Each other has one owner.
 	shared = journal.Partitions - 1
